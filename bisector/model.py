@@ -1,0 +1,197 @@
+"""The plain values that the layers pass to each other, and that the journal stores."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+Axis = Literal["commits", "drivers"]
+Change = Literal["broke", "fixed"]
+Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]
+Behaviour = Literal["pass", "fail", "flaky"]
+# How a probe came by its build. "kept": an earlier probe of the same point left it.
+Origin = Literal["clean", "incremental", "shared", "cached", "kept"]
+
+# Failure signatures with a meaning of their own.
+TIMEOUT = "timeout"
+IMPORT_PREFIX = "on import: "
+
+BUILD_TEST = "build"  # the one "test" of --build-only
+
+
+class Hold(NamedTuple):
+    """A dependency at another revision than the commit records: a submodule, or a pin file."""
+
+    path: str
+    commit: str
+
+
+class Point(NamedTuple):
+    commit: str | None = None
+    driver: str | None = None
+    tree: str = ""
+    patches: tuple[int, ...] = ()  # positions in the recipe's list
+    holds: tuple[Hold, ...] = ()
+
+    @property
+    def content(self) -> "Point":
+        """Points with equal content are one experiment, and share their results."""
+        return Point(None, *self[1:])
+
+    @property
+    def label(self) -> str:
+        parts = [(self.commit or "")[:12], *(f"{h.path}@{h.commit[:12]}" for h in self.holds)]
+        if self.driver is not None:
+            parts.append(f"driver {self.driver}")
+        return " ".join(filter(None, parts)) or "the folder"
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    ABSENT = "absent"
+    SKIPPED = "skipped"
+    NO_RESULT = "no result"
+    UNBUILT = "not built"
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """One run of one test."""
+
+    test: str
+    outcome: Outcome
+    signature: str = ""  # the kind of failure, free of line numbers, addresses and values
+    detail: str = ""  # an excerpt of the failure, or why there is no result
+    seconds: float = 0.0
+    value: float | None = None  # the metric
+    matched: bool = False  # the failure's output matches --match
+    alone: bool = False  # it had a process to itself
+    after_failure: bool = False  # another test had already failed in its process
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    cpu: str = ""
+    gpu: str = ""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What came of preparing one point and running tests there."""
+
+    point: Point
+    machine: Machine
+    logs: str  # a folder beside the journal
+    observations: tuple[Observation, ...] = ()
+    batch: tuple[str, ...] = ()  # the tests that were asked to share a process
+    listed: tuple[str, ...] | None = None  # leaf IDs, if the probe was asked for them
+    problem: str = ""  # why the point could not be prepared
+    origin: Origin = "clean"
+    clean: bool = True  # nothing of another commit went into the build
+    patched: tuple[str, ...] = ()  # the patches that changed something
+    image: str = ""
+    build_seconds: float = 0.0
+    test_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Commit:
+    hash: str
+    author: str
+    subject: str
+    url: str | None = None
+
+
+@dataclass(frozen=True)
+class Side:
+    """What one test did at one point."""
+
+    point: Point
+    fails: int
+    runs: int
+    median: float | None = None
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A probed point on a strip."""
+
+    position: int
+    label: str
+    passes: int
+    fails: int
+    unusable: int
+    values: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Strip:
+    """The line that a test's verdict was reached on, for drawing."""
+
+    size: int
+    marks: tuple[Mark, ...]
+    # (after, up to, probability): the chance that the change lies in that stretch
+    chances: tuple[tuple[int, int, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The answer for one test and one change."""
+
+    test: str
+    verdict: Verdict
+    axis: Axis
+    summary: str = ""
+    change: Change | None = None
+    culprit: str | None = None
+    candidates: tuple[str, ...] = ()
+    confidence: float | None = None
+    commit: str | None = None
+    driver: str | None = None
+    via: tuple[str, ...] = ()
+    details: Commit | None = None
+    behaviour: Behaviour | None = None
+    before: Side | None = None
+    after: Side | None = None
+    signature: str | None = None
+    first_failure: str | None = None  # set where other failures lie next to the culprit
+    first_matching_failure: str | None = None
+    cause: str | None = None  # triage: commit, driver, either or both
+    notes: tuple[str, ...] = ()
+    excerpt: str = ""
+    logs: str | None = None
+    reproduce: str | None = None
+    strip: Strip | None = None
+
+
+@dataclass(frozen=True)
+class Known:
+    """A failure that an earlier tick of `watch` has reported."""
+
+    test: str
+    since: str
+    fails: int
+    runs: int
+    culprit: str | None = None
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """A skip-list entry whose tests all pass now."""
+
+    entry: str
+    since_driver: str | None
+    runs: int
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """How a command ended."""
+
+    findings: tuple[Finding, ...] = ()
+    finished: bool = True
+    notes: tuple[str, ...] = ()
+    grid: tuple[str, ...] = ()  # `drivers --all`: the versions, in order
+    known: tuple[Known, ...] = ()
+    cleared: tuple[Cleared, ...] = ()

@@ -1,0 +1,145 @@
+"""The probability of each change point, of each direction, and of no change.
+
+On either side of the change a test fails never, always, or sometimes at an unknown rate, which is
+integrated out. The likelihood is the same for all change points between two neighbouring probed
+points, so the work grows with the number of probes, not with the length of the line.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from math import exp, inf, lgamma, log, log2, pi
+from typing import NamedTuple
+
+from bisector.model import Change
+
+NEVER, SOMETIMES, ALWAYS = range(3)
+
+# Weights for (before, after). Steady failures are the most common, but leaning harder on them
+# than this blames the wrong point when a test is flaky: benchmarks/flaky.py measures that.
+CHANGE_PRIOR = {
+    (NEVER, ALWAYS): 0.30,
+    (ALWAYS, NEVER): 0.30,
+    (NEVER, SOMETIMES): 0.07,
+    (SOMETIMES, NEVER): 0.07,
+    (SOMETIMES, ALWAYS): 0.02,
+    (ALWAYS, SOMETIMES): 0.02,
+    (SOMETIMES, SOMETIMES): 0.06,
+}
+NO_CHANGE_PRIOR = {NEVER: 0.08, ALWAYS: 0.05, SOMETIMES: 0.03}
+
+
+class Tally(NamedTuple):
+    fails: int = 0
+    passes: int = 0
+
+    @property
+    def runs(self) -> int:
+        return self.fails + self.passes
+
+    @property
+    def rate(self) -> float:
+        return self.fails / self.runs if self.runs else 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """The hypothesis that the change lies after one probed point, and at or before the next."""
+
+    before: int
+    after: int
+    chance: float
+    rate_before: float
+    rate_after: float
+
+    @property
+    def change(self) -> Change:
+        return "broke" if self.rate_after > self.rate_before else "fixed"
+
+    def share_up_to(self, index: int) -> float:
+        return min(1.0, max(0.0, (index - self.before) / (self.after - self.before)))
+
+
+class Posterior:
+    def __init__(self, tallies: Mapping[int, Tally]) -> None:
+        """`tallies` holds at least one point."""
+        probed = sorted(tallies)
+        total = Tally(*map(sum, zip(*tallies.values(), strict=True)))
+        overall = _explanations(*total)
+        alike = [(log(w) + overall[k][0], overall[k][1]) for k, w in NO_CHANGE_PRIOR.items()]
+
+        # One row a stretch: (log weight, rate before, rate after) for each kind of change.
+        rows: list[list[tuple[float, float, float]]] = []
+        fails = passes = 0
+        for before, after in pairwise(probed):
+            fails += tallies[before].fails
+            passes += tallies[before].passes
+            old = _explanations(fails, passes)
+            new = _explanations(total.fails - fails, total.passes - passes)
+            width = (after - before) / (probed[-1] - probed[0])
+            rows.append(
+                [
+                    (log(weight * width) + old[a][0] + new[b][0], old[a][1], new[b][1])
+                    for (a, b), weight in CHANGE_PRIOR.items()
+                ]
+            )
+
+        peak = max(cell[0] for row in [alike, *rows] for cell in row)
+        weights = [[exp(cell[0] - peak) for cell in row] for row in rows]
+        alike_weights = [exp(cell[0] - peak) for cell in alike]
+        norm = sum(map(sum, weights)) + sum(alike_weights)
+
+        self.no_change = sum(alike_weights) / norm
+        self._rate_if_alike = _mean([rate for _, rate in alike], alike_weights)
+        self.stretches = [
+            Stretch(
+                before,
+                after,
+                chance=sum(weight) / norm,
+                rate_before=_mean([cell[1] for cell in row], weight),
+                rate_after=_mean([cell[2] for cell in row], weight),
+            )
+            for (before, after), row, weight in zip(pairwise(probed), rows, weights, strict=True)
+        ]
+        likeliest_kind: tuple[float, ...] = max(zip(*weights, strict=True), key=sum, default=())
+        # The chance of each stretch if the likeliest kind of change is the true one. For a steady
+        # failure all of it lies in one stretch, so that halving it is plain binary search.
+        self.focus = [weight / (sum(likeliest_kind) or 1) for weight in likeliest_kind]
+
+    @property
+    def likeliest(self) -> Stretch:
+        return max(self.stretches, key=lambda stretch: stretch.chance)
+
+    def gain(self, index: int) -> float:
+        """The bits that one run at `index` is expected to tell about where the change is."""
+        rate = self.no_change * self._rate_if_alike
+        noise = self.no_change * entropy(self._rate_if_alike)
+        for stretch in self.stretches:
+            if stretch.chance > 1e-9:
+                changed = stretch.chance * stretch.share_up_to(index)
+                unchanged = stretch.chance - changed
+                rate += changed * stretch.rate_after + unchanged * stretch.rate_before
+                noise += changed * entropy(stretch.rate_after)
+                noise += unchanged * entropy(stretch.rate_before)
+        return max(entropy(rate) - noise, 1e-12)
+
+
+def entropy(chance: float) -> float:
+    if not 0 < chance < 1:
+        return 0.0
+    return -chance * log2(chance) - (1 - chance) * log2(1 - chance)
+
+
+def _explanations(fails: int, passes: int) -> list[tuple[float, float]]:
+    """(log likelihood, expected rate) for NEVER, SOMETIMES (a Jeffreys prior) and ALWAYS."""
+    runs = fails + passes
+    sometimes = lgamma(fails + 0.5) + lgamma(passes + 0.5) - lgamma(runs + 1) - log(pi)
+    return [
+        (-inf if fails else 0.0, 0.0),
+        (sometimes, (fails + 0.5) / (runs + 1)),
+        (-inf if passes else 0.0, 1.0),
+    ]
+
+
+def _mean(values: list[float], weights: list[float]) -> float:
+    return sum(v * w for v, w in zip(values, weights, strict=True)) / (sum(weights) or 1)

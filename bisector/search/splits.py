@@ -1,0 +1,103 @@
+"""Chooses points that have not been probed yet."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator
+from itertools import pairwise
+
+from bisector.search.posterior import Posterior, entropy
+from bisector.search.terms import Question
+
+_HINT_ALLOWANCE = 2  # builds that a wrong hint may cost
+_SHORT_STRETCH = 8  # one this short is tried point by point before it is called broken
+_BREAKAGE_REACH = 4  # the points that a lone broken one is expected to take with it
+
+
+def quantiles(
+    posterior: Posterior | None, size: int, pending: Collection[int], count: int
+) -> list[int]:
+    """Points that, with those pending, cut the probability into parts as equal as can be."""
+    spans = [(0, size - 1, 1.0)]
+    if posterior:
+        spans = [
+            (stretch.before, stretch.after, chance)
+            for stretch, chance in zip(posterior.stretches, posterior.focus, strict=True)
+            if chance > 0
+        ]
+
+    def chance_up_to(index: int) -> float:
+        return sum(p * min(1, max(0, (index - low) / (high - low))) for low, high, p in spans)
+
+    def index_at(chance: float) -> int:
+        for low, high, p in spans:
+            if chance <= p:
+                return low + round((high - low) * chance / p)
+            chance -= p
+        return spans[-1][1]
+
+    parts = list(pairwise(sorted({0.0, 1.0, *map(chance_up_to, pending)})))
+    cuts = dict.fromkeys(parts, 0)
+    for _ in range(count):
+        cuts[max(parts, key=lambda part: (part[1] - part[0]) / (cuts[part] + 1))] += 1
+    chances = [
+        low + (high - low) * cut / (number + 1)
+        for (low, high), number in cuts.items()
+        for cut in range(1, number + 1)
+    ]
+    return [index_at(chance) for chance in sorted(chances, key=lambda chance: abs(chance - 0.5))]
+
+
+def step_round(low: int, high: int, broken: Collection[int], taken: Collection[int]) -> int | None:
+    """The best point between two that have broken ones between them; None if none is worth it.
+
+    A point scores what it would tell, times its chance of being testable, which grows with its
+    distance from the breakage. Gaps inside the breakage are sampled only while they are large, so
+    a broken stretch costs about two binary searches, one for each edge.
+    """
+    bad = sorted(index for index in broken if low < index < high)
+    reach = (bad[-1] - bad[0] if bad else 0) + _BREAKAGE_REACH
+    fences = sorted({low, high, *bad, *(index for index in taken if low < index < high)})
+
+    def score(index: int) -> float:
+        distance = min((abs(index - other) for other in bad), default=high - low)
+        testable = distance / (distance + reach)
+        if bad and bad[0] < index < bad[-1]:
+            testable /= 4
+        return entropy((index - low) / (high - low)) * testable
+
+    def options() -> Iterator[int]:
+        for left, right in pairwise(fences):
+            enclosed = bool(bad) and bad[0] <= left and right <= bad[-1]
+            if enclosed and high - low > _SHORT_STRETCH and (right - left) * 4 <= high - low:
+                continue
+            spread = (left + (right - left) * sixteenths // 16 for sixteenths in range(2, 15))
+            yield from (index for index in spread if left < index < right)
+
+    return max(options(), key=score, default=None)
+
+
+def follow_hints(
+    question: Question, low: int, high: int, builds: int, unavailable: Collection[int]
+) -> int | None:
+    """The next point of a bisection among the hinted points in (low, high], if it is affordable."""
+    budget = _halvings(question.size - 1) + _HINT_ALLOWANCE - builds
+    for hint in question.hints:
+        inside = hint.indices[bisect_right(hint.indices, low) : bisect_right(hint.indices, high)]
+        if not inside or (not hint.binding and len(inside) * 4 > high - low > 4):
+            continue
+        index = inside[(len(inside) - 1) // 2]
+        if index == high:  # the last suspect is guilty only if the point before it is good
+            index -= 1
+        worst_case = 1 + _halvings(max(index - low, high - index))
+        if index > low and index not in unavailable and (hint.binding or worst_case <= budget):
+            return index
+    return None
+
+
+def neighbours(probed: list[int], index: int) -> tuple[int, int]:
+    """The probed points on either side of one that lies between the first and the last."""
+    position = bisect_left(probed, index)
+    return probed[position - 1], probed[position]
+
+
+def _halvings(candidates: int) -> int:
+    return (candidates - 1).bit_length()

@@ -1,0 +1,103 @@
+"""What the search is told, and what it says back."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from bisector.model import Behaviour, Change, Outcome, Verdict
+
+ALONE = 0  # the batch of a test that had a process to itself
+ANY_FAILURE = "*"
+KEPT_BUILDS = 8
+
+T = TypeVar("T")
+
+
+class Run(NamedTuple):
+    """An observation without the parts that cannot bear on a verdict."""
+
+    index: int
+    outcome: Outcome
+    signature: str = ""
+    value: float | None = None
+    after_failure: bool = False
+    clean: bool = True
+    batch: int = ALONE
+    machine: str = ""
+
+
+class Metric(NamedTuple):
+    lower_is_better: bool = True
+    min_shift: float = 0.03
+
+
+class Hint(NamedTuple):
+    """Points to suspect first. A hint orders the probes; it is never evidence."""
+
+    indices: tuple[int, ...]
+    binding: bool = False  # follow it even where that could cost more than two builds
+
+
+@dataclass(frozen=True)
+class Question:
+    """Where, among `size` points in a line, does a test's behaviour change?"""
+
+    size: int
+    confidence: float = 0.99
+    min_rate: float = 0.05
+    signature: str | None = None  # None: as the failing end fails
+    metric: Metric | None = None
+    first: tuple[int, ...] = ()  # probed in this order before the rest of the inside
+    hints: tuple[Hint, ...] = ()
+    trust_ends: bool = False
+    steady: bool = False  # one run settles a point
+    confirm_clean: bool = True
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What probes cost right now, and what is under way."""
+
+    built: frozenset[int] = frozenset()
+    build_cost: float = 1.0  # in runs
+    pending: frozenset[int] = frozenset()
+    free_slots: int = 1
+    machines: frozenset[str] = frozenset({""})
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A verdict. The change lies after `before`, and at or before `after`."""
+
+    verdict: Verdict
+    before: int
+    after: int
+    change: Change | None = None
+    confidence: float | None = None
+    behaviour: Behaviour | None = None
+    ruled_out: str = ""
+    signature: str | None = None
+    other_failures: tuple[int, ...] = ()  # inside a range: points that fail another way
+    set_aside: tuple[str, ...] = ()  # kinds of run that proved misleading
+    threshold: float | None = None
+    chances: tuple[tuple[int, int, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """The probes that a test wants next, best first. Empty: wait for those under way."""
+
+    indices: tuple[int, ...]
+    so_far: Answer  # what to say if the budget ends here
+    relevant: range  # probes outside it no longer matter
+    worth: float = 1.0  # bits per run's time
+    ruling_out: bool = False  # the ends look alike, and these runs are to make sure
+    batch: int | None = None  # None: any company will do
+    clean: bool = False
+    machine: str | None = None
+
+
+def surplus_builds(least_recent_first: Sequence[T], needed: Collection[T]) -> list[T]:
+    """The builds to delete so that a few are left, and all that are needed."""
+    spare = [build for build in least_recent_first if build not in needed]
+    return spare[: max(0, len(least_recent_first) - KEPT_BUILDS)]
