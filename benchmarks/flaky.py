@@ -58,7 +58,9 @@ def bisector(run: Callable[[int], Run], build_cost: int) -> Result:
     return Result(trial.culprit, trial.builds, trial.runs)
 
 
-def play(search: Callable[..., Result], rates: tuple[float, float], seed: int) -> tuple[bool, Result]:
+def play(
+    search: Callable[..., Result], rates: tuple[float, float], seed: int
+) -> tuple[bool, Result]:
     """Whether the search was right or, where there is no culprit, whether it blamed one."""
     random = Random(seed)
     culprit = random.randint(1, COMMITS)

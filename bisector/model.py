@@ -15,6 +15,7 @@ Origin = Literal["clean", "incremental", "shared", "cached", "kept"]
 TIMEOUT = "timeout"
 IMPORT_PREFIX = "on import: "
 
+WHOLE_SUITE = "*"
 BUILD_TEST = "build"  # the one "test" of --build-only
 
 
@@ -85,12 +86,13 @@ class Probe:
     logs: str  # a folder beside the journal
     observations: tuple[Observation, ...] = ()
     batch: tuple[str, ...] = ()  # the tests that were asked to share a process
-    listed: tuple[str, ...] | None = None  # leaf IDs, if the probe was asked for them
+    listed: dict[str, tuple[str, ...]] | None = None  # the leaf IDs that each selector stands for
     problem: str = ""  # why the point could not be prepared
     origin: Origin = "clean"
     clean: bool = True  # nothing of another commit went into the build
     patched: tuple[str, ...] = ()  # the patches that changed something
-    image: str = ""
+    image_name: str = ""
+    image: str = ""  # the digest that the name stood for
     build_seconds: float = 0.0
     test_seconds: float = 0.0
 
@@ -108,6 +110,7 @@ class Side:
     """What one test did at one point."""
 
     point: Point
+    label: str
     fails: int
     runs: int
     median: float | None = None
@@ -192,6 +195,17 @@ class Conclusion:
     findings: tuple[Finding, ...] = ()
     finished: bool = True
     notes: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()  # `run` and `watch`: the tests that were asked for
     grid: tuple[str, ...] = ()  # `drivers --all`: the versions, in order
     known: tuple[Known, ...] = ()
     cleared: tuple[Cleared, ...] = ()
+    newly_broken: bool = False
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What --dry-run shows."""
+
+    title: str
+    tests: tuple[str, ...]
+    points: int

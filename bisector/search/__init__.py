@@ -1,15 +1,21 @@
 """The search: runs and costs in, next probes or a verdict out. It knows indices, and does no I/O."""
 
 from bisector.search.decide import decide
+from bisector.search.ends import rate_ruled_out
+from bisector.search.posterior import Tally, chance_of_change
 from bisector.search.terms import (
     ALONE,
     ANY_FAILURE,
+    BATCHED,
+    OTHER_MACHINE,
+    REUSED_BUILD,
     Answer,
     Hint,
     Metric,
     Question,
     Request,
     Run,
+    Seen,
     Situation,
     surplus_builds,
 )
@@ -17,13 +23,20 @@ from bisector.search.terms import (
 __all__ = [
     "ALONE",
     "ANY_FAILURE",
+    "BATCHED",
+    "OTHER_MACHINE",
+    "REUSED_BUILD",
     "Answer",
     "Hint",
     "Metric",
     "Question",
     "Request",
     "Run",
+    "Seen",
     "Situation",
+    "Tally",
+    "chance_of_change",
     "decide",
+    "rate_ruled_out",
     "surplus_builds",
 ]

@@ -7,8 +7,17 @@ from typing import Any
 from bisector.model import Behaviour, Outcome, Verdict
 from bisector.search import confirm, ends, splits
 from bisector.search.posterior import Posterior, Tally
-from bisector.search.reading import BATCHED, REUSED_BUILD, Reading, Runs
-from bisector.search.terms import ALONE, Answer, Question, Request, Run, Situation
+from bisector.search.reading import Reading, Runs
+from bisector.search.terms import (
+    ALONE,
+    BATCHED,
+    REUSED_BUILD,
+    Answer,
+    Question,
+    Request,
+    Run,
+    Situation,
+)
 
 # Below this chance of a change, runs go to the ends: there may be nothing to look for.
 _WORTH_LOOKING = 0.8
@@ -33,7 +42,7 @@ def _decide_on_trust(
     assumed = {
         run: 1
         for run in (Run(0, Outcome.PASS), Run(last, Outcome.FAIL, signature))
-        if not any(seen.index == run.index for seen in runs)
+        if not any(seen.at == run.at for seen in runs)
     }
     # Steady failures need no repeats on the way, which is what free builds ask for.
     decision = _Decision({**runs, **assumed}, question, replace(situation, build_cost=0))
@@ -44,7 +53,7 @@ def _decide_on_trust(
         return None
     low, high = max(passing), min(failing)
     if splits.step_round(low, high, decision.reading.broken, ()) is None and (
-        unseen := [run.index for run in assumed if run.index in (low, high)]
+        unseen := [run.at for run in assumed if run.at in (low, high)]
     ):
         return decision.request(unseen, worth=_URGENT)
     return decision.make()
@@ -115,8 +124,12 @@ class _Decision:
                 return self._request_check(check)
         if alike := self._alike():
             return self._answer_alike(*alike)
-        by_runs = sorted((new, old), key=lambda end: self.reading.tallies[end].runs)
-        return self.request(by_runs, worth=0.0, ruling_out=True)
+        return self.request(sorted((new, old), key=self._turn), worth=0.0, ruling_out=True)
+
+    def _turn(self, end: int) -> int:
+        """The ends take turns: long ones where changing over costs a build or a driver switch."""
+        runs = self.reading.tallies[end].runs
+        return runs if end in self.situation.built else 3 * runs + 2
 
     def _alike(self) -> tuple[Behaviour | None, str] | None:
         question = self.question
@@ -154,8 +167,8 @@ class _Decision:
         if check := confirm.check_other_failures(
             reading, self.question, low, high, self.situation.built
         ) or confirm.check_sides(reading, self.question, good, bad, self.situation.machines):
-            by_gain = sorted(check.indices, key=posterior.gain, reverse=True)
-            return self._request_check(check._replace(indices=tuple(by_gain)))
+            side = max(check.indices, key=lambda i: (i in self.situation.built, posterior.gain(i)))
+            return self._request_check(check._replace(indices=(side,)))
         verdict: Verdict = "found" if high - low == 1 else "range"
         return self._answer(verdict, low, high, change=best.change, confidence=best.chance)
 
@@ -263,7 +276,7 @@ class _Decision:
             signature=reading.signature,
             other_failures=tuple(sorted(index for index in others if before <= index <= after)),
             set_aside=tuple(reading.set_aside),
-            threshold=reading.threshold,
+            seen=reading.seen(),
             chances=tuple((s.before, s.after, s.chance) for s in stretches),
             **details,
         )

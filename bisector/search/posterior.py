@@ -8,7 +8,7 @@ points, so the work grows with the number of probes, not with the length of the 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from math import exp, inf, lgamma, log, log2, pi
+from math import exp, fsum, inf, lgamma, log, log2, pi
 from typing import NamedTuple
 
 from bisector.model import Change
@@ -40,6 +40,9 @@ class Tally(NamedTuple):
     @property
     def rate(self) -> float:
         return self.fails / self.runs if self.runs else 0.0
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(self.fails + other.fails, self.passes + other.passes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +104,8 @@ class Posterior:
             )
             for (before, after), row, weight in zip(pairwise(probed), rows, weights, strict=True)
         ]
-        likeliest_kind: tuple[float, ...] = max(zip(*weights, strict=True), key=sum, default=())
+        kinds = [[row[kind] for row in weights] for kind in range(len(CHANGE_PRIOR))]
+        likeliest_kind = max(kinds, key=fsum)
         # The chance of each stretch if the likeliest kind of change is the true one. For a steady
         # failure all of it lies in one stretch, so that halving it is plain binary search.
         self.focus = [weight / (sum(likeliest_kind) or 1) for weight in likeliest_kind]
@@ -122,6 +126,10 @@ class Posterior:
                 noise += changed * entropy(stretch.rate_after)
                 noise += unchanged * entropy(stretch.rate_before)
         return max(entropy(rate) - noise, 1e-12)
+
+
+def chance_of_change(earlier: Tally, later: Tally) -> float:
+    return 1 - Posterior({0: earlier, 1: later}).no_change
 
 
 def entropy(chance: float) -> float:

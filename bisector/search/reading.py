@@ -6,14 +6,19 @@ from collections.abc import Callable, Mapping
 from bisector.model import IMPORT_PREFIX, Outcome
 from bisector.search.ends import midway
 from bisector.search.posterior import Tally
-from bisector.search.terms import ANY_FAILURE, Question, Run
+from bisector.search.terms import (
+    ANY_FAILURE,
+    BATCHED,
+    OTHER_MACHINE,
+    REUSED_BUILD,
+    Question,
+    Run,
+    Seen,
+)
 
 Runs = Mapping[Run, int]
 
-# The kinds of run that can be set aside.
-BATCHED, REUSED_BUILD, OTHER_MACHINE = "batched", "reused build", "other machine"
-
-_STEADY_WEIGHT = 10_000
+_STEADY_WEIGHT = 10_000  # where one run settles a point, it weighs as many
 _UNUSABLE_PER_USABLE = 4  # a point that gives less than this is not worth asking again
 
 
@@ -25,7 +30,7 @@ class Reading:
         self.values: dict[int, list[float]] = defaultdict(list)
         for run, count in runs.items():
             if run.value is not None and run.outcome is Outcome.PASS:
-                self.values[run.index] += [run.value] * count
+                self.values[run.at] += [run.value] * count
         self.threshold = None
         if self.values:
             self.threshold = midway(self.values[min(self.values)], self.values[max(self.values)])
@@ -34,7 +39,9 @@ class Reading:
         self.machine: str | None = None
         self._set_misleading_runs_aside(machines)
 
-        self.tallies = self._tally(lambda _: True)
+        self._counts = self._tally(lambda _: True)
+        weight = _STEADY_WEIGHT if question.steady else 1
+        self.tallies = {i: Tally(f * weight, p * weight) for i, (f, p) in self._counts.items()}
         self.unusable: Counter[int] = Counter()
         self.other_failures: Counter[int] = Counter()
         self.broken: set[int] = set()
@@ -53,29 +60,35 @@ class Reading:
         return None
 
     def showing(self, index: int, *, failed: bool) -> list[Run]:
-        return [run for run in self.runs if run.index == index and self.failed(run) == failed]
+        return [run for run in self.runs if run.at == index and self.failed(run) == failed]
 
     def visited(self, index: int) -> bool:
         return index in self.tallies or index in self.broken
 
+    def seen(self) -> dict[int, Seen]:
+        return {
+            index: Seen(
+                *self._counts.get(index, Tally()), self.unusable[index], self.values.get(index, ())
+            )
+            for index in sorted({*self._counts, *self.unusable})
+        }
+
     def _tally(self, wanted: Callable[[Run], bool]) -> dict[int, Tally]:
-        weight = _STEADY_WEIGHT if self._question.steady else 1
         tallies: dict[int, Tally] = {}
         for run, count in self.runs.items():
             if wanted(run) and (failed := self.failed(run)) is not None:
-                fails, passes = tallies.get(run.index, (0, 0))
-                added = count * weight
-                tallies[run.index] = Tally(fails + added * failed, passes + added * (not failed))
+                fails, passes = tallies.get(run.at, (0, 0))
+                tallies[run.at] = Tally(fails + count * failed, passes + count * (not failed))
         return tallies
 
     def _find_broken_points(self) -> None:
         for run, count in self.runs.items():
             if self.failed(run) is None:
-                self.unusable[run.index] += count
+                self.unusable[run.at] += count
                 if run.outcome is Outcome.UNBUILT:
-                    self.broken.add(run.index)
+                    self.broken.add(run.at)
                 if run.outcome is Outcome.FAIL and not run.signature.startswith(IMPORT_PREFIX):
-                    self.other_failures[run.index] += count
+                    self.other_failures[run.at] += count
         for index, count in self.unusable.items():
             if count > _UNUSABLE_PER_USABLE * self.tallies.get(index, Tally()).runs:
                 self.broken.add(index)
@@ -102,7 +115,7 @@ class Reading:
     def _refuted(self, doubtful: Callable[[Run], bool]) -> bool:
         """Is there a point where the other runs never show what the doubtful ones show?"""
         doubted = self._tally(doubtful)
-        trusted = self._tally(lambda run: run.index in doubted and not doubtful(run))
+        trusted = self._tally(lambda run: run.at in doubted and not doubtful(run))
         return any(
             (not seen.fails and (1 - doubted[index].rate) ** seen.runs < 0.01)
             or (not seen.passes and doubted[index].rate ** seen.runs < 0.01)
@@ -123,22 +136,22 @@ def _end_signature(runs: Runs) -> str | None:
     results = [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
     if not results:
         return None
-    old, new = min(run.index for run in results), max(run.index for run in results)
-    passing = {run.index for run in results if run.outcome is Outcome.PASS}
+    old, new = min(run.at for run in results), max(run.at for run in results)
+    passing = {run.at for run in results if run.outcome is Outcome.PASS}
     totals: Counter[int] = Counter()
     for run in results:
-        totals[run.index] += runs[run]
+        totals[run.at] += runs[run]
 
     # A failure that may be another test's doing ranks below one that cannot be.
     shares: dict[tuple[int, str], tuple[bool, float]] = {}
     for run in results:
-        other_end_passes = {old: new, new: old}.get(run.index) in passing
+        other_end_passes = {old: new, new: old}.get(run.at) in passing
         if run.outcome is Outcome.FAIL and (
             other_end_passes or not run.signature.startswith(IMPORT_PREFIX)
         ):
-            own, share = shares.get((run.index, run.signature), (False, 0.0))
-            share += runs[run] / totals[run.index]
-            shares[run.index, run.signature] = own or not run.after_failure, share
+            own, share = shares.get((run.at, run.signature), (False, 0.0))
+            share += runs[run] / totals[run.at]
+            shares[run.at, run.signature] = own or not run.after_failure, share
 
     def rank(key: tuple[int, str]) -> tuple[bool, bool, float, tuple[int, str]]:
         own_elsewhere = any(k[0] == key[0] and own for k, (own, _) in shares.items())

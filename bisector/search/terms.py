@@ -1,7 +1,7 @@
 """What the search is told, and what it says back."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from bisector.model import Behaviour, Change, Outcome, Verdict
@@ -10,13 +10,16 @@ ALONE = 0  # the batch of a test that had a process to itself
 ANY_FAILURE = "*"
 KEPT_BUILDS = 8
 
+# The kinds of run that can be set aside.
+BATCHED, REUSED_BUILD, OTHER_MACHINE = "batched", "reused build", "other machine"
+
 T = TypeVar("T")
 
 
 class Run(NamedTuple):
     """An observation without the parts that cannot bear on a verdict."""
 
-    index: int
+    at: int  # the point's index
     outcome: Outcome
     signature: str = ""
     value: float | None = None
@@ -65,6 +68,15 @@ class Situation:
     machines: frozenset[str] = frozenset({""})
 
 
+class Seen(NamedTuple):
+    """The runs at one point that the answer rests on."""
+
+    fails: int = 0
+    passes: int = 0
+    unusable: int = 0
+    values: Sequence[float] = ()
+
+
 @dataclass(frozen=True)
 class Answer:
     """A verdict. The change lies after `before`, and at or before `after`."""
@@ -79,8 +91,8 @@ class Answer:
     signature: str | None = None
     other_failures: tuple[int, ...] = ()  # inside a range: points that fail another way
     set_aside: tuple[str, ...] = ()  # kinds of run that proved misleading
-    threshold: float | None = None
     chances: tuple[tuple[int, int, float], ...] = ()
+    seen: Mapping[int, Seen] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,74 @@
+name: bisector watch
+description: Run the tests at the tip, and trace what changed to its commit or driver.
+
+inputs:
+  state:
+    description: The folder that goes from tick to tick. Cache it.
+    default: .bisector-state
+  recipe:
+    description: The recipe.
+    default: bisector.yaml
+  tests:
+    description: Test IDs, one a line. Default is the recipe's, or the whole suite.
+    default: ""
+  max-time:
+    description: Stop after this long, such as 5h. The next tick goes on.
+    default: ""
+  args:
+    description: More arguments for `bisector watch`, one a line.
+    default: ""
+
+outputs:
+  status:
+    description: The exit status. 0 means nothing newly broken, 1 something newly broken.
+    value: ${{ steps.watch.outputs.status }}
+  fingerprint:
+    description: The same for the same news. The Markdown report holds it too.
+    value: ${{ steps.watch.outputs.fingerprint }}
+  reports:
+    description: A folder with report.md, report.html and report.json.
+    value: ${{ steps.watch.outputs.reports }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install bisector
+      shell: bash
+      run: |
+        python3 -m venv "$RUNNER_TEMP/bisector"
+        "$RUNNER_TEMP/bisector/bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
+
+    - name: Watch
+      id: watch
+      shell: bash
+      env:
+        STATE: ${{ inputs.state }}
+        RECIPE: ${{ inputs.recipe }}
+        TESTS: ${{ inputs.tests }}
+        MAX_TIME: ${{ inputs.max-time }}
+        ARGS: ${{ inputs.args }}
+      run: |
+        bin=$RUNNER_TEMP/bisector/bin
+        reports=$(mktemp -d "$RUNNER_TEMP/bisector-reports.XXXXXX")
+        mapfile -t tests < <(grep . <<< "$TESTS")
+        mapfile -t args < <(grep . <<< "$ARGS")
+        if [ -n "$MAX_TIME" ]; then args+=("--max-time=$MAX_TIME"); fi
+
+        # In the background, so that a cancelled job's signal can be passed on.
+        "$bin/bisector" watch "--state=$STATE" "--recipe=$RECIPE" --json "${args[@]}" -- "${tests[@]}" \
+          > "$reports/report.json" &
+        tick=$!
+        trap 'kill "$tick"; wait "$tick"' INT TERM
+        status=0
+        wait "$tick" || status=$?
+        echo "status=$status" >> "$GITHUB_OUTPUT"
+
+        if [ -s "$reports/report.json" ]; then
+          field() { "$bin/python" -c 'import json, sys; print(json.load(sys.stdin)[sys.argv[1]])' "$1" < "$reports/report.json"; }
+          "$bin/bisector" report "$(field id)"
+          "$bin/bisector" report "$(field id)" --format markdown > "$reports/report.md"
+          "$bin/bisector" report "$(field id)" --format html > "$reports/report.html"
+          echo "fingerprint=bisector-$(field fingerprint)" >> "$GITHUB_OUTPUT"
+          echo "reports=$reports" >> "$GITHUB_OUTPUT"
+        fi
+        exit "$status"

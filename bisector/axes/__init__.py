@@ -1,0 +1,1 @@
+"""Where points come from: git histories and lists of driver versions."""

@@ -1,0 +1,83 @@
+"""The program: its commands, its signals and its exit statuses."""
+
+import os
+import shutil
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from bisector import __version__, text
+from bisector.cli import chores, searches
+from bisector.errors import Fault, UsageError
+
+# Set when we run from a git hook, they would point every checkout at the user's own index.
+_GIT_LOCATIONS = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+)
+
+app = typer.Typer(
+    name="bisector",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (searches.commits, searches.drivers, searches.triage, searches.watch, searches.run):
+    app.command()(command)
+for command in (chores.report, chores.init, chores.check, chores.clean, chores.demo):
+    app.command()(command)
+
+
+class _Stopped(BaseException):
+    """Not KeyboardInterrupt, which Typer would turn into its own exit status."""
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"bisector {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Find the commit or driver version that broke or fixed a test."""
+    if not shutil.which("git"):
+        raise UsageError("git is not on the PATH; install it")
+
+
+def main() -> None:
+    for name in _GIT_LOCATIONS:
+        os.environ.pop(name, None)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGINT, _stop)
+    signal.signal(signal.SIGTERM, _stop)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as nohup leaves it
+        signal.signal(signal.SIGHUP, _stop)
+    try:
+        app(prog_name="bisector")
+    except UsageError as error:
+        _exit(2, f"error: {error}")
+    except (Fault, OSError) as error:
+        _exit(3, f"infrastructure fault: {error}\nOnce that is mended, the same command resumes.")
+    except _Stopped:
+        _exit(130, "Interrupted. The same command resumes.")
+
+
+def _stop(*_: object) -> NoReturn:
+    raise _Stopped
+
+
+def _exit(status: int, message: str) -> NoReturn:
+    print(text.inert(text.redact(message)), file=sys.stderr)
+    sys.exit(status)

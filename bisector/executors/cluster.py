@@ -1,0 +1,237 @@
+"""Probes on the workers of a Dask scheduler, one on each at a time."""
+
+import secrets
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Condition, Event, Thread
+from typing import Any
+
+from distributed import Client
+
+from bisector import __version__, home, text
+from bisector.axes.checkout import make_self_contained
+from bisector.errors import Cancelled, Fault, Untestable, UsageError
+from bisector.executors import parcels, worker
+from bisector.executors.base import Executor
+from bisector.model import Machine, Probe
+from bisector.probe.area import Area
+from bisector.probe.job import Held, Job, Setup
+from bisector.probe.machine import this_machine
+from bisector.probe.sources import Sources
+
+DEVICE = "device"
+DRIVER_PREFIX = "driver-"
+_POLL = 0.25
+_CONNECT_TIMEOUT = 20
+
+
+@dataclass
+class _Worker:
+    address: str
+    machine: Machine
+    drivers: set[str]
+    visit: str = field(default_factory=lambda: secrets.token_hex(8))
+    held: list[Held] = field(default_factory=list)
+    busy: bool = False
+
+
+class Cluster(Executor):
+    def __init__(
+        self,
+        address: str,
+        setup: Setup,
+        sources: Sources,
+        area: Area,
+        logs: Path,
+        *,
+        jobs: int | None,
+        versions: Collection[str],
+    ) -> None:
+        self._setup = setup
+        self._sources = sources
+        self._area = area
+        self._logs = logs
+        self._jobs = jobs
+        self._versions = set(versions)
+        self._recipe_files = parcels.pack_recipe(setup)
+        self._workers: dict[str, _Worker] = {}
+        self._host_drivers: set[str] = set()  # of all workers so far, lost ones too
+        self._changed = Condition()
+        self._closed = Event()
+        warnings.filterwarnings("ignore", "Sending large graph")
+        with _cluster_faults(f"cannot reach the scheduler at {address}"):
+            self._client = Client(address, timeout=_CONNECT_TIMEOUT, set_as_default=False)
+        self._refresh()
+        Thread(target=self._keep_in_touch, daemon=True).start()
+
+    @property
+    def capacity(self) -> int:
+        workers = max(1, len(self._workers))
+        return min(self._jobs or workers, workers)
+
+    @property
+    def held(self) -> list[Held]:
+        return [held for each in list(self._workers.values()) for held in each.held]
+
+    @property
+    def machines(self) -> frozenset[str]:
+        return frozenset(
+            self.kind_of(each.machine) for each in list(self._workers.values())
+        ) or frozenset({""})
+
+    def kind_of(self, machine: Machine) -> str:
+        # Where each host has its own driver, two drivers cannot be tried on one machine.
+        return f"{machine.cpu} {machine.gpu}" if self._host_drivers else super().kind_of(machine)
+
+    def attempt(self, job: Job, cancel: Event, announce: Callable[[str], None]) -> Probe:
+        try:
+            with self._reserved(job, cancel) as chosen:
+                announce(f"on {chosen.machine.name}")
+                delivery = self._deliver(chosen, self._order(chosen, job), cancel)
+                chosen.held = delivery.held
+        except Untestable as error:
+            return Probe(job.point, this_machine(), job.logs, problem=text.redact(str(error)))
+        parcels.unpack(delivery.logs, self._logs / job.logs)
+        if isinstance(delivery.result, Exception):
+            raise delivery.result
+        return delivery.result
+
+    def close(self) -> list[str]:
+        self._closed.set()
+        complaints = []
+        for each in list(self._workers.values()):
+            with suppress(Fault), _cluster_faults("cannot end the search"):
+                ending = self._submit(each, worker.end, each.visit)
+                complaints.append(self._result(each, ending, lambda: None))
+        self._client.close()
+        return list(filter(None, complaints))
+
+    def _order(self, chosen: _Worker, job: Job) -> worker.Order:
+        checkout: bytes | None = None
+        patched: tuple[str, ...] = ()
+        if not any(
+            h.content == job.point.content and (h.clean or not job.clean) for h in chosen.held
+        ):
+            stage = self._area.path / secrets.token_hex(4)
+            try:
+                stage.mkdir()
+                patched = self._sources.lay_out(job.point, stage).patched
+                make_self_contained(stage)
+                checkout = parcels.pack(stage, stage.iterdir())
+            finally:
+                home.remove_tree(stage)
+        return worker.Order(chosen.visit, self._setup, self._recipe_files, job, checkout, patched)
+
+    def _deliver(self, chosen: _Worker, order: worker.Order, cancel: Event) -> worker.Delivery:
+        def pass_on_cancel() -> None:
+            if cancel.is_set():
+                self._client.run(
+                    worker.cancel, chosen.visit, order.job.logs, workers=[chosen.address]
+                )
+
+        with _cluster_faults(f"lost the worker {chosen.address}"):
+            delivery: worker.Delivery = self._result(
+                chosen, self._submit(chosen, worker.probe, order), pass_on_cancel
+            )
+            return delivery
+
+    def _submit(self, chosen: _Worker, function: Callable[[Any], object], argument: object) -> Any:
+        # In a closure, so that Dask does not take the argument apart in search of tasks.
+        return self._client.submit(lambda: function(argument), workers=[chosen.address], pure=False)
+
+    def _result(self, chosen: _Worker, future: Any, meanwhile: Callable[[], None]) -> Any:
+        """A task that is tied to a worker would wait for ever once that worker is gone."""
+        while True:
+            with suppress(TimeoutError):
+                return future.result(timeout=_POLL) if not future.done() else future.result()
+            if chosen.address not in self._client.nthreads():
+                future.cancel()
+                self._refresh()
+                raise Fault(f"lost the worker {chosen.address}")
+            meanwhile()
+
+    @contextmanager
+    def _reserved(self, job: Job, cancel: Event) -> Iterator[_Worker]:
+        self._refresh()
+        with self._changed:
+            while (chosen := self._choose(job)).busy:
+                if cancel.is_set():
+                    raise Cancelled
+                self._changed.wait(_POLL)
+            chosen.busy = True
+        try:
+            yield chosen
+        finally:
+            with self._changed:
+                chosen.busy = False
+                self._changed.notify_all()
+
+    def _choose(self, job: Job) -> _Worker:
+        """The worker that holds the build, even if that means waiting; or else one that is free."""
+        able, wanted = list(self._workers.values()), "worker"
+        if self._host_drivers and job.point.driver:
+            if job.point.driver not in self._host_drivers:
+                raise Untestable(f"no worker has the resource {DRIVER_PREFIX}{job.point.driver}")
+            able = [each for each in able if job.point.driver in each.drivers]
+            wanted += f" with driver {job.point.driver}"
+        if job.machine in self.machines:
+            able = [each for each in able if self.kind_of(each.machine) == job.machine]
+            wanted += f" like {job.machine}"
+        if not able:
+            device = f" that has the resource `{DEVICE}`" if self._setup.recipe.needs_device else ""
+            raise Fault(f"the cluster has no {wanted}{device}")
+        return max(
+            able,
+            key=lambda each: (
+                any(held.content == job.point.content for held in each.held),
+                not each.busy,
+                any(held.build_key == job.build_key for held in each.held),
+                self._setup.recipe.build.incremental and len(each.held),
+            ),
+        )
+
+    def _refresh(self) -> None:
+        with _cluster_faults("lost the scheduler"), self._changed:
+            present = self._client.scheduler_info(n_workers=-1)["workers"]
+            self._workers = {a: each for a, each in self._workers.items() if a in present}
+            for address in sorted(present.keys() - self._workers.keys()):
+                resources = present[address].get("resources") or {}
+                if DEVICE in resources or not self._setup.recipe.needs_device:
+                    self._enlist(address, resources)
+
+    def _enlist(self, address: str, resources: Collection[str]) -> None:
+        try:
+            version, machine = self._client.run(worker.introduce, workers=[address])[address]
+        except ModuleNotFoundError:
+            version = "not installed"
+        if version != __version__:
+            raise UsageError(
+                f"bisector on the worker {address} is {version}; install {__version__}"
+            )
+        switches = self._setup.recipe.hooks.activate_driver
+        if switches and any(each.machine == machine for each in self._workers.values()):
+            return  # one host, one driver at a time
+        offered = {r.removeprefix(DRIVER_PREFIX) for r in resources if r.startswith(DRIVER_PREFIX)}
+        drivers = set() if switches else offered & self._versions
+        self._host_drivers |= drivers
+        self._workers[address] = _Worker(address, machine, drivers)
+
+    def _keep_in_touch(self) -> None:
+        while not self._closed.wait(worker.LEASE / 8):
+            for each in list(self._workers.values()):
+                with suppress(Fault), _cluster_faults("cannot renew"):
+                    self._client.run(worker.renew, each.visit, workers=[each.address])
+
+
+@contextmanager
+def _cluster_faults(what: str) -> Iterator[None]:
+    """Dask reports a lost peer by many types, some of them private."""
+    try:
+        yield
+    except (Fault, UsageError):
+        raise
+    except Exception as error:
+        raise Fault(f"{what}: {text.redact(str(error)) or type(error).__name__}") from error

@@ -1,0 +1,1 @@
+"""One point: its checkout, its environment, its build and its tests."""

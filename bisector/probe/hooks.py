@@ -1,0 +1,69 @@
+"""The recipe's hooks. They run on the host, in the recipe's folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from threading import Event
+
+from bisector import locks, text
+from bisector.errors import Fault, Untestable
+from bisector.model import Point
+from bisector.probe.site import Site
+from bisector.runtimes.base import Command, after
+from bisector.runtimes.host import Host
+
+_TIMEOUT = 1800
+_NO_SUCH_DRIVER = 125
+
+
+class Hooks:
+    def __init__(self, site: Site) -> None:
+        self.active_driver: str | None = None
+        self._site = site
+        self._scripts = site.setup.recipe.hooks
+        # Not the area's own mark: a service that a hook restarts must outlive the search.
+        self._host = Host(f"hook-{site.area.name}")
+        self._driver_lock: locks.Lock | None = None
+        self._last_variables = {"BISECTOR_RECIPE_DIR": str(site.setup.recipe_dir)}
+
+    def activate(self, point: Point, logs: Path, cancel: Event) -> None:
+        self._last_variables = self._site.host_variables(point)
+        if not self._scripts.activate_driver or point.driver in (None, self.active_driver):
+            return
+        # The host has one driver, so other searches that switch it wait until this one ends.
+        self._driver_lock = self._driver_lock or locks.lock(locks.machine_lock("driver"), cancel)
+        self.active_driver = None
+        status, complaint = self._run("activate_driver", self._last_variables, logs, cancel)
+        if status == _NO_SUCH_DRIVER:
+            raise Untestable(complaint)
+        if complaint:
+            raise Fault(complaint)
+        self.active_driver = point.driver
+
+    def reset(self, env: Mapping[str, str], logs: Path) -> None:
+        """Never cancelled: a device left wedged would spoil whatever runs next."""
+        if complaint := self._run("reset", env, logs, Event())[1]:
+            raise Fault(complaint)
+
+    def sickness(self, env: Mapping[str, str], logs: Path, cancel: Event) -> str:
+        return self._run("health", env, logs, cancel)[1]
+
+    def restore(self) -> str:
+        """Returns a complaint if it fails."""
+        try:
+            return self._run("restore", self._last_variables, self._site.logs, Event())[1]
+        finally:
+            if self._driver_lock:
+                self._driver_lock.close()
+
+    def _run(
+        self, name: str, env: Mapping[str, str], logs: Path, cancel: Event
+    ) -> tuple[int | None, str]:
+        script: str | None = getattr(self._scripts, name)
+        if not script:
+            return 0, ""
+        command = Command(script, self._site.setup.recipe_dir, env, logs / f"{name}.log")
+        exit = self._host.run(command, after(_TIMEOUT), cancel)
+        if exit.status == 0:
+            return 0, ""
+        output = text.excerpt(text.tail(command.log))
+        return exit.status, f"the {name} hook failed ({exit.signature})\n{output}".strip()

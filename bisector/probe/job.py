@@ -1,0 +1,60 @@
+"""The values that go into a probe. They can be pickled, so a probe runs the same anywhere."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+from typing import NamedTuple
+
+from bisector.model import Point
+from bisector.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all probes of a search have in common."""
+
+    recipe: Recipe
+    recipe_dir: Path
+    project: str  # projects do not share $BISECTOR_CACHE
+    caller: Mapping[str, str]  # the caller's variables that the recipe refers to
+    scripts: Mapping[str, str]  # the digests of the files that the recipe names, by path
+    sources: str  # a digest of what is laid over every point
+    build_only: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    point: Point
+    logs: str
+    build_key: str  # points with equal keys can share a build
+    batch: tuple[str, ...] = ()
+    alone: tuple[str, ...] = ()
+    selectors: tuple[str, ...] = ()  # to expand to leaf IDs
+    clean: bool = False  # build nothing on top of another commit's build
+    keep: frozenset[Point] = frozenset()  # the contents whose builds are still needed
+    nearest: tuple[Point, ...] = ()  # built contents, by their distance from this point
+    images: Mapping[str, str] = field(default_factory=dict)  # names that are resolved already
+    machine: str | None = None
+
+
+class Layout(NamedTuple):
+    patched: tuple[str, ...] = ()
+    borrowed: tuple[Path, ...] = ()  # the git object folders that the checkout reads
+
+
+@dataclass(frozen=True)
+class Context:
+    """A probe's link to whoever runs it."""
+
+    lay_out: Callable[[Point, Path], Layout]  # writes `src` and `tests` into a folder
+    cancel: Event
+    announce: Callable[[str], None]
+
+
+class Held(NamedTuple):
+    """A build that is kept for repeats."""
+
+    content: Point
+    build_key: str
+    clean: bool

@@ -1,0 +1,59 @@
+"""The keys under which driver installs and builds serve later searches.
+
+A key holds everything that its entry depends on: a part left out would be a wrong answer one day.
+"""
+
+import os
+import platform
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from bisector import text
+from bisector.model import Point
+from bisector.probe.site import Site
+from bisector.recipe.variables import expand
+
+# These choose the tools that a step on the host finds, and where they download from.
+_HOST_VARIABLES = re.compile(r"PATH|CC|CXX|VIRTUAL_ENV|CONDA_PREFIX|PYENV_VERSION|(PIP|UV)_\w+")
+
+
+def driver_key(site: Site, point: Point, image_id: str | None, files: Iterable[Path]) -> str:
+    """`files`: those of the checkout that the install script names."""
+    script = site.setup.recipe.driver.install or ""
+    if "BISECTOR_COMMIT" not in script:
+        point = point._replace(commit=None)
+    named = [(file.name, text.file_digest(file)) for file in files]
+    if image_id:
+        return text.digest(script, named, _surroundings(site, point), image_id)
+    used = set(re.findall(r"\$\{?(\w+)", script))
+    variables = sorted(
+        item for item in os.environ.items() if item[0] in used or _HOST_VARIABLES.fullmatch(item[0])
+    )
+    host = platform.system(), platform.machine(), platform.libc_ver(), variables
+    return text.digest(script, named, _surroundings(site, point), host)
+
+
+def build_key(site: Site, point: Point, image_id: str, driver: str | None) -> str:
+    """`driver`: the key of the installed driver."""
+    setup = site.setup
+    build = setup.recipe.build.run, setup.recipe.hooks.activate_driver
+    return text.digest(build, point, setup.sources, image_id, driver, _surroundings(site, point))
+
+
+def _surroundings(site: Site, point: Point) -> object:
+    setup, container = site.setup, site.setup.recipe.container
+    variables = site.host_variables(point)
+    mounted = []
+    for spec in container.mounts if container else []:
+        source, *_, mode = site.expand(variables, spec).split(":")
+        if mode == "ro":  # a toolchain, say; what is mounted writable is state
+            mounted.append(_fingerprint(setup.recipe_dir / Path(source).expanduser()))
+    settings = container and expand(repr(container), {**setup.caller, **variables})
+    return sorted(variables.items()), settings, mounted, sorted(setup.scripts.items())
+
+
+def _fingerprint(path: Path) -> str:
+    files = [path, *(Path(parent, name) for parent, _, names in os.walk(path) for name in names)]
+    stats = ((file, file.lstat()) for file in sorted(files) if os.path.lexists(file))
+    return text.digest([(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in stats])

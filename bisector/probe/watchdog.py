@@ -1,0 +1,57 @@
+"""Follows a runner's log as it grows, and says when a test has run for too long."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from bisector.runners.base import Runner, Sightings
+
+_CHUNK = 1 << 20
+_LONGEST_LINE = 8192
+_READING_TIME = 0.5  # a test that prints without end must not keep us from the clock
+
+
+class Watchdog:
+    def __init__(self, runner: Runner, tests: Sequence[str], log: Path) -> None:
+        self.seen = Sightings(tests)
+        self.late: str | None = None  # the test whose time ran out
+        self._runner = runner
+        self._log = log
+        self._offset = 0
+        self._unfinished_line = b""
+        self._started = self._last_news = time.monotonic()
+
+    def overdue(self) -> bool:
+        self.catch_up(time.monotonic() + _READING_TIME)
+        settings, now = self._runner.settings, time.monotonic()
+        # With no news of single tests, the whole batch has the time of all its tests.
+        allowed = settings.timeout * (1 if self._runner.marker else len(self.seen.tests))
+        oldest = min(self.seen.running, key=self.seen.running.__getitem__, default=None)
+        since = self.seen.running[oldest] if oldest else self._last_news
+        if now <= max(since, self._started + settings.startup) + allowed:
+            return False
+        self.late = oldest
+        return True
+
+    def catch_up(self, deadline: float = float("inf")) -> None:
+        marker = self._runner.marker.encode()
+        if not marker:
+            return
+        ended = len(self.seen.ended)
+        with self._log.open("rb") as file:
+            file.seek(self._offset)
+            while time.monotonic() < deadline and (chunk := file.read(_CHUNK)):
+                self._offset += len(chunk)
+                whole, _, rest = (self._unfinished_line + chunk).rpartition(b"\n")
+                self._unfinished_line = rest[:_LONGEST_LINE]
+                # pytest ends the line that names a test only when the test is over.
+                for line in [
+                    *(whole.split(b"\n") if marker in whole else ()),
+                    self._unfinished_line,
+                ]:
+                    if marker in line:
+                        self._runner.follow(
+                            line[:_LONGEST_LINE].decode(errors="replace"), self.seen
+                        )
+        if len(self.seen.ended) > ended:
+            self._last_news = time.monotonic()

@@ -1,0 +1,196 @@
+"""A private checkout of one point, built, with the runtime that it was built in."""
+
+import os
+import secrets
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bisector import cache, faults, home, text
+from bisector.errors import BuildFailed, Untestable
+from bisector.model import Origin
+from bisector.probe import keys, named, sync
+from bisector.probe.job import Context, Held, Job, Layout
+from bisector.probe.site import Site
+from bisector.runtimes.base import Command, Exit, Runtime, after
+
+if TYPE_CHECKING:
+    from bisector.probe.stored import StoredBuild
+    from bisector.runtimes.images import Image
+
+
+class Workspace:
+    def __init__(self, site: Site, job: Job) -> None:
+        self.site = site
+        self.point = job.point
+        self.build_key = job.build_key
+        self.clean = True
+        self.layout = Layout()
+        self.image: Image | None = None
+        self.root = site.area.path / secrets.token_hex(4)
+        self.checkout = self.root / "src"
+        self._recipe = site.setup.recipe
+        self._runtime: Runtime | None = None
+        self._driver: cache.Entry | None = None
+        self._stored: StoredBuild | None = None
+        self._manifest: sync.Manifest = {}
+
+    @property
+    def held(self) -> Held:
+        return Held(self.point.content, self.build_key, self.clean)
+
+    @property
+    def runtime(self) -> Runtime:
+        assert self._runtime, "the workspace has not been prepared"
+        return self._runtime
+
+    def variables(self) -> dict[str, str]:
+        return self._variables(self.runtime, self.root)
+
+    def prepare(self, job: Job, context: Context) -> Origin:
+        """From nothing."""
+        self.image = self.site.image(job, self._log(job, "image"), context.cancel)
+        context.announce("checking out")
+        self.root.mkdir()
+        self.layout = context.lay_out(job.point, self.root)
+        build = self._recipe.build
+        if build.incremental or build.inputs or not build.per_driver:
+            self._manifest = sync.manifest(self.root)
+        for folder in ("scratch", "home", "driver"):
+            (self.root / folder).mkdir()
+        self._install_driver(job, context)
+
+        # Only an image pins all that a build depends on; a host's tools can change unseen.
+        if self.image and build.run and not self.site.setup.build_only:
+            from bisector.probe.stored import StoredBuild
+
+            driver = self._driver.path.name if self._driver else None
+            key = keys.build_key(self.site, self.point, self.image.id, driver)
+            self._stored = StoredBuild(key, self.site.area.engine)
+        restored = self._stored and self.image and self._stored.restore(self.root, self.image)
+        image = restored or self.image
+        self._runtime = self.site.open(self.point, image, self.root, self.layout.borrowed)
+        if not restored:
+            self._build(job, context)
+            if self._stored:
+                self._stored.save(self.root, self._runtime, context.cancel)
+        self._verify(job, context)
+        return "cached" if restored else "clean"
+
+    def move(self, job: Job, context: Context) -> Origin:
+        """From the build of another point, which is rebuilt only if its inputs differ."""
+        image = self.site.image(job, self._log(job, "image"), context.cancel)
+        for stale in [self.root / "scratch", *self.root.rglob("__pycache__")]:
+            home.remove_tree(stale)
+        (self.root / "scratch").mkdir(exist_ok=True)
+        if job.point._replace(driver=None).content != self.point._replace(driver=None).content:
+            context.announce("checking out")
+            fresh = self.root.with_suffix(".next")
+            home.remove_tree(fresh)
+            fresh.mkdir()
+            self.layout = context.lay_out(job.point, fresh)
+            self._manifest = sync.move(self.root, self._manifest, fresh)
+            self.clean = False
+
+        shared = job.build_key == self.build_key
+        self.point, self.build_key = job.point, job.build_key
+        if image != self.image:
+            self.runtime.close()
+            self.image = image
+            self._runtime = self.site.open(self.point, image, self.root, self.layout.borrowed)
+        self._install_driver(job, context)
+        if not shared:
+            self._build(job, context)
+        self._verify(job, context)
+        return "shared" if shared else "incremental"
+
+    def close(self) -> None:
+        if self._runtime:
+            self._runtime.close()
+        if self._driver:
+            self._driver.close()
+        if self._stored:
+            self._stored.close()
+        home.remove_tree(self.root)
+
+    def _install_driver(self, job: Job, context: Context) -> None:
+        script = self._recipe.driver.install
+        if not script or self.point.driver is None:
+            return
+        files = list(named.relative_files(script, self.checkout))
+        image_id = self.image.id if self.image else None
+        key = keys.driver_key(self.site, self.point, image_id, (self.checkout / f for f in files))
+        if self._driver:
+            self._driver.close()
+        self._driver = cache.Entry("drivers", key)
+
+        def install(_: Path) -> None:
+            # It sees only what its key covers, and leaves only what it writes to the driver's folder.
+            context.announce("installing the driver")
+            stage = self.root.with_suffix(".install")
+            for folder in ("src", "scratch", "home", *(f"src/{file.parent}" for file in files)):
+                (stage / folder).mkdir(parents=True, exist_ok=True)
+            for file in files:
+                shutil.copy2(self.checkout / file, stage / "src" / file)
+            runtime = self.site.open(self.point, self.image, stage, ())
+            try:
+                exit, output = self._step(
+                    runtime, stage, script, self._log(job, "install"), context
+                )
+            finally:
+                runtime.close()
+                home.remove_tree(stage)
+            if exit.status != 0:
+                raise Untestable(f"the driver does not install ({exit.signature}):\n{output}")
+
+        self._driver.ensure(install, context.cancel)
+
+    def _build(self, job: Job, context: Context) -> None:
+        if script := self._recipe.build.run:
+            context.announce("building")
+            exit, output = self._step(
+                self.runtime, self.root, script, self._log(job, "build"), context
+            )
+            if exit.status != 0:
+                message = f"the build failed ({exit.signature}):\n{output}"
+                raise BuildFailed(message, signature=exit.signature)
+
+    def _verify(self, job: Job, context: Context) -> None:
+        """After the build, which could have replaced the driver with a version of its own choice."""
+        if script := self._recipe.driver.verify:
+            exit, output = self._step(
+                self.runtime, self.root, script, self._log(job, "verify"), context
+            )
+            if exit.status != 0:
+                raise Untestable(
+                    f"driver.verify failed: {self.point.driver} is not in effect\n{output}"
+                )
+
+    def _step(
+        self, runtime: Runtime, root: Path, script: str, log: Path, context: Context
+    ) -> tuple[Exit, str]:
+        command = Command(script, root / "src", self._variables(runtime, root), log)
+        exit = runtime.run(command, after(self._recipe.build.timeout), context.cancel)
+        if exit.status == 0:
+            return exit, ""
+        output = text.tail(log)
+        faults.raise_if_disk_full(output, self.root)
+        faults.raise_if_network_down(output)
+        return exit, text.excerpt(output)
+
+    def _variables(self, runtime: Runtime, root: Path) -> dict[str, str]:
+        folders = {
+            "BISECTOR_DRIVER_DIR": self._driver.path if self._driver else root / "driver",
+            "BISECTOR_CACHE": self.site.shared.path,
+            "BISECTOR_SCRATCH": root / "scratch",
+            "BISECTOR_RECIPE_DIR": self.site.setup.recipe_dir,
+            "BISECTOR_TESTS_DIR": root / "tests",
+        }
+        container = self._recipe.container
+        if container and not container.user and os.getuid():
+            folders["HOME"] = root / "home"  # the image has none for the caller's user
+        paths = {name: runtime.path(folder) for name, folder in folders.items()}
+        return self.site.variables(self.point, paths, runtime.inherited)
+
+    def _log(self, job: Job, step: str) -> Path:
+        return self.site.logs / job.logs / f"{step}.log"

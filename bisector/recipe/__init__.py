@@ -1,0 +1,6 @@
+"""The recipe: how to build a commit with a driver, and how to run its tests."""
+
+from bisector.recipe.loader import load
+from bisector.recipe.schema import Recipe
+
+__all__ = ["Recipe", "load"]

@@ -1,0 +1,276 @@
+"""The keys of a recipe. Docstrings here become the descriptions in the published JSON Schema."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+
+from bisector.text import parse_duration
+
+VERSION = 1
+
+
+def _regex(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
+    return pattern
+
+
+def _duration(value: object) -> object:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _fraction(value: object) -> object:
+    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError(f"{name!r} cannot be the name of an environment variable")
+    return name
+
+
+def _inside(path: str) -> str:
+    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+        raise ValueError(f"{path!r} must be a path inside the checkout, from its root")
+    return path
+
+
+def _version_table(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(version, str) for version in value):
+        if repeated := next((v for i, v in enumerate(value) if v in value[:i]), None):
+            raise ValueError(f"{repeated} is listed twice")
+        return {version: {} for version in value}
+    if isinstance(value, dict):
+        return {version: variables or {} for version, variables in value.items()}
+    raise ValueError("expected a list of versions, or a mapping from version to variables")
+
+
+def _supported(version: int) -> int:
+    if version != VERSION:
+        raise ValueError(
+            f"this bisector reads version {VERSION} only; a newer one may read {version}"
+        )
+    return version
+
+
+# The loader hands every scalar over as typed, but an editor sees YAML's numbers and booleans.
+_SCALAR = {"type": ["string", "number", "boolean"]}
+Scalar = Annotated[str, WithJsonSchema(_SCALAR)]
+Script = Annotated[str, Field(min_length=1), WithJsonSchema(_SCALAR)]
+Regex = Annotated[str, AfterValidator(_regex)]
+Inside = Annotated[str, AfterValidator(_inside)]
+Duration = Annotated[float, BeforeValidator(_duration), WithJsonSchema(_SCALAR)]
+Timeout = Annotated[Duration, Field(gt=0)]
+Variables = dict[Annotated[str, AfterValidator(_variable_name)], Scalar]
+Versions = Annotated[
+    dict[str, Variables],
+    BeforeValidator(_version_table),
+    WithJsonSchema({"type": ["array", "object"]}),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+    def _at_most_one(self, *keys: str) -> int:
+        given = [key for key in keys if getattr(self, key)]
+        if len(given) > 1:
+            raise ValueError(f"give only one of {' and '.join(given)}")
+        return len(given)
+
+    def _exactly_one(self, *keys: str) -> Self:
+        if not self._at_most_one(*keys):
+            raise ValueError(f"give one of {' or '.join(keys)}")
+        return self
+
+
+class Driver(Section):
+    versions: Versions = {}
+    """Oldest first: a list, or a mapping from each version to its variables."""
+    list: Script | None = None
+    """A host command that prints one version a line, oldest first."""
+    tags: Regex | None = None
+    """Take the matching tags of container.image, in natural order."""
+    default: Scalar | None = None
+    """The version that `commits` pins. Default: the newest."""
+    install: Script | None = None
+    """Installs $BISECTOR_DRIVER into $BISECTOR_DRIVER_DIR."""
+    verify: Script | None = None
+    """Fails if another version is in effect."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        self._at_most_one("versions", "list", "tags")
+        return self
+
+
+class Ulimit(Section):
+    soft: int
+    hard: int
+
+
+class GpuRequest(Section):
+    driver: str = ""
+    count: Scalar | None = None
+    device_ids: list[Scalar] = []
+    capabilities: list[str] = ["gpu"]
+
+
+class Container(Section):
+    image: str | None = None
+    dockerfile: str | None = None
+    """A path from the recipe. Its folder is the build context."""
+    args: Variables = {}
+    """The Dockerfile's build arguments."""
+    user: Scalar | None = None
+    """Default: you."""
+    gpus: Scalar | list[GpuRequest] | None = None
+    """all, a count, device=0,1, or a list of requests."""
+    devices: list[str] = []
+    groups: list[Scalar] = []
+    """Names, numbers, or device paths that stand for their group."""
+    mounts: list[str] = []
+    """SOURCE:TARGET, or SOURCE:TARGET:ro."""
+    network: str | None = None
+    ipc: str | None = None
+    shm_size: Scalar | None = None
+    ulimits: dict[str, int | Ulimit] = {}
+    memory: Scalar | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.args and not self.dockerfile:
+            raise ValueError("args needs dockerfile")
+        return self._exactly_one("image", "dockerfile")
+
+
+class Patch(Section):
+    file: str | None = None
+    """A path from the recipe."""
+    commit: Scalar | None = None
+    range: str | None = None
+    """A..B: only these commits are patched."""
+    submodule: Inside | None = None
+    """The submodule that the patch's paths, or its commit, belong to."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        return self._exactly_one("file", "commit")
+
+
+class Pin(Section):
+    files: Annotated[list[Inside], Field(min_length=1)]
+    """The files that hold the dependency's hash."""
+    repo: str
+
+
+class Build(Section):
+    run: Script | None = None
+    timeout: Timeout = 4 * 3600
+    incremental: bool = False
+    """Start from the nearest earlier build."""
+    inputs: list[Inside] = []
+    """Commits that agree on these paths share a build."""
+    per_driver: bool = True
+    """false: one build serves every driver."""
+    confirm: bool = True
+    """Confirm both sides of a culprit with clean builds."""
+
+
+class Metric(Section):
+    pattern: Regex
+    """A regular expression whose first group is the number, or the word duration."""
+    better: Literal["lower", "higher"] = "lower"
+    min_shift: Annotated[
+        float, Field(gt=0, lt=1), BeforeValidator(_fraction), WithJsonSchema(_SCALAR)
+    ] = 0.03
+    """The smallest shift that matters: 0.03 or 3%."""
+
+
+class Test(Section):
+    runner: Literal["pytest", "gtest", "ctest", "junit", "command"] = "command"
+    run: Script | None = None
+    workdir: str = "."
+    ids: list[Scalar] = []
+    timeout: Timeout = 1800
+    """For each ID."""
+    startup: Duration = 0
+    """Extra time, once for each process."""
+    isolate: bool = False
+    """One process for each ID."""
+    skip_codes: list[int] = [125]
+    """For the command runner: exits that mean "cannot be tested"."""
+    repo: str | None = None
+    """Tests kept elsewhere, checked out at $BISECTOR_TESTS_DIR."""
+    rev: Scalar = "HEAD"
+    match: Regex | None = None
+    """Count only failures whose output matches."""
+    metric: Metric | None = None
+    collect: list[str] = []
+    """Files to save with the logs when a test fails."""
+
+
+class Hooks(Section):
+    activate_driver: Script | None = None
+    """Switches what no container can: a kernel module, firmware."""
+    reset: Script | None = None
+    """Runs after a hang or a crash."""
+    health: Script | None = None
+    """Fails if the machine is sick."""
+    restore: Script | None = None
+    """Runs when the search ends, however it ends."""
+
+
+class Recipe(Section):
+    """How to build a commit with a driver, and how to run its tests."""
+
+    version: Annotated[int, AfterValidator(_supported)] = VERSION
+    repo: str | None = None
+    """A path from the recipe, or a URL. Default: the current directory's repository."""
+    folder: str | None = None
+    """Instead of repo: plain files with no history."""
+    driver: Driver = Field(default_factory=Driver)
+    container: Container | None = None
+    env: Variables = {}
+    overlay: list[str] = []
+    """Laid over every point: PATH from the working tree, or REV:PATH."""
+    patches: list[Patch] = []
+    pins: list[Pin] = []
+    slots: list[Variables] = []
+    """One test run at a time in each, with these variables."""
+    build: Build = Field(default_factory=Build)
+    test: Test = Field(default_factory=Test)
+    hooks: Hooks = Field(default_factory=Hooks)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._at_most_one("repo", "folder")
+        if self.driver.tags and not (self.container and self.container.image):
+            raise ValueError("driver.tags needs container.image")
+        return self
+
+    @property
+    def needs_device(self) -> bool:
+        container = self.container
+        return bool(self.slots or (container and (container.devices or container.gpus)))
+
+    def changed(self, **sections: Any) -> Self:
+        """A validated copy. A mapping is merged into the section of its name."""
+        data = self.model_dump(exclude_defaults=True)
+        for name, value in sections.items():
+            data[name] = {**data.get(name, {}), **value} if isinstance(value, dict) else value
+        return self.model_validate(data)

@@ -1,0 +1,104 @@
+"""The report for a terminal or a CI log."""
+
+from collections.abc import Iterator, Sequence
+
+from bisector import text
+from bisector.model import Preview
+from bisector.report.view import Group, Tested, View, abridged
+
+SYMBOLS = {"pass": "ok", "fail": "FAIL", "flaky": "FLAKY", "untestable": "-"}
+
+_MOST_ROWS = 10
+_EXCERPT_LINES = 8
+
+
+def render(view: View) -> str:
+    blocks = [
+        _grid(view),
+        *(_group(view, group) for group in view.groups),
+        _single_point(view),
+        [] if view.groups else [view.status],
+        _known(view),
+        view.conclusion.notes,
+        [f"{view.cost}. Search {view.header.id}"],
+    ]
+    paragraphs = ("\n".join(map(text.one_line, block)) for block in blocks)
+    return text.inert("\n\n".join(filter(None, paragraphs)))
+
+
+def render_preview(preview: Preview) -> str:
+    heading = f"{preview.title}: {text.count(preview.points, 'point')}, {text.count(len(preview.tests), 'test')}"
+    return text.inert(
+        "\n".join(map(text.one_line, [heading, *(f"  {test}" for test in preview.tests)]))
+    )
+
+
+def _group(view: View, group: Group) -> Iterator[str]:
+    lead = group.lead
+    yield group.headline
+    if lead.details:
+        yield from _field("commit", [lead.details.hash, *filter(None, [lead.details.url])])
+        yield from _field("author", [lead.details.author])
+        yield from _field("subject", [lead.details.subject])
+    yield from _field("via", lead.via)
+    yield from _field(
+        "tests" if len(group.tests) > 1 else "test", abridged(group.tests, _MOST_ROWS)
+    )
+    if lead.verdict == "range":
+        yield from _field("candidates", abridged(lead.candidates, _MOST_ROWS))
+    yield from _field("evidence", list(filter(None, [group.evidence])))
+    yield from _field("note", abridged(group.notes, _MOST_ROWS))
+    excerpt = [f"| {line}" for line in lead.excerpt.splitlines()[-_EXCERPT_LINES:]]
+    yield from _field(
+        "failure" if lead.signature else "output", [*filter(None, [lead.signature]), *excerpt]
+    )
+    yield from _field("logs", [str(view.logs(lead))])
+    yield from _field("reproduce", list(filter(None, [group.reproduce])))
+
+
+def _field(name: str, values: Sequence[str]) -> Iterator[str]:
+    for position, value in enumerate(values):
+        yield f"  {'' if position else name:<10} {value}"
+
+
+def _single_point(view: View) -> Iterator[str]:
+    yield from (f"| {line}" for line in view.problem.splitlines())
+    for each in view.tested:
+        yield f"{each.outcome.upper():<10} {each.test}" + f"  ({each.tally})" * (
+            len(each.runs) > 1 or each.median is not None
+        )
+        lines = each.detail.splitlines()
+        yield from (f"  | {line}" for line in [*lines[:1], *lines[1:][-_EXCERPT_LINES:]])
+    if view.tested:
+        yield f"Logs: {view.logs()}"
+
+
+def _grid(view: View) -> Iterator[str]:
+    """Versions run down the page, since there are usually more of them than of tests."""
+    if not view.grid:
+        return
+    tests = [each.test for each in next(iter(view.grid.values()))]
+    width = max(map(len, [*view.grid, "version"]))
+    yield from (f"[{number}] {test}" for number, test in enumerate(tests, 1))
+    rows = {"version": [f"[{number}]" for number in range(1, len(tests) + 1)]}
+    rows |= {version: list(map(cell, column)) for version, column in view.grid.items()}
+    for name, cells in rows.items():
+        yield f"{name:<{width}}  {' '.join(f'{each:<9}' for each in cells)}".rstrip()
+
+
+def cell(tested: Tested) -> str:
+    return SYMBOLS[tested.outcome] if tested.median is None else f"{tested.median:.4g}"
+
+
+def _known(view: View) -> Iterator[str]:
+    conclusion = view.conclusion
+    if conclusion.known:
+        yield "Known failures"
+        for each in conclusion.known:
+            culprit = f", from {each.culprit[:12]}" if each.culprit else ""
+            yield f"  {each.test}: failing since {each.since}{culprit}; {each.fails}/{each.runs} runs fail"
+    if conclusion.cleared:
+        yield "Skip-list entries that pass now"
+        for entry in conclusion.cleared:
+            since = f" since driver {entry.since_driver}" if entry.since_driver else ""
+            yield f"  {entry.entry}: {entry.runs} passes in a row{since}"

@@ -1,0 +1,89 @@
+"""GoogleTest. It exits 0 when it has run nothing, so only its report counts."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bisector import text
+from bisector.model import Observation, Outcome
+from bisector.runners.base import Call, Ending, Runner, Sightings
+from bisector.runners.reports import Case, read_cases
+
+STATUS_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+\.[^\s,]+)")
+
+
+class GoogleTest(Runner):
+    marker = " ] "
+    argument_room = 100_000  # the filter is one argument, and Linux allows one 128 KiB
+
+    def call(self, tests: Sequence[str], report: str) -> Call:
+        selection = f"--gtest_filter={':'.join(tests)}"
+        return self.with_arguments(selection, f"--gtest_output=xml:{report}", "--gtest_color=no")
+
+    def follow(self, line: str, seen: Sightings) -> None:
+        if status := STATUS_LINE.search(line):
+            if status[1] == "RUN":
+                seen.start(status[2])
+            else:
+                seen.end(status[2], "assertion" if status[1] == "FAILED" else "")
+
+    def results(self, ending: Ending) -> list[Observation]:
+        cases = read_cases(ending.report)
+        if cases is None:
+            return []
+        named = {f"{case.classname}.{case.name}": case for case in cases}
+        # A global set-up that fails is a nameless case, and leaves the tests looking as if passed.
+        output = text.tail(ending.log)
+        if not ending.seen.ended and "Global test environment" in output and ending.exit.status:
+            return []
+        return [
+            *(
+                self._observed(t, case, ending.seen)
+                for t, case in named.items()
+                if t in ending.seen.tests
+            ),
+            *(
+                Observation(t, Outcome.ABSENT, detail="no such test")
+                for t in ending.tests
+                if t not in named
+            ),
+        ]
+
+    def _observed(self, test: str, case: Case, seen: Sightings) -> Observation:
+        if case.outcome is Outcome.PASS and seen.ended.get(test):
+            # With --gtest_repeat, the report holds the last iteration only.
+            case = replace(case, outcome=Outcome.FAIL, message="failed in an earlier iteration")
+        threw = re.search(r"(C\+\+|SEH) exception .* thrown in", case.message, re.S)
+        return case.observed(test, "exception" if threw else "assertion", self.settings.match)
+
+    def cannot_exist(self, test: str, workdir: Path) -> bool:
+        return bool(re.search(r"[-:*?]", test))  # the filter's own syntax
+
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
+        return self.with_arguments("--gtest_list_tests")
+
+    def listed(self, log: Path, report: Path) -> list[str]:
+        leaves, suite = [], ""
+        for chunk in text.chunks(log):
+            for indent, name in re.findall(r"(?m)^(  )?([\w/]+\.?)(?:  # .*)?$", chunk):
+                if not indent:
+                    suite = name if name.endswith(".") else ""
+                elif suite:
+                    leaves.append(suite + name)
+        return leaves
+
+    def groups(self, leaf: str) -> Iterable[str]:
+        suite, _, name = leaf.partition(".")
+        function = name.partition("/")[0]
+        return suite, f"{suite}.{function}", f"{_fixture(suite)}.{function}"
+
+    def short_names(self, leaf: str) -> Mapping[str, str]:
+        suite, _, name = leaf.partition(".")
+        function = name.partition("/")[0]
+        return dict.fromkeys((name, function), f"{_fixture(suite)}.{function}")
+
+
+def _fixture(suite: str) -> str:
+    """Prefix/Fixture and Fixture/0 are instances of Fixture."""
+    return re.sub(r"/\d+$", "", suite).rpartition("/")[2]

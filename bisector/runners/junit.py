@@ -1,0 +1,58 @@
+"""Any runner that writes JUnit XML to $BISECTOR_JUNIT."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bisector.errors import UsageError
+from bisector.model import Observation, Outcome
+from bisector.runners.base import Call, Ending, Runner
+from bisector.runners.reports import Case, exception_name, read_cases
+
+
+class JUnit(Runner):
+    def call(self, tests: Sequence[str], report: str) -> Call:
+        only = {"BISECTOR_TEST": tests[0]} if len(tests) == 1 else {}
+        return Call(self.script, tests, {"BISECTOR_JUNIT": report, **only})
+
+    def results(self, ending: Ending) -> list[Observation]:
+        cases = read_cases(ending.report)
+        if not cases:
+            return []
+        observations = []
+        meanings: dict[str, list[Case]] = defaultdict(list)
+        for case in cases:
+            spellings = {case.name, *(f"{case.classname}{s}{case.name}" for s in (".", "::", "#"))}
+            for test in spellings & ending.seen.tests:
+                meanings[test].append(case)
+                kind = exception_name(case.kind) or exception_name(case.message) or case.kind
+                observations.append(case.observed(test, kind, self.settings.match))
+        for test, meant in meanings.items():
+            if len(meant) > 1:
+                raise UsageError(f"{test!r} is ambiguous: {', '.join(map(full_name, meant))}")
+        if not ending.exit.violent:
+            missing = (test for test in ending.tests if test not in meanings)
+            observations += [
+                Observation(t, Outcome.ABSENT, detail="not in the report") for t in missing
+            ]
+        return observations
+
+    def split(self, tests: Sequence[str]) -> list[list[str]]:
+        """Only a script that looks at its IDs runs fewer tests when it is given fewer."""
+        selective = re.search(r"\$\{?[@*1]|BISECTOR_TEST\b", self.script)
+        return [[test] for test in tests] if selective else [list(tests)]
+
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
+        """Listing takes a whole run, so it is done for patterns only."""
+        return self.call((), report) if any("*" in selector for selector in selectors) else None
+
+    def listed(self, log: Path, report: Path) -> list[str]:
+        return [full_name(case) for case in read_cases(report) or []]
+
+    def short_names(self, leaf: str) -> Mapping[str, str]:
+        return {leaf.rpartition(".")[2]: leaf}
+
+
+def full_name(case: Case) -> str:
+    return f"{case.classname}.{case.name}" if case.classname not in ("", case.name) else case.name

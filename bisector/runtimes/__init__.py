@@ -1,0 +1,1 @@
+"""Where steps run: as processes of the host, or in a container."""

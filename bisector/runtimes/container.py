@@ -1,0 +1,201 @@
+"""Steps inside one long-lived container, which needs nothing but a POSIX shell."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from docker.types import Mount
+
+from bisector.errors import Fault, UsageError
+from bisector.runtimes.base import Command, Process, Runtime
+from bisector.runtimes.engine import Engine, engine_faults
+from bisector.runtimes.images import BUILDS, Image
+
+# Output and status go to files on a bind mount. A step that leaves no status was cut off by the
+# engine, which must not look like a failure of the step.
+_WRAPPER = """log=$1 status=$2 script=$3; shift 3
+sh -ec "$script" sh "$@" >>"$log" 2>&1 </dev/null
+echo $? >"$status"
+"""
+_ENGINE_CHECK_INTERVAL = 0.5
+
+
+class Share(NamedTuple):
+    """A folder of the host, and where the container sees it."""
+
+    on_host: Path
+    inside: str
+    writable: bool = True
+
+
+class Container(Runtime):
+    def __init__(
+        self,
+        engine: Engine,
+        image: Image,
+        shares: Sequence[Share],
+        settings: Mapping[str, Any],
+        *,
+        user: str | None,
+        owner: Path,
+    ) -> None:
+        self.image = image.digest
+        self.inherited = image.env
+        self._engine = engine
+        self._shares = shares
+        self._base = image
+        mounts = [
+            Mount(share.inside, str(share.on_host), type="bind", read_only=not share.writable)
+            for share in shares
+        ]
+        with engine_faults():
+            self._user = user or engine.own_user
+            self._foreign = (
+                self._user.split(":")[0].replace("root", "0") != engine.own_user.split(":")[0]
+            )
+            host_config = engine.api.create_host_config(
+                **{**settings, "mounts": [*settings["mounts"], *mounts]},
+                init=not engine.podman_version,  # Podman's init is a separate package
+            )
+            self.id: str = engine.api.create_container(
+                image.id,
+                entrypoint=["sh", "-c"],
+                command=["read forever"],
+                stdin_open=True,
+                user=self._user,
+                working_dir="/",
+                host_config=host_config,
+                labels=engine.container_labels(owner),
+                healthcheck={"test": ["NONE"]},
+            )["Id"]
+            try:
+                engine.api.start(self.id)
+            except BaseException:
+                engine.remove(self.id)
+                raise
+
+    def path(self, on_host: Path) -> str:
+        for share in self._shares:
+            if on_host.is_relative_to(share.on_host):
+                return str(share.inside / on_host.relative_to(share.on_host))
+        return str(on_host)  # a path of the image's own
+
+    def start(self, command: Command) -> Process:
+        status = command.log.with_name(f".status-{secrets.token_hex(4)}")
+        self._hand_files_to(self._user)
+        files = (self.path(command.log), self.path(status))
+        argv = ["sh", "-c", _WRAPPER, "sh", *files, command.script, *command.args]
+        with engine_faults():
+            step = self._engine.api.exec_create(
+                self.id, argv, environment=dict(command.env), workdir=self.path(command.cwd)
+            )
+            self._engine.api.exec_start(step["Id"], detach=True)
+        return _Step(self, step["Id"], status)
+
+    def is_running(self, step: str) -> bool:
+        with engine_faults():
+            return bool(self._engine.api.exec_inspect(step)["Running"])
+
+    def finish_step(self, status: int) -> None:
+        if status > 128:  # a container that is being stopped kills its steps first
+            self._as_root(":")
+        self._hand_files_to(self._engine.own_user)
+
+    def restart(self) -> None:
+        """The engine cannot kill one exec. This kills them all, and keeps the files."""
+        with engine_faults():
+            self._engine.api.stop(self.id, timeout=0)
+            self._engine.api.start(self.id)
+        self._hand_files_to(self._engine.own_user)
+
+    def recover(self) -> bool:
+        with engine_faults():
+            if not self._engine.api.containers(all=True, filters={"id": self.id}):
+                return False
+        self.restart()
+        return True
+
+    def save(self, tag: str) -> int:
+        """Keep what steps wrote outside the shared folders as an image. Returns its own size."""
+        with engine_faults():
+            api = self._engine.api
+            targets = [
+                Path(mount["Destination"]) for mount in api.inspect_container(self.id)["Mounts"]
+            ]
+            targets.append(Path("/usr/sbin/docker-init"))
+            changed = (Path(change["Path"]) for change in api.diff(self.id) or [])
+            if all(any(t.is_relative_to(path) for t in targets) for path in changed):
+                return 0
+            saved = api.commit(self.id, BUILDS, tag, conf={"Labels": self._engine.image_labels()})
+            return max(1, int(api.inspect_image(saved["Id"])["Size"]) - self._base.size)
+
+    def shell(self, cwd: Path, env: Mapping[str, str]) -> int:
+        """The SDK cannot hand over a terminal, so this takes the engine's own client."""
+        client = ["docker"]
+        if self._engine.podman_version and not shutil.which("docker"):
+            client = ["podman", "--url", os.environ.get("DOCKER_HOST", "")]
+        if not shutil.which(client[0]):
+            raise UsageError(f"--shell needs the `{client[0]}` command")
+        self._hand_files_to(self._user)
+        variables = [word for name, value in env.items() for word in ("-e", f"{name}={value}")]
+        options = ["-it" if os.isatty(0) else "-i", "-w", self.path(cwd), *variables]
+        best_shell = "command -v bash >/dev/null && exec bash; exec sh"
+        return subprocess.call([*client, "exec", *options, self.id, "sh", "-c", best_shell])
+
+    def close(self) -> None:
+        with suppress(Fault):
+            self._hand_files_to(self._engine.own_user)
+        # With the engine gone, the next start removes the container by its label.
+        with suppress(Fault), engine_faults():
+            self._engine.remove(self.id)
+
+    def _hand_files_to(self, user: str) -> None:
+        """A recipe's own `user` must be able to write our folders, and we to delete its files."""
+        if self._foreign and not (user == self._user and user.split(":")[0] in ("0", "root")):
+            folders = [share.inside for share in self._shares if share.writable]
+            if user == self._user:
+                self._as_root('chmod -R a+rwX "$@"', *folders)
+            else:
+                self._as_root('chown -hR "$@"', user, *folders)
+
+    def _as_root(self, script: str, *args: str) -> None:
+        with engine_faults():
+            step = self._engine.api.exec_create(
+                self.id, ["sh", "-c", script, "sh", *args], user="0"
+            )
+            self._engine.api.exec_start(step["Id"])
+
+
+class _Step(Process):
+    def __init__(self, container: Container, exec_id: str, status: Path) -> None:
+        self._container = container
+        self._id = exec_id
+        self._status = status
+        self._checked = time.monotonic()
+
+    def wait(self, seconds: float) -> int | None:
+        deadline = time.monotonic() + seconds
+        while (status := self._read_status()) is None and time.monotonic() < deadline:
+            time.sleep(0.005)
+        if status is None and time.monotonic() - self._checked > _ENGINE_CHECK_INTERVAL:
+            self._checked = time.monotonic()
+            if not self._container.is_running(self._id) and (status := self._read_status()) is None:
+                raise Fault("a step's container stopped, or its disk is full")
+        if status is not None:
+            self._container.finish_step(status)
+            self._status.unlink()
+        return status
+
+    def kill(self) -> None:
+        self._container.restart()
+        self._status.unlink(missing_ok=True)
+
+    def _read_status(self) -> int | None:
+        written = self._status.read_text() if self._status.exists() else ""
+        return int(written) if written.endswith("\n") else None

@@ -1,0 +1,96 @@
+"""The connection to Docker or Podman, and what bisector has left there."""
+
+import os
+import socket
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+
+from bisector import home, locks
+from bisector.errors import Fault
+
+_OWNER = "bisector.owner"  # the lock file of the search that a container belongs to
+_HOST = "bisector.host"
+_HOME = "bisector.home"  # whose cache an image belongs to
+_SLOW_CALL = 600  # committing or removing a large container takes minutes
+
+
+@contextmanager
+def engine_faults() -> Iterator[None]:
+    """The SDK lets the errors of its HTTP libraries through."""
+    try:
+        yield
+    except APIError as error:
+        raise Fault(f"the container engine refused: {error.explanation or error}") from error
+    except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        where = os.environ.get("DOCKER_HOST", "its default socket")
+        raise Fault(
+            f"no answer from the container engine at {where} ({error}). "
+            "Start Docker or `podman system service --time 0`, and check DOCKER_HOST."
+        ) from error
+
+
+class Engine:
+    def __init__(self) -> None:
+        with engine_faults():
+            self.api = docker.from_env(timeout=_SLOW_CALL).api
+
+    @cached_property
+    def podman_version(self) -> tuple[int, ...] | None:
+        for component in self.api.version().get("Components") or []:
+            if "podman" in component["Name"].lower():
+                return tuple(int(part) for part in component["Version"].split(".")[:2])
+        return None
+
+    @cached_property
+    def own_user(self) -> str:
+        """The user in a container whose files belong to the caller on the host."""
+        rootless = any(
+            "rootless" in option for option in self.api.info().get("SecurityOptions") or []
+        )
+        return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+
+    def container_labels(self, owner: Path) -> dict[str, str]:
+        return {_OWNER: str(owner), _HOST: socket.gethostname()}
+
+    def image_labels(self) -> dict[str, str]:
+        return {_HOME: str(home.cache_dir())}
+
+    def remove_orphans(self, also: Path | None = None) -> int:
+        """Remove the containers of searches that have died, and those of `also`."""
+        removed = 0
+        with engine_faults():
+            mine = {"label": f"{_HOST}={socket.gethostname()}"}
+            for container in self.api.containers(all=True, filters=mine):
+                owner = Path(container["Labels"][_OWNER])
+                with suppress(PermissionError):  # another user's
+                    if owner == also or not locks.is_locked(owner):
+                        self.remove(container["Id"])
+                        removed += 1
+        return removed
+
+    def remove(self, container: str) -> None:
+        try:
+            self.api.remove_container(container, force=True, v=True)
+        except APIError as error:
+            if not isinstance(error, NotFound) and "in progress" not in str(error):
+                raise
+
+    def remove_images(self, repository: str, keep: Collection[str] = ()) -> int:
+        """Remove our images of one repository, but for the tags to keep and those in use."""
+        removed = 0
+        with engine_faults():
+            for image in self.api.images(filters={"label": f"{_HOME}={home.cache_dir()}"}):
+                for name in image.get("RepoTags") or []:
+                    prefix, _, tag = name.rpartition(":")
+                    if prefix.endswith(repository) and tag not in keep:
+                        with suppress(APIError):
+                            self.api.remove_image(name)
+                            removed += 1
+        return removed

@@ -1,0 +1,23 @@
+# cuDNN versions under a Bazel project with GoogleTest. The NVIDIA driver stays the host's.
+version: 1
+driver:
+  # Package versions, oldest first. `apt-cache madison libcudnn9-cuda-12` lists more.
+  versions: [9.1.0.70-1, 9.2.1.18-1, 9.3.0.75-1, 9.5.1.17-1, 9.7.0.66-1]
+  verify: dpkg-query --show libcudnn9-cuda-12 | grep -F "$BISECTOR_DRIVER"
+container:
+  dockerfile: bisector.Dockerfile
+  args:
+    CUDNN: ${BISECTOR_DRIVER}
+  gpus: all
+env:
+  TARGET: tests  # your cc_test, in the root package
+build:
+  # Tests may link cuDNN statically, so each version gets a build of its own.
+  per_driver: true
+  run: bazel --batch --output_base="$BISECTOR_SCRATCH/bazel" build "//:$TARGET"
+  timeout: 2h
+test:
+  runner: gtest
+  # Some suites derive their tests' names from the seed.
+  run: bazel-bin/$TARGET --gtest_random_seed=1
+  timeout: 10m

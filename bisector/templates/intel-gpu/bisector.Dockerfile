@@ -1,0 +1,17 @@
+ARG BASE=ubuntu:22.04
+FROM ${BASE}
+ENV DEBIAN_FRONTEND=noninteractive
+
+# Add what your project builds and runs with here, above the layers that each release changes.
+RUN apt-get update && apt-get install -y --no-install-recommends \
+    ca-certificates cmake curl g++ git make python3-pip python3-pytest python3-setuptools python3-wheel
+
+ARG REPOSITORY=https://repositories.intel.com/gpu
+RUN curl -fsS "${REPOSITORY}/intel-graphics.key" -o /usr/share/keyrings/intel-graphics.asc
+
+ARG SUITE
+ARG PACKAGES
+RUN echo "deb [signed-by=/usr/share/keyrings/intel-graphics.asc] ${REPOSITORY}/ubuntu ${SUITE} unified" \
+        > /etc/apt/sources.list.d/intel-gpu.list \
+    && apt-get update \
+    && set -f && apt-get install -y --no-install-recommends --allow-downgrades ${PACKAGES:?}

@@ -1,0 +1,103 @@
+"""Text from users and their programs: reading it in bounded memory, and keeping it harmless."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+_CHUNK = 1 << 20
+_EXCERPT_LINES = 20
+_EXCERPT_CHARS = 2000
+_ESCAPES = re.compile(r"(?:\x1b|\^\[)(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+_SECRET_NAME = re.compile(
+    r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API)?KEY$|(^|_)(PAT|AUTH|PASS)$", re.I
+)
+_SHORTEST_SECRET = 6
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|h|d) *")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def decode(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def chunks(log: Path) -> Iterator[str]:
+    """The log in pieces that end at the end of a line, unless that line is huge."""
+    with log.open(errors="replace") as file:
+        while chunk := file.read(_CHUNK):
+            yield chunk + file.readline(_CHUNK)
+
+
+def tail(log: Path, size: int = 16_384) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - size))
+        return file.read(size).decode(errors="replace")
+
+
+def excerpt(output: str) -> str:
+    """The last lines, where failures explain themselves."""
+    lines = redact(plain(output)).rstrip().splitlines()[-_EXCERPT_LINES:]
+    return "\n".join(lines)[-_EXCERPT_CHARS:].strip("\n")
+
+
+def strip_colour(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
+def plain(text: str) -> str:
+    """Without anything that a terminal would act on."""
+    return _CONTROLS.sub("", strip_colour(text))
+
+
+def one_line(text: str) -> str:
+    return " ".join(plain(text).splitlines())
+
+
+def inert(text: str) -> str:
+    """Safe to print in a CI job, whose runner looks for commands in the output."""
+    text = re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", plain(text))
+    return re.sub(r"##(?=\w*\[)", "# #", text)
+
+
+def is_secret(variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable))
+
+
+def redact(text: str) -> str:
+    """Without credentials in URLs, or the values of variables that are named like secrets."""
+    for name, value in os.environ.items():
+        if len(value) >= _SHORTEST_SECRET and value in text and is_secret(name):
+            text = text.replace(value, "***")
+    return _URL_CREDENTIALS.sub("***@", text)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:24]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def parse_duration(text: str) -> float:
+    spelled = text.strip() + "s" if text.strip()[-1:].isdigit() else text.strip()
+    seconds = sum(float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(spelled))
+    if not spelled or _DURATION_PART.sub("", spelled):
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 5m or 1h30m")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

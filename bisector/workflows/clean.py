@@ -1,0 +1,55 @@
+"""`bisector clean`: shows and frees what searches have left."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from bisector import cache, home, locks, text
+from bisector.errors import Fault
+from bisector.probe.area import clear_dead_areas
+
+_NAMES = {
+    "drivers": "driver installs",
+    "builds": "builds",
+    "repos": "repositories",
+    "shared": "$BISECTOR_CACHE",
+}
+
+
+def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
+    sizes: Counter[str] = Counter()
+    for entry in cache.usage():
+        sizes[entry.kind] += entry.size
+    yield f"Caches in {home.cache_dir()}, limited to {_size(cache.limit())}:"
+    yield from (f"  {name:<16} {_size(sizes[kind]):>9}" for kind, name in _NAMES.items())
+    folders = list(home.searches_dir().glob("*/"))
+    yield f"Journals and logs in {home.searches_dir()}: {len(folders)}, {_size(home.tree_size(home.searches_dir()))}"
+    if dry_run:
+        return
+
+    leftovers = clear_dead_areas()
+    yield f"Freed {_size(sum(entry.size for entry in cache.trim(0)))} of caches and {text.count(leftovers, 'abandoned work folder')}."
+    with suppress(Fault):  # no engine, so nothing in one
+        yield _clean_engine()
+    if searches:
+        idle = [folder for folder in folders if not locks.is_locked(folder / "lock")]
+        for folder in idle:
+            home.remove_tree(folder)
+        yield f"Removed {text.count(len(idle), 'journal')}."
+    elif folders:
+        yield "Journals and logs stay; --searches removes them too."
+
+
+def _clean_engine() -> str:
+    from bisector.probe.stored import remove_evicted_images
+    from bisector.runtimes.engine import Engine
+    from bisector.runtimes.images import ENVIRONMENTS
+
+    engine = Engine()
+    containers = engine.remove_orphans()
+    images = remove_evicted_images(engine) + engine.remove_images(ENVIRONMENTS)
+    return f"Removed {text.count(containers, 'container')} and {text.count(images, 'image')}."
+
+
+def _size(size: float) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"

@@ -1,0 +1,1 @@
+"""`bisector watch`: one tick of scheduled CI."""

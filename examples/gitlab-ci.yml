@@ -1,0 +1,19 @@
+# For a runner that has bisector installed. Add a pipeline schedule.
+bisector:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  resource_group: bisector
+  timeout: 6h
+  variables:
+    GIT_DEPTH: 0
+  cache:
+    key: bisector
+    paths: [.bisector-state]
+    when: always
+  script:
+    - bisector watch --state .bisector-state --max-time 5h
+  after_script:
+    - bisector report --format html > report.html
+  artifacts:
+    paths: [report.html]
+    when: always
