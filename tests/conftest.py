@@ -1,0 +1,101 @@
+import io
+import os
+import shutil
+import tarfile
+
+import docker
+import pytest
+from support import BUSYBOX, DEBIAN, Bisector, Repo
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Where everything is meant to be installed, a skipped test is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("BISECTOR_TEST_EVERYTHING"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, though BISECTOR_TEST_EVERYTHING is set: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def own_world(tmp_path, monkeypatch):
+    """No test sees the user's home, git settings, engine, credentials or machine-wide locks."""
+    (tmp_path / "tmp").mkdir()
+    settings = {
+        "BISECTOR_HOME": tmp_path / "home",
+        "BISECTOR_RETRY_PAUSE": "0.01",
+        "TMPDIR": tmp_path / "tmp",
+        "DOCKER_HOST": f"unix://{tmp_path}/no.sock",
+        "DOCKER_CONFIG": tmp_path / "docker",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "MARKS": tmp_path / "marks",
+    }
+    for role in ("AUTHOR", "COMMITTER"):
+        settings |= {f"GIT_{role}_NAME": "Test Author", f"GIT_{role}_EMAIL": "test@example.com"}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    for name in ("GITHUB_STEP_SUMMARY", "BISECTOR_CACHE_LIMIT"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def marks(tmp_path):
+    """$MARKS: a folder where steps leave traces of what they did."""
+    (tmp_path / "marks").mkdir()
+    return tmp_path / "marks"
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo(tmp_path / "project")
+
+
+@pytest.fixture
+def bisector(repo):
+    command = Bisector(repo.path)
+    yield command
+    command.kill_all()
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    address = os.environ.get("BISECTOR_TEST_ENGINE")
+    if not address:
+        pytest.skip("BISECTOR_TEST_ENGINE names no Docker engine")
+    monkeypatch.setenv("DOCKER_HOST", address)
+    client = docker.DockerClient(address)
+    yield client
+    client.close()
+
+
+@pytest.fixture(scope="session")
+def busybox_tar():
+    """A root file system with nothing but a shell and its applets."""
+    program = shutil.which("busybox") or pytest.skip("needs busybox-static")
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        archive.add(os.path.realpath(program), "bin/busybox")
+        for applet in os.popen(f"{program} --list").read().split():
+            if applet != "busybox":
+                link = tarfile.TarInfo(f"bin/{applet}")
+                link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+                archive.addfile(link)
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def busybox(engine, busybox_tar, tmp_path):
+    """An image under a name of this test's own."""
+    name = f"{BUSYBOX}-{os.urandom(4).hex()}"
+    engine.api.import_image_from_data(busybox_tar, repository=name, changes=["ENV PATH=/bin"])
+    return name
+
+
+@pytest.fixture
+def debian(engine):
+    if not engine.images.list(DEBIAN):
+        pytest.skip(f"needs the image {DEBIAN}: see docs/contributing.md")
+    return DEBIAN

@@ -1,0 +1,157 @@
+"""The pure search, against simulated tests."""
+
+from math import ceil, log2
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.simulation import flaky_test, simulate
+from bisector.model import Outcome
+from bisector.search import Answer, Hint, Metric, Question, Run, Situation, decide
+
+seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
+
+
+@st.composite
+def lines(draw, longest=600):
+    """(candidates, culprit)"""
+    candidates = draw(st.integers(1, longest))
+    return candidates, draw(st.integers(1, candidates))
+
+
+def steady(culprit, broken=(), fixed=False):
+    test = flaky_test(culprit, fixed, not fixed, Random(0))
+    return lambda index: Run(index, Outcome.UNBUILT) if index in broken else test(index)
+
+
+@seeded
+@given(lines(), st.booleans(), st.sampled_from([0, 1, 100, 10_000]))
+def test_a_steady_change_takes_a_binary_search_and_the_two_ends(line, fixed, build_cost):
+    candidates, culprit = line
+    trial = simulate(Question(candidates + 1), steady(culprit, fixed=fixed), build_cost)
+    assert (trial.culprit, trial.answer.change) == (culprit, "fixed" if fixed else "broke")
+    assert trial.builds <= ceil(log2(candidates)) + 2
+    if build_cost <= 1:
+        assert trial.runs - trial.builds <= 6
+
+
+@seeded
+@given(lines(200), st.sets(st.integers(0, 200), max_size=60), st.integers(1, 4))
+def test_untestable_points_never_lead_to_a_wrong_answer(line, broken, workers):
+    candidates, culprit = line
+    answer = simulate(Question(candidates + 1), steady(culprit, broken), workers=workers).answer
+    if answer.verdict == "found":
+        assert answer.after == culprit
+        assert not {culprit - 1, culprit} & broken
+    elif answer.verdict == "range":
+        assert answer.before < culprit <= answer.after
+    else:
+        assert {0, candidates} & broken
+        assert answer.verdict == "untestable"
+
+
+@seeded
+@given(lines(4000), st.integers(1, 3999), st.integers(1, 2000))
+def test_a_broken_stretch_costs_builds_logarithmic_in_its_length(line, start, length):
+    candidates, culprit = line
+    broken = range(start, min(start + length, candidates))
+    trial = simulate(Question(candidates + 1), steady(culprit, broken))
+    if culprit in broken or culprit - 1 in broken:
+        assert trial.answer.verdict == "range"
+        assert (trial.answer.before, trial.answer.after) == (broken[0] - 1, broken[-1] + 1)
+    else:
+        assert trial.culprit == culprit
+    assert trial.builds <= ceil(log2(candidates)) + 2 + 2 * log2(len(broken) + 1) + 10
+
+
+@seeded
+@given(lines(), st.sets(st.integers(1, 600), max_size=8))
+def test_a_wrong_hint_costs_at_most_two_builds(line, suspects):
+    candidates, culprit = line
+    hint = Hint(tuple(sorted(index for index in suspects if index <= candidates)))
+    trial = simulate(Question(candidates + 1, hints=(hint,)), steady(culprit))
+    assert trial.culprit == culprit
+    assert trial.builds <= ceil(log2(candidates)) + 4
+
+
+def test_a_right_hint_takes_two_builds_inside():
+    assert simulate(Question(257, hints=(Hint((77,)),)), steady(77)).builds == 4
+
+
+@seeded
+@given(lines(), st.booleans())
+def test_trusting_the_ends_saves_them_unless_the_trust_is_misplaced(line, fixed):
+    candidates, culprit = line
+    trial = simulate(Question(candidates + 1, trust_ends=True), steady(culprit, fixed=fixed))
+    assert (trial.culprit, trial.answer.change) == (culprit, "fixed" if fixed else "broke")
+    if not fixed:
+        assert trial.builds <= ceil(log2(candidates)) + (culprit == 1) + (culprit == candidates)
+
+
+@pytest.mark.parametrize("rate", [0, 1])
+@pytest.mark.parametrize("trust_ends", [False, True])
+def test_steady_ends_that_agree_are_no_change(rate, trust_ends):
+    trial = simulate(Question(257, trust_ends=trust_ends), flaky_test(1, rate, rate, Random(0)))
+    assert trial.answer.verdict == "no_change"
+    assert trial.answer.behaviour == ["pass", "fail"][rate]
+    assert "5%" in trial.answer.ruled_out
+    if not trust_ends:
+        assert (trial.builds, trial.runs) == (2, 180)
+
+
+@pytest.mark.parametrize(("workers", "rounds"), [(1, 10), (3, 5), (15, 3)])
+def test_workers_split_the_range_one_more_way_than_there_are_of_them(workers, rounds):
+    for culprit in (1, 100, 256):
+        assert simulate(Question(257), steady(culprit), workers=workers).rounds <= rounds
+
+
+@pytest.mark.parametrize("rates", [(0, 0.3), (0.1, 0.6), (0.6, 0.1), (0.3, 1)])
+@pytest.mark.parametrize("build_cost", [1, 100])
+def test_calibration(rates, build_cost):
+    wrong = 0
+    for seed in range(60):
+        random = Random(seed)
+        culprit = random.randint(1, 64)
+        wrong += simulate(Question(65), flaky_test(culprit, *rates, random), build_cost).culprit != culprit
+    assert wrong <= 2
+
+
+def test_equally_flaky_ends_blame_nobody():
+    answers = [simulate(Question(65), flaky_test(1, 0.2, 0.2, Random(s)), 100).answer for s in range(25)]
+    assert {(a.verdict, a.behaviour, a.ruled_out) for a in answers} == {
+        ("no_change", "flaky", "a doubling of the failure rate")
+    }
+
+
+def noisy_metric(culprit, factor, random):
+    def run(index):
+        outlier = 10 if random.random() < 0.05 else 1
+        level = factor if index >= culprit else 1
+        return Run(index, Outcome.PASS, value=level * outlier * random.lognormvariate(0, 0.03))
+
+    return run
+
+
+@pytest.mark.parametrize(("factor", "change"), [(1.1, "broke"), (0.5, "fixed"), (1, None)])
+def test_a_noisy_metric_with_outliers(factor, change):
+    for seed in range(15):
+        answer = simulate(Question(65, metric=Metric()), noisy_metric(23, factor, Random(seed)), 20).answer
+        assert answer.change == change
+        assert answer.verdict == ("found" if change else "no_change")
+        assert answer.after == (23 if change else 64)
+
+
+def test_sides_seen_on_different_machines_are_confirmed_on_one():
+    runs = {Run(0, Outcome.PASS, machine="a"): 9, Run(1, Outcome.FAIL, "x", machine="b"): 9}
+    situation = Situation(machines=frozenset("ab"))
+    request = decide(runs, Question(2), situation)
+    assert (request.indices, request.machine) == ((0,), "b")
+
+    agreeing = decide({**runs, Run(0, Outcome.PASS, machine="b"): 1}, Question(2), situation)
+    assert agreeing.verdict == "found"
+    disagreeing = decide({**runs, Run(0, Outcome.FAIL, "x", machine="b"): 90}, Question(2), situation)
+    assert not isinstance(disagreeing, Answer)
+    assert disagreeing.machine == "b"
+    assert disagreeing.so_far.change is None
