@@ -86,7 +86,7 @@ def test_a_patch_is_applied_or_skipped_if_present(repo, bisector, newline):
 
 
 def test_a_commit_as_a_patch_in_a_range_warns_at_its_edge(repo, bisector):
-    commits = repo.states((4, PASS + "\n"), (1, FAIL + "\n"))
+    commits = [repo.commit({"state": f"{state}\n"}) for state in (PASS, PASS, PASS, PASS, FAIL)]
     repo.recipe(patches=[{"commit": commits[4], "range": f"{commits[1]}..{commits[3]}"}], test={"run": CHECK})
     done = bisector("commits", span(commits))
     assert done.culprit == commits[2]

@@ -40,10 +40,10 @@ def outcomes(done):
 @pytest.fixture
 def suite(repo, marks):
     repo.commit({"tests/test_a.py": SUITE, "tests/test_broken.py": "import missing\ndef test_x(): pass"})
-    repo.recipe(test={"runner": "pytest", "run": PYTEST, "timeout": "3s", "startup": "8s"})
+    repo.recipe(test={"runner": "pytest", "run": PYTEST, "timeout": "3s", "startup": "3s"})
 
 
-@pytest.mark.parametrize("options", ["", " -q -x", " -p xdist -n2"])
+@pytest.mark.parametrize("options", ["", " -q -x -o log_cli=true", " -p xdist -n2"])
 def test_pytest_no_id_costs_another_its_result(bisector, suite, options):
     expected = {
         "test_fails": "AssertionError",

@@ -23,7 +23,7 @@ def test_no_regression_between_the_ends(repo, search):
 
 def test_one_flake_at_an_innocent_midpoint(repo, search, marks):
     once = f'if mkdir "$MARKS/flaked"; then {FAIL}; fi'
-    commits = repo.states((8, PASS), (1, once), (4, PASS), (4, FAIL))
+    commits = repo.states((1, PASS), (12, once), (4, FAIL))
     assert search("commits", span(commits), "--run", CHECK).culprit == commits[13]
     assert (marks / "flaked").exists()
 
@@ -159,7 +159,7 @@ def test_not_yet_broken_is_not_fixed(repo, search):
     assert "older" in done.notes
 
 
-def test_a_shallow_clone_is_deepened_in_our_own_copy(repo, search, tmp_path):
+def test_a_shallow_clone_is_deepened_in_our_own_copy(repo, bisector, search, tmp_path):
     commits = repo.states((4, PASS), (5, FAIL))
     clone = tmp_path / "clone"
     repo.git("clone", "-q", "--depth=1", f"file://{repo.path}", clone)
@@ -167,6 +167,7 @@ def test_a_shallow_clone_is_deepened_in_our_own_copy(repo, search, tmp_path):
     assert repo.git("-C", clone, "rev-list", "--count", "HEAD") == "1"
 
     repo.git("-C", clone, "remote", "remove", "origin")
+    bisector.text("clean")
     done = search("commits", "HEAD~8..HEAD", "--run", CHECK, cwd=clone)
     assert done.status == 2
     assert "git fetch --unshallow" in done.err

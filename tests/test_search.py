@@ -107,15 +107,15 @@ def test_workers_split_the_range_one_more_way_than_there_are_of_them(workers, ro
         assert simulate(Question(257), steady(culprit), workers=workers).rounds <= rounds
 
 
-@pytest.mark.parametrize("rates", [(0, 0.3), (0.1, 0.6), (0.6, 0.1), (0.3, 1)])
 @pytest.mark.parametrize("build_cost", [1, 100])
-def test_calibration(rates, build_cost):
+def test_calibration(build_cost):
     wrong = 0
-    for seed in range(60):
+    for seed, rates in enumerate([(0, 0.3), (0.1, 0.6), (0.6, 0.1), (0.3, 1)] * 60):
         random = Random(seed)
         culprit = random.randint(1, 64)
-        wrong += simulate(Question(65), flaky_test(culprit, *rates, random), build_cost).culprit != culprit
-    assert wrong <= 2
+        test = flaky_test(culprit, *rates, random)
+        wrong += simulate(Question(65), test, build_cost).culprit != culprit
+    assert wrong / 240 <= 0.03
 
 
 def test_equally_flaky_ends_blame_nobody():

@@ -154,8 +154,8 @@ class Bench:
             return results, [[test for test in tests if test in present]]
         if len(groups := self._runner.split(tests)) > 1:
             return [], groups
-        if exit.violent and not ending.seen.ended and (self._runner.marker or len(tests) == 1):
-            signature = (IMPORT_PREFIX if self._runner.marker else "") + exit.signature
+        if exit.violent and not ending.seen.ended and (self._runner.markers or len(tests) == 1):
+            signature = (IMPORT_PREFIX if self._runner.markers else "") + exit.signature
             return [Observation(test, Outcome.FAIL, signature, output) for test in tests], []
         outcome = Outcome.ABSENT if "ERROR: not found" in output else Outcome.NO_RESULT
         why = f"the runner gave no result ({exit.signature}):\n{output}"

@@ -16,6 +16,7 @@ class Watchdog:
         self.seen = Sightings(tests)
         self.late: str | None = None  # the test whose time ran out
         self._runner = runner
+        self._markers = [marker.encode() for marker in runner.markers]
         self._log = log
         self._offset = 0
         self._unfinished_line = b""
@@ -25,7 +26,7 @@ class Watchdog:
         self.catch_up(time.monotonic() + _READING_TIME)
         settings, now = self._runner.settings, time.monotonic()
         # With no news of single tests, the whole batch has the time of all its tests.
-        allowed = settings.timeout * (1 if self._runner.marker else len(self.seen.tests))
+        allowed = settings.timeout * (1 if self._runner.markers else len(self.seen.tests))
         oldest = min(self.seen.running, key=self.seen.running.__getitem__, default=None)
         since = self.seen.running[oldest] if oldest else self._last_news
         if now <= max(since, self._started + settings.startup) + allowed:
@@ -34,8 +35,7 @@ class Watchdog:
         return True
 
     def catch_up(self, deadline: float = float("inf")) -> None:
-        marker = self._runner.marker.encode()
-        if not marker:
+        if not self._markers:
             return
         ended = len(self.seen.ended)
         with self._log.open("rb") as file:
@@ -44,14 +44,12 @@ class Watchdog:
                 self._offset += len(chunk)
                 whole, _, rest = (self._unfinished_line + chunk).rpartition(b"\n")
                 self._unfinished_line = rest[:_LONGEST_LINE]
+                lines = whole.split(b"\n") if self._is_marked(whole) else []
                 # pytest ends the line that names a test only when the test is over.
-                for line in [
-                    *(whole.split(b"\n") if marker in whole else ()),
-                    self._unfinished_line,
-                ]:
-                    if marker in line:
-                        self._runner.follow(
-                            line[:_LONGEST_LINE].decode(errors="replace"), self.seen
-                        )
+                for line in filter(self._is_marked, [*lines, self._unfinished_line]):
+                    self._runner.follow(line[:_LONGEST_LINE].decode(errors="replace"), self.seen)
         if len(self.seen.ended) > ended:
             self._last_news = time.monotonic()
+
+    def _is_marked(self, output: bytes) -> bool:
+        return any(marker in output for marker in self._markers)

@@ -28,6 +28,7 @@ class Sightings:
         self.tests = set(tests)
         self.running: dict[str, float] = {}  # with the time at which each was seen to start
         self.ended: dict[str, str] = {}  # with the kind of failure, or ""
+        self.side_by_side = False  # one test's start is not the end of the one before
 
     def start(self, test: str) -> None:
         if test in self.tests:
@@ -52,8 +53,8 @@ class Ending:
 
 class Runner(ABC):
     default_command = ""
-    # Text in every line that `follow` cares for. Empty: the runner does not announce its tests.
-    marker = ""
+    # Each line that `follow` cares for holds one of these. None: tests are not announced.
+    markers: tuple[str, ...] = ()
     shares_process = True
     argument_room = 500_000  # characters of IDs in one call
 

@@ -24,7 +24,7 @@ _FAILURES = {
 
 class CTest(Runner):
     default_command = "ctest"
-    marker = ": "
+    markers = ("Start ", " #")
     argument_room = 8000  # its regular expressions have a size limit, and fail with exit 0
 
     def call(self, tests: Sequence[str], report: str) -> Call:

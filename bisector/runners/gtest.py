@@ -14,7 +14,7 @@ STATUS_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+\.[^\s,]+)")
 
 
 class GoogleTest(Runner):
-    marker = " ] "
+    markers = (" ] ",)
     argument_room = 100_000  # the filter is one argument, and Linux allows one 128 KiB
 
     def call(self, tests: Sequence[str], report: str) -> Call:

@@ -13,6 +13,7 @@ from bisector.runners.reports import Case, exception_name, read_cases
 
 # With the root at the working directory, IDs read the same in arguments, output and report.
 _OPTIONS = ("--rootdir=.", "--color=no")
+_XDIST_START = "scheduling tests via "
 _XDIST_RESULT = re.compile(r"\[gw\d+\](?: \[[^]]*\])? ([A-Z]+) (.*?) *$")
 _FIXTURE_ERROR = re.compile(r'^failed on (?:setup|teardown) with "')
 _RAISED = re.compile(r"^E +((?:\w+\.)*[A-Z]\w*(?::|$))", re.M)
@@ -23,7 +24,7 @@ _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 
 class Pytest(Runner):
     default_command = "python3 -m pytest"
-    marker = "::"
+    markers = ("::", _XDIST_START)
 
     def call(self, tests: Sequence[str], report: str) -> Call:
         show_output = ("-s",) if self.settings.metric else ()
@@ -31,6 +32,7 @@ class Pytest(Runner):
         return self.with_arguments(*_OPTIONS, *options, *tests)
 
     def follow(self, line: str, seen: Sightings) -> None:
+        seen.side_by_side |= line.startswith(_XDIST_START)
         if result := _XDIST_RESULT.match(line):
             seen.end(result[2], result[1] if result[1] in ("FAILED", "ERROR") else "")
             return
@@ -39,13 +41,11 @@ class Pytest(Runner):
         test = next((line[:end] for end in reversed(ends) if line[:end] in seen.tests), None)
         if test is None:
             return
-        rest = line[len(test) :].strip()
-        if rest:  # not xdist, so whatever ran before is over
-            for earlier in [other for other in seen.running if other != test]:
-                seen.end(earlier)
         if test not in seen.running and test not in seen.ended:
+            for earlier in [] if seen.side_by_side else list(seen.running):
+                seen.end(earlier)
             seen.start(test)
-        if rest.startswith(("FAILED", "ERROR")):
+        if line[len(test) :].strip().startswith(("FAILED", "ERROR")):
             seen.ended[test] = "FAILED"  # and still running: its teardown can crash or hang
 
     def results(self, ending: Ending) -> list[Observation]:

@@ -53,7 +53,7 @@ def expand(
     plan = session.plan
     spelled = from_workdir(plan, points[0] if points else middle or Point())
     runner = runner_for(plan.recipe.test)
-    needs_listing = runner.marker or (
+    needs_listing = runner.markers or (
         runner.shares_process and any(map(is_pattern, spelled.values()))
     )
     found: dict[str, tuple[str, ...]] = {}

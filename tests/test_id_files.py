@@ -1,0 +1,141 @@
+"""--tests-from: logs, reports and skip lists as users have them."""
+
+import subprocess
+import sys
+
+import pytest
+from support import PYTEST, span
+
+from bisector.errors import UsageError
+from bisector.runners.idfiles import read_ids
+
+SUITE = """
+import pytest
+
+def test_passes(): pass
+
+@pytest.mark.parametrize("value", ["a - b", "x::y", "[1]"])
+def test_odd(value): raise KeyError("this - that]")
+
+class TestGroup:
+    def test_method(self): assert 0
+"""
+FAILING = {
+    *(f"tests/test_a.py::test_odd[{value}]" for value in ("a - b", "x::y", "[1]")),
+    "tests/test_a.py::TestGroup::test_method",
+}
+GTEST_LOG = """\
+[==========] Running 4 tests from 2 test suites.
+[ RUN      ] Math.Adds
+[       OK ] Math.Adds (0 ms)
+[ RUN      ] Sizes/Conv.Matches/0
+[  FAILED  ] Sizes/Conv.Matches/0, where GetParam() = 4 (12 ms)
+[  FAILED  ] 1 test, listed below:
+[  FAILED  ] Sizes/Conv.Matches/0, where GetParam() = 4
+[ RUN      ] Math.Crashes
+"""
+CTEST_LOG = """\
+Test project /build
+1/3 Test #1: fine .............................   Passed    0.01 sec
+2/3 Test #2: conv [fp16] ......................***Failed    0.01 sec
+The following tests FAILED:
+\t  2 - conv [fp16] (Failed)
+\t  3 - slow (Timeout)
+"""
+SKIP_LIST = """\
+# https://example.com/issues/1
+a/test_x.py::test_dot[1-64 # SKIP é]  # since 821
+
+a/test_x.py::test_all
+a/test_x.py::test_op[r"128-.*"]@regexp
+full:H100/b/test_y.py::test_big SKIP (a reason that says SKIP)
+b/test_z.py -k "not slow" SKIP # (https://example.com/issues/2)
+b/one.py b/two.py TIMEOUT (90)
+"""
+LISTED = [
+    "a/test_x.py::test_dot[1-64 # SKIP é]",
+    "a/test_x.py::test_all",
+    'a/test_x.py::test_op[r"128-.*"]@regexp',
+    "b/test_y.py::test_big",
+    'b/test_z.py -k "not slow"',
+    "b/one.py",
+    "b/two.py",
+]
+SAVED = {
+    "clean": str.encode,
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "trailing spaces": lambda text: text.replace("\n", "  \n").rstrip().encode(),
+}
+STAMP = "2026-05-25T01:35:35.2997019Z "
+
+
+def ids(data, runner):
+    return list(dict.fromkeys(entry.test for entry in read_ids("file", data, runner).entries))
+
+
+@pytest.fixture
+def pytest_output(repo):
+    def run(*options):
+        repo.write({"tests/test_a.py": SUITE})
+        command = [sys.executable, "-m", "pytest", *options]
+        return subprocess.run(command, cwd=repo.path, capture_output=True, text=True).stdout
+
+    return run
+
+
+@pytest.mark.parametrize("options", ["-q", "-v -rN", "-v -rN -p xdist -n2", "--color=yes"])
+def test_real_pytest_logs(pytest_output, options):
+    assert set(ids(pytest_output(*options.split()).encode(), "pytest")) == FAILING
+
+
+def test_a_real_junit_report(repo, pytest_output):
+    pytest_output("--junitxml=report.xml")
+    assert set(ids((repo.path / "report.xml").read_bytes(), "pytest")) == FAILING
+
+
+@pytest.mark.parametrize("prefix", [STAMP, f"unit tests\tUNKNOWN STEP\t{STAMP}"])
+def test_github_actions_logs(pytest_output, prefix):
+    lines = ["##[group]Run pytest", *pytest_output("--color=yes").splitlines()]
+    log = "".join(f"{prefix}{line}\r\n" for line in lines)
+    assert set(ids(log.encode("utf-8-sig"), "pytest")) == FAILING
+    assert set(ids(log.replace("\x1b", "^[").encode(), "pytest")) == FAILING
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+@pytest.mark.parametrize(
+    ("content", "runner", "expected"),
+    [
+        (GTEST_LOG, "gtest", ["Sizes/Conv.Matches/0", "Math.Crashes"]),
+        (CTEST_LOG, "ctest", ["conv [fp16]", "slow"]),
+        (SKIP_LIST, "pytest", LISTED),
+    ],
+    ids=["gtest", "ctest", "skip list"],
+)
+def test_as_windows_and_editors_save_them(save, content, runner, expected):
+    assert ids(save(content), runner) == expected
+
+
+@pytest.mark.parametrize("content", ["", "# nothing\n", "===== 3 passed in 0.1s =====\n"])
+def test_a_file_with_no_ids_says_what_was_looked_for(content):
+    with pytest.raises(UsageError, match="Looked for pytest's FAILED"):
+        ids(content.encode(), "pytest")
+
+
+def test_files_and_standard_input_fold_and_follow_workdir(repo, bisector):
+    repo.commit({"python/test/test_a.py": ""})
+    repo.write({"skip.txt": "python/test/test_a.py::test_1\nsee the ticket\ntest_a.py::test_2\n"})
+    repo.recipe(test={"runner": "pytest", "workdir": "python/test"})
+    sources = ("--tests-from", "skip.txt", "--tests-from", "-")
+    done = bisector("run", "--dry-run", *sources, input="FAILED test/test_a.py::test_1 - boom\n")
+    assert done.report["tests"] == ["test_a.py::test_1", "test_a.py::test_2"]
+    assert "skip.txt:2: not a test ID: see the ticket" in done.err
+
+
+def test_the_log_says_which_failure_is_meant(repo, bisector):
+    bodies = ["pass", "raise KeyError", "raise KeyError", "raise OSError"]
+    commits = repo.line(3, lambda n: {"test_a.py": f"def test_it(): {bodies[n]}"})
+    repo.recipe(test={"runner": "pytest", "run": PYTEST})
+    log = "FAILED test_a.py::test_it - KeyError: 3\n"
+    assert bisector("commits", span(commits), "--tests-from", "-", input=log).culprit == commits[1]
