@@ -2,6 +2,7 @@ import io
 import os
 import shutil
 import tarfile
+from contextlib import ExitStack
 
 import docker
 import pytest
@@ -46,6 +47,12 @@ def marks(tmp_path):
     """$MARKS: a folder where steps leave traces of what they did."""
     (tmp_path / "marks").mkdir()
     return tmp_path / "marks"
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as until_the_test_ends:
+        yield until_the_test_ends
 
 
 @pytest.fixture

@@ -10,8 +10,9 @@ import tempfile
 import threading
 from contextlib import contextmanager, suppress
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import docker
 import requests
@@ -69,6 +70,8 @@ def connect(address):
 
 
 def dockerd(folder):
+    # After a kill, this file would make it wait for the containerd that died with it.
+    (folder / "exec/containerd/containerd.pid").unlink(missing_ok=True)
     return running(
         *("dockerd", "--data-root", folder / "data", "--exec-root", folder / "exec"),
         *("--pidfile", folder / "pid", "--host", f"unix://{folder}/docker.sock"),
@@ -95,6 +98,34 @@ def registry(folder, auth=None):
     with running("docker-registry", "serve", folder / "registry.yml"):
         wait_for(answers)
         yield address
+
+
+@contextmanager
+def paging(registry_address, pages):
+    """Debian's registry lists all tags at once. This front cuts its answer into pages."""
+
+    class Front(BaseHTTPRequestHandler):
+        def do_GET(self):
+            headers = {name: self.headers[name] for name in ("Authorization", "Accept")}
+            reply = requests.get(f"http://{registry_address}{self.path}", headers=headers)
+            path, _, query = self.path.partition("?")
+            body, extra = reply.content, {}
+            if reply.ok and path.endswith("/tags/list"):
+                asked = dict(parse_qsl(query))
+                tags = sorted(tag for tag in reply.json()["tags"] if tag > asked.get("last", ""))
+                pages.append(page := tags[: int(asked["n"])])
+                body = json.dumps({"tags": page}).encode()
+                if page != tags:
+                    extra = {"Link": f'<{path}?n={asked["n"]}&last={page[-1]}>; rel="next"'}
+            self.send_response(reply.status_code)
+            reply.headers.pop("Transfer-Encoding", None)
+            for name, value in {**reply.headers, **extra, "Content-Length": len(body)}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with web_server(Front) as url:
+        yield url.removeprefix("http://")
 
 
 class EngineProxy(socketserver.ThreadingUnixStreamServer):

@@ -134,9 +134,9 @@ class Bisector:
         self.cwd = cwd
         self._started = []
 
-    def start(self, *args, cwd=None, **options):
+    def start(self, *args, cwd=None, prefix=(), **options):
         process = subprocess.Popen(
-            [sys.executable, "-m", "bisector", *map(str, args)],
+            [*prefix, sys.executable, "-m", "bisector", *map(str, args)],
             cwd=cwd or self.cwd,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -40,7 +40,8 @@ class Station:
             return [
                 workspace.held
                 for workspace in self._idle
-                if not switches or workspace.point.driver in (None, self._hooks.active_driver)
+                if workspace.ready
+                and (not switches or workspace.point.driver in (None, self._hooks.active_driver))
             ]
 
     def probe(self, job: Job, context: Context) -> Probe:
@@ -153,7 +154,15 @@ class Station:
         if earlier:
             with ExitStack() as unless_usable:
                 unless_usable.callback(earlier.close)
-                if origin := self._reuse(earlier, job, context):
+                try:
+                    origin = self._reuse(earlier, job, context)
+                except (Cancelled, Untestable):
+                    if earlier.build_key:  # a missing driver must not cost the shared build
+                        unless_usable.pop_all()
+                        with self._changed:
+                            self._idle.append(earlier)
+                    raise
+                if origin:
                     unless_usable.pop_all()
                     return earlier, origin
         with ExitStack() as unless_built:
@@ -166,7 +175,7 @@ class Station:
     def _reuse(self, workspace: Workspace, job: Job, context: Context) -> Origin | None:
         if job.clean and not workspace.clean:
             return None
-        if workspace.point.content == job.point.content:
+        if workspace.ready and workspace.point.content == job.point.content:
             workspace.point = job.point
             return "kept"
         with suppress(BuildFailed):  # it may be the leftovers' fault, so a clean build follows

@@ -25,6 +25,7 @@ class Workspace:
         self.point = job.point
         self.build_key = job.build_key
         self.clean = True
+        self.ready = False  # to run tests; one that is not may still hold a build to share
         self.layout = Layout()
         self.image: Image | None = None
         self.root = site.area.path / secrets.token_hex(4)
@@ -75,33 +76,33 @@ class Workspace:
             if self._stored:
                 self._stored.save(self.root, self._runtime, context.cancel)
         self._verify(job, context)
+        self.ready = True
         return "cached" if restored else "clean"
 
     def move(self, job: Job, context: Context) -> Origin:
         """From the build of another point, which is rebuilt only if its inputs differ."""
         image = self.site.image(job, self._log(job, "image"), context.cancel)
+        self.ready = False
         for stale in [self.root / "scratch", *self.root.rglob("__pycache__")]:
             home.remove_tree(stale)
         (self.root / "scratch").mkdir(exist_ok=True)
-        if job.point._replace(driver=None).content != self.point._replace(driver=None).content:
-            context.announce("checking out")
-            fresh = self.root.with_suffix(".next")
-            home.remove_tree(fresh)
-            fresh.mkdir()
-            self.layout = context.lay_out(job.point, fresh)
-            self._manifest = sync.move(self.root, self._manifest, fresh)
-            self.clean = False
 
-        shared = job.build_key == self.build_key
-        self.point, self.build_key = job.point, job.build_key
+        # Until the files are whole again, an exception leaves no build to share.
+        shared, self.build_key = job.build_key == self.build_key, ""
+        if job.point._replace(driver=None).content != self.point._replace(driver=None).content:
+            self._move_files(job, context)
+        self.point = job.point
         if image != self.image:
             self.runtime.close()
             self.image = image
             self._runtime = self.site.open(self.point, image, self.root, self.layout.borrowed)
+        self.build_key = job.build_key if shared else ""
         self._install_driver(job, context)
         if not shared:
             self._build(job, context)
+        self.build_key = job.build_key
         self._verify(job, context)
+        self.ready = True
         return "shared" if shared else "incremental"
 
     def close(self) -> None:
@@ -112,6 +113,15 @@ class Workspace:
         if self._stored:
             self._stored.close()
         home.remove_tree(self.root)
+
+    def _move_files(self, job: Job, context: Context) -> None:
+        context.announce("checking out")
+        fresh = self.root.with_suffix(".next")
+        home.remove_tree(fresh)
+        fresh.mkdir()
+        self.layout = context.lay_out(job.point, fresh)
+        self._manifest = sync.move(self.root, self._manifest, fresh)
+        self.clean = False
 
     def _install_driver(self, job: Job, context: Context) -> None:
         script = self._recipe.driver.install
