@@ -14,14 +14,18 @@ from bisector.errors import Cancelled, Fault, UsageError
 _ATTEMPTS = 6  # with the pauses doubling from a second, half a minute in all
 _LOW_DISK = 1 << 20
 _DISK = re.compile(r"^.*(No space left on device|Disk quota exceeded).*$", re.M)
-_NETWORK = re.compile(
-    r"^.*(Temporary failure (in name resolution|resolving)|Could(n't| not) resolve (host|proxy)"
-    r"|Name or service not known|Network is unreachable|No route to host"
-    r"|Connection (reset by peer|timed out|refused)|Failed to (connect to|establish a new connection)"
-    r"|Read timed out|TLS handshake timeout|remote end hung up unexpectedly"
-    r"|(429 Too Many Requests|502 Bad Gateway|503 Service Unavailable|504 Gateway Time-?out)).*$",
-    re.M | re.I,
+_NETWORK_SIGNS = (
+    "Temporary failure (in name resolution|resolving)",
+    "Could(n't| not) resolve (host|proxy)",
+    "Name or service not known|Unknown host",
+    "Network is unreachable|No route to host",
+    "Connection (reset by peer|timed out|refused)",
+    "Failed to (connect to|establish a new connection)",
+    "Read timed out|TLS handshake timeout|remote end hung up unexpectedly",
+    "429 Too Many Requests|502 Bad Gateway|503 Service Unavailable|504 Gateway Time-?out",
+    "Mirror sync in progress",
 )
+_NETWORK = re.compile(f"^.*({'|'.join(_NETWORK_SIGNS)}).*$", re.M | re.I)
 
 
 def retrying(

@@ -165,7 +165,7 @@ class _ProxyHandler(socketserver.StreamRequestHandler):
             body = json.dumps(request).encode()
             head = head.replace(length[0], b"Content-Length: %d" % len(body))
         head = head.replace(b"Connection: keep-alive", b"Connection: close")
-        with socket.socket(socket.AF_UNIX) as engine:
+        with socket.socket(socket.AF_UNIX) as engine, suppress(ConnectionError):
             engine.connect(self.server.engine_path)
             engine.sendall(head + b"\r\n" + body)
             while chunk := engine.recv(65536):

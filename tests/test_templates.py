@@ -59,7 +59,7 @@ def vendor_image(engine, debian, tmp_path):
     return make
 
 
-def publish_packages(folder, packages, index):
+def publish_packages(folder, packages, indexes):
     """An apt repository. `packages` maps "name=version" to the files that it installs."""
     for pin, files in packages.items():
         name, version = pin.split("=")
@@ -68,8 +68,10 @@ def publish_packages(folder, packages, index):
             (folder / pin / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / pin / path).write_text(content)
         subprocess.run(["dpkg-deb", "--build", pin, "."], cwd=folder, check=True)
-    (folder / index).parent.mkdir(parents=True, exist_ok=True)
-    (folder / index).write_bytes(subprocess.check_output(["dpkg-scanpackages", "-m", "."], cwd=folder))
+    listing = subprocess.check_output(["dpkg-scanpackages", "--multiversion", "."], cwd=folder)
+    for index in indexes:
+        (folder / index).parent.mkdir(parents=True, exist_ok=True)
+        (folder / index).write_bytes(listing)
 
 
 def test_init_lists_suggests_and_overwrites_nothing(repo, bisector):
@@ -96,9 +98,10 @@ def test_intel_gpu(repo, bisector, start, proxy, tmp_path, stack):
                 packages[pin] = {"usr/share/driver": state} if pin.startswith("libigc1") else {}
         packages = {pin: files for pin, files in packages.items() if "1.17.6-950" not in pin}
         machine = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
-        for suite in ("jammy", "jammy/lts/2350"):
-            publish_packages(site / "ubuntu", packages, f"dists/{suite}/unified/binary-{machine}/Packages")
-            sign(site, site / "ubuntu/dists" / suite, machine)
+        index, suites = f"unified/binary-{machine}/Packages", ("jammy", "jammy/lts/2350")
+        publish_packages(site / "ubuntu", packages, [f"dists/{s}/{index}" for s in suites])
+        for suite in suites:
+            sign(site, site / "ubuntu/dists" / suite, index)
         container = recipe["container"]
         container["args"]["REPOSITORY"] = stack.enter_context(servers.file_server(site))
         for key in ("groups", "mounts"):
@@ -113,11 +116,10 @@ def test_intel_gpu(repo, bisector, start, proxy, tmp_path, stack):
     assert "add it under `driver`" in bisector("drivers", "821.35", "914.27").err
 
 
-def sign(site, suite, machine):
-    index = f"unified/binary-{machine}/Packages"
+def sign(site, suite, index):
     digest = subprocess.check_output(["sha256sum", index], cwd=suite, text=True).split()[0]
     release = (
-        f"Date: Mon, 01 Jan 2024 00:00:00 UTC\nComponents: unified\nArchitectures: {machine}\n"
+        f"Date: Mon, 01 Jan 2024 00:00:00 UTC\nComponents: unified\n"
         f"SHA256:\n {digest} {(suite / index).stat().st_size} {index}\n"
     )
     with servers.short_folder() as home:
@@ -129,18 +131,30 @@ def sign(site, suite, machine):
         subprocess.run(["gpgconf", "--homedir", home, "--kill", "gpg-agent"], check=True)
 
 
-# Bazel would download these rule sets, which only pass its built-in rules through.
-RULES = {
-    "cc": "cc_binary cc_library cc_test cc_toolchain cc_toolchain_suite",
-    "java": "java_binary java_import java_library java_runtime java_toolchain",
+# What Bazel would download for any cc_test, in its smallest form.
+BAZEL_DOWNLOADS = {
+    "rules_cc/cc/defs.bzl": "".join(
+        f"def {rule}(**settings): native.{rule}(**settings)\n"
+        for rule in ("cc_binary", "cc_library", "cc_test", "cc_toolchain", "cc_toolchain_suite")
+    ),
+    "rules_cc/cc/BUILD": "",
+    "remote_coverage_tools/BUILD": "".join(
+        f'sh_binary(name = "{tool}", srcs = ["tool.sh"], visibility = ["//visibility:public"])\n'
+        for tool in ("coverage_report_generator", "lcov_merger")
+    ),
+    "remote_coverage_tools/tool.sh": "#!/bin/sh",
+    "rules_java/java/defs.bzl": "".join(
+        f"def {rule}(**settings): native.{rule}(**settings)\n"
+        for rule in ("java_binary", "java_import", "java_library", "java_runtime", "java_toolchain")
+    ),
+    "rules_java/java/BUILD": "",
 }
+EXTERNAL = sorted({path.partition("/")[0] for path in BAZEL_DOWNLOADS})
 BAZEL_PROJECT = {
-    "WORKSPACE": "\n".join(f'local_repository(name = "rules_{r}", path = "{r}")' for r in RULES),
-    **{f"{r}/{file}": "" for r in RULES for file in ("WORKSPACE", f"{r}/BUILD")},
-    **{
-        f"{r}/{r}/defs.bzl": "\n".join(f"def {n}(**k): native.{n}(**k)" for n in names.split())
-        for r, names in RULES.items()
-    },
+    **BAZEL_DOWNLOADS,
+    **{f"{name}/WORKSPACE": "" for name in EXTERNAL},
+    "WORKSPACE": "".join(f'local_repository(name = "{n}", path = "{n}")\n' for n in EXTERNAL),
+    ".bazelrc": "build --experimental_repository_disable_download",
     "BUILD": 'cc_test(name = "tests", srcs = ["a.cc"], linkopts = ["-lgtest", "-lgtest_main"])',
     "a.cc": "#include <cudnn.h>\n#include <gtest/gtest.h>\nTEST(Conv, Matches) { EXPECT_LT(MINOR, 3); }",
 }
@@ -155,7 +169,7 @@ def test_cudnn(repo, bisector, start, proxy, vendor_image, tmp_path, stack):
         for version in recipe["driver"]["versions"]:
             header = {"usr/include/cudnn.h": f"#define MINOR {version.split('.')[1]}"}
             packages |= {f"libcudnn9-cuda-12={version}": {}, f"libcudnn9-dev-cuda-12={version}": header}
-        publish_packages(tmp_path / "site", packages, "Packages")
+        publish_packages(tmp_path / "site", packages, ["Packages"])
         source = f"deb [trusted=yes] {stack.enter_context(servers.file_server(tmp_path / 'site'))} /"
         recipe["container"]["args"]["BASE"] = vendor_image("cudnn", "/etc/apt/sources.list", source)
 

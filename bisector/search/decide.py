@@ -122,9 +122,16 @@ class _Decision:
         for end in (new, old):
             if check := confirm.check_alone(self.reading, end):
                 return self._request_check(check)
+        if old == new and self._is_all_there_is_to_see(old):
+            return self._answer("untestable", 0, self.question.size - 1)
         if alike := self._alike():
             return self._answer_alike(*alike)
         return self.request(sorted((new, old), key=self._turn), worth=0.0, ruling_out=True)
+
+    def _is_all_there_is_to_see(self, only: int) -> bool:
+        """The one point with a result leaves no room for a regression among the others."""
+        tally, last = self.reading.tallies[only], self.question.size - 1
+        return bool((only == 0 and tally.fails) or (only == last and tally.passes))
 
     def _turn(self, end: int) -> int:
         """The ends take turns: long ones where changing over costs a build or a driver switch."""

@@ -1,0 +1,100 @@
+"""The ways in which bisector reaches its users: a wheel, a git URL, a GitHub Action, a shell."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from support import CHECK, FAIL, PASS, ROOT, Repo, lines, needs
+
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+
+
+@pytest.fixture
+def source(tmp_path):
+    """The project in a repository of its own."""
+    copy = Repo(tmp_path / "source")
+    shutil.copytree(ROOT / "bisector", copy.path / "bisector")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, copy.path)
+    copy.git("add", "-A")
+    copy.git("commit", "-q", "-m", "Release")
+    return copy.path
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_the_demo_works_outside_the_checkout(source, tmp_path, way):
+    pip, package = [sys.executable, "-m", "pip", "--quiet"], f"git+{source.as_uri()}"
+    if way == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source], check=True)
+        (package,) = tmp_path.glob("*.whl")
+    target = tmp_path / "installed"
+    subprocess.run([*pip, "install", "--no-deps", "--target", target, package], check=True)
+
+    def run(*args):
+        env = os.environ | {"PYTHONPATH": str(target)}
+        return subprocess.check_output(args, cwd=tmp_path, env=env, text=True)
+
+    assert run(sys.executable, "-c", "import bisector; print(bisector.__file__)").startswith(str(target))
+    demo = run(target / "bin/bisector", "demo")
+    assert "Guard softmax against division by zero" in demo
+    assert "Fixed at driver 914.20" in demo
+    assert "<html" in run(target / "bin/bisector", "report", "--format=html")
+    assert "bisector.Dockerfile" in run(target / "bin/bisector", "init", "cudnn")
+
+
+@needs("actionlint")
+def test_the_workflow_and_its_use_of_the_action_pass_actionlint(repo):
+    workflow = (ROOT / "examples/github-nightly.yml").read_text()
+    repo.write(
+        {
+            "action.yml": (ROOT / "action.yml").read_text(),
+            ".github/workflows/published.yml": workflow,
+            ".github/workflows/local.yml": workflow.replace("OWNER/bisector@main", "./"),
+        }
+    )
+    done = subprocess.run(["actionlint"], cwd=repo.path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_actions_own_steps(repo, source, tmp_path):
+    install, watch = ACTION["runs"]["steps"]
+    inputs = {name: each["default"] for name, each in ACTION["inputs"].items()}
+    inputs |= {"tests": "a b\n$(touch pwned)\n", "max-time": "10m", "args": "--timeout\n1m"}
+    runner = {
+        "RUNNER_TEMP": str(tmp_path),
+        "GITHUB_ACTION_PATH": str(source),
+        "GITHUB_OUTPUT": str(tmp_path / "output"),
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
+
+    def run(step):
+        assert "${{" not in step["run"], "inputs reach the shell through the environment"
+        given = {k: inputs[re.search(r"inputs\.(\S+)", v)[1]] for k, v in step.get("env", {}).items()}
+        shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
+        return subprocess.run(shell, cwd=repo.path, env=os.environ | runner | given).returncode
+
+    repo.commit({"state": PASS})
+    repo.recipe(test={"run": CHECK})
+    assert (run(install), run(watch)) == (0, 0)
+    culprit = repo.commit({"state": FAIL})
+    assert run(watch) == 1
+
+    outputs = dict(line.split("=", 1) for line in lines(tmp_path / "output"))
+    assert (outputs.keys(), outputs["status"]) == (ACTION["outputs"].keys(), "1")
+    report = Path(outputs["reports"], "report.md").read_text()
+    for part in (culprit, outputs["fingerprint"], "`a b`, `$(touch pwned)`"):
+        assert part in report
+    assert report.strip() in (tmp_path / "summary").read_text()
+    assert culprit in Path(outputs["reports"], "report.html").read_text()
+    assert not (repo.path / "pwned").exists()
+
+
+def test_shell_completion(bisector):
+    asked = {"_BISECTOR_COMPLETE": "complete_bash", "COMP_WORDS": "bisector drivers --al", "COMP_CWORD": "2"}
+    assert bisector.text(env=os.environ | asked).out.split() == ["--all"]

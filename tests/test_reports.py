@@ -1,0 +1,142 @@
+"""Reports say what was found, and users' text stays text in all of them."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+from html import unescape
+
+import pytest
+from markdown_it import MarkdownIt
+from support import CHECK, FAIL, PASS, needs, span
+
+MARKUP = (
+    "<script>document.title='owned'</script><img src=x> [a](http://a.example) @someone #12 "
+    "``` ` **b** \x1b[2J\x1b]0;title\x07 ##[error]x"
+)
+HOSTILE_LOG = f"printf '%s\\n' '::error::owned' '  ::add-mask::x' '```' {shlex.quote(MARKUP)}; exit 1"
+
+
+@pytest.fixture
+def hostile(repo, bisector):
+    """A search whose subject, test ID and log are all markup."""
+    repo.git("remote", "add", "origin", "git@git.example:team/project.git")
+    good, bad = repo.commit({"state": PASS}), repo.commit({"state": HOSTILE_LOG}, MARKUP)
+    return bisector.text("commits", f"{good}..{bad}", "--run", CHECK, "--", f"::warning::{MARKUP}")
+
+
+def test_the_text_report_and_its_command(repo, bisector):
+    commits = repo.states((3, PASS), (3, FAIL))
+    report = bisector.text("commits", span(commits), "--run", CHECK, "a b").out
+    for part in (commits[3], "Test Author", "Commit 3", "a b", "| wrong result", "runs fail at"):
+        assert part in report
+    assert bisector.text("report").out == report
+    command = shlex.split(re.search(r"reproduce +bisector (.*)", report)[1])
+    again = bisector.text(*command)
+    assert again.status == 1
+    assert "FAIL       a b" in again.out
+    assert bisector.text("report", report.split()[-1]).out == report
+    assert bisector.text("report", "1999").status == 2
+
+
+def test_no_terminal_escape_or_workflow_command_gets_through(bisector, hostile):
+    styles = ("json", "markdown", "html")
+    reports = [bisector.text("report", "--format", style).out for style in styles]
+    for output in (hostile.out, hostile.err, *reports):
+        assert not re.search(r"[\x1b\x07]|^\s*::|##\[", output, re.M)
+    assert json.loads(reports[0])["results"][0]["subject"] == MARKUP
+
+
+def test_markdown_holds_users_text_only_as_code(repo, bisector, hostile):
+    report = bisector.text("report", "--format=markdown").out
+    page = MarkdownIt("commonmark", {"html": True}).render(report)
+    assert "@someone" in page
+    prose = re.sub(r"<code>.*?</code>", "", page, flags=re.S)
+    assert not re.search("script|img|someone|#12|owned|<strong>b", prose)
+    culprit = repo.git("rev-parse", "HEAD")
+    assert re.findall('href="(.*?)"', prose) == [f"https://git.example/team/project/commit/{culprit}"]
+
+
+def test_the_fingerprint_follows_the_culprit(repo, bisector):
+    commits = repo.states((2, PASS), (3, FAIL), (1, PASS))
+    wide, narrow, other = (
+        bisector("commits", span(ends), "--run", CHECK).report["fingerprint"]
+        for ends in (commits[:5], commits[1:3], commits[3:])
+    )
+    assert wide == narrow != other
+    assert f"bisector-{other}" in bisector.text("report", "--format=markdown").out
+
+
+def test_the_step_summary_stays_within_its_limit(repo, bisector, tmp_path, monkeypatch):
+    summary = tmp_path / "summary.md"
+    summary.write_text("x" * (2**20 - 3000))
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
+    repo.commit()
+    bisector("run", "--run", "seq 1000; exit 1", *range(50))
+    added = summary.read_text().lstrip("x")
+    assert summary.stat().st_size <= 2**20
+    assert added.startswith("## bisector")
+    assert "Cut short" in added
+    assert added.count("```") % 2 == 0
+
+
+@pytest.fixture
+def browse(bisector, tmp_path):
+    """Opens the latest report in a frame in Chromium, and evaluates an expression of `page`."""
+
+    def evaluate(expression, scheme="light"):
+        (tmp_path / "report.html").write_text(bisector.text("report", "--format=html").out)
+        (tmp_path / "frame.html").write_text(
+            "<iframe src=report.html width=1000></iframe><output></output><script>"
+            "onload = () => { const page = frames[0].document; "
+            f"document.querySelector('output').textContent = JSON.stringify({expression}) }}</script>"
+        )
+        options = [
+            *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+            *("--disable-background-networking", "--disable-component-update"),
+            *("--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files"),
+            f"--blink-settings=preferredColorScheme={int(scheme == 'light')}",
+            f"--user-data-dir={tmp_path}/profile",
+            *["--no-sandbox"] * (os.geteuid() == 0),
+        ]
+        command = ["chromium", *options, "--dump-dom", (tmp_path / "frame.html").as_uri()]
+        dom = subprocess.check_output(command, text=True, env=os.environ | {"TMPDIR": "/tmp"})
+        return json.loads(unescape(re.search("<output>(.*?)</output>", dom, re.S)[1]))
+
+    return evaluate
+
+
+@needs("chromium")
+def test_the_page_in_light_and_dark(hostile, browse):
+    look = """{
+        title: page.title,
+        first: page.body.innerText.trim().split("\\n")[0],
+        text: page.body.innerText,
+        foreign: page.querySelectorAll("script, img, link, iframe, [src]").length,
+        marks: [...page.querySelectorAll(".mark text")].map(mark => mark.textContent[0]),
+        colours: ["color", "backgroundColor"].map(name => getComputedStyle(page.body)[name]),
+    }"""
+    light, dark = browse(look), browse(look, "dark")
+    assert light["first"].startswith("Broke at commit")
+    assert "<script>document.title='owned'</script>" in light["text"]
+    assert (light["title"].startswith("bisector"), light["foreign"]) == (True, 0)
+    assert light["marks"] == ["✓", "✗"], "outcomes differ by shape, not by colour alone"
+
+    def brightness(seen):
+        return [sum(map(int, re.findall(r"\d+", colour))) / 3 for colour in seen["colours"]]
+
+    (ink, paper), (dark_ink, dark_paper) = brightness(light), brightness(dark)
+    assert paper - ink > 180
+    assert dark_ink - dark_paper > 180
+
+
+@needs("chromium")
+def test_the_page_for_a_metric_and_a_grid(repo, bisector, browse):
+    commits = repo.states((2, "echo 10"), (2, "echo 20"))
+    runs = bisector("commits", span(commits), "--run", CHECK, r"--metric=\d+").report["cost"]["runs"]
+    assert browse('page.querySelectorAll(".plot circle").length') == runs
+
+    repo.recipe(driver={"versions": list("1234")}, test={"run": "[ $BISECTOR_DRIVER != 3 ]"})
+    bisector("drivers", "1", "4", "--all")
+    assert browse('page.querySelector(".grid tbody").innerText').split()[-4:] == list("✓✓✗✓")

@@ -1,0 +1,232 @@
+"""Scheduled CI: each tick on a new machine, with only the state folder carried along."""
+
+import fcntl
+import json
+import shutil
+import signal
+from itertools import count
+
+import pytest
+from support import FAIL, PASS, PYTEST, fails_at_rate, lines, wait_for
+
+# One script for each test. $BISECTOR_DRIVER is a plain number.
+TESTS = ("conv", "gemm", "norm", "pool")
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def night(repo, bisector, state, tmp_path, monkeypatch, marks):
+    numbers = count()
+
+    def tick(*args):
+        monkeypatch.setenv("BISECTOR_HOME", str(tmp_path / f"home-{next(numbers)}"))
+        moved = tmp_path / f"cache-{next(numbers)}"
+        if state.exists():
+            state.rename(moved)
+        done = bisector("watch", "--state", moved, *args)
+        moved.rename(state)
+        return done
+
+    return tick
+
+
+@pytest.fixture
+def release(repo, marks):
+    """Sets up a project whose tests all pass. Releases drivers up to a number."""
+
+    def up_to(newest):
+        (marks / "released").write_text("".join(f"{n}\n" for n in range(1, newest + 1)))
+
+    repo.commit(dict.fromkeys(TESTS, PASS))
+    repo.recipe(driver={"list": 'cat "$MARKS/released"'}, test={"run": '. "./$1"', "ids": list(TESTS)})
+    up_to(1)
+    return up_to
+
+
+def news(done):
+    return {(r["test"], r["change"], r["culprit"]) for r in done.results}
+
+
+def known(done):
+    return {each["test"]: each for each in done.report["known"]}
+
+
+def work(repo, files=None):
+    """A day's commits, with `files` changed in the middle one."""
+    return [repo.commit(), repo.commit(files), repo.commit()][1]
+
+
+def test_a_month_of_nights(repo, night, release, marks):
+    def quiet_nights(number):
+        for _ in range(number):
+            work(repo)
+            done = night()
+            assert (done.status, done.results, done.builds) == (0, [], 1)
+        return done
+
+    gemm = '[ $BISECTOR_DRIVER -lt 3 -o $BISECTOR_DRIVER -ge 9 ] || exit 1'
+    repo.commit({"gemm": gemm, "pool": '[ $BISECTOR_DRIVER != 6 -a $BISECTOR_DRIVER != 7 ]'})
+    assert "baseline" in night().notes
+    quiet_nights(4)
+
+    culprit = work(repo, {"conv": FAIL})
+    done = night()
+    assert (done.status, news(done)) == (1, {("conv", "broke", culprit)})
+    conv = known(quiet_nights(3))["conv"]
+    assert (conv["culprit"], bool(conv["since"])) == (culprit, True)
+    assert known(quiet_nights(1))["conv"]["runs"] == conv["runs"] + 1
+
+    release(4)
+    done = night()
+    assert (done.status, news(done)) == (1, {("gemm", "broke", "3")})
+    quiet_nights(2)
+
+    release(7)
+    culprit = work(repo, {"norm": FAIL})
+    done = night()
+    assert news(done) == {("norm", "broke", culprit), ("pool", "broke", "6")}
+    assert {r["test"]: r["cause"] for r in done.results} == {"norm": "commit", "pool": "driver"}
+
+    fix = work(repo, dict.fromkeys(("conv", "norm"), PASS))
+    release(10)
+    done = night()
+    fixes = {"conv": fix, "norm": fix, "gemm": "9", "pool": "8"}
+    assert (done.status, news(done)) == (0, {(test, "fixed", at) for test, at in fixes.items()})
+    assert not known(quiet_nights(5))
+
+    work(repo, {"conv": 'if mkdir "$MARKS/flaked"; then exit 1; fi'})
+    done = night()
+    assert (done.status, done.results, done.builds) == (0, [], 1)
+    assert "too rarely to blame anything yet: conv" in done.notes
+    quiet_nights(3)
+
+    repo.git("reset", "-q", "--hard", "HEAD~4")
+    culprit = work(repo, {"norm": FAIL})
+    done = night()
+    assert (done.status, news(done)) == (1, {("norm", "broke", culprit)})
+    assert "force-pushed" in done.notes
+    quiet_nights(1)
+
+    culprit = work(repo, {"pool": FAIL})
+    done = night("--max-runs=9")
+    assert not done.report["finished"]
+    assert "cut short" in done.notes
+    work(repo)
+    done = night()
+    assert (done.status, news(done)) == (1, {("pool", "broke", culprit)})
+    assert "Resuming" in done.err
+    assert set(known(quiet_nights(2))) == {"norm", "pool"}
+
+
+def test_a_rate_that_has_risen_is_traced(repo, night, release):
+    release(1)
+    for _ in range(4):
+        night("conv")
+    culprit = work(repo, {"conv": fails_at_rate(40)})
+    ticks = (night("conv", "--confidence=0.9999") for _ in range(12))
+    assert news(next(done for done in ticks if done.results)) == {("conv", "broke", culprit)}
+
+
+REPORTS_EACH_ID = """
+    { echo "<testsuite>"; printf "<testcase name='%s'>$(cat verdict)</testcase>" "$@"
+      echo "</testsuite>"; } > "$BISECTOR_JUNIT"
+"""
+
+
+def test_five_hundred_failures_cost_one_search(repo, bisector, night):
+    repo.commit({"verdict": ""})
+    repo.recipe(test={"runner": "junit", "run": REPORTS_EACH_ID, "ids": list(range(500))})
+    night()
+    culprit = work(repo, {"verdict": "<failure/>"})
+    done = night()
+    assert [result["culprit"] for result in done.results] == [culprit] * 500
+    assert done.builds <= 4
+    assert bisector.text("report").out.count("Broke at") == 1
+
+
+def test_the_whole_suite_with_tests_that_come_and_go(repo, night):
+    repo.commit({"test_a.py": "def test_it(): pass", "test_old.py": "def test_old(): pass"})
+    repo.recipe(test={"runner": "pytest", "run": PYTEST})
+    night()
+    repo.commit({"test_old.py": None, "test_new.py": "def test_new(): pass"})
+    done = night()
+    assert (done.status, done.results) == (0, [])
+    assert "no longer followed: test_old.py::test_old" in done.notes
+    culprit = repo.commit({"test_a.py": "import missing"})
+    assert news(night()) == {("test_a.py::test_it", "broke", culprit)}
+
+
+def test_sigterm_loses_nothing(repo, bisector, night, release, state, marks):
+    night()
+    stall = 'if mkdir "$MARKS/once"; then sleep 600; fi'
+    repo.commit({"conv": stall})
+    culprit = repo.commit({"conv": FAIL})
+    process = bisector.start("watch", "--state", state)
+    wait_for((marks / "once").exists)
+    process.send_signal(signal.SIGTERM)
+    assert bisector.finish(process).status == 130
+    done = night()
+    assert (done.status, news(done)) == (1, {("conv", "broke", culprit)})
+    assert "Resuming" in done.err
+
+
+def test_a_skip_list_is_cleared_only_of_what_is_proven(repo, night, release, marks, tmp_path):
+    repo.commit(
+        {
+            "conv": "[ $BISECTOR_DRIVER -ge 3 ]",
+            "gemm": FAIL,
+            "norm": 'echo >> "$MARKS/norm"; [ $(( $(wc -l < "$MARKS/norm") % 14 )) != 0 ]',
+        }
+    )
+    rows = ["# wrong results", "conv SKIP (old)", "gemm", "", "norm  # rare", "full:X999/pool SKIP"]
+    skip_list = tmp_path / "waives.txt"
+    skip_list.write_bytes("\r\n".join(rows).encode("utf-8-sig"))
+    args = ("--tests-from", skip_list, "--write-skiplist", skip_list)
+    assert night(*args).report["cleared"] == []
+
+    release(4)
+    (cleared,) = night(*args).report["cleared"]
+    assert (cleared["entry"], cleared["since_driver"]) == ("conv", "3")
+    assert cleared["runs"] >= 90
+    assert skip_list.read_bytes() == "\r\n".join(rows[:1] + rows[2:]).encode("utf-8-sig")
+
+
+def test_a_pattern_stays_while_any_match_fails(repo, night, tmp_path):
+    suite = "import pytest\n@pytest.mark.parametrize('n', [10, 11, 20])\ndef test_it(n): assert n < 20"
+    repo.commit({"test_a.py": suite})
+    repo.recipe(test={"runner": "pytest", "run": PYTEST})
+    rows = ['test_a.py::test_it[r"1."]@regexp', 'test_a.py::test_it[r".0"]@regexp']
+    (tmp_path / "in").write_text("\n".join(rows))
+    night("--tests-from", tmp_path / "in", "--write-skiplist", tmp_path / "out", "--min-rate=0.7")
+    assert lines(tmp_path / "out") == rows[1:]
+
+
+def test_upheavals_get_a_message_and_a_next_step(repo, bisector, night, release, state):
+    night()
+    with (state / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        overlapping = bisector("watch", "--state", state)
+    assert overlapping.status == 3
+    assert "another tick" in overlapping.err
+
+    assert "The recipe has changed" in night("--build=true").notes
+    assert night("--build=false").status == 1
+    assert night("--build=false").status == 0, "a build that stays broken is not news"
+
+    shutil.rmtree(repo.path / ".git")
+    repo.git("init", "-q")
+    repo.commit(dict.fromkeys(TESTS, PASS) | {"conv": FAIL})
+    done = night()
+    assert (done.status, done.only["culprit"]) == (1, None)
+    assert "is gone, as after a force-push" in done.notes
+
+    stored = json.loads((state / "state.json").read_text())
+    (state / "state.json").write_text(json.dumps(stored | {"version": 2}))
+    assert "newer bisector" in night().err
+    (state / "state.json").write_text('{"version": 1, "te')
+    assert "is damaged" in night().notes
+    assert (state / "state.damaged").exists()
