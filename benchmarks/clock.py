@@ -66,7 +66,7 @@ def c_project() -> Iterator[Row]:
     def source(file: int, edit: int) -> str:
         body = "for (int i = 0; i < n; i++) x = x * {} + (x >> (i & 7)); return x;"
         return "\n".join(
-            f"int f{file}_{k}(int x, int n) {{ {body.format(edit + k)} }}" for k in range(12)
+            f"int f{file}_{k}(int x, int n) {{ {body.format(edit + k)} }}" for k in range(3)
         )
 
     def changes(number: int) -> dict[str, str]:
@@ -101,7 +101,10 @@ def overhead(image: str | None) -> Iterator[Row]:
 
 
 def start_up() -> Iterator[Row]:
-    yield "`bisector --help`", f"{median(run_bisector('--help')[0].seconds for _ in range(9)):.2f} s"
+    yield (
+        "`bisector --help`",
+        f"{median(run_bisector('--help')[0].seconds for _ in range(9)):.2f} s",
+    )
 
 
 def long_history() -> Iterator[Row]:

@@ -84,5 +84,7 @@ def project(length: int, changes: Callable[[int], Mapping[str, str]]) -> Iterato
             stream.append(f"M 644 inline {name}\ndata {len(content)}\n{content}")
     with tempfile.TemporaryDirectory() as folder:
         script = "git init -q -b main && git fast-import --quiet && git reset -q --hard"
-        subprocess.run(script, shell=True, cwd=folder, input="\n".join(stream), text=True, check=True)
+        subprocess.run(
+            script, shell=True, cwd=folder, input="\n".join(stream), text=True, check=True
+        )
         yield Project(Path(folder))

@@ -33,7 +33,10 @@ def test_identical_trees_share_results(repo, bisector, marks):
 def test_one_build_for_all_drivers(repo, bisector, marks):
     repo.commit()
     repo.recipe(
-        driver={"versions": list("12345678"), "install": '[ $BISECTOR_DRIVER != 4 ]; echo $BISECTOR_DRIVER > "$BISECTOR_DRIVER_DIR/v"'},
+        driver={
+            "versions": list("12345678"),
+            "install": '[ $BISECTOR_DRIVER != 4 ]; echo $BISECTOR_DRIVER > "$BISECTOR_DRIVER_DIR/v"',
+        },
         build={"run": COUNT, "per_driver": False},
         test={"run": '[ $(cat "$BISECTOR_DRIVER_DIR/v") -lt 6 ]'},
     )
@@ -63,7 +66,10 @@ def test_incremental_builds_redo_only_what_changed(repo, bisector, marks, confir
 
 @pytest.mark.parametrize(
     "build",
-    [{"run": "cp -n state built", "incremental": True}, {"run": "cp state built", "inputs": ["src"]}],
+    [
+        {"run": "cp -n state built", "incremental": True},
+        {"run": "cp state built", "inputs": ["src"]},
+    ],
     ids=["a build system that misses a change", "an input left out"],
 )
 def test_a_stale_build_does_not_give_a_wrong_culprit(repo, bisector, build):
@@ -91,10 +97,15 @@ def test_every_part_of_a_cache_key_forces_a_rebuild(
     mounts = [f"{marks}:/marks", "./tools:/tools:ro"]
     recipe = {
         "container": {"image": busybox, "network": "none", "mounts": mounts, "user": "0"},
-        "driver": {"versions": {"1": {"PIN": "a"}}, "install": "echo install >> /marks/log; cat wheels.txt"},
+        "driver": {
+            "versions": {"1": {"PIN": "a"}},
+            "install": "echo install >> /marks/log; cat wheels.txt",
+        },
         "env": {"FLAGS": "-O${OPT}"},
         "overlay": ["extra"],
-        "build": {"run": 'echo build >> /marks/log; . "$BISECTOR_RECIPE_DIR/helper.sh"; touch out /installed'},
+        "build": {
+            "run": 'echo build >> /marks/log; . "$BISECTOR_RECIPE_DIR/helper.sh"; touch out /installed'
+        },
         "test": {"run": "test -f out -a -f /installed"},
     }
 
@@ -157,7 +168,9 @@ def test_builds_run_side_by_side_while_tests_take_turns(repo, bisector, marks):
     commits = repo.states((11, PASS), (6, FAIL))
     meet = 'echo >> "$MARKS/here"; until [ $(wc -l < "$MARKS/here") -ge 4 ]; do sleep 0.1; done'
     alone = 'flock -n "$MARKS/gpu$GPU" sleep 0.2 || [ $? != 1 ] || touch "$MARKS/overlap"'
-    repo.recipe(slots=[{"GPU": 0}, {"GPU": 1}], build={"run": meet}, test={"run": f"{alone}; {CHECK}"})
+    repo.recipe(
+        slots=[{"GPU": 0}, {"GPU": 1}], build={"run": meet}, test={"run": f"{alone}; {CHECK}"}
+    )
     assert bisector("commits", span(commits), "-j4").culprit == commits[11]
     assert {path.name for path in marks.iterdir()} == {"here", "gpu0", "gpu1"}
 

@@ -124,7 +124,11 @@ def test_drivers_by_dockerfile_argument(repo, bisector, busybox):
     repo.commit({"Dockerfile": dockerfile})
     repo.recipe(
         driver={"versions": list("12345"), "verify": 'grep -x "$BISECTOR_DRIVER" /version'},
-        container={"dockerfile": "Dockerfile", "args": {"V": "${BISECTOR_DRIVER}"}, "network": "none"},
+        container={
+            "dockerfile": "Dockerfile",
+            "args": {"V": "${BISECTOR_DRIVER}"},
+            "network": "none",
+        },
         test={"run": '[ "$(cat /version)" -lt 4 ]'},
     )
     done = bisector("drivers", "2", "5")

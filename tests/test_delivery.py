@@ -39,7 +39,9 @@ def test_the_demo_works_outside_the_checkout(source, tmp_path, way):
         env = os.environ | {"PYTHONPATH": str(target)}
         return subprocess.check_output(args, cwd=tmp_path, env=env, text=True)
 
-    assert run(sys.executable, "-c", "import bisector; print(bisector.__file__)").startswith(str(target))
+    assert run(sys.executable, "-c", "import bisector; print(bisector.__file__)").startswith(
+        str(target)
+    )
     demo = run(target / "bin/bisector", "demo")
     assert "Guard softmax against division by zero" in demo
     assert "Fixed at driver 914.20" in demo
@@ -75,7 +77,9 @@ def test_the_actions_own_steps(repo, source, tmp_path):
 
     def run(step):
         assert "${{" not in step["run"], "inputs reach the shell through the environment"
-        given = {k: inputs[re.search(r"inputs\.(\S+)", v)[1]] for k, v in step.get("env", {}).items()}
+        given = {
+            k: inputs[re.search(r"inputs\.(\S+)", v)[1]] for k, v in step.get("env", {}).items()
+        }
         shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
         return subprocess.run(shell, cwd=repo.path, env=os.environ | runner | given).returncode
 
@@ -96,5 +100,9 @@ def test_the_actions_own_steps(repo, source, tmp_path):
 
 
 def test_shell_completion(bisector):
-    asked = {"_BISECTOR_COMPLETE": "complete_bash", "COMP_WORDS": "bisector drivers --al", "COMP_CWORD": "2"}
+    asked = {
+        "_BISECTOR_COMPLETE": "complete_bash",
+        "COMP_WORDS": "bisector drivers --al",
+        "COMP_CWORD": "2",
+    }
     assert bisector.text(env=os.environ | asked).out.split() == ["--all"]

@@ -54,17 +54,23 @@ def test_a_move_that_does_not_carry_the_change_is_not_entered(repo, lib, bisecto
 def test_a_held_submodule_stays_put(repo, lib, bisector):
     inner = lib.states((1, PASS), (1, FAIL))
     outer = [bump(repo, commit) for commit in inner]
-    done = bisector("commits", span(outer), "--run", IN_LIB, "--submodule", f"lib={inner[0]}", "--min-rate=0.5")
+    done = bisector(
+        "commits", span(outer), "--run", IN_LIB, "--submodule", f"lib={inner[0]}", "--min-rate=0.5"
+    )
     assert (done.only["verdict"], done.only["behaviour"]) == ("no_change", "pass")
     assert "not a submodule" in bisector("run", "--run", IN_LIB, "--submodule", "typo=HEAD").err
 
 
 def test_the_search_goes_on_inside_a_pinned_dependency(repo, lib, bisector):
     inner = lib.states((5, PASS), (4, FAIL))
-    outer = [repo.commit({"hash.txt": f"{inner[i][:12]}\n", "url": f"x/{inner[i]}.tar"}) for i in (0, -1)]
+    outer = [
+        repo.commit({"hash.txt": f"{inner[i][:12]}\n", "url": f"x/{inner[i]}.tar"}) for i in (0, -1)
+    ]
     repo.recipe(
         pins=[{"files": ["hash.txt", "url"], "repo": "../lib"}],
-        build={"run": f"grep $(cat hash.txt) url; git -C {lib.path} show $(cat hash.txt):state > state"},
+        build={
+            "run": f"grep $(cat hash.txt) url; git -C {lib.path} show $(cat hash.txt):state > state"
+        },
         test={"run": CHECK},
     )
     done = bisector("commits", span(outer))
@@ -77,7 +83,9 @@ def patch(path, old, new):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_patch_is_applied_or_skipped_if_present(repo, bisector, newline):
-    commits = repo.line(8, lambda n: {"make": "true\n" if n >= 6 else "false\n", "state": FAIL if n >= 3 else PASS})
+    commits = repo.line(
+        8, lambda n: {"make": "true\n" if n >= 6 else "false\n", "state": FAIL if n >= 3 else PASS}
+    )
     (repo.path / "fix.patch").write_text(patch("make", "false", "true"), newline=newline)
     repo.recipe(patches=[{"file": "fix.patch"}], build={"run": ". ./make"}, test={"run": CHECK})
     done = bisector("commits", span(commits))
@@ -87,7 +95,10 @@ def test_a_patch_is_applied_or_skipped_if_present(repo, bisector, newline):
 
 def test_a_commit_as_a_patch_in_a_range_warns_at_its_edge(repo, bisector):
     commits = [repo.commit({"state": f"{state}\n"}) for state in (PASS, PASS, PASS, PASS, FAIL)]
-    repo.recipe(patches=[{"commit": commits[4], "range": f"{commits[1]}..{commits[3]}"}], test={"run": CHECK})
+    repo.recipe(
+        patches=[{"commit": commits[4], "range": f"{commits[1]}..{commits[3]}"}],
+        test={"run": CHECK},
+    )
     done = bisector("commits", span(commits))
     assert done.culprit == commits[2]
     assert "only one side was patched" in done.notes

@@ -38,7 +38,11 @@ def test_installs_serve_later_searches_but_results_do_not(bisector, project, mar
 
 @pytest.mark.parametrize(
     ("ends", "message"),
-    [(("821.36", "914.27"), "821.35, 881.19"), (("914.27", "821.35"), "older"), (("914.2", "914.2"), "same")],
+    [
+        (("821.36", "914.27"), "821.35, 881.19"),
+        (("914.27", "821.35"), "older"),
+        (("914.2", "914.2"), "same"),
+    ],
 )
 def test_bad_ends(bisector, project, ends, message):
     done = bisector("drivers", *ends)
@@ -71,7 +75,10 @@ def test_a_mapping_in_a_plain_folder(bisector, tmp_path):
 
 def test_a_listed_version_that_is_not_in_effect_is_untestable(repo, bisector):
     repo.commit()
-    repo.recipe(driver={"list": "seq 6", "verify": "[ $BISECTOR_DRIVER != 3 ]"}, test={"run": "[ $BISECTOR_DRIVER -lt 4 ]"})
+    repo.recipe(
+        driver={"list": "seq 6", "verify": "[ $BISECTOR_DRIVER != 3 ]"},
+        test={"run": "[ $BISECTOR_DRIVER -lt 4 ]"},
+    )
     done = bisector("drivers", "1", "6")
     assert done.only["candidates"] == ["3", "4"]
     assert "verify" in done.notes
@@ -80,7 +87,9 @@ def test_a_listed_version_that_is_not_in_effect_is_untestable(repo, bisector):
 @pytest.mark.parametrize("jobs", ["1", "4"])
 def test_all_finds_a_bug_that_came_and_went(repo, bisector, jobs):
     repo.commit()
-    script = "case $BISECTOR_TEST$BISECTOR_DRIVER in a3|a4|a5) exit 1;; ?7) exit 125;; b8) exit 1;; esac"
+    script = (
+        "case $BISECTOR_TEST$BISECTOR_DRIVER in a3|a4|a5) exit 1;; ?7) exit 125;; b8) exit 1;; esac"
+    )
     repo.recipe(driver={"list": "seq 8"}, test={"run": script})
     assert "--all" in bisector("drivers", "1", "8", "a", "--min-rate=0.5").notes
 
@@ -106,8 +115,12 @@ esac"""
 def test_triage(repo, bisector):
     commits = repo.line(8, lambda n: {})
     repo.recipe(driver={"list": "seq 6"}, test={"run": TRIAGE})
-    done = bisector("triage", span(commits), "1", "6", "commit", "driver", "either", "both", "neither")
-    assert [(r["test"], r["cause"], r["axis"], r["culprit"], r["driver"]) for r in done.results] == [
+    done = bisector(
+        "triage", span(commits), "1", "6", "commit", "driver", "either", "both", "neither"
+    )
+    assert [
+        (r["test"], r["cause"], r["axis"], r["culprit"], r["driver"]) for r in done.results
+    ] == [
         ("commit", "commit", "commits", commits[5], "6"),
         ("driver", "driver", "drivers", "3", "3"),
         ("either", "either", "commits", commits[5], "1"),
@@ -130,7 +143,9 @@ def test_triage_reports_corners_that_do_not_build(repo, bisector):
 
 HOST_DRIVER = {
     "driver": {"list": "seq 8"},
-    "test": {"run": '[ $(cat "$MARKS/active") = $BISECTOR_DRIVER ] || exit 99; [ $BISECTOR_DRIVER -lt 6 ]'},
+    "test": {
+        "run": '[ $(cat "$MARKS/active") = $BISECTOR_DRIVER ] || exit 99; [ $BISECTOR_DRIVER -lt 6 ]'
+    },
 }
 ACTIVATE = 'echo $BISECTOR_DRIVER > "$MARKS/active"'
 RESTORE = 'echo restored > "$MARKS/active"'
@@ -158,7 +173,9 @@ def test_a_search_resumes_across_reboots(repo, bisector, marks):
 
 def test_restore_runs_after_a_fault(repo, bisector, marks):
     repo.commit()
-    repo.recipe(**HOST_DRIVER, hooks={"activate_driver": "echo module is busy; false", "restore": RESTORE})
+    repo.recipe(
+        **HOST_DRIVER, hooks={"activate_driver": "echo module is busy; false", "restore": RESTORE}
+    )
     done = bisector("drivers", "1", "8")
     assert (done.status, lines(marks / "active")) == (3, ["restored"])
     assert "module is busy" in done.err

@@ -58,7 +58,9 @@ def test_a_good_end_off_the_first_parent_line(repo, bisector):
 def test_each_test_gets_its_own_culprit_from_shared_builds(repo, bisector):
     commits = repo.line(63, lambda n: {})
     tests = ["-lt 9", "-le 8", "-lt 30", "-ge 55"]
-    done = bisector("commits", span(commits), "--run", "[ $(cat number) $BISECTOR_TEST ]", "--", *tests)
+    done = bisector(
+        "commits", span(commits), "--run", "[ $(cat number) $BISECTOR_TEST ]", "--", *tests
+    )
     assert [(r["culprit"], r["change"]) for r in done.results] == [
         (commits[9], "broke"),
         (commits[9], "broke"),
@@ -70,12 +72,19 @@ def test_each_test_gets_its_own_culprit_from_shared_builds(repo, bisector):
 
 def test_path_narrows_the_search_but_blames_nobody_unseen(repo, bisector):
     def files(n):
-        return {"src/a": str(n // 16), "state": FAIL if n >= 32 else PASS, "late": FAIL if n >= 37 else PASS}
+        return {
+            "src/a": str(n // 16),
+            "state": FAIL if n >= 32 else PASS,
+            "late": FAIL if n >= 37 else PASS,
+        }
 
     commits = repo.line(64, files)
     done = bisector("commits", span(commits), "--run", CHECK, "--path", "src")
     assert (done.culprit, done.builds) == (commits[32], 5)
-    assert bisector("commits", span(commits), "--run", ". ./late", "--path", "src").culprit == commits[37]
+    assert (
+        bisector("commits", span(commits), "--run", ". ./late", "--path", "src").culprit
+        == commits[37]
+    )
     assert bisector("commits", span(commits), "--run", CHECK, "--path", "typo").status == 2
 
 
@@ -90,19 +99,29 @@ def test_skipped_commits_are_never_built_and_can_hide_the_culprit(repo, bisector
 
 def test_a_suspect_on_a_branch_and_a_file_in_the_traceback_save_builds(repo, bisector):
     def files(n):
-        return {"kernel.py": str(n >= 77), "state": "echo 'File kernel.py, line 3'; exit 1" if n >= 77 else PASS}
+        return {
+            "kernel.py": str(n >= 77),
+            "state": "echo 'File kernel.py, line 3'; exit 1" if n >= 77 else PASS,
+        }
 
     commits = repo.line(128, files)
     hinted = bisector("commits", span(commits), "--run", CHECK)
-    suspected = bisector("commits", span(commits), "--run", f"{CHECK} > /dev/null", "--suspect", commits[77])
-    assert (hinted.culprit, hinted.builds) == (suspected.culprit, suspected.builds) == (commits[77], 4)
+    suspected = bisector(
+        "commits", span(commits), "--run", f"{CHECK} > /dev/null", "--suspect", commits[77]
+    )
+    assert (
+        (hinted.culprit, hinted.builds) == (suspected.culprit, suspected.builds) == (commits[77], 4)
+    )
 
 
 def test_trust_ends(repo, bisector):
     commits = repo.states((11, PASS), (6, FAIL))
     done = bisector("commits", span(commits), "--run", CHECK, "--trust-ends")
     assert (done.culprit, done.builds) == (commits[11], 4)
-    assert bisector("commits", span(commits), "--run", "false", "--trust-ends").only["verdict"] == "no_change"
+    assert (
+        bisector("commits", span(commits), "--run", "false", "--trust-ends").only["verdict"]
+        == "no_change"
+    )
 
 
 def test_build_only(repo, bisector):
@@ -115,13 +134,25 @@ def test_build_only(repo, bisector):
 def test_an_untracked_script_is_carried_along_from_a_subfolder(repo, bisector):
     commits = repo.line(4, lambda n: {"sub/value": str(n)})
     repo.write({"sub/test.sh": "#!/bin/sh\n[ $(cat value) -lt 3 ]"})
-    assert bisector("commits", span(commits), "--run", "./test.sh", cwd=repo.path / "sub").culprit == commits[3]
+    assert (
+        bisector("commits", span(commits), "--run", "./test.sh", cwd=repo.path / "sub").culprit
+        == commits[3]
+    )
 
 
 def test_a_program_left_by_the_users_own_build_is_not_carried_along(repo, bisector):
-    commits = repo.line(4, lambda n: {".gitignore": "out", "source": f"#!/bin/sh\nexit {int(n >= 3)}"})
+    commits = repo.line(
+        4, lambda n: {".gitignore": "out", "source": f"#!/bin/sh\nexit {int(n >= 3)}"}
+    )
     repo.write({"out/test": "#!/bin/sh\nexit 1"})
-    done = bisector("commits", span(commits), "--build", "mkdir -p out; cp -n source out/test", "--run", "out/test")
+    done = bisector(
+        "commits",
+        span(commits),
+        "--build",
+        "mkdir -p out; cp -n source out/test",
+        "--run",
+        "out/test",
+    )
     assert done.culprit == commits[3]
 
 
@@ -131,7 +162,10 @@ def test_the_suggested_overlay_carries_a_new_test_back(repo, bisector):
     done = bisector("commits", span(commits), "--run", "./test.sh")
     assert done.only["verdict"] == "range"
     overlay = done.notes.partition("--overlay ")[2].split()[0]
-    assert bisector("commits", span(commits), "--run", "./test.sh", "--overlay", overlay).culprit == commits[3]
+    assert (
+        bisector("commits", span(commits), "--run", "./test.sh", "--overlay", overlay).culprit
+        == commits[3]
+    )
 
 
 def test_sha256(tmp_path, bisector):
@@ -143,14 +177,20 @@ def test_sha256(tmp_path, bisector):
 def test_a_linked_worktree(repo, bisector, tmp_path):
     commits = repo.states((3, PASS), (2, FAIL))
     repo.git("worktree", "add", "-q", "--detach", tmp_path / "linked", commits[3])
-    assert bisector("commits", "HEAD~3..HEAD", "--run", CHECK, cwd=tmp_path / "linked").culprit == commits[3]
+    assert (
+        bisector("commits", "HEAD~3..HEAD", "--run", CHECK, cwd=tmp_path / "linked").culprit
+        == commits[3]
+    )
 
 
 def test_a_partial_clone(repo, bisector, tmp_path):
     commits = repo.states((3, PASS), (2, FAIL))
     repo.git("config", "uploadpack.allowFilter", "true")
     repo.git("clone", "-q", "--filter=blob:none", f"file://{repo.path}", tmp_path / "clone")
-    assert bisector("commits", span(commits), "--run", CHECK, cwd=tmp_path / "clone").culprit == commits[3]
+    assert (
+        bisector("commits", span(commits), "--run", CHECK, cwd=tmp_path / "clone").culprit
+        == commits[3]
+    )
 
 
 def test_a_url_is_fetched_again_for_each_search(repo, bisector, tmp_path):
@@ -167,14 +207,20 @@ def test_a_url_is_fetched_again_for_each_search(repo, bisector, tmp_path):
 def test_lfs_files_are_real_at_every_point(repo, bisector):
     repo.git("lfs", "install", "--local")
     repo.commit({".gitattributes": "state filter=lfs -text\n"})
-    commits = [repo.commit({"state": f"{state} # {n}"}) for n, state in enumerate([PASS, PASS, FAIL, FAIL])]
+    commits = [
+        repo.commit({"state": f"{state} # {n}"}) for n, state in enumerate([PASS, PASS, FAIL, FAIL])
+    ]
     assert "git-lfs" in repo.git("show", "HEAD:state")
     assert bisector("commits", span(commits), "--run", CHECK).culprit == commits[2]
 
 
 @pytest.mark.parametrize(
     ("ends", "message"),
-    [("HEAD..HEAD~1", "older commit first"), ("HEAD", "GOOD..BAD"), ("nope..HEAD", "no commit 'nope'")],
+    [
+        ("HEAD..HEAD~1", "older commit first"),
+        ("HEAD", "GOOD..BAD"),
+        ("nope..HEAD", "no commit 'nope'"),
+    ],
 )
 def test_bad_ranges(repo, bisector, ends, message):
     repo.states((2, PASS))

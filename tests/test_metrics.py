@@ -31,11 +31,16 @@ def test_a_shift_below_min_shift_is_no_change(repo, bisector, marks, min_shift, 
 
 def test_duration(repo, bisector):
     commits = repo.states((2, ":"), (2, "sleep 0.3"))
-    assert bisector("commits", span(commits), "--run", CHECK, "--metric=duration").culprit == commits[2]
+    assert (
+        bisector("commits", span(commits), "--run", CHECK, "--metric=duration").culprit
+        == commits[2]
+    )
 
 
 def test_a_pattern_that_matches_nothing(repo, bisector):
-    done = bisector("commits", span(repo.states((3, "echo 5 ms"))), "--run", CHECK, "--metric=took (.*)")
+    done = bisector(
+        "commits", span(repo.states((3, "echo 5 ms"))), "--run", CHECK, "--metric=took (.*)"
+    )
     assert done.only["verdict"] == "untestable"
     assert "no number matches the metric" in done.only["excerpt"]
 

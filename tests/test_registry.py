@@ -67,7 +67,9 @@ def publish(engine, busybox, address, tags):
     url = f"http://{address}/v2/team/ci/manifests"
     manifest = requests.get(f"{url}/seed", headers={"Accept": MANIFEST}).content
     for tag in tags:
-        requests.put(f"{url}/{tag}", manifest, headers={"Content-Type": MANIFEST}).raise_for_status()
+        requests.put(
+            f"{url}/{tag}", manifest, headers={"Content-Type": MANIFEST}
+        ).raise_for_status()
 
 
 @pytest.mark.parametrize("auth", [basic, bearer])

@@ -15,7 +15,9 @@ MARKUP = (
     "<script>document.title='owned'</script><img src=x> [a](http://a.example) @someone #12 "
     "``` ` **b** \x1b[2J\x1b]0;title\x07 ##[error]x"
 )
-HOSTILE_LOG = f"printf '%s\\n' '::error::owned' '  ::add-mask::x' '```' {shlex.quote(MARKUP)}; exit 1"
+HOSTILE_LOG = (
+    f"printf '%s\\n' '::error::owned' '  ::add-mask::x' '```' {shlex.quote(MARKUP)}; exit 1"
+)
 
 
 @pytest.fixture
@@ -55,7 +57,9 @@ def test_markdown_holds_users_text_only_as_code(repo, bisector, hostile):
     prose = re.sub(r"<code>.*?</code>", "", page, flags=re.S)
     assert not re.search("script|img|someone|#12|owned|<strong>b", prose)
     culprit = repo.git("rev-parse", "HEAD")
-    assert re.findall('href="(.*?)"', prose) == [f"https://git.example/team/project/commit/{culprit}"]
+    assert re.findall('href="(.*?)"', prose) == [
+        f"https://git.example/team/project/commit/{culprit}"
+    ]
 
 
 def test_the_fingerprint_follows_the_culprit(repo, bisector):
@@ -134,7 +138,9 @@ def test_the_page_in_light_and_dark(hostile, browse):
 @needs("chromium")
 def test_the_page_for_a_metric_and_a_grid(repo, bisector, browse):
     commits = repo.states((2, "echo 10"), (2, "echo 20"))
-    runs = bisector("commits", span(commits), "--run", CHECK, r"--metric=\d+").report["cost"]["runs"]
+    runs = bisector("commits", span(commits), "--run", CHECK, r"--metric=\d+").report["cost"][
+        "runs"
+    ]
     assert browse('page.querySelectorAll(".plot circle").length') == runs
 
     repo.recipe(driver={"versions": list("1234")}, test={"run": "[ $BISECTOR_DRIVER != 3 ]"})

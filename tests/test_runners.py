@@ -32,14 +32,18 @@ def test_odd(value): assert value != "]"
 def outcomes(done):
     """For each test: pass, untestable, or the kind of failure."""
     return {
-        r["test"].rpartition(".py::")[2]: r["excerpt"].split("\n")[0] if r["fails"] else r["outcome"]
+        r["test"].rpartition(".py::")[2]: r["excerpt"].split("\n")[0]
+        if r["fails"]
+        else r["outcome"]
         for r in done.results
     }
 
 
 @pytest.fixture
 def suite(repo, marks):
-    repo.commit({"tests/test_a.py": SUITE, "tests/test_broken.py": "import missing\ndef test_x(): pass"})
+    repo.commit(
+        {"tests/test_a.py": SUITE, "tests/test_broken.py": "import missing\ndef test_x(): pass"}
+    )
     repo.recipe(test={"runner": "pytest", "run": PYTEST, "timeout": "3s", "startup": "3s"})
 
 
@@ -57,7 +61,9 @@ def test_pytest_no_id_costs_another_its_result(bisector, suite, options):
         "test_passes": "pass",
     }
     ids = [f"tests/test_a.py::{name}" for name in expected]
-    done = bisector("run", *ids, "tests/test_broken.py::test_x", "gone.py::test_y", "--run", PYTEST + options)
+    done = bisector(
+        "run", *ids, "tests/test_broken.py::test_x", "gone.py::test_y", "--run", PYTEST + options
+    )
     assert outcomes(done) == expected | {"test_x": "on import: ImportError", "test_y": "untestable"}
 
 
@@ -69,13 +75,20 @@ def test_pytest_exit_zero_is_no_pass(bisector, suite):
 def test_pytest_odd_ids_stay_text_in_one_process(bisector, suite, marks):
     done = bisector("run", "tests/test_a.py::test_odd")
     assert len(done.results) == len(ODD_PARAMETERS)
-    assert [name for name, outcome in outcomes(done).items() if outcome != "pass"] == ["test_odd[]]"]
+    assert [name for name, outcome in outcomes(done).items() if outcome != "pass"] == [
+        "test_odd[]]"
+    ]
     assert len(lines(marks / "imports")) == 2  # to list them, and to run them
 
 
 @pytest.mark.parametrize(
     ("selector", "count"),
-    [("test_method", 1), ("*::test_odd[a*]", 2), ('tests/test_a.py::test_odd[r"a|x"]@regexp', 3), ("tests/test_a.py -k odd", 8)],
+    [
+        ("test_method", 1),
+        ("*::test_odd[a*]", 2),
+        ('tests/test_a.py::test_odd[r"a|x"]@regexp', 3),
+        ("tests/test_a.py -k odd", 8),
+    ],
 )
 def test_pytest_selectors(bisector, suite, selector, count):
     done = bisector("run", selector)
@@ -89,11 +102,16 @@ def test_pytest_an_ambiguous_name(repo, bisector, suite):
     assert "tests/test_b.py::test_passes" in done.err
 
 
-@pytest.mark.parametrize("written", ["python/test/unit/a/test_a.py", "test/unit/a/test_a.py", "test_a.py", "/ci/x/a/test_a.py"])
+@pytest.mark.parametrize(
+    "written",
+    ["python/test/unit/a/test_a.py", "test/unit/a/test_a.py", "test_a.py", "/ci/x/a/test_a.py"],
+)
 def test_pytest_ids_are_matched_to_workdir(repo, bisector, written):
     repo.commit({"python/test/unit/a/test_a.py": "def test_x(): pass"})
     repo.recipe(test={"runner": "pytest", "workdir": "python/test/unit"})
-    assert bisector("run", f"{written}::test_x", "--dry-run").report["tests"] == ["a/test_a.py::test_x"]
+    assert bisector("run", f"{written}::test_x", "--dry-run").report["tests"] == [
+        "a/test_a.py::test_x"
+    ]
 
 
 POISON = """
@@ -119,11 +137,19 @@ def test_an_import_error_counts_only_if_the_end_fails_so(repo, bisector, at_the_
     libs = ["N = 1", "import missing", "import missing" if culprit == 1 else "N = 1", at_the_end]
     test = "import lib\ndef test_x(): assert lib.N == 1"
     commits = repo.line(3, lambda n: {"lib.py": libs[n], "test_a.py": test})
-    assert bisector("commits", span(commits), "test_x", "--runner=pytest", "--run", PYTEST).culprit == commits[culprit]
+    assert (
+        bisector("commits", span(commits), "test_x", "--runner=pytest", "--run", PYTEST).culprit
+        == commits[culprit]
+    )
 
 
 def test_match_narrows_to_one_failure(repo, bisector):
-    commits = repo.line(6, lambda n: {"state": ["true", "echo other; false", "true", "echo Mismatch; false"][min(n, 3)]})
+    commits = repo.line(
+        6,
+        lambda n: {
+            "state": ["true", "echo other; false", "true", "echo Mismatch; false"][min(n, 3)]
+        },
+    )
     done = bisector("commits", span(commits), "--run", ". ./state", "--match", "Mis+match")
     assert done.culprit == commits[3]
 
@@ -190,7 +216,11 @@ def test_gtest_no_id_costs_another_its_result(repo, bisector, gtest):
 
 @pytest.mark.parametrize(
     ("command", "outcome"),
-    [("{} --gtest_unknown", "untestable"), ("NO_DEVICE=1 {}", "untestable"), ("{} --gtest_repeat=3", "assertion")],
+    [
+        ("{} --gtest_unknown", "untestable"),
+        ("NO_DEVICE=1 {}", "untestable"),
+        ("{} --gtest_repeat=3", "assertion"),
+    ],
 )
 def test_gtest_reports_that_look_like_a_pass(repo, bisector, gtest, command, outcome):
     repo.commit()
@@ -200,18 +230,40 @@ def test_gtest_reports_that_look_like_a_pass(repo, bisector, gtest, command, out
 
 def test_gtest_a_failure_in_seven_runs_of_a_hundred(repo, bisector, gtest, marks):
     commits = repo.line(16, lambda n: {})
-    done = bisector("commits", span(commits), "*Flaky*", "--runner=gtest", "--run", gtest, "--confidence=0.9999")
+    done = bisector(
+        "commits", span(commits), "*Flaky*", "--runner=gtest", "--run", gtest, "--confidence=0.9999"
+    )
     assert done.culprit == commits[11]
 
 
 @needs("ctest")
 def test_ctest_no_id_costs_another_its_result(repo, bisector):
-    scripts = {"a b[1]-(x)": "true", "a": "false", "crash": "kill -SEGV $$", "hang": "sleep 600", "aa": "true"}
-    tests = "".join(f'add_test([=[{name}]=] sh -c "{script}")\n' for name, script in scripts.items())
+    scripts = {
+        "a b[1]-(x)": "true",
+        "a": "false",
+        "crash": "kill -SEGV $$",
+        "hang": "sleep 600",
+        "aa": "true",
+    }
+    tests = "".join(
+        f'add_test([=[{name}]=] sh -c "{script}")\n' for name, script in scripts.items()
+    )
     many = [f"many.{number}" for number in range(12)]
-    tests += "".join(f"add_test({name} true)\n" for name in many) + "add_test(unbuilt /no/such/program)\n"
+    tests += (
+        "".join(f"add_test({name} true)\n" for name in many)
+        + "add_test(unbuilt /no/such/program)\n"
+    )
     repo.commit({"build/CTestTestfile.cmake": tests})
-    done = bisector("run", *scripts, "many.*", "unbuilt", "missing", "--runner=ctest", "--run=ctest --test-dir build", "--timeout=2s")
+    done = bisector(
+        "run",
+        *scripts,
+        "many.*",
+        "unbuilt",
+        "missing",
+        "--runner=ctest",
+        "--run=ctest --test-dir build",
+        "--timeout=2s",
+    )
     assert outcomes(done) == dict.fromkeys(["a b[1]-(x)", "aa", *many], "pass") | {
         "a": "failed",
         "crash": "SIGSEGV",
@@ -229,27 +281,56 @@ REPORT = """<testsuites><testsuite>
 
 def test_junit_goes_by_the_report_whatever_the_exit(repo, bisector):
     repo.commit({"report.xml": REPORT})
-    done = bisector("run", "a.B.ok", "a.B#bad", "off", "gone", "--runner=junit", '--run=cp report.xml "$BISECTOR_JUNIT"')
-    assert outcomes(done) == {"a.B.ok": "pass", "a.B#bad": "IOException", "off": "untestable", "gone": "untestable"}
+    done = bisector(
+        "run",
+        "a.B.ok",
+        "a.B#bad",
+        "off",
+        "gone",
+        "--runner=junit",
+        '--run=cp report.xml "$BISECTOR_JUNIT"',
+    )
+    assert outcomes(done) == {
+        "a.B.ok": "pass",
+        "a.B#bad": "IOException",
+        "off": "untestable",
+        "gone": "untestable",
+    }
     for script in ("true", "false"):
-        assert outcomes(bisector("run", "ok", "--runner=junit", "--run", script)) == {"ok": "untestable"}
+        assert outcomes(bisector("run", "ok", "--runner=junit", "--run", script)) == {
+            "ok": "untestable"
+        }
 
 
 def test_junit_a_crash_is_pinned_on_one_id(repo, bisector):
     repo.commit({"report.xml": REPORT})
     script = 'case "$*" in *bad*) kill -SEGV $$;; esac; cp report.xml "$BISECTOR_JUNIT"'
-    assert outcomes(bisector("run", "ok", "bad", "--runner=junit", "--run", script)) == {"ok": "pass", "bad": "SIGSEGV"}
+    assert outcomes(bisector("run", "ok", "bad", "--runner=junit", "--run", script)) == {
+        "ok": "pass",
+        "bad": "SIGSEGV",
+    }
 
 
 def test_command_follows_git_bisect_run(repo, bisector):
     repo.commit()
-    done = bisector("run", "0", "1", "125", "126", "127", "139", "255", "--run", "exit $BISECTOR_TEST")
-    assert list(outcomes(done).values()) == ["pass", "exit 1", *["untestable"] * 3, "SIGSEGV", "exit 255"]
+    done = bisector(
+        "run", "0", "1", "125", "126", "127", "139", "255", "--run", "exit $BISECTOR_TEST"
+    )
+    assert list(outcomes(done).values()) == [
+        "pass",
+        "exit 1",
+        *["untestable"] * 3,
+        "SIGSEGV",
+        "exit 255",
+    ]
 
 
 def test_command_ids_stay_text(repo, bisector, marks):
     repo.commit()
     ids = ['$(touch "$MARKS/pwned")', "a 'b' \"c\"; d", "*", "${HOME}"]
-    assert bisector("run", *ids, "--run", 'printf "%s\\n" "$BISECTOR_TEST" >> "$MARKS/ids"').status == 0
+    assert (
+        bisector("run", *ids, "--run", 'printf "%s\\n" "$BISECTOR_TEST" >> "$MARKS/ids"').status
+        == 0
+    )
     assert lines(marks / "ids") == ids
     assert not (marks / "pwned").exists()

@@ -39,7 +39,9 @@ def test_checkout_index_and_refs_are_untouched(repo, bisector, commits):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_only_the_probe_in_flight_is_lost(bisector, commits, marks, stop):
-    stall = 'if grep -qx 12 number && mkdir "$MARKS/once"; then echo $$ > "$MARKS/pid"; sleep 600; fi'
+    stall = (
+        'if grep -qx 12 number && mkdir "$MARKS/once"; then echo $$ > "$MARKS/pid"; sleep 600; fi'
+    )
     command = ("commits", span(commits), "--run", CHECK, "--build", f"{stall}; {BUILD}")
     process = bisector.start(*command)
     (pid,) = wait_for(lambda: lines(marks / "pid"))
@@ -77,7 +79,9 @@ def test_what_resumes_and_what_starts_again(repo, bisector, commits):
 
 
 def test_max_time_stops_a_build_in_flight(bisector, commits):
-    done = bisector("commits", span(commits), "--run", CHECK, "--build", "sleep 600", "--max-time=1s")
+    done = bisector(
+        "commits", span(commits), "--run", CHECK, "--build", "sleep 600", "--max-time=1s"
+    )
     assert done.only["verdict"] == "undecided"
     assert "--max-time" in done.notes
 

@@ -33,7 +33,9 @@ def test_absent_from_older_commits_is_not_failing(repo, search):
         return {"lib.py": f"VALUE = {1 + (n >= 6)}", **({"test_a.py": TEST_FILE} if n >= 3 else {})}
 
     commits = repo.line(8, files)
-    done = search("commits", span(commits), "test_a.py::test_it", "--runner=pytest", "--run", PYTEST)
+    done = search(
+        "commits", span(commits), "test_a.py::test_it", "--runner=pytest", "--run", PYTEST
+    )
     assert done.culprit == commits[6]
     assert f"--overlay {commits[-1][:12]}:test_a.py" in done.notes
 
@@ -41,7 +43,9 @@ def test_absent_from_older_commits_is_not_failing(repo, search):
 def test_the_runner_rejects_an_old_config_file(repo, search):
     files = {"setup.cfg": "[pytest]\n", "lib.py": "VALUE = 1", "test_a.py": TEST_FILE}
     commits = repo.line(2, lambda n: files)
-    done = search("commits", span(commits), "test_a.py::test_it", "--runner=pytest", "--run", PYTEST)
+    done = search(
+        "commits", span(commits), "test_a.py::test_it", "--runner=pytest", "--run", PYTEST
+    )
     assert done.only["verdict"] == "untestable"
     assert "[pytest] section in setup.cfg" in done.only["excerpt"]
 
@@ -106,7 +110,12 @@ def test_the_merge_base_is_tested_first_and_may_be_bad(repo, search):
 
 @pytest.mark.parametrize(
     ("missing", "verdict", "candidates"),
-    [("1", "found", []), ("8", "found", []), ("4", "range", ["4", "5"]), ("5", "range", ["5", "6"])],
+    [
+        ("1", "found", []),
+        ("8", "found", []),
+        ("4", "range", ["4", "5"]),
+        ("5", "range", ["5", "6"]),
+    ],
 )
 def test_a_version_has_no_artifact(repo, search, missing, verdict, candidates):
     repo.commit()
@@ -127,8 +136,13 @@ def test_both_ends_are_the_same_point(repo, search):
 
 
 def test_unbuildable_commits_are_stepped_round(repo, search):
-    commits = repo.line(64, lambda n: {"state": FAIL if n >= 50 else PASS, "ok": str(not 20 < n < 45)})
-    assert search("commits", span(commits), "--run", CHECK, "--build", "grep True ok").culprit == commits[50]
+    commits = repo.line(
+        64, lambda n: {"state": FAIL if n >= 50 else PASS, "ok": str(not 20 < n < 45)}
+    )
+    assert (
+        search("commits", span(commits), "--run", CHECK, "--build", "grep True ok").culprit
+        == commits[50]
+    )
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -144,7 +158,14 @@ def test_an_interruption_leaves_no_process(repo, bisector, marks, stop):
 def test_nothing_of_another_point_is_reused(repo, search):
     commits = repo.states((11, PASS), (6, FAIL))
     build = 'cp -n state built; cp -n state "$BISECTOR_SCRATCH/jit"'
-    done = search("commits", span(commits), "--build", build, "--run", 'cmp built "$BISECTOR_SCRATCH/jit"; . ./built')
+    done = search(
+        "commits",
+        span(commits),
+        "--build",
+        build,
+        "--run",
+        'cmp built "$BISECTOR_SCRATCH/jit"; . ./built',
+    )
     assert done.culprit == commits[11]
 
 

@@ -119,7 +119,9 @@ def test_calibration(build_cost):
 
 
 def test_equally_flaky_ends_blame_nobody():
-    answers = [simulate(Question(65), flaky_test(1, 0.2, 0.2, Random(s)), 100).answer for s in range(25)]
+    answers = [
+        simulate(Question(65), flaky_test(1, 0.2, 0.2, Random(s)), 100).answer for s in range(25)
+    ]
     assert {(a.verdict, a.behaviour, a.ruled_out) for a in answers} == {
         ("no_change", "flaky", "a doubling of the failure rate")
     }
@@ -137,7 +139,9 @@ def noisy_metric(culprit, factor, random):
 @pytest.mark.parametrize(("factor", "change"), [(1.1, "broke"), (0.5, "fixed"), (1, None)])
 def test_a_noisy_metric_with_outliers(factor, change):
     for seed in range(15):
-        answer = simulate(Question(65, metric=Metric()), noisy_metric(23, factor, Random(seed)), 20).answer
+        answer = simulate(
+            Question(65, metric=Metric()), noisy_metric(23, factor, Random(seed)), 20
+        ).answer
         assert answer.change == change
         assert answer.verdict == ("found" if change else "no_change")
         assert answer.after == (23 if change else 64)
@@ -151,7 +155,9 @@ def test_sides_seen_on_different_machines_are_confirmed_on_one():
 
     agreeing = decide({**runs, Run(0, Outcome.PASS, machine="b"): 1}, Question(2), situation)
     assert agreeing.verdict == "found"
-    disagreeing = decide({**runs, Run(0, Outcome.FAIL, "x", machine="b"): 90}, Question(2), situation)
+    disagreeing = decide(
+        {**runs, Run(0, Outcome.FAIL, "x", machine="b"): 90}, Question(2), situation
+    )
     assert not isinstance(disagreeing, Answer)
     assert disagreeing.machine == "b"
     assert disagreeing.so_far.change is None

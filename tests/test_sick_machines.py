@@ -47,7 +47,9 @@ def test_a_full_disk_is_a_fault_and_the_search_resumes(repo, marks, tmp_path):
     if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
         pytest.skip("needs mount namespaces")
     commits = repo.states((11, PASS), (6, FAIL))
-    hog = 'if grep -qx 8 number && mkdir "$MARKS/once"; then cat /dev/zero > "$BISECTOR_HOME/hog"; fi'
+    hog = (
+        'if grep -qx 8 number && mkdir "$MARKS/once"; then cat /dev/zero > "$BISECTOR_HOME/hog"; fi'
+    )
     repo.recipe(build={"run": f"{hog}\nhead -c 100k /dev/zero > program"}, test={"run": CHECK})
     script = f"""
         mkdir "$BISECTOR_HOME" && mount -t tmpfs -o size=16m tmpfs "$BISECTOR_HOME"

@@ -49,7 +49,10 @@ def vendor_image(engine, debian, tmp_path):
 
     def make(tag, path, content):
         donor = engine.containers.run(
-            debian, ["sh", "-c", 'echo "$1" > "$0"', path, content], network_mode="none", detach=True
+            debian,
+            ["sh", "-c", 'echo "$1" > "$0"', path, content],
+            network_mode="none",
+            detach=True,
         )
         donor.wait()
         donor.commit("bisector-test/vendor", tag)
@@ -125,7 +128,9 @@ def sign(site, suite, index):
     with servers.short_folder() as home:
         gpg = ["gpg", "--homedir", home, "--batch", "--passphrase=", "--armor"]
         subprocess.run([*gpg, "--quick-generate-key", "stand-in", "ed25519"], check=True)
-        (suite / "InRelease").write_bytes(subprocess.check_output([*gpg, "--clearsign"], input=release.encode()))
+        (suite / "InRelease").write_bytes(
+            subprocess.check_output([*gpg, "--clearsign"], input=release.encode())
+        )
         with (site / "intel-graphics.key").open("ab") as keys:
             keys.write(subprocess.check_output([*gpg, "--export"]))
         subprocess.run(["gpgconf", "--homedir", home, "--kill", "gpg-agent"], check=True)
@@ -168,9 +173,14 @@ def test_cudnn(repo, bisector, start, proxy, vendor_image, tmp_path, stack):
         packages = {}
         for version in recipe["driver"]["versions"]:
             header = {"usr/include/cudnn.h": f"#define MINOR {version.split('.')[1]}"}
-            packages |= {f"libcudnn9-cuda-12={version}": {}, f"libcudnn9-dev-cuda-12={version}": header}
+            packages |= {
+                f"libcudnn9-cuda-12={version}": {},
+                f"libcudnn9-dev-cuda-12={version}": header,
+            }
         publish_packages(tmp_path / "site", packages, ["Packages"])
-        source = f"deb [trusted=yes] {stack.enter_context(servers.file_server(tmp_path / 'site'))} /"
+        source = (
+            f"deb [trusted=yes] {stack.enter_context(servers.file_server(tmp_path / 'site'))} /"
+        )
         recipe["container"]["args"]["BASE"] = vendor_image("cudnn", "/etc/apt/sources.list", source)
 
     start("cudnn", fit)
@@ -240,7 +250,9 @@ def test_gcc_cmake(repo, bisector, start, tmp_path):
         recipe["env"]["MAMBA_SSL_VERIFY"] = "/etc/ssl/certs/ca-certificates.crt"
 
     start("gcc-cmake", fit)
-    results = bisector("commits", span(commits), "test_a.sh", "test_gpu.sh", "--driver=7.5.0").by_test
+    results = bisector(
+        "commits", span(commits), "test_a.sh", "test_gpu.sh", "--driver=7.5.0"
+    ).by_test
     assert results["test_a.sh"]["culprit"] == commits[2]
     assert results["test_gpu.sh"]["verdict"] == "untestable"
 

@@ -42,7 +42,9 @@ def release(repo, marks):
         (marks / "released").write_text("".join(f"{n}\n" for n in range(1, newest + 1)))
 
     repo.commit(dict.fromkeys(TESTS, PASS))
-    repo.recipe(driver={"list": 'cat "$MARKS/released"'}, test={"run": '. "./$1"', "ids": list(TESTS)})
+    repo.recipe(
+        driver={"list": 'cat "$MARKS/released"'}, test={"run": '. "./$1"', "ids": list(TESTS)}
+    )
     up_to(1)
     return up_to
 
@@ -68,8 +70,8 @@ def test_a_month_of_nights(repo, night, release, marks):
             assert (done.status, done.results, done.builds) == (0, [], 1)
         return done
 
-    gemm = '[ $BISECTOR_DRIVER -lt 3 -o $BISECTOR_DRIVER -ge 9 ] || exit 1'
-    repo.commit({"gemm": gemm, "pool": '[ $BISECTOR_DRIVER != 6 -a $BISECTOR_DRIVER != 7 ]'})
+    gemm = "[ $BISECTOR_DRIVER -lt 3 -o $BISECTOR_DRIVER -ge 9 ] || exit 1"
+    repo.commit({"gemm": gemm, "pool": "[ $BISECTOR_DRIVER != 6 -a $BISECTOR_DRIVER != 7 ]"})
     assert "baseline" in night().notes
     quiet_nights(4)
 
@@ -196,7 +198,9 @@ def test_a_skip_list_is_cleared_only_of_what_is_proven(repo, night, release, mar
 
 
 def test_a_pattern_stays_while_any_match_fails(repo, night, tmp_path):
-    suite = "import pytest\n@pytest.mark.parametrize('n', [10, 11, 20])\ndef test_it(n): assert n < 20"
+    suite = (
+        "import pytest\n@pytest.mark.parametrize('n', [10, 11, 20])\ndef test_it(n): assert n < 20"
+    )
     repo.commit({"test_a.py": suite})
     repo.recipe(test={"runner": "pytest", "run": PYTEST})
     rows = ['test_a.py::test_it[r"1."]@regexp', 'test_a.py::test_it[r".0"]@regexp']

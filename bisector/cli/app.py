@@ -1,5 +1,7 @@
 """The program: its commands, its signals and its exit statuses."""
 
+import atexit
+import gc
 import os
 import shutil
 import signal
@@ -57,6 +59,9 @@ def _root(
 
 
 def main() -> None:
+    # Imports and long histories make many objects and little garbage.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for name in _GIT_LOCATIONS:
         os.environ.pop(name, None)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -63,8 +64,8 @@ class Station:
         with ExitStack() as stack:
             stack.callback(self._trim_caches)
             stack.callback(self._site.close)
-            for workspace in self._idle:
-                workspace.close()
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(Workspace.close, self._idle))
             return self._hooks.restore()
 
     def _probe(self, job: Job, context: Context) -> Probe:
@@ -213,13 +214,7 @@ class Station:
         if not build.incremental or not related or len(related) + len(self._busy) <= _CLEAN_STARTS:
             return None
         distance = {content: rank for rank, content in enumerate(job.nearest)}
-        return min(
-            related,
-            key=lambda w: (
-                w.point.content in job.keep,
-                distance.get(w.point.content, len(distance)),
-            ),
-        )
+        return min(related, key=lambda w: distance.get(w.point.content, len(distance)))
 
     def _release(self, job: Job, workspace: Workspace | None) -> None:
         with self._changed:

@@ -1,4 +1,4 @@
-"""The keys of a recipe. Docstrings here become the descriptions in the published JSON Schema."""
+"""The keys of a recipe. Their descriptions go into the published JSON Schema."""
 
 import re
 from pathlib import PurePosixPath
@@ -72,6 +72,7 @@ Script = Annotated[str, Field(min_length=1), WithJsonSchema(_SCALAR)]
 Regex = Annotated[str, AfterValidator(_regex)]
 Inside = Annotated[str, AfterValidator(_inside)]
 Duration = Annotated[float, BeforeValidator(_duration), WithJsonSchema(_SCALAR)]
+Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction), WithJsonSchema(_SCALAR)]
 Timeout = Annotated[Duration, Field(gt=0)]
 Variables = dict[Annotated[str, AfterValidator(_variable_name)], Scalar]
 Versions = Annotated[
@@ -81,10 +82,12 @@ Versions = Annotated[
 ]
 
 
+def _key(default: object, description: str) -> Any:
+    return Field(default, description=description)
+
+
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     def _at_most_one(self, *keys: str) -> int:
         given = [key for key in keys if getattr(self, key)]
@@ -99,18 +102,14 @@ class Section(BaseModel):
 
 
 class Driver(Section):
-    versions: Versions = {}
-    """Oldest first: a list, or a mapping from each version to its variables."""
-    list: Script | None = None
-    """A host command that prints one version a line, oldest first."""
-    tags: Regex | None = None
-    """Take the matching tags of container.image, in natural order."""
-    default: Scalar | None = None
-    """The version that `commits` pins. Default: the newest."""
-    install: Script | None = None
-    """Installs $BISECTOR_DRIVER into $BISECTOR_DRIVER_DIR."""
-    verify: Script | None = None
-    """Fails if another version is in effect."""
+    versions: Versions = _key(
+        {}, "Oldest first: a list, or a mapping from each version to its variables."
+    )
+    list: Script | None = _key(None, "A host command that prints one version a line, oldest first.")
+    tags: Regex | None = _key(None, "Take the matching tags of container.image, in natural order.")
+    default: Scalar | None = _key(None, "The version that `commits` pins. Default: the newest.")
+    install: Script | None = _key(None, "Installs $BISECTOR_DRIVER into $BISECTOR_DRIVER_DIR.")
+    verify: Script | None = _key(None, "Fails if another version is in effect.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -132,19 +131,15 @@ class GpuRequest(Section):
 
 class Container(Section):
     image: str | None = None
-    dockerfile: str | None = None
-    """A path from the recipe. Its folder is the build context."""
-    args: Variables = {}
-    """The Dockerfile's build arguments."""
-    user: Scalar | None = None
-    """Default: you."""
-    gpus: Scalar | list[GpuRequest] | None = None
-    """all, a count, device=0,1, or a list of requests."""
+    dockerfile: str | None = _key(None, "A path from the recipe. Its folder is the build context.")
+    args: Variables = _key({}, "The Dockerfile's build arguments.")
+    user: Scalar | None = _key(None, "Default: you.")
+    gpus: Scalar | list[GpuRequest] | None = _key(
+        None, "all, a count, device=0,1, or a list of requests."
+    )
     devices: list[str] = []
-    groups: list[Scalar] = []
-    """Names, numbers, or device paths that stand for their group."""
-    mounts: list[str] = []
-    """SOURCE:TARGET, or SOURCE:TARGET:ro."""
+    groups: list[Scalar] = _key([], "Names, numbers, or device paths that stand for their group.")
+    mounts: list[str] = _key([], "SOURCE:TARGET, or SOURCE:TARGET:ro.")
     network: str | None = None
     ipc: str | None = None
     shm_size: Scalar | None = None
@@ -159,13 +154,12 @@ class Container(Section):
 
 
 class Patch(Section):
-    file: str | None = None
-    """A path from the recipe."""
+    file: str | None = _key(None, "A path from the recipe.")
     commit: Scalar | None = None
-    range: str | None = None
-    """A..B: only these commits are patched."""
-    submodule: Inside | None = None
-    """The submodule that the patch's paths, or its commit, belong to."""
+    range: str | None = _key(None, "A..B: only these commits are patched.")
+    submodule: Inside | None = _key(
+        None, "The submodule that the patch's paths, or its commit, belong to."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -173,32 +167,25 @@ class Patch(Section):
 
 
 class Pin(Section):
-    files: Annotated[list[Inside], Field(min_length=1)]
-    """The files that hold the dependency's hash."""
+    files: list[Inside] = Field(min_length=1, description="The files that hold its hash.")
     repo: str
 
 
 class Build(Section):
     run: Script | None = None
     timeout: Timeout = 4 * 3600
-    incremental: bool = False
-    """Start from the nearest earlier build."""
-    inputs: list[Inside] = []
-    """Commits that agree on these paths share a build."""
-    per_driver: bool = True
-    """false: one build serves every driver."""
-    confirm: bool = True
-    """Confirm both sides of a culprit with clean builds."""
+    incremental: bool = _key(False, "Start from the nearest earlier build.")
+    inputs: list[Inside] = _key([], "Commits that agree on these paths share a build.")
+    per_driver: bool = _key(True, "false: one build serves every driver.")
+    confirm: bool = _key(True, "Confirm both sides of a culprit with clean builds.")
 
 
 class Metric(Section):
-    pattern: Regex
-    """A regular expression whose first group is the number, or the word duration."""
+    pattern: Regex = Field(
+        description="A regular expression whose first group is the number, or the word duration."
+    )
     better: Literal["lower", "higher"] = "lower"
-    min_shift: Annotated[
-        float, Field(gt=0, lt=1), BeforeValidator(_fraction), WithJsonSchema(_SCALAR)
-    ] = 0.03
-    """The smallest shift that matters: 0.03 or 3%."""
+    min_shift: Fraction = _key(0.03, "The smallest shift that matters: 0.03 or 3%.")
 
 
 class Test(Section):
@@ -206,52 +193,43 @@ class Test(Section):
     run: Script | None = None
     workdir: str = "."
     ids: list[Scalar] = []
-    timeout: Timeout = 1800
-    """For each ID."""
-    startup: Duration = 0
-    """Extra time, once for each process."""
-    isolate: bool = False
-    """One process for each ID."""
-    skip_codes: list[int] = [125]
-    """For the command runner: exits that mean "cannot be tested"."""
-    repo: str | None = None
-    """Tests kept elsewhere, checked out at $BISECTOR_TESTS_DIR."""
+    timeout: Timeout = _key(1800, "For each ID.")
+    startup: Duration = _key(0, "Extra time, once for each process.")
+    isolate: bool = _key(False, "One process for each ID.")
+    skip_codes: list[int] = _key(
+        [125], 'For the command runner: exits that mean "cannot be tested".'
+    )
+    repo: str | None = _key(None, "Tests kept elsewhere, checked out at $BISECTOR_TESTS_DIR.")
     rev: Scalar = "HEAD"
-    match: Regex | None = None
-    """Count only failures whose output matches."""
+    match: Regex | None = _key(None, "Count only failures whose output matches.")
     metric: Metric | None = None
-    collect: list[str] = []
-    """Files to save with the logs when a test fails."""
+    collect: list[str] = _key([], "Files to save with the logs when a test fails.")
 
 
 class Hooks(Section):
-    activate_driver: Script | None = None
-    """Switches what no container can: a kernel module, firmware."""
-    reset: Script | None = None
-    """Runs after a hang or a crash."""
-    health: Script | None = None
-    """Fails if the machine is sick."""
-    restore: Script | None = None
-    """Runs when the search ends, however it ends."""
+    activate_driver: Script | None = _key(
+        None, "Switches what no container can: a kernel module, firmware."
+    )
+    reset: Script | None = _key(None, "Runs after a hang or a crash.")
+    health: Script | None = _key(None, "Fails if the machine is sick.")
+    restore: Script | None = _key(None, "Runs when the search ends, however it ends.")
 
 
 class Recipe(Section):
     """How to build a commit with a driver, and how to run its tests."""
 
     version: Annotated[int, AfterValidator(_supported)] = VERSION
-    repo: str | None = None
-    """A path from the recipe, or a URL. Default: the current directory's repository."""
-    folder: str | None = None
-    """Instead of repo: plain files with no history."""
+    repo: str | None = _key(
+        None, "A path from the recipe, or a URL. Default: the current directory's repository."
+    )
+    folder: str | None = _key(None, "Instead of repo: plain files with no history.")
     driver: Driver = Field(default_factory=Driver)
     container: Container | None = None
     env: Variables = {}
-    overlay: list[str] = []
-    """Laid over every point: PATH from the working tree, or REV:PATH."""
+    overlay: list[str] = _key([], "Laid over every point: PATH from the working tree, or REV:PATH.")
     patches: list[Patch] = []
     pins: list[Pin] = []
-    slots: list[Variables] = []
-    """One test run at a time in each, with these variables."""
+    slots: list[Variables] = _key([], "One test run at a time in each, with these variables.")
     build: Build = Field(default_factory=Build)
     test: Test = Field(default_factory=Test)
     hooks: Hooks = Field(default_factory=Hooks)

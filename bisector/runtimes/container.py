@@ -128,7 +128,7 @@ class Container(Runtime):
             targets = [
                 Path(mount["Destination"]) for mount in api.inspect_container(self.id)["Mounts"]
             ]
-            targets.append(Path("/usr/sbin/docker-init"))
+            targets += [Path("/sbin/docker-init"), Path("/usr/sbin/docker-init")]
             changed = (Path(change["Path"]) for change in api.diff(self.id) or [])
             if all(any(t.is_relative_to(path) for t in targets) for path in changed):
                 return 0
