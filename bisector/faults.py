@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 from threading import Event
-
-import tenacity
+from typing import TypeVar
 
 from bisector.errors import Cancelled, Fault, UsageError
 
-_ATTEMPTS = 6  # with the pauses doubling from a second, half a minute in all
+T = TypeVar("T")
+
+_RETRIES = 6  # with the pauses doubling from a second, half a minute in all
 _LOW_DISK = 1 << 20
 _DISK = re.compile(r"^.*(No space left on device|Disk quota exceeded).*$", re.M)
 _NETWORK_SIGNS = (
@@ -28,25 +29,36 @@ _NETWORK_SIGNS = (
 _NETWORK = re.compile(f"^.*({'|'.join(_NETWORK_SIGNS)}).*$", re.M | re.I)
 
 
-def retrying(
-    cancel: Event | None = None, on_retry: Callable[[BaseException], None] = lambda _: None
-) -> tenacity.Retrying:
+def persist(
+    work: Callable[[], T],
+    cancel: Event | None = None,
+    announce: Callable[[BaseException], None] = lambda _: None,
+) -> T:
+    """Do `work`. After a fault, try again at once, and then after pauses that double."""
+    first_pause = _first_pause()
+    try:
+        return work()
+    except Fault as fault:
+        announce(fault)
+
+    import tenacity  # slow to import, and most searches meet no fault
+
     def pause(seconds: float) -> None:
         if (cancel or Event()).wait(seconds):
             raise Cancelled
 
-    def announce(state: tenacity.RetryCallState) -> None:
+    def before_pause(state: tenacity.RetryCallState) -> None:
         if state.outcome and (error := state.outcome.exception()):
-            on_retry(error)
+            announce(error)
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Fault),
-        stop=tenacity.stop_after_attempt(_ATTEMPTS),
-        wait=tenacity.wait_exponential(multiplier=_first_pause()),
+        stop=tenacity.stop_after_attempt(_RETRIES),
+        wait=tenacity.wait_exponential(multiplier=first_pause),
         sleep=pause,
-        before_sleep=announce,
+        before_sleep=before_pause,
         reraise=True,
-    )
+    )(work)
 
 
 def raise_if_disk_full(output: str, folder: Path) -> None:

@@ -11,7 +11,7 @@ import yaml
 from support import ROOT
 
 from bisector.errors import UsageError
-from bisector.recipe import load
+from bisector.recipe.loader import load
 
 RECIPE = """\
 # Größe

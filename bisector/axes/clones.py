@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 from threading import RLock
 
-from bisector import cache, text
+from bisector import cache, faults, text
 from bisector.axes.repository import GitError, Repository, git
 from bisector.errors import Untestable, UsageError
-from bisector.faults import retrying
 
 _REMOTE = re.compile(r"[a-z][a-z0-9+.-]*://|[^/]+:")
 _NO_SUCH_REPOSITORY = re.compile(r"not found|does not exist|not appear to be a git repository")
@@ -90,18 +89,19 @@ class Clones:
 
     def _remote(self, url: str) -> Repository:
         try:
-            for attempt in retrying():
-                with attempt:
-                    head = _remote_head(url)
-                    entry = self._mirror(url, head)
-                    copy = Repository(entry.path, url=url)
-                    with entry.exclusive():
-                        copy.git("fetch", "-q", "--prune", "--", url, *_ALL_REFS, _AS_ORIGIN)
-                        copy.git("fetch", "-q", "--", url, f"+{head}:refs/kept/{head}")
-                        copy.git("update-ref", "--no-deref", "HEAD", head)
-                        entry.measure()
+            return faults.persist(lambda: self._fetched(url))
         except GitError as error:
             raise GitError(f"cannot fetch {text.redact(url)}: {error}") from error
+
+    def _fetched(self, url: str) -> Repository:
+        head = _remote_head(url)
+        entry = self._mirror(url, head)
+        copy = Repository(entry.path, url=url)
+        with entry.exclusive():
+            copy.git("fetch", "-q", "--prune", "--", url, *_ALL_REFS, _AS_ORIGIN)
+            copy.git("fetch", "-q", "--", url, f"+{head}:refs/kept/{head}")
+            copy.git("update-ref", "--no-deref", "HEAD", head)
+            entry.measure()
         return copy
 
     def _completed(self, local: Repository) -> Repository:

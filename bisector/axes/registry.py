@@ -25,7 +25,7 @@ def image_versions(image: str, pattern: str, env: dict[str, str]) -> list[str]:
     if tag.count("\0") != 1 or "/" in tag:
         raise UsageError("driver.tags needs ${BISECTOR_DRIVER} once in the tag of container.image")
     shape = re.compile("(.+)".join(map(re.escape, tag.split("\0"))))
-    tags = faults.retrying()(lambda: list(_Registry(name).tags()))
+    tags = faults.persist(lambda: list(_Registry(name).tags()))
     fitting = filter(None, map(shape.fullmatch, tags))
     versions = [
         fit[1] for fit in fitting if re.search(pattern, fit[0]) or re.search(pattern, fit[1])

@@ -3,6 +3,7 @@
 import difflib
 import subprocess
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from bisector import faults, text
@@ -20,7 +21,7 @@ def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> lis
 
         return image_versions(recipe.container.image, driver.tags, env)
     if driver.list:
-        return faults.retrying()(_run_list, driver.list, recipe_dir, env)
+        return faults.persist(partial(_run_list, driver.list, recipe_dir, env))
     return list(driver.versions)
 
 

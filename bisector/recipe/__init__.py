@@ -1,6 +1,5 @@
 """The recipe: how to build a commit with a driver, and how to run its tests."""
 
-from bisector.recipe.loader import load
 from bisector.recipe.schema import Recipe
 
-__all__ = ["Recipe", "load"]
+__all__ = ["Recipe"]

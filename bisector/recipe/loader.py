@@ -1,32 +1,20 @@
 """Reads a recipe file, and says where each mistake in it is."""
 
-import difflib
-import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from bisector import text
 from bisector.errors import UsageError
-from bisector.recipe.schema import Recipe, Section
-from bisector.recipe.variables import PROVIDED, Key, references
+from bisector.recipe.mistakes import explain, unset_variables
+from bisector.recipe.schema import Recipe
+from bisector.recipe.variables import Key
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
 MAX_VALUES = 20_000  # counted with aliases expanded
-
-_EXPECTED = {
-    "string_type": "text; put it in quotes if it holds a colon or starts with a bracket",
-    "list_type": "a list, such as [a, b]",
-    "dict_type": "a mapping of names to values",
-    "model_type": "a mapping of keys to values",
-    "bool_parsing": "true or false",
-    "int_parsing": "a whole number",
-}
 
 
 def load(path: Path) -> Recipe:
@@ -36,20 +24,10 @@ def load(path: Path) -> Recipe:
     except ValidationError as error:
         mistakes = [(detail["loc"], explain(detail)) for detail in error.errors()]
     else:
-        mistakes = list(_unset_variables(recipe))
+        mistakes = list(unset_variables(recipe))
     if mistakes:
         raise UsageError("\n".join(document.locate(*mistake) for mistake in mistakes[:10]))
     return recipe
-
-
-def explain(detail: ErrorDetails) -> str:
-    if detail["type"] == "extra_forbidden":
-        return _suggest_key(detail["loc"])
-    if detail["type"] == "literal_error":
-        return f"expected {detail['ctx']['expected']}, not {detail['input']!r}"
-    if detail["type"] in _EXPECTED:
-        return f"expected {_EXPECTED[detail['type']]}"
-    return detail["msg"].removeprefix("Value error, ")
 
 
 class _Document:
@@ -139,41 +117,3 @@ class _Document:
         if key == ("env",):
             own = {name: value or "" for name, value in own.items()}
         return {name: value for name, value in (merged | own).items() if value is not None}
-
-
-def _keys(section: type[Section], prefix: Key = ()) -> Iterator[Key]:
-    for name, field in section.model_fields.items():
-        yield (*prefix, name)
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, Section):
-                yield from _keys(kind, (*prefix, name))
-
-
-def _suggest_key(key: Key) -> str:
-    *parents, name = (part for part in key if isinstance(part, str))
-    known = list(_keys(Recipe))
-    siblings = [str(other[-1]) for other in known if list(other[:-1]) == parents]
-    if close := difflib.get_close_matches(name, siblings, n=1):
-        return f"unknown key; did you mean {close[0]}?"
-    if elsewhere := [".".join(map(str, other)) for other in known if other[-1] == name]:
-        return f"unknown key here; did you mean {' or '.join(elsewhere)}?"
-    return f"unknown key; the keys here are {', '.join(siblings)}"
-
-
-def _unset_variables(recipe: Recipe) -> Iterator[tuple[Key, str]]:
-    versions = recipe.driver.versions
-    known = {*PROVIDED, *recipe.env, *os.environ}
-    for key, name, required in references(recipe):
-        if not required or (name in known and (key != ("env", name) or name in os.environ)):
-            continue
-        lacking = [version for version, variables in versions.items() if name not in variables]
-        if len(lacking) == len(versions):
-            close = difflib.get_close_matches(name, known - {name}, n=1, cutoff=0.8)
-            advice = (
-                f"did you mean {close[0]}?"
-                if close
-                else f"export it, or write ${{{name}:-default}}"
-            )
-            yield key, f"${{{name}}} is not set; {advice}"
-        elif lacking:
-            yield ("driver", "versions", lacking[0]), f"{name} is missing; add it for this version"

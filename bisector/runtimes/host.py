@@ -4,7 +4,7 @@ import os
 import secrets
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
@@ -33,7 +33,7 @@ class Host(Runtime):
         return subprocess.call([os.environ.get("SHELL", "sh")], cwd=cwd, env={**os.environ, **env})
 
     def close(self) -> None:
-        kill_marked(self._mark)
+        kill_marked(self._mark, since=psutil.Process().create_time())
 
 
 class _HostProcess(Process):
@@ -67,24 +67,22 @@ class _HostProcess(Process):
         self._waiter.join(_UNINTERRUPTIBLE_WAIT)
 
 
-def kill_marked(prefix: str) -> None:
-    """Kill every process that a step with this mark started, including those it forks meanwhile."""
+def kill_marked(prefix: str, since: float = 0) -> None:
+    """Kill all that steps with this mark started, and whatever that forks meanwhile."""
     killed: set[int] = set()
-    while marked := [p for p in _marked(prefix) if p.pid not in killed]:
+    while marked := [p for p in _marked(prefix, since) if p.pid not in killed]:
         for process in marked:
             killed.add(process.pid)
             with suppress(psutil.Error):
                 _kill_tree(process)
 
 
-def _marked(prefix: str) -> list[psutil.Process]:
-    found = []
-    for pid in psutil.pids():
+def _marked(prefix: str, since: float) -> Iterator[psutil.Process]:
+    for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process.environ().get(_MARK, "").startswith(f"{prefix}/"):
-                found.append(process)
-    return found
+            young = process.create_time() >= since  # reading an environment is slow
+            if young and process.environ().get(_MARK, "").startswith(f"{prefix}/"):
+                yield process
 
 
 def _kill_tree(root: psutil.Process) -> None:

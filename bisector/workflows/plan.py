@@ -6,9 +6,6 @@ import sys
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
 
 from bisector import cache, text
 from bisector.axes import versions
@@ -19,12 +16,12 @@ from bisector.probe import named
 from bisector.probe.job import Setup
 from bisector.probe.overlays import read_overlay
 from bisector.probe.sources import Sources
-from bisector.recipe import Recipe, load
-from bisector.recipe.loader import explain
+from bisector.recipe import Recipe
 from bisector.recipe.variables import PROVIDED, expand, extends_search_path, references
 from bisector.runners import runner_for
 from bisector.runners.idfiles import MAX_BYTES, IdFile, read_ids
 from bisector.workflows.options import DEFAULT_RECIPE, Options
+from bisector.workflows.overrides import overridden
 from bisector.workflows.progress import Progress
 
 
@@ -46,7 +43,7 @@ class Plan:
         path = options.recipe or DEFAULT_RECIPE
         self.has_recipe = bool(options.recipe) or path.exists()
         self.recipe_dir = path.resolve().parent if self.has_recipe else Path.cwd()
-        self.recipe = _with_options(load(path) if self.has_recipe else Recipe(), options)
+        self.recipe = overridden(_load(path) if self.has_recipe else Recipe(), options)
         if needs_tests:
             self._require_commands()
         self.sources = Sources(self.recipe, self.recipe_dir, self.expand, not_sources=state)
@@ -227,36 +224,7 @@ class Plan:
         return found
 
 
-def _with_options(recipe: Recipe, options: Options) -> Recipe:
-    test: dict[str, Any] = {
-        name: value
-        for name in ("run", "runner", "timeout", "match")
-        if (value := getattr(options, name))
-    }
-    if options.any_failure:
-        test["match"] = None
-    if options.metric or options.better:
-        metric = recipe.test.metric.model_dump() if recipe.test.metric else {}
-        if not options.metric and not metric:
-            raise UsageError("--better needs --metric")
-        given = {"pattern": options.metric, "better": options.better}
-        test["metric"] = metric | {name: value for name, value in given.items() if value}
-    sections: dict[str, Any] = {
-        "test": test,
-        "build": {"run": options.build} if options.build else {},
-    }
-    if options.image and options.no_container:
-        raise UsageError("give --image or --no-container, not both")
-    if options.image:
-        sections["container"] = {"image": options.image, "dockerfile": None, "args": {}}
-    if options.no_container:
-        if recipe.driver.tags:
-            raise UsageError(
-                "--no-container: this recipe's driver versions are the tags of its image"
-            )
-        sections["container"] = None
-    try:
-        return recipe.changed(**sections)
-    except ValidationError as error:
-        mistake = error.errors()[0]
-        raise UsageError(f"--{mistake['loc'][1]}: {explain(mistake)}") from error
+def _load(path: Path) -> Recipe:
+    from bisector.recipe.loader import load  # PyYAML is slow to import
+
+    return load(path)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
@@ -190,17 +191,16 @@ class Session:
     def _fly(self, flight: Flight) -> None:
         point = flight.job.point
 
-        def on_retry(error: BaseException) -> None:
-            self.progress.note(f"{point.label}: {error}; trying again")
+        def attempt() -> Probe:
+            announce = partial(self.progress.step, point)
+            return self.executor.attempt(flight.job, flight.cancel, announce)
+
+        def complain(fault: BaseException) -> None:
+            self.progress.note(f"{point.label}: {fault}; trying again")
 
         result: Probe | BaseException
         try:
-            result = faults.retrying(flight.cancel, on_retry)(
-                self.executor.attempt,
-                flight.job,
-                flight.cancel,
-                lambda step: self.progress.step(point, step),
-            )
+            result = faults.persist(attempt, flight.cancel, complain)
         except BaseException as error:
             result = error
         self.progress.step(point, "")
