@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _CHUNK = 1 << 20
@@ -42,6 +42,10 @@ def excerpt(output: str) -> str:
     """The last lines, where failures explain themselves."""
     lines = redact(plain(output)).rstrip().splitlines()[-_EXCERPT_LINES:]
     return "\n".join(lines)[-_EXCERPT_CHARS:].strip("\n")
+
+
+def headline(message: str) -> str:
+    return message.partition("\n")[0].rstrip(":")
 
 
 def strip_colour(text: str) -> str:
@@ -97,6 +101,10 @@ def format_duration(seconds: float) -> str:
         return f"{seconds:.1f}s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def abridged(items: Sequence[str], most: int) -> list[str]:
+    return [*items[:most], f"and {len(items) - most} more"] if len(items) > most else list(items)
 
 
 def count(number: int, noun: str) -> str:

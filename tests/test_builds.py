@@ -35,7 +35,8 @@ def test_one_build_for_all_drivers(repo, bisector, marks):
     repo.recipe(
         driver={
             "versions": list("12345678"),
-            "install": '[ $BISECTOR_DRIVER != 4 ]; echo $BISECTOR_DRIVER > "$BISECTOR_DRIVER_DIR/v"',
+            "install": "[ $BISECTOR_DRIVER != 4 ]\n"
+            'echo $BISECTOR_DRIVER > "$BISECTOR_DRIVER_DIR/v"',
         },
         build={"run": COUNT, "per_driver": False},
         test={"run": '[ $(cat "$BISECTOR_DRIVER_DIR/v") -lt 6 ]'},
@@ -104,7 +105,8 @@ def test_every_part_of_a_cache_key_forces_a_rebuild(
         "env": {"FLAGS": "-O${OPT}"},
         "overlay": ["extra"],
         "build": {
-            "run": 'echo build >> /marks/log; . "$BISECTOR_RECIPE_DIR/helper.sh"; touch out /installed'
+            "run": 'echo build >> /marks/log; . "$BISECTOR_RECIPE_DIR/helper.sh"\n'
+            "touch out /installed"
         },
         "test": {"run": "test -f out -a -f /installed"},
     }
@@ -153,7 +155,8 @@ def test_the_least_recently_used_go_first_and_half_written_ones_are_not_used(
     monkeypatch.setenv("BISECTOR_CACHE_LIMIT", "2500K")
     repo.commit()
     install = (
-        'echo $BISECTOR_DRIVER >> "$MARKS/installs"; head -c 1M /dev/zero > "$BISECTOR_DRIVER_DIR/a"\n'
+        'echo $BISECTOR_DRIVER >> "$MARKS/installs"\n'
+        'head -c 1M /dev/zero > "$BISECTOR_DRIVER_DIR/a"\n'
         'if [ $BISECTOR_DRIVER = 4 ] && mkdir "$MARKS/once"; then kill -9 $PPID; fi'
     )
     repo.recipe(driver={"versions": list("1234"), "install": install}, test={"run": "true"})
@@ -177,7 +180,7 @@ def test_builds_run_side_by_side_while_tests_take_turns(repo, bisector, marks):
 
 def test_a_probe_that_no_longer_matters_is_cancelled(repo, bisector, marks):
     commits = repo.states((2, PASS), (31, FAIL))
-    endless = 'n=$(cat number); if [ $n -gt 18 -a $n -lt 32 ]; then echo $$ >> "$MARKS/pids"; sleep 600; fi'
+    endless = 'if grep -x "2." number; then echo $$ >> "$MARKS/pids"; sleep 600; fi'
     done = bisector("commits", span(commits), "--run", CHECK, "--build", endless, "-j5")
     assert done.culprit == commits[2]
     assert lines(marks / "pids")

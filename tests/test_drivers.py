@@ -144,7 +144,8 @@ def test_triage_reports_corners_that_do_not_build(repo, bisector):
 HOST_DRIVER = {
     "driver": {"list": "seq 8"},
     "test": {
-        "run": '[ $(cat "$MARKS/active") = $BISECTOR_DRIVER ] || exit 99; [ $BISECTOR_DRIVER -lt 6 ]'
+        "run": '[ $(cat "$MARKS/active") = $BISECTOR_DRIVER ] || exit 99\n'
+        "[ $BISECTOR_DRIVER -lt 6 ]"
     },
 }
 ACTIVATE = 'echo $BISECTOR_DRIVER > "$MARKS/active"'

@@ -94,7 +94,8 @@ def browse(bisector, tmp_path):
         (tmp_path / "frame.html").write_text(
             "<iframe src=report.html width=1000></iframe><output></output><script>"
             "onload = () => { const page = frames[0].document; "
-            f"document.querySelector('output').textContent = JSON.stringify({expression}) }}</script>"
+            f"document.querySelector('output').textContent = JSON.stringify({expression}) }}"
+            "</script>"
         )
         options = [
             *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),

@@ -111,7 +111,8 @@ def test_two_searches_side_by_side(bisector, commits, marks):
 def test_a_timeout_kills_the_whole_tree(repo, bisector, marks):
     repo.commit()
     family = (
-        'trap "" TERM; for how in "" setsid "env -i"; do $how sleep 600 & echo $! >> "$MARKS/pids"; '
+        'trap "" TERM; for how in "" setsid "env -i"\n'
+        'do $how sleep 600 & echo $! >> "$MARKS/pids"; '
         'done; (setsid sleep 600 & echo $! >> "$MARKS/pids"); wait'
     )
     done = bisector("run", "--run", family, "--timeout", "2s")

@@ -161,7 +161,8 @@ BAZEL_PROJECT = {
     "WORKSPACE": "".join(f'local_repository(name = "{n}", path = "{n}")\n' for n in EXTERNAL),
     ".bazelrc": "build --experimental_repository_disable_download",
     "BUILD": 'cc_test(name = "tests", srcs = ["a.cc"], linkopts = ["-lgtest", "-lgtest_main"])',
-    "a.cc": "#include <cudnn.h>\n#include <gtest/gtest.h>\nTEST(Conv, Matches) { EXPECT_LT(MINOR, 3); }",
+    "a.cc": "#include <cudnn.h>\n#include <gtest/gtest.h>\n"
+    "TEST(Conv, Matches) { EXPECT_LT(MINOR, 3); }",
 }
 
 

@@ -177,9 +177,8 @@ class Repository:
         return {e.path: e.hash for e in self.entries(commit) if e.mode == _GITLINK}
 
     def moved_submodules(self, before: str, after: str) -> dict[str, tuple[str, str]]:
-        cells = self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", before, after).split(
-            "\0"
-        )
+        diff = self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", before, after)
+        cells = diff.split("\0")
         changes = zip(map(str.split, cells[0::2]), cells[1::2], strict=False)
         return {path: (c[2], c[3]) for c, path in changes if c[:2] == [f":{_GITLINK}", _GITLINK]}
 
@@ -200,5 +199,5 @@ class Repository:
         return Commit(commit, author, subject, link)
 
     def _rows(self, *selection: str) -> list[str]:
-        """ "commit tree parents..." for each commit, newest first."""
+        """For each commit, newest first: its hash, its tree and its parents."""
         return self.git("rev-list", "--format=%H %T %P", *selection, "--").splitlines()[1::2]

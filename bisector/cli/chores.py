@@ -44,10 +44,8 @@ def init(
             print(f"{each.name:<12} {each.summary}")
         print(f"\nGoing by the files here: bisector init {templates.suggest(Path.cwd())}")
         return
-    written = templates.write(template, Path.cwd())
-    print(
-        f"Wrote {' and '.join(file.name for file in written)}. Fit it to your project, then: bisector check"
-    )
+    written = " and ".join(file.name for file in templates.write(template, Path.cwd()))
+    print(f"Wrote {written}. Fit them to your project, then: bisector check")
 
 
 @with_point_options

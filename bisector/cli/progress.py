@@ -38,9 +38,7 @@ class Lines(Progress):
 
     def probed(self, probe: Probe) -> None:
         if probe.problem:
-            self.note(
-                f"{probe.point.label}: untestable: {probe.problem.splitlines()[0].rstrip(':')}"
-            )
+            self.note(f"{probe.point.label}: untestable: {text.headline(probe.problem)}")
         elif probe.observations and probe.point not in self._seen:
             self._seen.add(probe.point)
             self.note(f"{probe.point.label}: {_outcomes(probe)}")
@@ -78,8 +76,9 @@ class Terminal(Lines):
     def __rich__(self) -> "Text":
         from rich.text import Text
 
+        now = time.monotonic()
         lines = [
-            f"{text.one_line(point.label)}: {step}, {text.format_duration(time.monotonic() - since)}"
+            f"{text.one_line(point.label)}: {step}, {text.format_duration(now - since)}"
             for point, (step, since) in self._steps.copy().items()
         ]
         return Text("\n".join(lines) + self._outlook, style="bold", no_wrap=True)
@@ -109,11 +108,9 @@ def _outcomes(probe: Probe) -> str:
     if len(probe.observations) > 1:
         return _counted(Counter(seen.outcome for seen in probe.observations))
     seen = probe.observations[0]
-    return (
-        f"{seen.value:.4g}"
-        if seen.value is not None
-        else f"{seen.outcome}" + f" ({seen.signature})" * bool(seen.signature)
-    )
+    if seen.value is not None:
+        return f"{seen.value:.4g}"
+    return f"{seen.outcome} ({seen.signature})" if seen.signature else seen.outcome
 
 
 def _counted(outcomes: Counter[str]) -> str:

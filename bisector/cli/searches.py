@@ -1,6 +1,7 @@
 """The commands that build and test."""
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -31,21 +32,16 @@ def commits(
     from bisector.cli.output import search
     from bisector.workflows.commits import bisect_commits
 
-    raise Exit(
-        search(
-            options,
-            tests,
-            lambda plan: bisect_commits(
-                plan,
-                span,
-                driver=driver,
-                first_parent=first_parent,
-                paths=path or (),
-                skip=skip or (),
-                suspects=suspect or (),
-            ),
-        )
+    workflow = partial(
+        bisect_commits,
+        span=span,
+        driver=driver,
+        first_parent=first_parent,
+        paths=path or (),
+        skip=skip or (),
+        suspects=suspect or (),
     )
+    raise Exit(search(options, tests, workflow))
 
 
 @with_all_options
@@ -64,15 +60,10 @@ def drivers(
     from bisector.cli.output import search
     from bisector.workflows.drivers import bisect_drivers
 
-    raise Exit(
-        search(
-            options,
-            tests,
-            lambda plan: bisect_drivers(
-                plan, old, new, commit=commit, every=every, skip=skip or ()
-            ),
-        )
+    workflow = partial(
+        bisect_drivers, old=old, new=new, commit=commit, every=every, skip=skip or ()
     )
+    raise Exit(search(options, tests, workflow))
 
 
 @with_all_options
@@ -101,14 +92,8 @@ def watch(
     from bisector.cli.output import search
     from bisector.workflows.watch.tick import watch
 
-    raise Exit(
-        search(
-            options,
-            tests,
-            lambda plan: watch(plan, state, commit, driver, write_skiplist),
-            state=[state.resolve()],
-        )
-    )
+    workflow = partial(watch, folder=state, commit=commit, driver=driver, write_to=write_skiplist)
+    raise Exit(search(options, tests, workflow, state=[state.resolve()]))
 
 
 @with_all_options

@@ -104,20 +104,13 @@ class LoadedPatch:
 
     def _refusal(self, checkout: Path, *options: str) -> str | None:
         place = [f"--directory={self.folder}"] if self.folder else []
+        ceiling = {"GIT_CEILING_DIRECTORIES": str(checkout.parent)}
+        command = ("apply", "--whitespace=nowarn", *place, *options)
         with tempfile.TemporaryFile() as diff:
             diff.write(self.diff)
             diff.seek(0)
             try:
-                ceiling = {"GIT_CEILING_DIRECTORIES": str(checkout.parent)}
-                git_bytes(
-                    checkout,
-                    "apply",
-                    "--whitespace=nowarn",
-                    *place,
-                    *options,
-                    stdin=diff,
-                    env=ceiling,
-                )
+                git_bytes(checkout, *command, stdin=diff, env=ceiling)
             except GitError as error:
                 return str(error)
         return None

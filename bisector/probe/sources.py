@@ -87,10 +87,8 @@ class Sources:
         return any(kind and not kind.startswith("040000") for kind in kinds)
 
     def is_ignored(self, path: str) -> bool:
-        return (
-            self.history.ask("-C", str(self.worktree), "--work-tree=.", "check-ignore", "--", path)
-            is not None
-        )
+        there = ("-C", str(self.worktree), "--work-tree=.")
+        return self.history.ask(*there, "check-ignore", "--", path) is not None
 
     def digest(self) -> str:
         """Of all that goes into a point's files besides its commit."""
@@ -156,7 +154,7 @@ class Sources:
         return self.clones.open(self._expand(pin.repo), self._recipe_dir)
 
     def pinned(self, pin: Pin, commit: str) -> dict[str, str]:
-        """The hashes in the pin's files that are commits of its repository: as spelled, and in full."""
+        """The commits of its repository that a pin's files name: as spelled, and in full."""
         dependency = self.dependency(pin)
         contents = (self.history.read(commit, file) or b"" for file in pin.files)
         spelled = [word for data in contents for word in _HASH.findall(text.decode(data))]

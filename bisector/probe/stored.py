@@ -1,4 +1,4 @@
-"""Builds made in a container, kept for later searches: the workspace's files, and the container's."""
+"""Builds made in a container, kept for later searches: their files and their image."""
 
 import shutil
 from contextlib import suppress
@@ -45,9 +45,8 @@ class StoredBuild:
         size = home.tree_size(root)
         if size <= cache.limit():
             cache.trim(cache.limit() - size)
-            with suppress(
-                OSError
-            ):  # sockets cannot be copied, disks fill up; the build still stands
+            # Sockets cannot be copied, and disks fill up. The build stands all the same.
+            with suppress(OSError):
                 self._entry.ensure(fill, cancel)
 
     def close(self) -> None:

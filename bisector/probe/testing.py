@@ -1,4 +1,4 @@
-"""Runs tests in a workspace, so that one that is missing, crashes or hangs costs no other its result."""
+"""Runs tests so that one that is missing, crashes or hangs costs no other its result."""
 
 import glob
 import math
@@ -126,12 +126,9 @@ class Bench:
         """The process died or hung. That counts only against the test that was running."""
         running = [late] if late else list(ending.seen.running)
         others = [test for test in ending.tests if test not in running]
-        again = [
-            [
-                test for test in others if test in ending.seen.ended
-            ],  # their results went with the report
-            [test for test in others if test not in ending.seen.ended],
-        ]
+        # The results of those that had ended were lost with the report.
+        ended = [test for test in others if test in ending.seen.ended]
+        again = [ended, [test for test in others if test not in ending.seen.ended]]
         if len(running) > 1:
             return [], [*([test] for test in running), *again]
         output = text.excerpt(text.tail(ending.log))
@@ -184,10 +181,8 @@ class Bench:
         failed_before = False
         for result in results:
             if result.outcome is Outcome.FAIL:
-                ran = (
-                    not result.signature.startswith(IMPORT_PREFIX)
-                    or result.test in ending.seen.ended
-                )
+                on_import = result.signature.startswith(IMPORT_PREFIX)
+                ran = not on_import or result.test in ending.seen.ended
                 matched = result.matched or bool(match and only and last_match(match, ending.log))
                 after_failure = result.after_failure or (failed_before and ran)
                 result = replace(result, matched=matched, after_failure=after_failure)

@@ -135,7 +135,7 @@ class Workspace:
         self._driver = cache.Entry("drivers", key)
 
         def install(_: Path) -> None:
-            # It sees only what its key covers, and leaves only what it writes to the driver's folder.
+            # It sees only what its key covers, and leaves only the driver's folder.
             context.announce("installing the driver")
             stage = self.root.with_suffix(".install")
             for folder in ("src", "scratch", "home", *(f"src/{file.parent}" for file in files)):
@@ -166,7 +166,7 @@ class Workspace:
                 raise BuildFailed(message, signature=exit.signature)
 
     def _verify(self, job: Job, context: Context) -> None:
-        """After the build, which could have replaced the driver with a version of its own choice."""
+        """After the build, which could have pulled in another version of the driver."""
         if script := self._recipe.driver.verify:
             exit, output = self._step(
                 self.runtime, self.root, script, self._log(job, "verify"), context

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from bisector import text
 from bisector.report.plain import cell
-from bisector.report.view import Group, View, abridged
+from bisector.report.view import Group, View, history_of, proof_of
 
 ISSUE_LIMIT = 60_000  # GitHub allows an issue 65,536 characters
 STEP_SUMMARY_LIMIT = 1 << 20
@@ -52,14 +52,10 @@ def _blocks(view: View) -> Iterator[str]:
         yield from _grid(view)
     if conclusion.known:
         yield "### Known failures"
-        for known in conclusion.known:
-            culprit = f", from {_code(known.culprit[:12])}" if known.culprit else ""
-            yield f"- {_code(known.test)}: failing since {_code(known.since)}{culprit}; {known.fails}/{known.runs} runs fail"
+        yield from (f"- {_code(k.test)}: {history_of(k, _code)}" for k in conclusion.known)
     if conclusion.cleared:
         yield "### Skip-list entries that pass now"
-        for entry in conclusion.cleared:
-            since = f" since driver {_code(entry.since_driver)}" if entry.since_driver else ""
-            yield f"- {_code(entry.entry)}: {entry.runs} passes in a row{since}"
+        yield from (f"- {_code(c.entry)}: {proof_of(c, _code)}" for c in conclusion.cleared)
     yield from (f"> {_prose(note)}" for note in conclusion.notes)
 
 
@@ -71,9 +67,9 @@ def _group(view: View, group: Group) -> Iterator[str]:
         )
         facts["Culprit"] = f"{link} {_code(commit.subject)} by {_code(commit.author)}"
     facts["Via"] = ", ".join(lead.via)
-    facts["Tests"] = ", ".join(map(_code, abridged(group.tests, _MOST_ROWS)))
+    facts["Tests"] = ", ".join(map(_code, text.abridged(group.tests, _MOST_ROWS)))
     if lead.verdict == "range":
-        facts["Candidates"] = ", ".join(map(_code, abridged(lead.candidates, _MOST_ROWS)))
+        facts["Candidates"] = ", ".join(map(_code, text.abridged(lead.candidates, _MOST_ROWS)))
     facts["Evidence"] = _prose(group.evidence)
     facts["Failure"] = _code(lead.signature) if lead.signature else ""
     facts["Environment"] = ", ".join(
@@ -81,7 +77,7 @@ def _group(view: View, group: Group) -> Iterator[str]:
     )
     yield f"### {_prose(group.headline)}"
     yield "\n".join(f"- **{name}:** {value}" for name, value in facts.items() if value)
-    yield from (f"> {_prose(note)}" for note in abridged(group.notes, _MOST_ROWS))
+    yield from (f"> {_prose(note)}" for note in text.abridged(group.notes, _MOST_ROWS))
     if lead.excerpt:
         yield _fence(lead.excerpt)
     if group.reproduce:

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from bisector import text
 from bisector.model import Finding, Mark, Strip
 from bisector.report.plain import cell
-from bisector.report.view import View, abridged
+from bisector.report.view import View
 
 _LEFT, _WIDTH = 60, 780
 _ROW = 26  # the height of a row of marks
@@ -60,7 +60,7 @@ class Chart:
         return round(_LEFT + _WIDTH * position / max(1, self._size - 1), 1)
 
     def y(self, value: float) -> float:
-        """On a logarithmic scale where the values allow it, so that one outlier flattens nothing."""
+        """Logarithmic where the values allow it, so that one outlier flattens nothing."""
         scale = log if self.values[0] > 0 else float
         low, high = scale(self.values[0]), scale(self.values[-1])
         return round(_PLOT * (1 - (scale(value) - low) / (high - low) if high > low else 0.5), 1)
@@ -74,5 +74,5 @@ def render(view: View) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = {"Chart": Chart, "abridged": abridged, "cell": cell, "median": median}
+    helpers = {"Chart": Chart, "abridged": text.abridged, "cell": cell, "median": median}
     return text.inert(environment.get_template("page.html").render(view=view, **helpers))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bisector import text
 from bisector.model import Preview
-from bisector.report.view import Group, Tested, View, abridged
+from bisector.report.view import Group, Tested, View, history_of, proof_of
 
 SYMBOLS = {"pass": "ok", "fail": "FAIL", "flaky": "FLAKY", "untestable": "-"}
 
@@ -27,10 +27,9 @@ def render(view: View) -> str:
 
 
 def render_preview(preview: Preview) -> str:
-    heading = f"{preview.title}: {text.count(preview.points, 'point')}, {text.count(len(preview.tests), 'test')}"
-    return text.inert(
-        "\n".join(map(text.one_line, [heading, *(f"  {test}" for test in preview.tests)]))
-    )
+    counts = f"{text.count(preview.points, 'point')}, {text.count(len(preview.tests), 'test')}"
+    lines = [f"{preview.title}: {counts}", *(f"  {test}" for test in preview.tests)]
+    return text.inert("\n".join(map(text.one_line, lines)))
 
 
 def _group(view: View, group: Group) -> Iterator[str]:
@@ -42,12 +41,12 @@ def _group(view: View, group: Group) -> Iterator[str]:
         yield from _field("subject", [lead.details.subject])
     yield from _field("via", lead.via)
     yield from _field(
-        "tests" if len(group.tests) > 1 else "test", abridged(group.tests, _MOST_ROWS)
+        "tests" if len(group.tests) > 1 else "test", text.abridged(group.tests, _MOST_ROWS)
     )
     if lead.verdict == "range":
-        yield from _field("candidates", abridged(lead.candidates, _MOST_ROWS))
+        yield from _field("candidates", text.abridged(lead.candidates, _MOST_ROWS))
     yield from _field("evidence", list(filter(None, [group.evidence])))
-    yield from _field("note", abridged(group.notes, _MOST_ROWS))
+    yield from _field("note", text.abridged(group.notes, _MOST_ROWS))
     excerpt = [f"| {line}" for line in lead.excerpt.splitlines()[-_EXCERPT_LINES:]]
     yield from _field(
         "failure" if lead.signature else "output", [*filter(None, [lead.signature]), *excerpt]
@@ -64,9 +63,8 @@ def _field(name: str, values: Sequence[str]) -> Iterator[str]:
 def _single_point(view: View) -> Iterator[str]:
     yield from (f"| {line}" for line in view.problem.splitlines())
     for each in view.tested:
-        yield f"{each.outcome.upper():<10} {each.test}" + f"  ({each.tally})" * (
-            len(each.runs) > 1 or each.median is not None
-        )
+        tally = f"  ({each.tally})" if len(each.runs) > 1 or each.median is not None else ""
+        yield f"{each.outcome.upper():<10} {each.test}{tally}"
         lines = each.detail.splitlines()
         yield from (f"  | {line}" for line in [*lines[:1], *lines[1:][-_EXCERPT_LINES:]])
     if view.tested:
@@ -94,11 +92,7 @@ def _known(view: View) -> Iterator[str]:
     conclusion = view.conclusion
     if conclusion.known:
         yield "Known failures"
-        for each in conclusion.known:
-            culprit = f", from {each.culprit[:12]}" if each.culprit else ""
-            yield f"  {each.test}: failing since {each.since}{culprit}; {each.fails}/{each.runs} runs fail"
+        yield from (f"  {each.test}: {history_of(each)}" for each in conclusion.known)
     if conclusion.cleared:
         yield "Skip-list entries that pass now"
-        for entry in conclusion.cleared:
-            since = f" since driver {entry.since_driver}" if entry.since_driver else ""
-            yield f"  {entry.entry}: {entry.runs} passes in a row{since}"
+        yield from (f"  {each.entry}: {proof_of(each)}" for each in conclusion.cleared)

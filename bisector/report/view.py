@@ -2,6 +2,7 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from statistics import median
 
 from bisector import text
 from bisector.journal import Record
-from bisector.model import Conclusion, Finding, Observation, Outcome, Probe, Side
+from bisector.model import Cleared, Conclusion, Finding, Known, Observation, Outcome, Probe, Side
 
 _TESTS_IN_COMMAND = 5
 
@@ -110,12 +111,9 @@ class View:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        if (
-            self.conclusion.findings
-            or self.conclusion.finished
-            or self.header.command in ("run", "watch")
-        ):
-            return self.conclusion.findings
+        conclusion = self.conclusion
+        if conclusion.findings or conclusion.finished or self.header.command in ("run", "watch"):
+            return conclusion.findings
         tests = dict.fromkeys(
             seen.test for probe in self.record.probes for seen in probe.observations
         )
@@ -135,33 +133,31 @@ class View:
 
     @property
     def cost(self) -> str:
-        return f"{text.count(self.builds, 'build')}, {text.count(self.runs, 'run')}, {text.format_duration(self.seconds)}"
+        counts = f"{text.count(self.builds, 'build')}, {text.count(self.runs, 'run')}"
+        return f"{counts}, {text.format_duration(self.seconds)}"
 
     @property
     def status(self) -> str:
         """For a report with no findings to lead with."""
         if not self.conclusion.finished:
             return "Not finished"
+        tests = text.count(len(self.conclusion.tests), "test")
         if self.header.command == "run":
-            return f"{sum(each.outcome == 'pass' for each in self.tested)} of {text.count(len(self.tested), 'test')} passed"
-        return f"Nothing newly broken among {text.count(len(self.conclusion.tests), 'test')}"
+            return f"{sum(each.outcome == 'pass' for each in self.tested)} of {tests} passed"
+        return f"Nothing newly broken among {tests}"
 
     @cached_property
     def tested(self) -> list[Tested]:
         """For `run`."""
-        return (
-            self._tested(self.conclusion.tests, self.record.probes)
-            if self.header.command == "run"
-            else []
-        )
+        if self.header.command != "run":
+            return []
+        return self._tested(self.conclusion.tests, self.record.probes)
 
     @property
     def problem(self) -> str:
         """For `run`: why the point could not be prepared."""
-        return next(
-            (p.problem for p in self.record.probes if p.problem and self.header.command == "run"),
-            "",
-        )
+        probes = self.record.probes if self.header.command == "run" else []
+        return next((probe.problem for probe in probes if probe.problem), "")
 
     @cached_property
     def grid(self) -> dict[str, list[Tested]]:
@@ -192,12 +188,10 @@ class View:
         return self.record.folder / "logs" / ((finding and finding.logs) or "")
 
     def environment(self, finding: Finding | None = None) -> dict[str, str]:
-        probes = [
-            p for p in self.record.probes if finding and p.logs == finding.logs
-        ] or self.record.probes
+        probes = self.record.probes
         if not probes:
             return {}
-        probe = probes[-1]
+        probe = next((p for p in probes if finding and p.logs == finding.logs), probes[-1])
         facts = {
             "image": probe.image,
             "driver": probe.point.driver,
@@ -215,18 +209,18 @@ class View:
 
 
 def metric_ratio(finding: Finding) -> float | None:
-    if (
-        finding.before
-        and finding.after
-        and finding.before.median
-        and finding.after.median is not None
-    ):
-        return finding.after.median / finding.before.median
-    return None
+    old, new = (side.median if side else None for side in (finding.before, finding.after))
+    return new / old if old and new is not None else None
 
 
-def abridged(items: list[str] | tuple[str, ...], most: int) -> list[str]:
-    return [*items[:most], *[f"and {len(items) - most} more"] * (len(items) > most)]
+def history_of(known: Known, quote: Callable[[str], str] = str) -> str:
+    culprit = f", from {quote(known.culprit[:12])}" if known.culprit else ""
+    return f"failing since {quote(known.since)}{culprit}; {known.fails}/{known.runs} runs fail"
+
+
+def proof_of(cleared: Cleared, quote: Callable[[str], str] = str) -> str:
+    since = f" since driver {quote(cleared.since_driver)}" if cleared.since_driver else ""
+    return f"{cleared.runs} passes in a row{since}"
 
 
 def _side(side: Side) -> str:

@@ -26,7 +26,8 @@ _PYTEST_SUMMARY = re.compile(
 )
 _PYTEST_VERBOSE = re.compile(r"(\S+\.py::.*?)(?: <- \S+)? (?:FAILED|ERROR)(?: +\[[ \d/%]+\])?$")
 _CTEST_SUMMARY = re.compile(
-    r"\d+ - (.+?) \((Failed|Timeout|SEGFAULT|ILLEGAL|NUMERICAL|OTHER_FAULT|Exception|Subprocess \w+)\)"
+    r"\d+ - (.+?) \((Failed|Timeout|SEGFAULT|ILLEGAL|NUMERICAL|OTHER_FAULT|Exception"
+    r"|Subprocess \w+)\)"
 )
 _WAIVE = re.compile(r"(?:full:([^/\s]+)/)?(.*?)(?:[ \t,]+(?:SKIP|XFAIL|TIMEOUT|ISOLATION)\b.*)?$")
 _PYTEST_ID = re.compile(r"[^\s\[]+(\[.*\](@regexp)?)?( -[km] .+)?")
@@ -123,7 +124,7 @@ def _from_log(lines: list[str]) -> Iterator[Entry]:
 
 
 def _split_summary(summary: str) -> tuple[str, str]:
-    """ "ID - message", where both the ID's parameters and the message may hold " - "."""
+    """An ID and its message. The dash between them can also occur inside either."""
     head, _, message = summary.partition(" - ")
     if "[" not in head:
         return head, message

@@ -1,4 +1,4 @@
-"""The search: runs and costs in, next probes or a verdict out. It knows indices, and does no I/O."""
+"""Runs and costs in, next probes or a verdict out. The search knows indices, and does no I/O."""
 
 from bisector.search.decide import decide
 from bisector.search.ends import rate_ruled_out

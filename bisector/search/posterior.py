@@ -7,6 +7,7 @@ points, so the work grows with the number of probes, not with the length of the 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from math import exp, fsum, inf, lgamma, log, log2, pi
 from typing import NamedTuple
@@ -67,7 +68,7 @@ class Posterior:
     def __init__(self, tallies: Mapping[int, Tally]) -> None:
         """`tallies` holds at least one point."""
         probed = sorted(tallies)
-        total = Tally(*map(sum, zip(*tallies.values(), strict=True)))
+        total = reduce(Tally.plus, tallies.values())
         overall = _explanations(*total)
         alike = [(log(w) + overall[k][0], overall[k][1]) for k, w in NO_CHANGE_PRIOR.items()]
 
@@ -87,7 +88,7 @@ class Posterior:
                 ]
             )
 
-        peak = max(cell[0] for row in [alike, *rows] for cell in row)
+        peak = max([cell[0] for cell in alike] + [cell[0] for row in rows for cell in row])
         weights = [[exp(cell[0] - peak) for cell in row] for row in rows]
         alike_weights = [exp(cell[0] - peak) for cell in alike]
         norm = sum(map(sum, weights)) + sum(alike_weights)

@@ -76,6 +76,10 @@ class Seen(NamedTuple):
     unusable: int = 0
     values: Sequence[float] = ()
 
+    @property
+    def runs(self) -> int:
+        return self.fails + self.passes
+
 
 @dataclass(frozen=True)
 class Answer:

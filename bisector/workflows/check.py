@@ -72,9 +72,8 @@ def _repository(plan: Plan) -> str:
         return f"the plain folder {plan.sources.worktree}"
     head = repository.resolve("HEAD")
     plan.sources.check_inputs([head])
-    if b"filter=lfs" in (repository.read(head, ".gitattributes") or b"") and not shutil.which(
-        "git-lfs"
-    ):
+    uses_lfs = b"filter=lfs" in (repository.read(head, ".gitattributes") or b"")
+    if uses_lfs and not shutil.which("git-lfs"):
         raise UsageError("this repository uses Git LFS; install git-lfs")
     if repository.cut_off:
         raise Untestable(
@@ -87,14 +86,16 @@ def _drivers(plan: Plan) -> str:
     default, versions = plan.driver(None), plan.versions
     if not versions:
         return "none listed"
-    return f"{text.count(len(versions), 'version')}, {versions[0]} to {versions[-1]}; the default is {default}"
+    number = text.count(len(versions), "version")
+    return f"{number}, {versions[0]} to {versions[-1]}; the default is {default}"
 
 
 def _engine(area: Area) -> str:
     from bisector.runtimes.engine import engine_faults
 
     with engine_faults():
-        return f"{'Podman' if area.engine.podman_version else 'Docker'} {area.engine.api.version()['Version']}"
+        name = "Podman" if area.engine.podman_version else "Docker"
+        return f"{name} {area.engine.api.version()['Version']}"
 
 
 def _settings(plan: Plan, site: Site) -> str:

@@ -23,12 +23,13 @@ def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
     yield f"Caches in {home.cache_dir()}, limited to {_size(cache.limit())}:"
     yield from (f"  {name:<16} {_size(sizes[kind]):>9}" for kind, name in _NAMES.items())
     folders = list(home.searches_dir().glob("*/"))
-    yield f"Journals and logs in {home.searches_dir()}: {len(folders)}, {_size(home.tree_size(home.searches_dir()))}"
+    logs = _size(home.tree_size(home.searches_dir()))
+    yield f"Journals and logs in {home.searches_dir()}: {len(folders)}, {logs}"
     if dry_run:
         return
 
-    leftovers = clear_dead_areas()
-    yield f"Freed {_size(sum(entry.size for entry in cache.trim(0)))} of caches and {text.count(leftovers, 'abandoned work folder')}."
+    leftovers = text.count(clear_dead_areas(), "abandoned work folder")
+    yield f"Freed {_size(sum(entry.size for entry in cache.trim(0)))} of caches and {leftovers}."
     with suppress(Fault):  # no engine, so nothing in one
         yield _clean_engine()
     if searches:

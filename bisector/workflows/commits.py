@@ -43,7 +43,7 @@ def bisect_commits(
     if plan.options.dry_run:
         return leaves.preview(plan, title, line.points[-1], len(line.points))
 
-    identity = good, bad, driver, plan.recipe.driver.versions.get(driver or ""), first_parent
+    identity = good, bad, plan.variables_of([driver] if driver else []), first_parent
     trust_ends = plan.options.trust_ends
     with Session(plan, "commits", title, identity) as session:
         tests = leaves.tests_for_line(session, line, trust_ends=trust_ends)

@@ -60,11 +60,11 @@ def _into_branches(
                     group[test], "Neither parent behaves so: it takes the merge of the two."
                 )
             elif answer.verdict == "found" and answer.after <= branch.lead:
-                results[test] = _noted(
-                    group[test],
-                    f"The merged branch behaves so from its start at {branch.label(1)}, which is older than "
-                    "the behaviour it replaces, so none of its commits can be told apart by this test.",
+                note = (
+                    f"The merged branch behaves so from its start at {branch.label(1)}, which is "
+                    "older than the behaviour it replaces. This test cannot tell its commits apart."
                 )
+                results[test] = _noted(group[test], note)
             elif answer.change == group[test].answer.change or answer.verdict == "undecided":
                 unsure_of_base = answer.before < branch.lead and answer.after < merge
                 inside[test] = replace(located, also=(branch.names[merge],) * unsure_of_base)
@@ -96,7 +96,7 @@ def _into_dependencies(
                     results[test], f"It moves {path}, but that alone does not carry the change."
                 )
             else:
-                why = f"It moves {path}, but cannot be tested without that move, so the search ends here."
+                why = f"It moves {path}, but cannot be tested without that move."
                 results[test] = _noted(results[test], why)
         results |= _descend(session, inner, inside)
     return results

@@ -1,5 +1,6 @@
 """`bisector drivers`: the first driver version with the new behaviour, or every change."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,9 +9,11 @@ from bisector.axes.repository import Revision
 from bisector.axes.versions import position
 from bisector.errors import UsageError
 from bisector.journal import Record
-from bisector.model import Finding, Outcome, Preview
+from bisector.model import Finding, Outcome, Point, Preview
 from bisector.workflows import leaves
-from bisector.workflows.findings import Evidence, findings_of
+from bisector.workflows.caveats import TRY_EVERY_VERSION
+from bisector.workflows.evidence import Evidence
+from bisector.workflows.findings import findings_of
 from bisector.workflows.line import Line
 from bisector.workflows.loop import Tests, search_line
 from bisector.workflows.plan import Plan
@@ -35,7 +38,7 @@ def bisect_drivers(
     if plan.options.dry_run:
         return leaves.preview(plan, title, line.points[-1], len(line.points))
 
-    identity = revision, [(v, plan.recipe.driver.versions.get(v)) for v in versions], every
+    identity = revision, plan.variables_of(versions), every
     trust_ends = plan.options.trust_ends and not every
     with Session(plan, "drivers", title, identity) as session:
         tests = leaves.tests_for_line(session, line, trust_ends=trust_ends)
@@ -73,46 +76,38 @@ def _every_change(session: Session, line: Line, tests: Tests) -> list[Finding]:
     """Test each version. Where neighbours differ, confirm it at once, while both are built."""
     findings: dict[str, list[Finding]] = {test: [] for test in tests}
     last_usable: dict[str, tuple[int, bool]] = {}
-    width = session.executor.capacity
-    for start in range(0, len(line.points), width):
-        indices = [
-            i
-            for i in range(start, start + width)
-            if i < len(line.points) and line.names[i] not in line.skipped
-        ]
+    measured = session.plan.recipe.test.metric is not None
+    wanted = [index for index, name in enumerate(line.names) if name not in line.skipped]
+    while wanted:
+        width = session.executor.capacity
+        indices, wanted = wanted[:width], wanted[width:]
         keep = frozenset(line.points[index].content for index, _ in last_usable.values())
-        session.probe_all(
-            [
-                partial(session.job, line.points[index], batch=tuple(tests), keep=keep)
-                for index in indices
-                if not any(
-                    probe.observations or probe.problem
-                    for probe in session.probes_at(line.points[index])
-                )
-            ]
-        )
+        untested = [line.points[i] for i in indices if not _is_tested(session, line.points[i])]
+        job = partial(session.job, batch=tuple(tests), keep=keep)
+        session.probe_all([partial(job, point) for point in untested])
         for index in indices:
-            differing: dict[int, dict[str, str | None]] = {}
+            differing: dict[int, dict[str, str | None]] = defaultdict(dict)
             for test, failed in _first_results(session, line, index).items():
                 earlier, failed_earlier = last_usable.get(test, (index, failed))
-                if failed != failed_earlier or (
-                    session.plan.recipe.test.metric and earlier != index
-                ):
-                    differing.setdefault(earlier, {})[test] = tests[test]
+                if failed != failed_earlier or (measured and earlier != index):
+                    differing[earlier][test] = tests[test]
                 last_usable[test] = index, failed
             for earlier, changed in differing.items():
-                for finding in findings_of(
-                    session, search_line(session, line.part(earlier, index), changed)
-                ):
+                results = search_line(session, line.part(earlier, index), changed)
+                for finding in findings_of(session, results):
                     if finding.verdict != "no_change":
                         findings[finding.test].append(finding)
 
     # One run a version can miss a flaky failure, so the ends still have to be shown alike.
     quiet = {test: tests[test] for test, each in findings.items() if not each}
     for finding in findings_of(session, search_line(session, line, quiet)):
-        notes = tuple(note for note in finding.notes if "--all" not in note)
+        notes = tuple(note for note in finding.notes if note != TRY_EVERY_VERSION)
         findings[finding.test].append(replace(finding, notes=notes))
     return [finding for each in findings.values() for finding in each]
+
+
+def _is_tested(session: Session, point: Point) -> bool:
+    return any(probe.observations or probe.problem for probe in session.probes_at(point))
 
 
 def _first_results(session: Session, line: Line, index: int) -> dict[str, bool]:

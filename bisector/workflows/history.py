@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from bisector.axes.repository import Repository, Revision
 from bisector.errors import Untestable, UsageError
@@ -22,9 +23,16 @@ class Scope:
     suspects: tuple[str, ...] = ()
 
 
+class _Move(NamedTuple):
+    path: str
+    old: str
+    new: str
+    open: Callable[[], Repository]
+
+
 @dataclass(frozen=True)
 class History:
-    """One repository's commits as points: the user's own, or a dependency's under a fixed outer commit."""
+    """Commits as points: the user's own, or a dependency's under a fixed outer commit."""
 
     sources: Sources
     repository: Repository
@@ -35,7 +43,7 @@ class History:
     via: tuple[str, ...] = ()
 
     def line(self, good: str, bad: str) -> Line:
-        """From `good` to `bad`. Where the way does not start at `good`, its start is probed first."""
+        """Where the way to `bad` does not start at `good`, its start is probed first."""
         repository = self.repository
         if good == bad:
             raise UsageError(f"both ends are the same commit, {good[:12]}")
@@ -92,7 +100,7 @@ class History:
                 yield f"It also moves {path}, which cannot be searched: {error}"
                 continue
             if repository.merge_base(old, new) != old:
-                yield f"It moves {path} from {old[:12]} to {new[:12]}, which does not descend from it."
+                yield f"It moves {path} from {old[:12]} to {new[:12]}, which is no descendant."
                 continue
             inner = History(
                 self.sources,
@@ -102,37 +110,22 @@ class History:
                 prefix=f"{path}/",
                 via=(*self.via, line.names[after]),
             )
-            # The first step undoes only the move: it shows whether the move alone carries the change.
-            yield (
-                path,
-                inner,
-                inner._line(
-                    line.points[after - 1], line.names[after - 1], old, repository.path(old, new)
-                ),
-            )
+            # The first step undoes only the move, and so shows whether that carries the change.
+            start, name = line.points[after - 1], line.names[after - 1]
+            yield path, inner, inner._line(start, name, old, repository.path(old, new))
 
-    def _moves(
-        self, before: str, after: str
-    ) -> Iterator[tuple[str, str, str, Callable[[], Repository]]]:
+    def _moves(self, before: str, after: str) -> Iterator[_Move]:
         sources, repository = self.sources, self.repository
         for path, (old, new) in repository.moved_submodules(before, after).items():
-            yield (
-                self.prefix + path,
-                old,
-                new,
-                partial(sources.clones.submodule, repository, after, path, old, new),
-            )
+            opener = partial(sources.clones.submodule, repository, after, path, old, new)
+            yield _Move(self.prefix + path, old, new, opener)
         for pin in self.pins:
-            if any(
-                repository.read(before, file) != repository.read(after, file) for file in pin.files
-            ):
-                was, now = sources.pinned(pin, before), sources.pinned(pin, after)
-                olds, news = (
-                    set(was.values()) - set(now.values()),
-                    set(now.values()) - set(was.values()),
-                )
-                if len(olds) == len(news) == 1:
-                    yield pin.files[0], olds.pop(), news.pop(), partial(sources.dependency, pin)
+            if all(repository.read(before, f) == repository.read(after, f) for f in pin.files):
+                continue
+            was, now = (set(sources.pinned(pin, commit).values()) for commit in (before, after))
+            if len(was - now) == len(now - was) == 1:
+                opener = partial(sources.dependency, pin)
+                yield _Move(pin.files[0], (was - now).pop(), (now - was).pop(), opener)
 
     def _line(self, start: Point, name: str, base: str | None, chain: list[Revision]) -> Line:
         """From `start`, by a jump to `base` if there is one, along `chain`."""

@@ -53,31 +53,29 @@ def expand(
     plan = session.plan
     spelled = from_workdir(plan, points[0] if points else middle or Point())
     runner = runner_for(plan.recipe.test)
-    needs_listing = runner.markers or (
-        runner.shares_process and any(map(is_pattern, spelled.values()))
-    )
+    has_patterns = any(map(is_pattern, spelled.values()))
+    if plan.options.build_only or not (runner.markers or (runner.shares_process and has_patterns)):
+        return {selector: (name,) for selector, name in spelled.items()}
+
     found: dict[str, tuple[str, ...]] = {}
-    for point in (
-        [*points, *filter(None, [middle])] if needs_listing and not plan.options.build_only else []
-    ):
-        missing = tuple(dict.fromkeys(s for s in spelled.values() if not found.get(s)))
+    for point in filter(None, [*points, middle]):
+        missing = tuple(dict.fromkeys(name for name in spelled.values() if not found.get(name)))
         # Only where no end builds is the middle worth a build of its own.
         if not missing or (point is middle and found) or session.spent:
             break
-        if not any(p.problem or p.listed is not None for p in session.probes_at(point)):
-            extra = [p for p in prebuild if not session.probes_at(p)][: session.free_slots - 1]
-            session.probe_all(
-                [
-                    partial(session.job, point, selectors=missing),
-                    *(partial(session.job, p) for p in extra),
-                ]
-            )
-        for probe in session.probes_at(point):
-            found |= {
-                selector: leaves
-                for selector, leaves in (probe.listed or {}).items()
-                if not found.get(selector)
-            }
+        for name, listed in _listed(session, point, missing, prebuild).items():
+            found[name] = found.get(name) or listed
     if WHOLE_SUITE in found and not found[WHOLE_SUITE] and session.record.header.command != "watch":
         raise UsageError(f"the runner lists no tests; its output is in {session.logs}")
     return {selector: found.get(name) or (name,) for selector, name in spelled.items()}
+
+
+def _listed(
+    session: Session, point: Point, selectors: tuple[str, ...], prebuild: Sequence[Point]
+) -> dict[str, tuple[str, ...]]:
+    """Slots that the listing leaves free start on the builds that come next."""
+    if not any(probe.problem or probe.listed is not None for probe in session.probes_at(point)):
+        extra = [p for p in prebuild if not session.probes_at(p)][: session.free_slots - 1]
+        builds = (partial(session.job, each) for each in extra)
+        session.probe_all([partial(session.job, point, selectors=selectors), *builds])
+    return next((probe.listed for probe in session.probes_at(point) if probe.listed), {})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from bisector.axes.repository import Repository
-from bisector.model import Axis, Point
+from bisector.model import Axis, Point, Verdict
 from bisector.search import Answer, Hint
 
 
@@ -73,9 +73,23 @@ class Located:
     also: tuple[str, ...] = ()  # candidates that are not on the line
 
     @property
-    def found(self) -> bool:
-        """One culprit: no skipped point lies between the two sides."""
+    def verdict(self) -> Verdict:
+        """The search does not know of skipped points, which may lie between its two sides."""
         answer = self.answer
-        return (
-            answer.verdict == "found" and len(self.line.between(answer.before, answer.after)) == 1
-        )
+        if answer.verdict == "found" and len(self.line.between(answer.before, answer.after)) > 1:
+            return "range"
+        return answer.verdict
+
+    @property
+    def found(self) -> bool:
+        return self.verdict == "found"
+
+    @property
+    def unusable(self) -> list[int]:
+        """The probed points from one side to the other that gave no result."""
+        answer = self.answer
+        return [
+            index
+            for index, seen in answer.seen.items()
+            if answer.before <= index <= answer.after and seen.unusable and not seen.runs
+        ]

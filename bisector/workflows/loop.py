@@ -34,15 +34,12 @@ def search_line(
 def question_for(session: Session, line: Line, *, trust_ends: bool) -> Question:
     options, recipe = session.options, session.plan.recipe
     metric, build = recipe.test.metric, recipe.build
+    widened = search.ANY_FAILURE if options.any_failure else None
     return Question(
         len(line.points),
         options.confidence,
         options.min_rate or DEFAULT_MIN_RATE,
-        signature=MATCHED
-        if recipe.test.match
-        else search.ANY_FAILURE
-        if options.any_failure
-        else None,
+        signature=MATCHED if recipe.test.match else widened,
         metric=search.Metric(metric.better == "lower", metric.min_shift) if metric else None,
         first=tuple(index for name in line.first for index in line.indices([name])),
         hints=line.search_hints(),
@@ -87,10 +84,9 @@ class _Loop:
                 self._learn(probe)
             wants = self._ask()
             if spent := session.spent:
+                why = f"The budget ran out. The same command with a larger {spent} goes on."
                 for want in wants:
-                    self._give_up(
-                        want, f"The budget ran out. The same command with a larger {spent} goes on."
-                    )
+                    self._give_up(want, why)
             if not self._open:
                 session.cancel_flights()
                 return {test: self._done[test] for test in self._runs}
@@ -182,18 +178,14 @@ class _Loop:
         if not want.request.ruling_out or options.min_rate or options.max_time or options.max_runs:
             return False
         ends = so_far.before, so_far.after
-        seen = [so_far.seen[end] for end in ends if end in so_far.seen]
-        enough_runs = all(
-            each.fails + each.passes >= RULING_OUT_RUNS for each in seen if each.fails + each.passes
-        )
-        return (
-            enough_runs
-            and sum(self._seconds[want.tests[0]][end] for end in ends) >= RULING_OUT_SECONDS
-        )
+        runs = [so_far.seen[end].runs for end in ends if end in so_far.seen]
+        seconds = sum(self._seconds[want.tests[0]][end] for end in ends)
+        return seconds >= RULING_OUT_SECONDS and all(n >= RULING_OUT_RUNS for n in runs if n)
 
     def _how_to_go_on(self) -> str:
         flag = "--max-time 2h" if self._question.metric else f"--min-rate {DEFAULT_MIN_RATE}"
-        return f"{RULING_OUT_SECONDS // 60} minutes of test time did not settle it. Add {flag} to go on."
+        minutes = RULING_OUT_SECONDS // 60
+        return f"{minutes} minutes of test time did not settle it. Add {flag} to go on."
 
     def _give_up(self, want: _Want, why: str) -> None:
         self._close(want.tests, Located(self._line, want.request.so_far, (why,)))

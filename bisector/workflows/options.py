@@ -1,6 +1,5 @@
 """The options that the searching commands share."""
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,15 +34,12 @@ class Options:
     dry_run: bool = False
     json: bool = False
 
-    def point_flags(self) -> str:
-        """The flags that `bisector run` needs to prepare and test a point in the same way."""
-        names = ("recipe", "run", "runner", "build", "image", "timeout", "metric", "better")
-        words = [
-            word
-            for name in names
-            if (value := getattr(self, name))
-            for word in (f"--{name}", str(value))
-        ]
-        words += [word for spec in self.overlay for word in ("--overlay", spec)]
-        words += ["--no-container"] * self.no_container + ["--build-only"] * self.build_only
-        return shlex.join(words)
+    def point_flags(self) -> list[str]:
+        """What `bisector run` needs to prepare and test a point in the same way."""
+        words = []
+        for name in ("recipe", "run", "runner", "build", "image", "timeout", "metric", "better"):
+            if value := getattr(self, name):
+                words += [f"--{name}", str(value)]
+        for spec in self.overlay:
+            words += ["--overlay", spec]
+        return words + ["--no-container"] * self.no_container + ["--build-only"] * self.build_only

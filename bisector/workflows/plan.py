@@ -74,6 +74,9 @@ class Plan:
             versions.position(version, self.versions)
         return version
 
+    def variables_of(self, chosen: Sequence[str]) -> dict[str, dict[str, str]]:
+        return {version: self.recipe.driver.versions.get(version, {}) for version in chosen}
+
     def revision(self, rev: str | None) -> Revision | None:
         """The commit to pin, HEAD by default; None for a plain folder."""
         if self.sources.repository is None and not rev and not self.options.submodule:
@@ -211,10 +214,9 @@ class Plan:
         return b"\0" in start or (ignored and bool(self.recipe.build.run) and "/" in path)
 
     def _read_ids(self, name: str) -> IdFile:
+        source = sys.stdin.fileno() if name == "-" else name
         try:
-            with open(
-                sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-"
-            ) as file:
+            with open(source, "rb", closefd=name != "-") as file:
                 data = file.read(MAX_BYTES + 1)
         except OSError as error:
             raise UsageError(f"--tests-from {name}: {error.strerror}") from error

@@ -212,11 +212,8 @@ class Session:
         if isinstance(result, BaseException):
             raise result
         container = self.plan.recipe.container
-        if (
-            container
-            and container.image
-            and self._images.get(result.image_name, result.image) != result.image
-        ):
+        first_digest = self._images.get(result.image_name, result.image)
+        if container and container.image and first_digest != result.image:
             return None  # two workers resolved a moving tag at once; the first answer stands
         self._journal.append(result)
         self._remember(result)

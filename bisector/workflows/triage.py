@@ -7,10 +7,12 @@ from typing import NamedTuple
 from bisector.journal import Record
 from bisector.model import Axis, Finding, Point, Preview
 from bisector.workflows import leaves
+from bisector.workflows.caveats import TRY_EVERY_VERSION
 from bisector.workflows.commits import history_at, resolve_ends
 from bisector.workflows.descent import trace
 from bisector.workflows.drivers import driver_line, versions_between
-from bisector.workflows.findings import Evidence, findings_of
+from bisector.workflows.evidence import Evidence
+from bisector.workflows.findings import findings_of
 from bisector.workflows.line import Line, Located
 from bisector.workflows.loop import Tests, search_line
 from bisector.workflows.plan import Plan
@@ -19,7 +21,7 @@ from bisector.workflows.session import Session
 _CAUSES = {
     "commit": "The commit is the cause; the driver makes no difference.",
     "driver": "The driver is the cause; the commit makes no difference.",
-    "either": "Either change alone is enough: the commit with the old driver, or the driver with the old commit.",
+    "either": "Either change alone is enough, the commit or the driver.",
     "both": "It takes the two together: neither the commit nor the driver alone is enough.",
 }
 
@@ -39,11 +41,7 @@ def triage(plan: Plan, span: str, old: str, new: str) -> Record | Preview:
     if plan.options.dry_run:
         return leaves.preview(plan, title, commits.points[-1], len(commits.points) + len(versions))
 
-    identity = (
-        good,
-        bad,
-        [(version, plan.recipe.driver.versions.get(version)) for version in versions],
-    )
+    identity = good, bad, plan.variables_of(versions)
     with Session(plan, "triage", title, identity) as session:
         tests = leaves.tests_for_line(session, _ways_round(plan, good, bad, versions)[0])
         return session.conclude(trace_both(session, good, bad, versions, tests))
@@ -136,11 +134,13 @@ def _untestable_corners(
         line.points[index]: None
         for line, way in zip(lines, ways, strict=False)
         for index, seen in way.answer.seen.items()
-        if not seen.fails + seen.passes
+        if not seen.runs
     }
-    reasons = ((corner, evidence.why_unusable(corner, test)) for corner in corners)
+    reasons = ((corner, evidence.obstacle(corner, test)) for corner in corners)
     return tuple(
-        f"The corner {corner.label} cannot be tested: {why[0]}." for corner, why in reasons if why
+        f"The corner {corner.label} cannot be tested: {why.brief}."
+        for corner, why in reasons
+        if why
     )
 
 
@@ -160,5 +160,5 @@ def _no_edge(session: Session, test: str, way: Located, notes: tuple[str, ...]) 
             notes=notes,
         )
     return replace(
-        finding, notes=(*notes, *(note for note in finding.notes if "--all" not in note))
+        finding, notes=(*notes, *(note for note in finding.notes if note != TRY_EVERY_VERSION))
     )

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from bisector.axes.versions import natural_order
 from bisector.errors import UsageError
@@ -10,7 +11,8 @@ from bisector.model import Axis, Change, Finding, Outcome, Point, Verdict
 from bisector.workflows.commits import history_at
 from bisector.workflows.descent import trace
 from bisector.workflows.drivers import driver_line
-from bisector.workflows.findings import Evidence, findings_of
+from bisector.workflows.evidence import Evidence
+from bisector.workflows.findings import findings_of
 from bisector.workflows.loop import search_line
 from bisector.workflows.plan import Plan
 from bisector.workflows.session import Session
@@ -59,18 +61,13 @@ def trace_changes(
 
 def _trace(session: Session, start: Place, tip: Place, tests: list[str]) -> list[Finding]:
     plan, open_tests = session.plan, dict.fromkeys(tests)
+    untraced = partial(_untraced, session, tip, tests)
     if not exists(plan, start):
-        return _untraced(
-            session, tip, tests, "untestable", "The commit of the earlier tick is gone."
-        )
+        return untraced("untestable", "The commit of the earlier tick is gone.")
     if point_at(plan, start).content == point_at(plan, tip).content:
-        return _untraced(
-            session, tip, tests, "no_change", "Neither the files nor the driver moved."
-        )
+        return untraced("no_change", "Neither the files nor the driver moved.")
     if start.driver != tip.driver and not (start.driver and tip.driver):
-        return _untraced(
-            session, tip, tests, "untestable", "Only one of the two ticks had a driver."
-        )
+        return untraced("untestable", "Only one of the two ticks had a driver.")
     if start.commit == tip.commit or not (start.commit and tip.commit):
         revision = plan.sources.history.revision(tip.commit) if tip.commit else None
         line = driver_line(plan, revision, _versions(plan, start, tip))
@@ -79,7 +76,7 @@ def _trace(session: Session, start: Place, tip: Place, tests: list[str]) -> list
     try:
         line = history.line(start.commit, tip.commit)
     except UsageError as error:
-        return _untraced(session, tip, tests, "untestable", f"The branch was rewritten: {error}")
+        return untraced("untestable", f"The branch was rewritten: {error}")
     if start.driver == tip.driver:
         return findings_of(session, trace(session, history, line, open_tests))
     return trace_both(session, start.commit, tip.commit, _versions(plan, start, tip), open_tests)
@@ -124,8 +121,6 @@ def _unexplained(finding: Finding, change: Change) -> Finding:
         return replace(finding, change=finding.change or change)
     notes = finding.notes
     if finding.verdict == "no_change":
-        notes += (
-            "The earlier point now behaves the same way, so look at the machine, the image or the recipe.",
-        )
+        notes += ("The earlier point now does the same, so look at the machine or the image.",)
     summary = f"{'fails' if change == 'broke' else 'passes'} now, with no commit or driver to name"
     return replace(finding, change=change, summary=summary, notes=notes)

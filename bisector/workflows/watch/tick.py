@@ -1,24 +1,20 @@
 """One tick: test the tip, compare with what is known, trace what changed, and store the outcome."""
 
-from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator
 from pathlib import Path
 
 from bisector import text
 from bisector.errors import UsageError
 from bisector.journal import Record
 from bisector.model import WHOLE_SUITE, Cleared, Finding, Known, Outcome, Point, Preview
-from bisector.search import Tally
 from bisector.workflows import leaves
-from bisector.workflows.findings import Evidence
+from bisector.workflows.evidence import Evidence
 from bisector.workflows.plan import Plan
 from bisector.workflows.session import Session
-from bisector.workflows.watch import sampling, skiplist
+from bisector.workflows.watch import sampling, skiplist, standings
 from bisector.workflows.watch.changes import Suspicion, exists, point_at, trace_changes
 from bisector.workflows.watch.sampling import Sample
 from bisector.workflows.watch.state import Place, Standing, State, Store, opened
-
-_RECENT_RUNS = 100  # after so many with no change showing, they join the settled ones
 
 
 def watch(
@@ -98,9 +94,15 @@ class _Tick:
         if not (last and tip.commit):
             return
         if not exists(plan, state.place):
-            yield f"The last tick's commit, {last[:12]}, is gone, as after a force-push. Watching goes on from here."
+            yield (
+                f"The last tick's commit, {last[:12]}, is gone, as after a force-push. "
+                "Watching goes on from here."
+            )
         elif plan.sources.history.merge_base(last, tip.commit) != last:
-            yield f"The branch was force-pushed and has lost {last[:12]}. Differences are traced through the fork."
+            yield (
+                f"The branch was force-pushed and has lost {last[:12]}. "
+                "Differences are traced through the fork."
+            )
 
     def _advance(self, place: Place) -> bool:
         """Bring the state to `place`. If the budget runs out first, only `pending` changes."""
@@ -141,10 +143,8 @@ class _Tick:
         state = self._state
         self._leaves = leaves.expand(self._session, [point])
         known = list(state.tests) if state.selection == text.digest(self._plan.selectors) else []
-        unexpanded = {
-            WHOLE_SUITE,
-            *(test.partition(mark)[0] for test in known for mark in ("::", "[")),
-        } - {*known}
+        groups = {test.partition(mark)[0] for test in known for mark in ("::", "[")}
+        unexpanded = {WHOLE_SUITE, *groups} - set(known)
         listed = (leaf for each in self._leaves.values() for leaf in each if leaf not in unexpanded)
         return list(dict.fromkeys([*listed, *known]))
 
@@ -168,67 +168,32 @@ class _Tick:
     def _update_standings(
         self, place: Place, suspicions: dict[str, Suspicion], news: dict[str, list[Finding]]
     ) -> None:
-        earlier, standings = self._state.tests, {}
-        removed, flaked = [], []
+        earlier, kept = self._state.tests, {}
+        removed, flaked, silent = [], [], []
         for test, sample in self._samples.items():
+            if sample.runs and sample.runs[0].outcome is Outcome.NO_RESULT:
+                silent.append(test)
             if sample.tally.runs:
-                standing = self._updated(
-                    earlier.get(test), place, sample, test in suspicions, news.get(test, [])
+                new = kept[test] = standings.updated(
+                    earlier.get(test), place, sample, news.get(test, []), traced=test in suspicions
                 )
-                standings[test] = standing
-                flaked += [test] * bool(sample.tally.fails and not standing.failing_since)
+                if sampling.is_cleared(self._session, new.streak):
+                    new.failing_since = new.culprit = None
+                if sample.tally.fails and not new.failing_since:
+                    flaked.append(test)
             elif all(run.outcome is Outcome.ABSENT for run in sample.runs):
                 removed.append(test)
             elif test in earlier:
-                standings[test] = earlier[test]
-        self._state.tests = standings
+                kept[test] = earlier[test]
+        self._state.tests = kept
         self._list_in_notes("Removed or renamed, and no longer followed", removed)
         self._list_in_notes("Failed, but too rarely to blame anything yet", flaked)
-        self._list_in_notes(
-            "No result in this tick",
-            [
-                t
-                for t, s in self._samples.items()
-                if any(r.outcome is Outcome.NO_RESULT for r in s.runs[:1])
-            ],
-        )
-
-    def _updated(
-        self, old: Standing | None, place: Place, sample: Sample, traced: bool, news: list[Finding]
-    ) -> Standing:
-        tally, today = sample.tally, f"{datetime.now(UTC):%Y-%m-%d}"
-        new = Standing(start=place, last=place, settled=tally, total=tally)
-        if old and not news:
-            new = old.model_copy(update={"last": place, "total": old.total.plus(tally)})
-            new.recent = old.recent.plus(tally)
-            everything = old.settled.plus(new.recent)
-            if (
-                traced
-                or new.recent.runs >= _RECENT_RUNS
-                or not (everything.fails and everything.passes)
-            ):
-                new.settled, new.recent = everything, Tally()
-        if tally.fails and (traced or not old):
-            new.failing_since = (old and old.failing_since) or today
-            new.culprit = next(
-                (finding.culprit for finding in news if finding.culprit), new.culprit
-            )
-
-        new.streak = sample.streak(old.streak if old else 0)
-        new.streak_driver = (
-            old.streak_driver if old and old.streak and not tally.fails else place.driver
-        )
-        for finding in news:
-            if finding.change == "fixed" and finding.axis == "drivers" and finding.culprit:
-                new.streak_driver = finding.culprit
-        if sampling.is_cleared(self._session, new.streak):
-            new.failing_since = new.culprit = None
-        return new
+        self._list_in_notes("No result in this tick", silent)
 
     def _report_no_results(self, point: Point, tests: list[str]) -> None:
         state, evidence = self._state, Evidence(self._session)
         test = tests[0] if tests else WHOLE_SUITE
-        why = evidence.why_unusable(point, test)
+        obstacle = evidence.obstacle(point, test)
         self._findings.append(
             Finding(
                 test,
@@ -237,10 +202,8 @@ class _Tick:
                 f"untestable: no test gives a result at {point.label}",
                 commit=point.commit,
                 driver=point.driver,
-                notes=(
-                    "What is known is kept. `bisector commits --build-only` finds where a build broke.",
-                ),
-                excerpt=why[1] if why else "the runner lists no tests",
+                notes=("`bisector commits --build-only` finds where a build broke.",),
+                excerpt=obstacle.detail if obstacle else "the runner lists no tests",
                 logs=self._session.probes_at(point)[-1].logs,
                 reproduce=evidence.reproduce(point, test),
             )
@@ -251,12 +214,9 @@ class _Tick:
     def _clear_skip_lists(self, write_to: Path | None) -> Iterator[Cleared]:
         def proven(test: str) -> Standing | None:
             standing, sample = self._state.tests.get(test), self._samples.get(test)
-            passes_now = sample and sample.tally.runs and not sample.tally.fails
-            return (
-                standing
-                if standing and passes_now and sampling.is_cleared(self._session, standing.streak)
-                else None
-            )
+            if not (standing and sample and sample.tally.runs) or sample.tally.fails:
+                return None
+            return standing if sampling.is_cleared(self._session, standing.streak) else None
 
         probes = self._session.record.probes
         for file in (file for file in self._plan.id_files if file.is_list):
@@ -267,11 +227,9 @@ class _Tick:
             if write_to:
                 skiplist.write_without(file, cleared, write_to)
 
-    def _list_in_notes(self, heading: str, tests: Iterable[str]) -> None:
-        if names := list(tests):
-            self._notes.append(
-                f"{heading}: {', '.join(names[:10])}{f' and {len(names) - 10} more' * (len(names) > 10)}"
-            )
+    def _list_in_notes(self, heading: str, tests: list[str]) -> None:
+        if tests:
+            self._notes.append(f"{heading}: {', '.join(text.abridged(tests, 10))}")
 
 
 def _is_broken(suspicion: Suspicion, news: list[Finding]) -> bool:
