@@ -92,6 +92,7 @@ class Station:
     def _test(self, probe: Probe, job: Job, workspace: Workspace, context: Context) -> Probe:
         if self._site.setup.build_only:
             return replace(probe, observations=(Observation(BUILD_TEST, Outcome.PASS, alone=True),))
+        context.announce("waiting for its turn")
         with self._turn(context.cancel) as slot:
             context.announce("listing tests" if job.selectors else "testing")
             started = time.monotonic()

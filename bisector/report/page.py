@@ -14,7 +14,7 @@ from bisector.report.view import View
 
 _LEFT, _WIDTH = 60, 780
 _ROW = 26  # the height of a row of marks
-_MARK_ROOM = 50  # marks that are closer than this go on separate rows
+_MARK_ROOM = 56  # marks that are closer than this go on separate rows
 _PLOT = 110
 
 

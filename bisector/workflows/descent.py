@@ -67,7 +67,8 @@ def _into_branches(
                 results[test] = _noted(group[test], note)
             elif answer.change == group[test].answer.change or answer.verdict == "undecided":
                 unsure_of_base = answer.before < branch.lead and answer.after < merge
-                inside[test] = replace(located, also=(branch.names[merge],) * unsure_of_base)
+                located = replace(located, also=(branch.names[merge],) * unsure_of_base)
+                inside[test] = _noted(located, f"On the branch that {branch.label(merge)} merges.")
                 del left[test]
         results |= _descend(session, history, inside)
     return results

@@ -104,10 +104,11 @@ class _Wording:
     def _runs_to_see(self, index: int) -> int:
         if self._measured:
             return _RUNS_TO_MEASURE
-        seen = self._seen(index)
-        return (
-            ceil(_FAILURES_TO_EXPECT * seen.runs / seen.fails) if 0 < seen.fails < seen.runs else 1
-        )
+        # All points on the bad side share one rate, and the culprit alone has few runs.
+        direction = -1 if self._answer.change == "fixed" else 1
+        side = [seen for at, seen in self._answer.seen.items() if (at - index) * direction >= 0]
+        fails, runs = sum(seen.fails for seen in side), sum(seen.runs for seen in side)
+        return ceil(_FAILURES_TO_EXPECT * runs / fails) if 0 < fails < runs else 1
 
     def _example(self, index: int) -> tuple[str, str | None, Probe | None]:
         """A failure of the kind asked about; or else what kept a point from giving a result."""
