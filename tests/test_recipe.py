@@ -67,6 +67,7 @@ def test_as_windows_and_editors_save_it(read, saved):
         ("test:\n  runner: nose", ":2: test.runner: expected 'pytest', 'gtest'"),
         ("test:\n  timeout: soon", ":2: test.timeout: 'soon' is not a duration"),
         ("test:\n  match: '('", ":2: test.match: '(' is not a regular expression"),
+        ("version:\xa01\ntest: {}", "no-break spaces"),
         ("test:\n\trun: x", "indent with spaces"),
         ("env: {A: b}\nenv: {C: d}", ":2: env: this key appears twice"),
         ("env:\n  A: ${BISECTOR_DRIVR}", "did you mean BISECTOR_DRIVER?"),

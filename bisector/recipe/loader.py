@@ -63,6 +63,8 @@ class _Document:
             advice = "check the indentation, and quote values that hold ': ' or ' #'"
             if "'\\t'" in str(error.problem):
                 advice = "indent with spaces, not tabs"
+            elif "\xa0" in source:
+                advice = "replace its no-break spaces with plain ones"
             problem = " ".join(filter(None, (error.context, error.problem)))
             raise UsageError(f"{self._path}:{line}: not YAML: {problem}; {advice}") from error
         except yaml.YAMLError as error:
