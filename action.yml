@@ -23,7 +23,7 @@ outputs:
     description: The exit status. 0 means nothing newly broken, 1 something newly broken.
     value: ${{ steps.watch.outputs.status }}
   fingerprint:
-    description: The same for the same news. The Markdown report holds it too.
+    description: The same for the same news, and empty until there is a verdict.
     value: ${{ steps.watch.outputs.fingerprint }}
   reports:
     description: A folder with report.md, report.html and report.json.
@@ -68,7 +68,9 @@ runs:
           "$bin/bisector" report "$(field id)"
           "$bin/bisector" report "$(field id)" --format markdown > "$reports/report.md"
           "$bin/bisector" report "$(field id)" --format html > "$reports/report.html"
-          echo "fingerprint=bisector-$(field fingerprint)" >> "$GITHUB_OUTPUT"
+          if grep -Eq '^ +"verdict": "(found|range|no_change|untestable)"' "$reports/report.json"; then
+            echo "fingerprint=bisector-$(field fingerprint)" >> "$GITHUB_OUTPUT"
+          fi
           echo "reports=$reports" >> "$GITHUB_OUTPUT"
         fi
         exit "$status"

@@ -19,6 +19,10 @@ VERSION = 1
 _FILE = "journal.jsonl"
 
 
+class Damaged(UsageError):
+    """A journal that no version can read."""
+
+
 @dataclass(frozen=True)
 class Header:
     version: int
@@ -128,7 +132,7 @@ def read(path: Path) -> Record:
     lines = path.read_bytes().split(b"\n")[:-1]
     entries = [_decode(line, path, number) for number, line in enumerate(lines, 1)]
     if not entries or not isinstance(entries[0], Header):
-        raise UsageError(f"{path} is damaged: it has no header. Start again with --fresh.")
+        raise Damaged(f"{path} is damaged: it has no header. Start again with --fresh.")
     record = Record(path.parent, entries[0])
     for entry in entries:
         record.add(entry)
@@ -163,5 +167,5 @@ def _decode(line: bytes, path: Path, number: int) -> Entry:
             raise UsageError(f"{path} was written by a newer bisector; upgrade to read it")
         entry: Entry = _adapter(fields.pop("kind")).validate_python(fields)
     except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{path}:{number} is damaged. Start again with --fresh.") from error
+        raise Damaged(f"{path}:{number} is damaged. Start again with --fresh.") from error
     return entry

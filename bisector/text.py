@@ -103,6 +103,11 @@ def format_duration(seconds: float) -> str:
     return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
+def short(name: str) -> str:
+    """A hash as people quote it. A version stays whole."""
+    return name[:12] if re.fullmatch(r"[0-9a-f]{40,64}", name) else name
+
+
 def abridged(items: Sequence[str], most: int) -> list[str]:
     return [*items[:most], f"and {len(items) - most} more"] if len(items) > most else list(items)
 

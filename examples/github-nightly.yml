@@ -50,7 +50,7 @@ jobs:
           path: ${{ steps.watch.outputs.reports }}
 
       - name: Open or update the issue
-        if: always() && steps.watch.outputs.status == '1'
+        if: always() && steps.watch.outputs.status == '1' && steps.watch.outputs.fingerprint
         env:
           GH_TOKEN: ${{ github.token }}
           FINGERPRINT: ${{ steps.watch.outputs.fingerprint }}

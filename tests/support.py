@@ -148,7 +148,7 @@ class Bisector:
         return process
 
     def finish(self, process, input=None):
-        out, err = process.communicate(input, timeout=600)
+        out, err = process.communicate(input, timeout=300)
         assert "Traceback (most recent call last)" not in err, err
         return Done(process.returncode, out, err)
 

@@ -81,6 +81,16 @@ def test_a_stale_build_does_not_give_a_wrong_culprit(repo, bisector, build):
     assert "only clean builds count" in done.notes
 
 
+def test_a_stale_build_gives_neither_no_change_nor_a_range(repo, bisector):
+    commits = repo.line(8, lambda n: {"src": "", "state": FAIL if n >= 6 else PASS})
+    repo.recipe(build={"run": "cp state built", "inputs": ["src"]}, test={"run": ". ./built"})
+    assert bisector("commits", span(commits)).culprit == commits[6]
+
+    build = {"run": "cp -n number built", "incremental": True}
+    repo.recipe(build=build, test={"run": f"cmp number built || exit 125; {CHECK}"})
+    assert bisector("commits", span(commits)).culprit == commits[6]
+
+
 def test_a_failed_incremental_build_is_retried_clean(repo, bisector):
     commits = repo.states((6, PASS), (11, FAIL))
     repo.recipe(build={"run": "mkdir build", "incremental": True}, test={"run": CHECK})

@@ -1,7 +1,7 @@
 """Shapes of history, and kinds of repository."""
 
 import pytest
-from support import CHECK, FAIL, PASS, Repo, lines, needs, span
+from support import CHECK, FAIL, PASS, PYTEST, Repo, lines, needs, span
 
 
 @pytest.fixture
@@ -227,3 +227,28 @@ def test_bad_ranges(repo, bisector, ends, message):
     done = bisector("commits", ends, "--run", CHECK)
     assert done.status == 2
     assert message in done.err
+
+
+def test_trusting_the_ends_drops_no_test_of_a_file(repo, bisector):
+    def files(n):
+        late = f"def test_late(): assert {n < 4}" if n >= 3 else ""
+        return {"test_a.py": f"def test_early(): assert {n < 1}\n{late}"}
+
+    commits = repo.line(4, files)
+    repo.recipe(test={"runner": "pytest", "run": PYTEST})
+    done = bisector("commits", span(commits), "test_a.py", "--trust-ends")
+    assert [result["culprit"] for result in done.results] == [commits[1], commits[4]]
+
+
+def test_an_ignored_script_that_a_build_made_is_not_carried_along(repo, bisector):
+    commits = repo.line(3, lambda n: {"state": FAIL if n >= 2 else PASS, ".gitignore": "app"})
+    repo.write({"app": FAIL, "state": "edited"})
+    done = bisector("commits", span(commits), "--build=cp -n state app", "--run=sh app")
+    assert done.culprit == commits[2]
+    assert "your edits to state are not tested" in done.err
+
+
+def test_a_test_that_trips_over_its_own_leftovers_is_pointed_out(repo, bisector):
+    done = bisector("commits", span(repo.states((2, PASS), (2, FAIL))), f"--run=mkdir b && {CHECK}")
+    assert done.only["culprit"] is None
+    assert "the first run differs from all its repeats" in done.notes

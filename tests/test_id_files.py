@@ -38,9 +38,11 @@ CTEST_LOG = """\
 Test project /build
 1/3 Test #1: fine .............................   Passed    0.01 sec
 2/3 Test #2: conv [fp16] ......................***Failed    0.01 sec
+[  FAILED  ] Inner.Name (0 ms)
 The following tests FAILED:
 \t  2 - conv [fp16] (Failed)
 \t  3 - slow (Timeout)
+\t  4 - dependent (Not Run)
 """
 SKIP_LIST = """\
 # https://example.com/issues/1
@@ -90,6 +92,11 @@ def test_real_pytest_logs(pytest_output, options):
     assert set(ids(pytest_output(*options.split()).encode(), "pytest")) == FAILING
 
 
+def test_a_pytest_that_crashed():
+    log = b"a.py::test_ok PASSED [ 50%]\na.py::test_seg Fatal Python error: Segmentation fault"
+    assert ids(log, "pytest") == ["a.py::test_seg"]
+
+
 def test_a_real_junit_report(repo, pytest_output):
     pytest_output("--junitxml=report.xml")
     assert set(ids((repo.path / "report.xml").read_bytes(), "pytest")) == FAILING
@@ -108,7 +115,7 @@ def test_github_actions_logs(pytest_output, prefix):
     ("content", "runner", "expected"),
     [
         (GTEST_LOG, "gtest", ["Sizes/Conv.Matches/0", "Math.Crashes"]),
-        (CTEST_LOG, "ctest", ["conv [fp16]", "slow"]),
+        (CTEST_LOG, "ctest", ["conv [fp16]", "slow", "dependent"]),
         (SKIP_LIST, "pytest", LISTED),
     ],
     ids=["gtest", "ctest", "skip list"],
@@ -117,7 +124,9 @@ def test_as_windows_and_editors_save_them(save, content, runner, expected):
     assert ids(save(content), runner) == expected
 
 
-@pytest.mark.parametrize("content", ["", "# nothing\n", "===== 3 passed in 0.1s =====\n"])
+@pytest.mark.parametrize(
+    "content", ["", "# nothing\n", "===== 3 passed in 0.1s =====\n", "make: *** Error 1"]
+)
 def test_a_file_with_no_ids_says_what_was_looked_for(content):
     with pytest.raises(UsageError, match="Looked for pytest's FAILED"):
         ids(content.encode(), "pytest")

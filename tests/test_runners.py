@@ -168,6 +168,10 @@ TEST(S, Skips) { GTEST_SKIP(); }
 TEST(S, Throws) { throw std::runtime_error("no"); }
 TEST(S, DISABLED_Off) {}
 TEST(S, FailsFirst) { static int runs; EXPECT_GT(runs++, 0); }
+struct Leaky : testing::Test { static void TearDownTestSuite() { abort(); } };
+TEST_F(Leaky, T) {}
+struct Unready : testing::Test { static void SetUpTestSuite() { FAIL(); } };
+TEST_F(Unready, T) {}
 struct P : testing::TestWithParam<int> {};
 TEST_P(P, T) { EXPECT_EQ(GetParam(), 0); }
 INSTANTIATE_TEST_SUITE_P(I, P, testing::Values(0, 1));
@@ -207,6 +211,8 @@ def test_gtest_no_id_costs_another_its_result(repo, bisector, gtest):
         "S.Skips": "untestable",
         "S.Throws": "exception",
         "S.DISABLED_Off": "untestable",
+        "Leaky.T": "SIGABRT",
+        "Unready.T": "assertion",
         "S.Missing": "untestable",
         "S.Odd-S.Passes": "untestable",
     }
@@ -334,3 +340,33 @@ def test_command_ids_stay_text(repo, bisector, marks):
     )
     assert lines(marks / "ids") == ids
     assert not (marks / "pwned").exists()
+
+
+def test_a_module_that_stops_importing_does_not_drop_out_of_the_suite(repo, bisector):
+    files = {"test_a.py": "def test_a(): pass", "test_b.py": "from m import f\ndef test_b(): pass"}
+    commits = repo.line(1, lambda n: files | {"m.py": "" if n else "f = 1"})
+    repo.recipe(test={"runner": "pytest", "run": f"{PYTEST}  # a comment"})
+    assert bisector("run").by_test["test_b.py"]["outcome"] == "fail"
+    results = bisector("commits", span(commits), "--min-rate=0.9").by_test
+    assert results["test_b.py::test_b"]["culprit"] == commits[1]
+
+
+@pytest.mark.parametrize("command", ["python3 check.py", "sh check.sh", "bash check.sh"])
+def test_command_a_missing_script_is_absent(repo, bisector, command):
+    commits = repo.line(2, lambda n: {"check.py": "", "check.sh": ""} if n else {})
+    done = bisector("commits", span(commits), "--run", command, "--min-rate=0.9")
+    assert done.only["verdict"] == "no_change"
+    assert f"--overlay {commits[2][:12]}:{command.split()[1]}" in done.notes
+
+
+def test_command_ids_that_would_be_ignored(repo, bisector):
+    repo.commit()
+    assert "add --runner pytest" in bisector("run", "test_a.py::test_a", "--run", PYTEST).err
+    assert "does not seem to use its ID" in bisector("run", "a", "--run", "true").err
+
+
+def test_a_misspelt_id_costs_only_the_ends(repo, bisector):
+    commits = repo.line(16, lambda n: {})
+    done = bisector("commits", span(commits), "tset.sh", "--run", 'sh "$1"')
+    assert (done.only["verdict"], done.builds) == ("untestable", 2)
+    assert "absent at both ends" in done.notes

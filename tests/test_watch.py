@@ -234,3 +234,65 @@ def test_upheavals_get_a_message_and_a_next_step(repo, bisector, night, release,
     (state / "state.json").write_text('{"version": 1, "te')
     assert "is damaged" in night().notes
     assert (state / "state.damaged").exists()
+
+
+def test_news_outlives_a_kill_later_in_its_tick(repo, bisector, night, release, state, marks):
+    night()
+    culprit = repo.commit({"conv": FAIL})
+    night("--max-runs=1")
+    repo.commit({"gemm": 'if mkdir "$MARKS/once"; then sleep 600; fi'})
+    process = bisector.start("watch", "--state", state)
+    wait_for((marks / "once").exists)
+    process.terminate()
+    process.wait()
+    assert news(night()) == {("conv", "broke", culprit)}
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_force_push_that_drops_a_fix_breaks_the_test(repo, night, release, goes_on):
+    broken, fix = repo.commit({"conv": FAIL}), repo.commit({"conv": PASS})
+    night()
+    repo.git("reset", "-q", "--hard", broken)
+    if goes_on:
+        work(repo)
+    done = night()
+    assert (done.status, news(done)) == (1, {("conv", "broke", fix)})
+    assert "undid this: fixed at commit" in done.only["summary"]
+
+
+def test_a_tick_that_cannot_finish_blocks_no_later_one(repo, night, release, state):
+    night()
+    repo.commit({"gemm": "sleep 600"})
+    assert "Not one probe ended" in night("--max-time=1s").notes
+    repo.git("reset", "-q", "--hard", "HEAD~1")
+    repo.commit({"gemm": "[ $BISECTOR_DRIVER = 1 ]"})
+    release(2)
+    night("--max-runs=1")
+    (state / "pending.jsonl").write_text("")
+    done = night()
+    assert ("gemm", "broke", "2") in news(done)
+    assert "pending.jsonl is damaged" in done.notes
+
+
+def test_a_tick_on_some_tests_keeps_the_record_of_the_others(repo, night, release):
+    night()
+    culprit = repo.commit({"gemm": FAIL})
+    assert (night("conv").results, night("conv").report["cost"]["runs"]) == ([], 1)
+    repo.commit()
+    assert news(night()) == {("gemm", "broke", culprit)}
+
+
+def test_a_skip_list_is_cleared_only_at_the_tip_and_may_end_up_empty(repo, night, release):
+    repo.commit({"conv": "[ $BISECTOR_DRIVER = 2 -o $BISECTOR_DRIVER = 4 ]", "skip": "conv"})
+    args = ("--tests-from=skip", "--write-skiplist=skip", "--min-rate=0.5")
+    night(*args)
+    release(2)
+    night(*args, "--max-runs=1")
+    release(3)
+    night(*args, "--max-runs=15")
+    assert lines(repo.path / "skip") == ["conv"]
+    release(4)
+    night(*args)
+    assert lines(repo.path / "skip") == []
+    done = night(*args)
+    assert (done.status, done.builds) == (0, 0)

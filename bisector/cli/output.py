@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from importlib import import_module
-from pathlib import Path
+from typing import Any
 
 from bisector.cli.progress import showing_progress
 from bisector.journal import Record
@@ -18,13 +18,12 @@ def search(
     options: Options,
     tests: Sequence[str] | None,
     workflow: Callable[[Plan], Record | Preview],
-    *,
-    state: Sequence[Path] = (),
+    **plan_settings: Any,
 ) -> int:
     """Returns the exit status."""
     with (
         showing_progress() as progress,
-        closing(Plan(options, tests or (), progress, state=state)) as plan,
+        closing(Plan(options, tests or (), progress, **plan_settings)) as plan,
     ):
         result = workflow(plan)
     style = data if options.json else plain

@@ -93,7 +93,8 @@ def watch(
     from bisector.workflows.watch.tick import watch
 
     workflow = partial(watch, folder=state, commit=commit, driver=driver, write_to=write_skiplist)
-    raise Exit(search(options, tests, workflow, state=[state.resolve()]))
+    emptied = write_skiplist is not None  # by an earlier tick
+    raise Exit(search(options, tests, workflow, state=[state.resolve()], may_be_empty=emptied))
 
 
 @with_all_options

@@ -9,7 +9,7 @@ from bisector.recipe import Recipe
 
 _RECIPE_DIR = re.compile(r"\$\{?BISECTOR_RECIPE_DIR\}?/")
 _REDIRECTION = re.compile(r">>?\s*\S+")
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".pl")
+SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".pl")
 
 
 def relative_files(script: str, folder: Path) -> Iterator[Path]:
@@ -51,4 +51,4 @@ def words(script: str) -> list[str]:
 
 def _runs(path: Path) -> bool:
     """Other files of the host are state, such as counters and logs, and may change."""
-    return path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)
+    return path.suffix in SCRIPT_SUFFIXES or os.access(path, os.X_OK)

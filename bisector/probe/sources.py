@@ -87,8 +87,17 @@ class Sources:
         return any(kind and not kind.startswith("040000") for kind in kinds)
 
     def is_ignored(self, path: str) -> bool:
-        there = ("-C", str(self.worktree), "--work-tree=.")
-        return self.history.ask(*there, "check-ignore", "--", path) is not None
+        return self._ask_worktree("check-ignore", "--", path) is not None
+
+    def is_edited(self, path: str) -> bool:
+        tracked = self.history.ask("rev-parse", "-q", "--verify", f"HEAD:{path}")
+        return tracked not in (None, self._ask_worktree("hash-object", "--", path))
+
+    def is_overlaid(self, path: str) -> bool:
+        return any(file.path == path for file in self.overlays)
+
+    def _ask_worktree(self, *args: str) -> str | None:
+        return self.history.ask("-C", str(self.worktree), "--work-tree=.", *args)
 
     def digest(self) -> str:
         """Of all that goes into a point's files besides its commit."""

@@ -145,13 +145,19 @@ class Bench:
         """No test ran, whatever the exit status says."""
         tests, exit = list(ending.tests), ending.exit
         output = text.excerpt(text.tail(ending.log))
-        if not exit.violent and (present := set(self._list(tests))) and not present >= set(tests):
-            absent = [test for test in tests if test not in present]
-            results = [Observation(test, Outcome.ABSENT, detail="no such test") for test in absent]
-            return results, [[test for test in tests if test in present]]
+        if not exit.violent and (present := set(self._list(tests))):
+            absent = [t for t in tests if present.isdisjoint([t, *self._runner.groups(t)])]
+            if absent:
+                results = [Observation(t, Outcome.ABSENT, detail="no such test") for t in absent]
+                return results, [[test for test in tests if test not in absent]]
+        if exit.violent and ending.seen.ended:  # between tests, as in a suite's teardown
+            if len(tests) == 1:
+                return [Observation(tests[0], Outcome.FAIL, exit.signature, output)], []
+            *earlier, last = ending.seen.ended
+            return [], [earlier, [last], [test for test in tests if test not in ending.seen.ended]]
         if len(groups := self._runner.split(tests)) > 1:
             return [], groups
-        if exit.violent and not ending.seen.ended and (self._runner.markers or len(tests) == 1):
+        if exit.violent and (self._runner.markers or len(tests) == 1):
             signature = (IMPORT_PREFIX if self._runner.markers else "") + exit.signature
             return [Observation(test, Outcome.FAIL, signature, output) for test in tests], []
         outcome = Outcome.ABSENT if "ERROR: not found" in output else Outcome.NO_RESULT

@@ -74,5 +74,11 @@ def render(view: View) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = {"Chart": Chart, "abridged": text.abridged, "cell": cell, "median": median}
+    helpers = {
+        "Chart": Chart,
+        "abridged": text.abridged,
+        "short": text.short,
+        "cell": cell,
+        "median": median,
+    }
     return text.inert(environment.get_template("page.html").render(view=view, **helpers))

@@ -173,8 +173,9 @@ class View:
     @property
     def fingerprint(self) -> str:
         """The same for the same news, whenever and wherever it is found."""
-        news = [f for f in self.findings if f.change] or self.findings
-        return text.digest(sorted({(f.change or "", f.culprit or f.test) for f in news}))[:16]
+        news = [f for f in self.findings if f.change and f.verdict != "undecided"] or self.findings
+        causes = {repr((f.change, f.culprit or f.candidates or (f.test, f.commit))) for f in news}
+        return text.digest(sorted(causes))[:16]
 
     @property
     def succeeded(self) -> bool:
@@ -214,7 +215,7 @@ def metric_ratio(finding: Finding) -> float | None:
 
 
 def history_of(known: Known, quote: Callable[[str], str] = str) -> str:
-    culprit = f", from {quote(known.culprit[:12])}" if known.culprit else ""
+    culprit = f", from {quote(text.short(known.culprit))}" if known.culprit else ""
     return f"failing since {quote(known.since)}{culprit}; {known.fails}/{known.runs} runs fail"
 
 

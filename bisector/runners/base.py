@@ -21,6 +21,10 @@ class Call:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
+def uses_ids(script: str) -> bool:
+    return bool(re.search(r"\$\{?[@*1]|BISECTOR_TEST\b", script))
+
+
 class Sightings:
     """What a runner's output has said so far about the tests that it was given."""
 
@@ -87,6 +91,10 @@ class Runner(ABC):
     def listed(self, log: Path, report: Path) -> list[str]:
         return []
 
+    def hides_leaves(self, listed: str) -> bool:
+        """Listed in place of tests that another point may be able to list."""
+        return False
+
     def is_query(self, selector: str) -> bool:
         """A selector that only the runner itself can evaluate."""
         return False
@@ -102,4 +110,5 @@ class Runner(ABC):
     def with_arguments(self, *args: str, **env: str) -> Call:
         """The arguments go where the script says "$@", or else at its end."""
         takes_them = re.search(r"\$\{?@", self.script)
-        return Call(self.script if takes_them else f'{self.script} "$@"', args, env)
+        uncommented = re.sub(r"""(\s+#[^'"\n]*)+$""", "", self.script)
+        return Call(self.script if takes_them else f'{uncommented} "$@"', args, env)

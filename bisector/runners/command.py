@@ -1,5 +1,6 @@
 """A plain command, run once for each ID and judged by its exit status as `git bisect run` does."""
 
+import re
 from collections.abc import Sequence
 
 from bisector import text
@@ -7,6 +8,10 @@ from bisector.model import Observation, Outcome
 from bisector.runners.base import Call, Ending, Runner
 
 _CANNOT_EXECUTE, _NOT_FOUND = 126, 127
+_SCRIPT = re.compile(r"[\w.+-]+\.(?:py|sh|bash|pl)\b")
+_CANNOT_OPEN = re.compile(
+    r"can't open (file|perl script)|sh: .*(cannot open|can't open|No such file)", re.I
+)
 
 
 class CommandRunner(Runner):
@@ -25,7 +30,15 @@ class CommandRunner(Runner):
             _NOT_FOUND: Outcome.ABSENT,
             **dict.fromkeys(self.settings.skip_codes, Outcome.SKIPPED),
         }
+        if self._lacks_its_script(test, output):
+            no_result[exit.status or 0] = Outcome.ABSENT
         if exit.status in no_result:
             why = f"{exit.signature}\n{output}".strip()
             return [Observation(test, no_result[exit.status], detail=why, seconds=exit.seconds)]
         return [Observation(test, Outcome.FAIL, exit.signature, output, exit.seconds)]
+
+    def _lacks_its_script(self, test: str, output: str) -> bool:
+        """An interpreter that cannot open its script exits as a failing test does."""
+        scripts = _SCRIPT.findall(f"{self.script} {test}")
+        complaint = output.rpartition("\n")[2]
+        return bool(_CANNOT_OPEN.search(complaint)) and any(s in complaint for s in scripts)

@@ -1,6 +1,7 @@
 """GoogleTest. It exits 0 when it has run nothing, so only its report counts."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +40,7 @@ class GoogleTest(Runner):
             return []
         return [
             *(
-                self._observed(t, case, ending.seen)
+                self._observed(t, case, ending.seen, output)
                 for t, case in named.items()
                 if t in ending.seen.tests
             ),
@@ -50,12 +51,20 @@ class GoogleTest(Runner):
             ),
         ]
 
-    def _observed(self, test: str, case: Case, seen: Sightings) -> Observation:
+    def _observed(self, test: str, case: Case, seen: Sightings, output: str) -> Observation:
+        if case.outcome is Outcome.SKIPPED and f"] {case.classname}: SetUpTestSuite" in output:
+            case = replace(case, outcome=Outcome.FAIL, message="SetUpTestSuite failed")
         if case.outcome is Outcome.PASS and seen.ended.get(test):
             # With --gtest_repeat, the report holds the last iteration only.
             case = replace(case, outcome=Outcome.FAIL, message="failed in an earlier iteration")
         threw = re.search(r"(C\+\+|SEH) exception .* thrown in", case.message, re.S)
         return case.observed(test, "exception" if threw else "assertion", self.settings.match)
+
+    def split(self, tests: Sequence[str]) -> list[list[str]]:
+        suites = defaultdict(list)
+        for test in tests:
+            suites[test.partition(".")[0]].append(test)
+        return list(suites.values())
 
     def cannot_exist(self, test: str, workdir: Path) -> bool:
         return bool(re.search(r"[-:*?]", test))  # the filter's own syntax

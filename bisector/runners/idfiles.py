@@ -20,15 +20,14 @@ _CI_PREFIX = re.compile(
 _LOG_SIGN = re.compile(
     r"^=+ .* =+$|^\[=+\] |^Test project |^##\[group\]|^\d+ (passed|failed)\b.* in [\d.]+s"
     r"|^\[ +(RUN|OK|PASSED) +\]|::\S.* (PASSED|SKIPPED)\b|^\[gw\d+\]"
+    r"|^(g?make(\[\d+\])?|ninja): |: (fatal )?(error|warning): |^Traceback \(most"
 )
 _PYTEST_SUMMARY = re.compile(
     r"(?:\[gw\d+\] (?:\[[^]]*\] )?)?(?:FAILED|ERROR) (\S+\.py(?:::.*| - .*)?)$"
 )
 _PYTEST_VERBOSE = re.compile(r"(\S+\.py::.*?)(?: <- \S+)? (?:FAILED|ERROR)(?: +\[[ \d/%]+\])?$")
-_CTEST_SUMMARY = re.compile(
-    r"\d+ - (.+?) \((Failed|Timeout|SEGFAULT|ILLEGAL|NUMERICAL|OTHER_FAULT|Exception"
-    r"|Subprocess \w+)\)"
-)
+_PYTEST_CRASH = re.compile(r"(\S+\.py::.*?) Fatal Python error: ")
+_CTEST_SUMMARY = re.compile(r"\d+ - (.+) \((?!Skipped|Disabled)([\w ]+)\)(?: {2,}.*)?$")
 _WAIVE = re.compile(r"(?:full:([^/\s]+)/)?(.*?)(?:[ \t,]+(?:SKIP|XFAIL|TIMEOUT|ISOLATION)\b.*)?$")
 _PYTEST_ID = re.compile(r"[^\s\[]+(\[.*\](@regexp)?)?( -[km] .+)?")
 
@@ -50,7 +49,7 @@ class IdFile:
     is_list: bool = False  # a skip list, as opposed to a log or a report
 
 
-def read_ids(name: str, data: bytes, runner: str) -> IdFile:
+def read_ids(name: str, data: bytes, runner: str, *, may_be_empty: bool = False) -> IdFile:
     if len(data) > MAX_BYTES:
         raise UsageError(f"{name}: a file of test IDs may have at most {MAX_BYTES >> 20} MiB")
     content = text.decode(data)
@@ -60,11 +59,11 @@ def read_ids(name: str, data: bytes, runner: str) -> IdFile:
     else:
         raw = re.split(r"\r\n|\r|\n", content)
         lines = [_CI_PREFIX.sub("", text.strip_colour(line[:_MAX_LINE])).strip() for line in raw]
-        found.entries = list(_from_log(lines))
+        found.entries = _from_log(lines, runner)
         if not found.entries and not any(map(_LOG_SIGN.search, lines)):
             found.is_list = True
             _read_list(lines, runner, found)
-    if not found.entries:
+    if not found.entries and not (may_be_empty and found.is_list and not found.unusable):
         raise UsageError(
             "\n".join([*found.unusable[:10], ""])
             + f"{name}: no test IDs found. Looked for pytest's "
@@ -101,26 +100,32 @@ def _pytest_id(case: Case) -> str:
     return "::".join(["/".join(module) + ".py", *parts[len(module) :], case.name])
 
 
-def _from_log(lines: list[str]) -> Iterator[Entry]:
+def _from_log(lines: list[str], runner: str) -> list[Entry]:
+    entries, by_ctest = [], []
     running: Entry | None = None  # a GoogleTest that never ends has crashed or hung
     for number, line in enumerate(lines, 1):
         if match := _PYTEST_SUMMARY.match(line):
             test, message = _split_summary(match[1])
             cut_short = message.endswith("...") and not re.search("[: ]", message)
-            yield Entry(test, number, None if cut_short else pytest.failure_kind(message))
-        elif match := _PYTEST_VERBOSE.match(line):
-            yield Entry(match[1], number)
+            entries.append(Entry(test, number, None if cut_short else pytest.failure_kind(message)))
+        elif match := _PYTEST_VERBOSE.match(line) or _PYTEST_CRASH.match(line):
+            entries.append(Entry(match[1], number))
         elif match := gtest.STATUS_LINE.search(line):
             if match[1] == "RUN" and running:
-                yield running
+                entries.append(running)
             running = Entry(match[2], number) if match[1] == "RUN" else None
             if match[1] == "FAILED":
-                yield Entry(match[2], number)
-        elif match := ctest.RESULT_LINE.match(line) or _CTEST_SUMMARY.match(line):
-            kind = ctest.failure_kind(match[2])
-            yield from [Entry(match[1], number, kind)] if kind else []
+                entries.append(Entry(match[2], number))
+        elif match := ctest.RESULT_LINE.match(line):
+            if kind := ctest.failure_kind(match[2]):
+                by_ctest.append(Entry(match[1], number, kind))
+        elif match := _CTEST_SUMMARY.match(line):
+            by_ctest.append(Entry(match[1], number, ctest.failure_kind(match[2])))
     if running:
-        yield running
+        entries.append(running)
+    # CTest's log holds the output of the programs that it ran, with their own names for tests.
+    preferred = entries if runner in ("pytest", "gtest") else by_ctest
+    return preferred or entries or by_ctest
 
 
 def _split_summary(summary: str) -> tuple[str, str]:

@@ -1,13 +1,12 @@
 """Any runner that writes JUnit XML to $BISECTOR_JUNIT."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bisector.errors import UsageError
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Ending, Runner
+from bisector.runners.base import Call, Ending, Runner, uses_ids
 from bisector.runners.reports import Case, exception_name, read_cases
 
 
@@ -40,8 +39,7 @@ class JUnit(Runner):
 
     def split(self, tests: Sequence[str]) -> list[list[str]]:
         """Only a script that looks at its IDs runs fewer tests when it is given fewer."""
-        selective = re.search(r"\$\{?[@*1]|BISECTOR_TEST\b", self.script)
-        return [[test] for test in tests] if selective else [list(tests)]
+        return [[test] for test in tests] if uses_ids(self.script) else [list(tests)]
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
         """Listing takes a whole run, so it is done for patterns only."""

@@ -18,6 +18,7 @@ _XDIST_RESULT = re.compile(r"\[gw\d+\](?: \[[^]]*\])? ([A-Z]+) (.*?) *$")
 _FIXTURE_ERROR = re.compile(r'^failed on (?:setup|teardown) with "')
 _RAISED = re.compile(r"^E +((?:\w+\.)*[A-Z]\w*(?::|$))", re.M)
 _LISTED = re.compile(r"^[^\s:=][^:\n]*::\S.*$", re.M)
+_NOT_COLLECTED = re.compile(r"^_+ ERROR collecting (.+\.py) _+$", re.M)
 _QUERY = re.compile(r"^[^\[]*(\[.*\])? -[km] ")
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 
@@ -94,8 +95,16 @@ class Pytest(Runner):
         return self.with_arguments(*_OPTIONS, "--collect-only", "--verbosity=-1", *targets)
 
     def listed(self, log: Path, report: Path) -> list[str]:
-        lines = (line for chunk in text.chunks(log) for line in _LISTED.findall(chunk))
-        return [line for line in lines if not line.startswith(("ERROR ", "E  "))]
+        """A module that cannot be imported is listed in place of its tests."""
+        found = []
+        for chunk in text.chunks(log):
+            lines = _LISTED.findall(chunk)
+            found += [line for line in lines if not line.startswith(("ERROR ", "E  "))]
+            found += _NOT_COLLECTED.findall(chunk)
+        return found
+
+    def hides_leaves(self, listed: str) -> bool:
+        return "::" not in listed
 
     def groups(self, leaf: str) -> Iterable[str]:
         path, *scopes = leaf.partition("[")[0].split("::")

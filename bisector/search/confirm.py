@@ -1,7 +1,9 @@
 """What must have been seen on both sides before a verdict is given, however likely it is."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
+from bisector.model import Outcome
 from bisector.search.reading import Reading
 from bisector.search.terms import ALONE, Question, Run
 
@@ -45,6 +47,15 @@ def check_alone(reading: Reading, index: int) -> Check | None:
     fails = reading.showing(index, failed=True)
     if fails and all(run.after_failure for run in fails):
         return Check((index,), batch=ALONE)
+    return None
+
+
+def check_clean(reading: Reading, question: Question, indices: Collection[int]) -> Check | None:
+    """What these points showed on reused builds must show on one clean build too."""
+    buildable = set(indices) - {run.at for run in reading.runs if run.outcome is Outcome.UNBUILT}
+    runs = [run for run in reading.runs if run.at in buildable]
+    if question.confirm_clean and runs and not _clean(runs):
+        return Check(tuple(sorted({run.at for run in runs})), clean=True)
     return None
 
 

@@ -21,6 +21,7 @@ from bisector.search.terms import (
 
 # Below this chance of a change, runs go to the ends: there may be nothing to look for.
 _WORTH_LOOKING = 0.8
+_STEADY_RUNS = 5
 _URGENT = 100.0  # the worth of probes that all else waits for
 
 
@@ -89,6 +90,8 @@ class _Decision:
 
     def _find_any_result(self) -> Answer | Request:
         size, reading = self.question.size, self.reading
+        if {run.outcome for run in reading.runs if run.at in (0, size - 1)} == {Outcome.ABSENT}:
+            return self._answer("untestable", 0, size - 1)  # most likely a misspelt name
         if check := confirm.check_other_failures(
             reading, self.question, -1, size, self.situation.built
         ):
@@ -120,10 +123,13 @@ class _Decision:
             if (index := splits.step_round(low, high, self.reading.broken, ())) is not None:
                 return self.request([index])
         for end in (new, old):
-            if check := confirm.check_alone(self.reading, end):
+            check = confirm.check_clean(self.reading, self.question, [end])
+            if check := check or confirm.check_alone(self.reading, end):
                 return self._request_check(check)
         if old == new and self._is_all_there_is_to_see(old):
             return self._answer("untestable", 0, self.question.size - 1)
+        if self._fails_from_its_first_result(old):
+            return self._answer_alike("fail", "")
         if alike := self._alike():
             return self._answer_alike(*alike)
         return self.request(sorted((new, old), key=self._turn), worth=0.0, ruling_out=True)
@@ -132,6 +138,11 @@ class _Decision:
         """The one point with a result leaves no room for a regression among the others."""
         tally, last = self.reading.tallies[only], self.question.size - 1
         return bool((only == 0 and tally.fails) or (only == last and tally.passes))
+
+    def _fails_from_its_first_result(self, old: int) -> bool:
+        """The break is then hidden before it, and no number of runs could tell more."""
+        steady = all(not t.passes and t.fails >= _STEADY_RUNS for t in self._end_tallies())
+        return old > 0 and steady and not self.question.metric
 
     def _turn(self, end: int) -> int:
         """The ends take turns: long ones where changing over costs a build or a driver switch."""
@@ -171,9 +182,12 @@ class _Decision:
             return self._request_most_informative(posterior)
 
         good, bad = (low, high) if best.change == "broke" else (high, low)
-        if check := confirm.check_other_failures(
-            reading, self.question, low, high, self.situation.built
-        ) or confirm.check_sides(reading, self.question, good, bad, self.situation.machines):
+        hidden = [index for index in reading.broken if low < index < high]
+        if check := (
+            confirm.check_other_failures(reading, self.question, low, high, self.situation.built)
+            or confirm.check_clean(reading, self.question, hidden)
+            or confirm.check_sides(reading, self.question, good, bad, self.situation.machines)
+        ):
             side = max(check.indices, key=lambda i: (i in self.situation.built, posterior.gain(i)))
             return self._request_check(check._replace(indices=(side,)))
         verdict: Verdict = "found" if high - low == 1 else "range"

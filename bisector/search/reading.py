@@ -101,7 +101,7 @@ class Reading:
 
         if self._refuted(poisoned):
             self._drop(BATCHED, poisoned)
-        if self._refuted(lambda run: not run.clean):
+        if self._refuted(lambda run: not run.clean) or self._spoilt_by_reuse():
             self._drop(REUSED_BUILD, lambda run: not run.clean)
         used = sorted({run.machine for run in self.runs})
         if len(used) > 1 and any(self._refuted(_made_on(name)) for name in used):
@@ -121,6 +121,12 @@ class Reading:
             or (not seen.passes and doubted[index].rate ** seen.runs < 0.01)
             for index, seen in trusted.items()
         )
+
+    def _spoilt_by_reuse(self) -> bool:
+        """Is there a point that gives results on a clean build only?"""
+        reused = {run.at for run in self.runs if not run.clean}
+        usable = self._tally(lambda run: not run.clean).keys()
+        return bool((reused - usable) & self._tally(lambda run: run.clean).keys())
 
     def _drop(self, kind: str, doubtful: Callable[[Run], bool]) -> None:
         self.set_aside.append(kind)

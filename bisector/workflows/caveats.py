@@ -15,6 +15,7 @@ from bisector.workflows.line import Located
 
 TRY_EVERY_VERSION = "A bug that came and went between the ends shows only with `drivers --all`."
 
+_SUSPICIOUS_STREAK = 50
 _SET_ASIDE = {
     search.BATCHED: "Runs after another test's failure were set aside: that alone makes it fail.",
     search.REUSED_BUILD: "A clean build disagreed with a reused one, so only clean builds count.",
@@ -34,15 +35,16 @@ class Caveats:
     def all(self, candidates: Sequence[str]) -> Iterator[str]:
         line, answer, verdict = self._line, self._answer, self._located.verdict
         yield from self._located.notes
-        if answer.ruled_out:
+        if answer.ruled_out and not self._plan.options.build_only:
             yield f"Ruled out, at {answer.confidence:.0%} confidence: {answer.ruled_out}."
         if verdict == "no_change" and line.axis == "drivers" and len(line.points) > 2:
             yield TRY_EVERY_VERSION
         if verdict in ("range", "untestable"):
             yield from self._on_range(candidates)
         yield from self._on_ends()
+        yield from self._on_leftovers()
         yield from (_SET_ASIDE[kind] for kind in answer.set_aside)
-        if verdict in ("found", "range"):
+        if verdict in ("found", "range", "no_change"):
             yield from self._on_builds()
         if verdict == "found" and self._plan.recipe.test.metric:
             yield from self._on_metric()
@@ -70,6 +72,10 @@ class Caveats:
 
     def _on_ends(self) -> Iterator[str]:
         line, last = self._line, len(self._line.points) - 1
+        obstacles = [self._evidence.obstacle(line.points[end], self._test) for end in (0, last)]
+        if all(each and each.brief == Outcome.ABSENT for each in obstacles):
+            yield "It is absent at both ends. Check its name, or --overlay its uncommitted file."
+            return
         for end, other, age in ((0, last, "older"), (last, 0, "newer")):
             seen = self._answer.seen.get(end)
             obstacle = self._evidence.obstacle(line.points[end], self._test)
@@ -83,15 +89,22 @@ class Caveats:
                     f"To carry it there, add: --overlay {shlex.quote(overlay)}"
                 )
 
+    def _on_leftovers(self) -> Iterator[str]:
+        for index in (self._answer.before, self._answer.after):
+            runs = self._evidence.at(self._line.points[index]).get(self._test, [])
+            outcomes = [seen.outcome for _, seen in runs]
+            if len(outcomes) > _SUSPICIOUS_STREAK and outcomes.count(outcomes[0]) == 1:
+                yield (
+                    f"Warning: at {self._line.label(index)}, the first run differs from all its "
+                    "repeats. If the test leaves files that change its next run, remove them first."
+                )
+
     def _overlay(self, point: Point) -> str | None:
-        """The file that holds the test: at `point`, or else in the working tree."""
-        settings = self._plan.recipe.test
-        if not point.commit or settings.repo or self._line.axis != "commits":
+        """REV:PATH of the file that holds the test at `point`."""
+        if not point.commit or self._plan.recipe.test.repo or self._line.axis != "commits":
             return None
-        if file := next(self._files_of_test(point.commit), None):
-            return f"{point.commit[:12]}:{file}"
-        uncommitted = self._from_root(file_of(self._test))
-        return uncommitted if os.path.isfile(self._plan.sources.worktree / uncommitted) else None
+        file = next(self._files_of_test(point.commit), None)
+        return file and f"{point.commit[:12]}:{file}"
 
     def _files_of_test(self, commit: str) -> Iterator[str]:
         history, settings = self._plan.sources.history, self._plan.recipe.test

@@ -1,14 +1,12 @@
 """`bisector commits`: the first commit with the new behaviour."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from bisector.errors import UsageError
 from bisector.journal import Record
 from bisector.model import Preview
-from bisector.workflows import leaves
+from bisector.workflows import leaves, typed_paths
 from bisector.workflows.descent import trace
 from bisector.workflows.findings import findings_of
 from bisector.workflows.history import History, Scope
@@ -31,7 +29,7 @@ def bisect_commits(
     driver = plan.driver(driver)
     scope = Scope(
         first_parent,
-        tuple(_from_root(plan, path) for path in paths),
+        tuple(_outer_path(plan, bad, path) for path in paths),
         frozenset(commit for spec in skip for commit in repository.resolve_range(spec)),
         tuple(map(repository.resolve, suspects)),
     )
@@ -68,7 +66,8 @@ def history_at(plan: Plan, driver: str | None, scope: Scope | None = None) -> Hi
     return History(sources, sources.history, point, scope or Scope(), plan.recipe.pins)
 
 
-def _from_root(plan: Plan, path: str) -> str:
-    root = plan.sources.worktree
-    inside = Path(path).exists() and Path(path).resolve().is_relative_to(root)
-    return os.path.relpath(path, root) if inside else path
+def _outer_path(plan: Plan, commit: str, typed: str) -> str:
+    """To the outer repository, a change to a file in a submodule is a change to the submodule."""
+    path = typed_paths.from_root(plan.sources, typed)
+    submodules = plan.sources.history.submodules(commit)
+    return next((outer for outer in submodules if path.startswith(f"{outer}/")), path)

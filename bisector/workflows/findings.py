@@ -74,8 +74,11 @@ class _Wording:
         match self._verdict:
             case "found":
                 return f"{verb} at {line.axis.removesuffix('s')} {after}"
+            case "range" if candidates == 1 and answer.behaviour == "fail":
+                return f"fails at {after}, and cannot be tested before it"
             case "range":
                 points = text.count(candidates, "commit" if line.axis == "commits" else "version")
+                verb = "may have broken" if answer.behaviour else verb
                 return f"{verb} in one of {points} after {before}, up to {after}"
             case "no_change":
                 return f"no change: it {_BEHAVIOURS[answer.behaviour]} at both {before} and {after}"

@@ -30,9 +30,13 @@ def tests_for_line(session: Session, line: Line, *, trust_ends: bool = False) ->
         point for point in first if point in ends or point not in (line.points[0], line.points[-1])
     ]
     middle = line.points[len(line.points) // 2]
-    leaves = expand(
-        session, [*(first[:1] if trust_ends else []), *ends], middle=middle, prebuild=first[1:]
-    )
+    if trust_ends and first:
+        leaves = expand(session, first[:1], prebuild=first[1:])
+        listing = next((p.listed for p in session.probes_at(first[0]) if p.listed), None)
+        # Anything but a leaf may stand for more tests at the newer end.
+        if listing and all(listed == (name,) for name, listed in listing.items()):
+            return with_signatures(session.plan, leaves)
+    leaves = expand(session, ends, middle=middle, prebuild=first[1:])
     return with_signatures(session.plan, leaves)
 
 
@@ -59,12 +63,15 @@ def expand(
 
     found: dict[str, tuple[str, ...]] = {}
     for point in filter(None, [*points, middle]):
-        missing = tuple(dict.fromkeys(name for name in spelled.values() if not found.get(name)))
+        hiding = [each for listed in found.values() for each in listed if runner.hides_leaves(each)]
+        missing = [name for name in spelled.values() if not found.get(name)]
         # Only where no end builds is the middle worth a build of its own.
-        if not missing or (point is middle and found) or session.spent:
+        if not (missing or hiding) or (point is middle and found) or session.spent:
             break
-        for name, listed in _listed(session, point, missing, prebuild).items():
-            found[name] = found.get(name) or listed
+        listing = _listed(session, point, tuple(dict.fromkeys([*missing, *hiding])), prebuild)
+        for name, listed in found.items():
+            found[name] = tuple(leaf for each in listed for leaf in listing.get(each) or [each])
+        found |= {name: listing[name] for name in missing if name in listing}
     if WHOLE_SUITE in found and not found[WHOLE_SUITE] and session.record.header.command != "watch":
         raise UsageError(f"the runner lists no tests; its output is in {session.logs}")
     return {selector: found.get(name) or (name,) for selector, name in spelled.items()}

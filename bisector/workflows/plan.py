@@ -1,6 +1,7 @@
 """Joins the recipe, the options and the test IDs into all that a search needs before it starts."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -14,12 +15,13 @@ from bisector.errors import UsageError
 from bisector.model import BUILD_TEST, WHOLE_SUITE
 from bisector.probe import named
 from bisector.probe.job import Setup
-from bisector.probe.overlays import read_overlay
 from bisector.probe.sources import Sources
 from bisector.recipe import Recipe
 from bisector.recipe.variables import PROVIDED, expand, extends_search_path, references
 from bisector.runners import runner_for
+from bisector.runners.base import uses_ids
 from bisector.runners.idfiles import MAX_BYTES, IdFile, read_ids
+from bisector.workflows import typed_paths
 from bisector.workflows.options import DEFAULT_RECIPE, Options
 from bisector.workflows.overrides import overridden
 from bisector.workflows.progress import Progress
@@ -34,6 +36,7 @@ class Plan:
         *,
         state: Sequence[Path] = (),
         needs_tests: bool = True,
+        may_be_empty: bool = False,
     ) -> None:
         self.options = options
         self.progress = progress
@@ -47,8 +50,10 @@ class Plan:
         if needs_tests:
             self._require_commands()
         self.sources = Sources(self.recipe, self.recipe_dir, self.expand, not_sources=state)
-        self._lay_over_command_line_files()
-        self.id_files = [self._read_ids(name) for name in options.tests_from]
+        self._run_in_the_current_folder()
+        typed_paths.lay_over(self.sources, options, progress)
+        self.id_files = [self._read_ids(name, may_be_empty) for name in options.tests_from]
+        self._check_that_ids_are_used()
 
     def close(self) -> None:
         self.sources.clones.close()
@@ -99,11 +104,12 @@ class Plan:
         if self.options.build_only:
             return [BUILD_TEST]
         listed = [entry.test for file in self.id_files for entry in file.entries]
-        if given := [*self._typed_tests, *listed] or self.recipe.test.ids:
-            if not all(given):
-                raise UsageError("a test ID is empty")
-            return list(dict.fromkeys(given))
-        return [self.unnamed_test or WHOLE_SUITE]
+        given = [*self._typed_tests, *listed]
+        if not given and not self.id_files:
+            given = self.recipe.test.ids or [self.unnamed_test or WHOLE_SUITE]
+        if not all(given):
+            raise UsageError("a test ID is empty")
+        return list(dict.fromkeys(given))
 
     @property
     def unnamed_test(self) -> str | None:
@@ -169,9 +175,12 @@ class Plan:
         elif not runner_for(recipe.test).script:
             if self.has_recipe:
                 raise UsageError("there is no test command: give --run, or test.run in the recipe")
-            raise UsageError(
-                f"no {DEFAULT_RECIPE} here: give --run CMD or -r FILE, or run `bisector init`"
+            folders = (Path.cwd(), *Path.cwd().parents)
+            nearby = next((f for folder in folders for f in folder.glob("bisector.y*ml")), None)
+            advice = (
+                f"-r {os.path.relpath(nearby)}" if nearby else "-r FILE, or run `bisector init`"
             )
+            raise UsageError(f"no {DEFAULT_RECIPE} here: give --run CMD or {advice}")
         if recipe.test.metric and (options.trust_ends or options.build_only):
             raise UsageError(
                 "a metric needs both ends measured: drop --trust-ends and --build-only"
@@ -179,48 +188,44 @@ class Plan:
         if options.any_failure and options.match:
             raise UsageError("--match narrows and --any-failure widens: give one of them")
 
-    def _lay_over_command_line_files(self) -> None:
-        """Paths on the command line are from the current folder, and may be untracked."""
-        sources, here = self.sources, Path.cwd()
-        prefix = (
-            here.relative_to(sources.worktree) if here.is_relative_to(sources.worktree) else Path()
-        )
-        if not self.has_recipe and prefix.parts:
+    def _run_in_the_current_folder(self) -> None:
+        """With no recipe, commands run where the user stands."""
+        if not self.has_recipe and (prefix := typed_paths.current_folder(self.sources)).parts:
             build = self.options.build
             self.recipe = self.recipe.changed(
                 test={"workdir": str(prefix)},
                 build={"run": build and f"cd ./{shlex.quote(str(prefix))}\n{build}"},
             )
-        specs = [
-            os.path.relpath(spec, sources.worktree)
-            if Path(spec).exists() and Path(spec).resolve().is_relative_to(sources.worktree)
-            else spec
-            for spec in self.options.overlay
-        ]
-        scripts = "\n".join(filter(None, (self.options.run, self.options.build)))
-        if sources.repository and sources.repository.worktree:
-            for file in named.relative_files(scripts, sources.worktree / prefix):
-                path = str(prefix / file)
-                if not sources.is_tracked(path) and not self._is_build_output(path):
-                    specs.append(path)
-        for spec in dict.fromkeys(specs):
-            sources.overlays += read_overlay(spec, sources.repository, sources.worktree)
 
-    def _is_build_output(self, path: str) -> bool:
-        """A program left by the user's own build would be the same at every point."""
-        with (self.sources.worktree / path).open("rb") as file:
-            start = file.read(1024)
-        ignored = self.sources.is_ignored(path)
-        return b"\0" in start or (ignored and bool(self.recipe.build.run) and "/" in path)
+    def _check_that_ids_are_used(self) -> None:
+        """A command that ignores its ID would give every test the culprit of any."""
+        script = self.recipe.test.run or ""
+        if self.recipe.test.runner != "command" or self.options.build_only or uses_ids(script):
+            return
+        if self.selectors in ([], [self.unnamed_test]):
+            return
+        if runner := re.search(r"\b(pytest|ctest)\b", script):
+            raise UsageError(
+                f"the test command would ignore the IDs: add --runner {runner[0]}, "
+                'or pass "$BISECTOR_TEST" to it'
+            )
+        folder = self.sources.worktree / self.recipe.test.workdir
+        files = (folder / file for file in named.relative_files(script, folder))
+        if not any(b"BISECTOR_TEST" in file.read_bytes() for file in files):
+            self.progress.note(
+                "Warning: the test command does not seem to use its ID. "
+                'Pass it "$BISECTOR_TEST", or give --runner.'
+            )
 
-    def _read_ids(self, name: str) -> IdFile:
+    def _read_ids(self, name: str, may_be_empty: bool) -> IdFile:
         source = sys.stdin.fileno() if name == "-" else name
         try:
             with open(source, "rb", closefd=name != "-") as file:
                 data = file.read(MAX_BYTES + 1)
         except OSError as error:
             raise UsageError(f"--tests-from {name}: {error.strerror}") from error
-        found = read_ids("standard input" if name == "-" else name, data, self.recipe.test.runner)
+        label = "standard input" if name == "-" else name
+        found = read_ids(label, data, self.recipe.test.runner, may_be_empty=may_be_empty)
         for complaint in found.unusable:
             self.progress.note(complaint)
         return found

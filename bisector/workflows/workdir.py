@@ -27,8 +27,10 @@ def from_workdir(plan: Plan, point: Point) -> dict[str, str]:
 
 def _match(written: str, workdir: tuple[str, ...], known: Collection[str]) -> str:
     path = PurePosixPath(written.replace("\\", "/"))
-    if is_pattern(written) or (len(path.parts) < 2 and path.suffix != ".py"):
+    if is_pattern(written):
         return written
+    if len(path.parts) < 2 and path.suffix != ".py":
+        return str(path) if str(path) in known else written
     tails = ["/".join(path.parts[start:]) for start in range(1, len(path.parts))]
     from_above = [
         tail

@@ -3,7 +3,7 @@ version: 1
 driver:
   versions: [7.5.0, 8.4.0, 8.5.0, 9.3.0, 9.4.0, 9.5.0, 10.3.0, 10.4.0, 11.1.0]
   install: |
-    micromamba create --yes --quiet --override-channels --channel conda-forge \
+    micromamba create --yes --override-channels --channel conda-forge \
       --root-prefix "$BISECTOR_SCRATCH/mamba" --prefix "$BISECTOR_DRIVER_DIR/gcc" \
       "gxx_impl_linux-64=$BISECTOR_DRIVER"
   verify: test "$("$CC" -dumpfullversion)" = "$BISECTOR_DRIVER"

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bisector.axes.versions import natural_order
-from bisector.errors import UsageError
 from bisector.model import Axis, Change, Finding, Outcome, Point, Verdict
 from bisector.workflows.commits import history_at
 from bisector.workflows.descent import trace
@@ -72,22 +71,36 @@ def _trace(session: Session, start: Place, tip: Place, tests: list[str]) -> list
         revision = plan.sources.history.revision(tip.commit) if tip.commit else None
         line = driver_line(plan, revision, _versions(plan, start, tip))
         return findings_of(session, search_line(session, line, open_tests))
-    history = history_at(plan, tip.driver)
-    try:
-        line = history.line(start.commit, tip.commit)
-    except UsageError as error:
-        return untraced("untestable", f"The branch was rewritten: {error}")
+    history, repository = history_at(plan, tip.driver), plan.sources.history
+    base = repository.merge_base(start.commit, tip.commit)
+    rolled_back = base == tip.commit
+    if base is None or (rolled_back and start.driver != tip.driver):
+        return untraced("untestable", "No line of commits leads here from the earlier tick.")
     if start.driver == tip.driver:
-        return findings_of(session, trace(session, history, line, open_tests))
-    return trace_both(session, start.commit, tip.commit, _versions(plan, start, tip), open_tests)
+        ends = (tip.commit, start.commit) if rolled_back else (start.commit, tip.commit)
+        findings = findings_of(session, trace(session, history, history.line(*ends), open_tests))
+    else:
+        versions = _versions(plan, start, tip)
+        findings = trace_both(session, start.commit, tip.commit, versions, open_tests)
+    lost = set(repository.between(tip.commit, start.commit))
+    return [_undone(f) if f.axis == "commits" and f.commit in lost else f for f in findings]
+
+
+def _undone(finding: Finding) -> Finding:
+    """The change was made by commits that the branch has lost, so the news is the opposite."""
+    if finding.change is None:
+        return finding
+    change: Change = "fixed" if finding.change == "broke" else "broke"
+    summary = f"{change} by a rewrite of the branch, which undid this: {finding.summary}"
+    return replace(finding, change=change, summary=summary)
 
 
 def _versions(plan: Plan, start: Place, tip: Place) -> list[str]:
     """The earlier driver may have left the list since, or be the newer of the two."""
     old, new = str(start.driver), str(tip.driver)
-    known = (
-        plan.versions if old in plan.versions else natural_order(list({*plan.versions, old, new}))
-    )
+    known = plan.versions
+    if not {old, new} <= set(known):
+        known = natural_order(list({*known, old, new}))
     first, last = known.index(old), known.index(new)
     return known[first : last + 1] if first < last else known[last : first + 1][::-1]
 

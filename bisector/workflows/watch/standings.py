@@ -22,7 +22,8 @@ def updated(
         new = Standing(start=place, last=place, settled=tally, total=tally)
     if tally.fails and (traced or not old):
         new.failing_since = (old and old.failing_since) or f"{datetime.now(UTC):%Y-%m-%d}"
-        new.culprit = next((each.culprit for each in news if each.culprit), new.culprit)
+        culprits = (each.culprit for each in news if each.after and each.after.fails)
+        new.culprit = next(filter(None, culprits), new.culprit)
 
     new.streak = sample.streak(old.streak if old else 0)
     unbroken = old and old.streak and not tally.fails

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from bisector import home, locks
+from bisector import home, journal, locks
 from bisector.errors import Fault, UsageError
 from bisector.search import Tally
 
@@ -32,12 +32,12 @@ class Standing(BaseModel):
     streak_driver: str | None = None  # the driver that the streak began on
     failing_since: str | None = None
     culprit: str | None = None
+    selection: str = ""  # a digest of the tests that were asked for when it last ran
 
 
 class State(BaseModel):
     version: int = VERSION
     method: str = ""  # a digest of the recipe
-    selection: str = ""  # a digest of the tests as the user named them
     place: Place | None = None  # of the last tick that finished
     pending: Place | None = None  # of a tick that was cut short
     unbuilt: bool = False  # the last tick's point could not be prepared
@@ -51,6 +51,12 @@ class Store:
         self.notes: list[str] = []
 
     def load(self) -> State:
+        if self.journal.exists():
+            try:
+                journal.read(self.journal)
+            except journal.Damaged:
+                self.journal.unlink()
+                self.notes.append(f"{self.journal.name} is damaged, so its work is done again.")
         if not self._file.exists():
             return State()
         try:
