@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/bisector demo
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

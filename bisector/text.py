@@ -49,7 +49,7 @@ def headline(message: str) -> str:
 
 
 def strip_colour(text: str) -> str:
-    return _ESCAPES.sub("", text)
+    return _ESCAPES.sub("", text) if "[" in text or "]" in text else text  # logs can be huge
 
 
 def plain(text: str) -> str:

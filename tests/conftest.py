@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import docker
 import pytest
-from support import BUSYBOX, DEBIAN, Bisector, Repo
+from support import BUSYBOX, DEBIAN, Bisector, Repo, wait_for
 
 
 @pytest.hookimpl(wrapper=True)
@@ -103,6 +103,8 @@ def busybox(engine, busybox_tar, tmp_path):
 
 @pytest.fixture
 def debian(engine):
+    if os.environ.get("BISECTOR_TEST_EVERYTHING"):  # CI builds it while the first tests run
+        wait_for(lambda: engine.images.list(DEBIAN), seconds=480, pause=1)
     if not engine.images.list(DEBIAN):
         pytest.skip(f"needs the image {DEBIAN}: see docs/contributing.md")
     return DEBIAN

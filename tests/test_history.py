@@ -249,6 +249,11 @@ def test_an_ignored_script_that_a_build_made_is_not_carried_along(repo, bisector
 
 
 def test_a_test_that_trips_over_its_own_leftovers_is_pointed_out(repo, bisector):
-    done = bisector("commits", span(repo.states((2, PASS), (2, FAIL))), f"--run=mkdir b && {CHECK}")
+    done = bisector(
+        "commits",
+        span(repo.states((1, PASS), (1, FAIL))),
+        f"--run=mkdir b && {CHECK}",
+        "--max-runs=150",
+    )
     assert done.only["culprit"] is None
     assert "the first run differs from all its repeats" in done.notes

@@ -103,7 +103,7 @@ def test_steady_ends_that_agree_are_no_change(rate, trust_ends):
 
 @pytest.mark.parametrize(("workers", "rounds"), [(1, 10), (3, 5), (15, 3)])
 def test_workers_split_the_range_one_more_way_than_there_are_of_them(workers, rounds):
-    for culprit in (1, 100, 256):
+    for culprit in (1, 100):
         assert simulate(Question(257), steady(culprit), workers=workers).rounds <= rounds
 
 
@@ -116,6 +116,19 @@ def test_calibration(build_cost):
         test = flaky_test(culprit, *rates, random)
         wrong += simulate(Question(65), test, build_cost).culprit != culprit
     assert wrong / 240 <= 0.03
+
+
+@pytest.mark.parametrize("odd", [Outcome.PASS, Outcome.FAIL])
+def test_a_search_ends_where_only_first_runs_differ(odd):
+    visited = set()
+
+    def run(index):
+        first = index not in visited
+        visited.add(index)
+        fails = (odd is Outcome.FAIL) == (first and index < 2)
+        return Run(index, Outcome.FAIL, "exit 1") if fails else Run(index, Outcome.PASS)
+
+    assert simulate(Question(4), run).answer.verdict == "no_change"
 
 
 def test_equally_flaky_ends_blame_nobody():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from bisector.model import Behaviour, Outcome, Verdict
@@ -22,6 +23,7 @@ from bisector.search.terms import (
 # Below this chance of a change, runs go to the ends: there may be nothing to look for.
 _WORTH_LOOKING = 0.8
 _STEADY_RUNS = 5
+_RAREST = 0.2  # of `min_rate`: a failure that has shown itself is followed down to this
 _URGENT = 100.0  # the worth of probes that all else waits for
 
 
@@ -107,10 +109,19 @@ class _Decision:
             bounds = self._shift_bounds()
             if not bounds or bounds[0] <= 0 <= bounds[1] or ends.alike_in_value(bounds, metric):
                 return False
+        elif self._too_rare_to_locate(posterior.likeliest.after):
+            return False
         # A change that came and went between the ends is not the one asked about.
         old, new = self._end_tallies()
         broke = posterior.likeliest.change == "broke"
         return new.rate > old.rate if broke else new.rate < old.rate
+
+    def _too_rare_to_locate(self, split: int) -> bool:
+        """A one-off that never comes back would keep the search going for ever."""
+        tallies, question = self.reading.tallies, self.question
+        sides = [i for i in self.probed if i < split], [i for i in self.probed if i >= split]
+        old, new = (reduce(Tally.plus, map(tallies.__getitem__, side)) for side in sides)
+        return ends.only_oddities(old, new, question.min_rate * _RAREST, question.confidence)
 
     def _rule_out(self) -> Answer | Request:
         """Nothing tells the ends apart so far: look further out, then make sure."""

@@ -23,19 +23,21 @@ def rate_ruled_out(rare: int, runs: int, rate: float, confidence: float) -> bool
     return chance <= 1 - confidence
 
 
+def only_oddities(old: Tally, new: Tally, rate: float, confidence: float) -> bool:
+    """Do both sides behave in one way, with exceptions that are surely rarer than `rate`?"""
+    _, rare_old, rare_new = _exceptions(old, new)
+    sides = (rare_old, old.runs), (rare_new, new.runs)
+    return all(rate_ruled_out(rare, runs, rate, confidence) for rare, runs in sides)
+
+
 def alike_in_rate(
     old: Tally, new: Tally, min_rate: float, confidence: float
 ) -> tuple[Behaviour, str] | None:
     """How both ends behave and what is ruled out, or None while a change remains possible."""
-    mostly_fails = old.fails + new.fails > old.passes + new.passes
-    rare_old, rare_new = (old.passes, new.passes) if mostly_fails else (old.fails, new.fails)
-    rare_name = "pass" if mostly_fails else "failure"
-    steady: Behaviour = "fail" if mostly_fails else "pass"
-
-    if rate_ruled_out(rare_old, old.runs, min_rate, confidence) and rate_ruled_out(
-        rare_new, new.runs, min_rate, confidence
-    ):
-        behaviour = "flaky" if rare_old or rare_new else steady
+    usual, rare_old, rare_new = _exceptions(old, new)
+    rare_name = "pass" if usual == "fail" else "failure"
+    if only_oddities(old, new, min_rate, confidence):
+        behaviour = "flaky" if rare_old or rare_new else usual
         return behaviour, f"a {rare_name} rate of {min_rate * 100:g}% or more"
     if rare_old and rare_new:
         log_ratio = log((rare_new / new.runs) / (rare_old / old.runs))
@@ -68,6 +70,13 @@ def midway(old: Sequence[float], new: Sequence[float]) -> float:
     """The value that divides "as before" from "as after". Timing noise is multiplicative."""
     a, b = median(old), median(new)
     return sqrt(a * b) if a > 0 and b > 0 else (a + b) / 2
+
+
+def _exceptions(old: Tally, new: Tally) -> tuple[Behaviour, int, int]:
+    """What the test usually does, and how often each side did otherwise."""
+    if old.fails + new.fails > old.passes + new.passes:
+        return "fail", old.passes, new.passes
+    return "pass", old.fails, new.fails
 
 
 def _median_bounds(values: Sequence[float], z: float) -> tuple[float, float] | None:

@@ -32,6 +32,7 @@ class Flight:
     job: Job
     cancel: Event = field(default_factory=Event)
     started: float = field(default_factory=time.monotonic)
+    thread: Thread | None = None
 
 
 class Session:
@@ -107,7 +108,8 @@ class Session:
     def launch(self, job: Job) -> None:
         flight = Flight(job)
         self.flights.append(flight)
-        Thread(target=self._fly, args=(flight,), daemon=True).start()
+        flight.thread = Thread(target=self._fly, args=(flight,), daemon=True)
+        flight.thread.start()
 
     def collect(self) -> list[Probe]:
         """Wait for a probe to end. Empty if it was cancelled, or if the time is up."""
@@ -116,6 +118,8 @@ class Session:
         with suppress(Empty):
             while self.flights:
                 flight, result = self._landed.get(timeout=timeout)
+                if flight not in self.flights:  # it was given up
+                    continue
                 self.flights.remove(flight)
                 if probe := self._accept(result):
                     probes.append(probe)
@@ -138,11 +142,9 @@ class Session:
         deadline = time.monotonic() + _WIND_DOWN
         for flight in self.flights:
             flight.cancel.set()
-        with suppress(Empty):
-            while self.flights:
-                self.flights.remove(
-                    self._landed.get(timeout=max(0, deadline - time.monotonic()))[0]
-                )
+        for flight in self.flights:
+            if flight.thread and flight.thread.is_alive():
+                flight.thread.join(max(0, deadline - time.monotonic()))
         self.flights.clear()
 
     def conclude(
