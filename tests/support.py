@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import forked
 import psutil
 import pytest
 import yaml
@@ -18,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 BUSYBOX = "bisector-test/busybox"
 DEBIAN = "bisector-test/debian"
 PYTEST = f"{sys.executable} -m pytest"
+PATIENCE = 300  # seconds for one command
 
 # Each commit's `state` file says what its test does.
 CHECK = ". ./state"
@@ -97,6 +99,9 @@ class Done:
     out: str
     err: str
 
+    def __post_init__(self):
+        assert "Traceback (most recent call last)" not in self.err, self.err
+
     @property
     def report(self):
         assert self.out, self.err
@@ -148,12 +153,13 @@ class Bisector:
         return process
 
     def finish(self, process, input=None):
-        out, err = process.communicate(input, timeout=300)
-        assert "Traceback (most recent call last)" not in err, err
+        out, err = process.communicate(input, timeout=PATIENCE)
         return Done(process.returncode, out, err)
 
-    def text(self, *args, input=None, **options):
-        return self.finish(self.start(*args, **options), input)
+    def text(self, *args, input=None, cwd=None, **options):
+        if input is None and not options:
+            return Done(*forked.run(list(map(str, args)), cwd or self.cwd, PATIENCE))
+        return self.finish(self.start(*args, cwd=cwd, **options), input)
 
     def __call__(self, command, *args, **options):
         return self.text(command, "--json", *args, **options)

@@ -236,7 +236,7 @@ def test_trusting_the_ends_drops_no_test_of_a_file(repo, bisector):
 
     commits = repo.line(4, files)
     repo.recipe(test={"runner": "pytest", "run": PYTEST})
-    done = bisector("commits", span(commits), "test_a.py", "--trust-ends")
+    done = bisector("commits", span(commits), "test_a.py", "--trust-ends", "--min-rate=0.9")
     assert [result["culprit"] for result in done.results] == [commits[1], commits[4]]
 
 
@@ -253,7 +253,7 @@ def test_a_test_that_trips_over_its_own_leftovers_is_pointed_out(repo, bisector)
         "commits",
         span(repo.states((1, PASS), (1, FAIL))),
         f"--run=mkdir b && {CHECK}",
-        "--max-runs=150",
+        "--min-rate=0.3",
     )
     assert done.only["culprit"] is None
     assert "the first run differs from all its repeats" in done.notes

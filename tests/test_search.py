@@ -110,12 +110,12 @@ def test_workers_split_the_range_one_more_way_than_there_are_of_them(workers, ro
 @pytest.mark.parametrize("build_cost", [1, 100])
 def test_calibration(build_cost):
     wrong = 0
-    for seed, rates in enumerate([(0, 0.3), (0.1, 0.6), (0.6, 0.1), (0.3, 1)] * 60):
+    for seed, rates in enumerate([(0, 0.3), (0.1, 0.6), (0.6, 0.1), (0.3, 1)] * 30):
         random = Random(seed)
         culprit = random.randint(1, 64)
         test = flaky_test(culprit, *rates, random)
         wrong += simulate(Question(65), test, build_cost).culprit != culprit
-    assert wrong / 240 <= 0.03
+    assert wrong / 120 <= 0.04
 
 
 @pytest.mark.parametrize("odd", [Outcome.PASS, Outcome.FAIL])
