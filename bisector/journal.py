@@ -111,6 +111,11 @@ class Journal:
                 os.fsync(file.fileno())  # a driver switch may reboot the machine next
         self.record.add(entry)
 
+    def get_ready(self) -> None:
+        """Takes a moment the first time, which is best spent while a build runs."""
+        for kind in _KINDS:
+            _adapter(kind)
+
     def close(self) -> None:
         self._lock.close()
 

@@ -36,7 +36,7 @@ class Point(NamedTuple):
     @property
     def content(self) -> "Point":
         """Points with equal content are one experiment, and share their results."""
-        return Point(None, *self[1:])
+        return Point._make((None, *self[1:]))
 
     @property
     def label(self) -> str:

@@ -53,7 +53,7 @@ slow.o state.o: %.o: %
 
 
 @needs("make")
-@pytest.mark.parametrize(("confirm", "clean_builds"), [(True, 4), (False, 2)])
+@pytest.mark.parametrize(("confirm", "clean_builds"), [(True, 3), (False, 1)])
 def test_incremental_builds_redo_only_what_changed(repo, bisector, marks, confirm, clean_builds):
     files = {"Makefile": MAKEFILE, "slow": ""}
     commits = repo.line(32, lambda n: files | {"state": FAIL if n >= 21 else PASS})

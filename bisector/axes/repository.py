@@ -139,6 +139,8 @@ class Repository:
     def first_parents(self, old: str, new: str) -> tuple[str | None, list[Revision]]:
         """The first-parent commits of old..new, oldest first, and the commit they start from."""
         rows = self._rows("--first-parent", f"{old}..{new}")
+        if not rows:
+            return None, []
         oldest = rows[-1].split()
         if oldest[0] in self.cut_off:
             raise UsageError(

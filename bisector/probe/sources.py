@@ -119,11 +119,7 @@ class Sources:
 
     def point(self, revision: Revision | None, driver: str | None) -> Point:
         commit, tree = revision or (None, "")
-        patches = tuple(
-            position
-            for position, patch in enumerate(self._patches)
-            if patch.commits is None or commit in patch.commits
-        )
+        patches = self._patches_at(commit) if self._patches else ()
         return Point(commit, driver, commit or "" if self._by_commit else tree, patches, self.holds)
 
     def build_key(self, point: Point) -> str:
@@ -169,6 +165,10 @@ class Sources:
         spelled = [word for data in contents for word in _HASH.findall(text.decode(data))]
         found = {word: self.clones.obtain(dependency, word) for word in spelled}
         return {word: full for word, full in found.items() if full}
+
+    def _patches_at(self, commit: str | None) -> tuple[int, ...]:
+        ranges = enumerate(patch.commits for patch in self._patches)
+        return tuple(number for number, commits in ranges if commits is None or commit in commits)
 
     def _repin(self, pin: Pin, commit: str, held: str, checkout: Path) -> None:
         hashes = self.pinned(pin, commit)

@@ -20,8 +20,6 @@ from bisector.probe.testing import Bench, last_match
 from bisector.probe.workspace import Workspace
 from bisector.search import surplus_builds
 
-_CLEAN_STARTS = 2  # incremental builds keep two workspaces, one for each side of the culprit
-
 
 class Station:
     def __init__(self, setup: Setup, area: Area, logs: Path) -> None:
@@ -212,7 +210,7 @@ class Station:
             return sharing
         # A build system does not see that the driver has changed.
         related = [w for w in idle if not build.per_driver or w.point.driver == job.point.driver]
-        if not build.incremental or not related or len(related) + len(self._busy) <= _CLEAN_STARTS:
+        if not build.incremental or not related:
             return None
         distance = {content: rank for rank, content in enumerate(job.nearest)}
         return min(related, key=lambda w: distance.get(w.point.content, len(distance)))

@@ -94,9 +94,7 @@ class _Decision:
         size, reading = self.question.size, self.reading
         if {run.outcome for run in reading.runs if run.at in (0, size - 1)} == {Outcome.ABSENT}:
             return self._answer("untestable", 0, size - 1)  # most likely a misspelt name
-        if check := confirm.check_other_failures(
-            reading, self.question, -1, size, self.situation.built
-        ):
+        if check := self._check_hidden(-1, size):
             return self._request_check(check)
         if (index := splits.step_round(-1, size, reading.broken, ())) is not None:
             return self.request([index])
@@ -127,9 +125,7 @@ class _Decision:
         """Nothing tells the ends apart so far: look further out, then make sure."""
         old, new = self.probed[0], self.probed[-1]
         for low, high in ((-1, old), (new, self.question.size)):
-            if check := confirm.check_other_failures(
-                self.reading, self.question, low, high, self.situation.built
-            ):
+            if check := self._check_hidden(low, high):
                 return self._request_check(check)
             if (index := splits.step_round(low, high, self.reading.broken, ())) is not None:
                 return self.request([index])
@@ -193,11 +189,8 @@ class _Decision:
             return self._request_most_informative(posterior)
 
         good, bad = (low, high) if best.change == "broke" else (high, low)
-        hidden = [index for index in reading.broken if low < index < high]
-        if check := (
-            confirm.check_other_failures(reading, self.question, low, high, self.situation.built)
-            or confirm.check_clean(reading, self.question, hidden)
-            or confirm.check_sides(reading, self.question, good, bad, self.situation.machines)
+        if check := self._check_hidden(low, high) or confirm.check_sides(
+            reading, self.question, good, bad, self.situation.machines
         ):
             side = max(check.indices, key=lambda i: (i in self.situation.built, posterior.gain(i)))
             return self._request_check(check._replace(indices=(side,)))
@@ -258,6 +251,13 @@ class _Decision:
     def _shift_bounds(self) -> tuple[float, float] | None:
         old, new = self.reading.values[self.probed[0]], self.reading.values[self.probed[-1]]
         return ends.shift_bounds(old, new, self.question.confidence)
+
+    def _check_hidden(self, low: int, high: int) -> confirm.Check | None:
+        """Make sure that the points between these two really give no result."""
+        reading, question, built = self.reading, self.question, self.situation.built
+        hidden = [index for index in reading.broken if low < index < high]
+        again = confirm.check_other_failures(reading, question, low, high, built)
+        return again or confirm.check_clean(reading, question, hidden)
 
     def _request_check(self, check: confirm.Check) -> Request:
         return self.request(

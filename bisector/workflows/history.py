@@ -47,16 +47,15 @@ class History:
         repository = self.repository
         if good == bad:
             raise UsageError(f"both ends are the same commit, {good[:12]}")
-        base = repository.merge_base(good, bad)
-        if base == bad:
+        base, chain = repository.first_parents(good, bad)
+        if not chain:
             raise UsageError(
                 f"{bad[:12]} is an ancestor of {good[:12]}: give the older commit first. "
                 "Whether it is the one that passes is detected."
             )
-        if base and not self.scope.first_parent:
-            chain = repository.path(base, bad)
-        else:
-            base, chain = repository.first_parents(good, bad)
+        if base != good and not self.scope.first_parent:
+            base = repository.merge_base(good, bad)
+            chain = repository.path(base, bad) if base else []
         if base is None:
             raise UsageError(f"{good[:12]} and {bad[:12]} share no history")
         start = self.point(repository.revision(good))

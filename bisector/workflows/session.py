@@ -113,6 +113,7 @@ class Session:
 
     def collect(self) -> list[Probe]:
         """Wait for a probe to end. Empty if it was cancelled, or if the time is up."""
+        self._journal.get_ready()
         probes = []
         timeout = self._time_left()
         with suppress(Empty):
