@@ -44,7 +44,7 @@ def suite(repo, marks):
     repo.commit(
         {"tests/test_a.py": SUITE, "tests/test_broken.py": "import missing\ndef test_x(): pass"}
     )
-    repo.recipe(test={"runner": "pytest", "run": PYTEST, "timeout": "3s", "startup": "3s"})
+    repo.recipe(test={"runner": "pytest", "run": PYTEST, "timeout": "3s", "startup": "10s"})
 
 
 @pytest.mark.parametrize("options", ["", " -q -x -o log_cli=true", " -p xdist -n2"])

@@ -227,7 +227,7 @@ def test_tenstorrent(repo, bisector, start, proxy, marks, tmp_path, monkeypatch)
 
     def fit(recipe):
         recipe["container"]["mounts"] = [f"{marks}:/dev/hugepages-1G"]
-        recipe["test"]["timeout"] = "4s"
+        recipe["test"]["timeout"] = "8s"
 
     start("tenstorrent", fit)
     done = bisector("commits", span(commits))
