@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from git_bayesect import Bisector
 
-from benchmarks.simulation import flaky_test, simulate
+from benchmarks.simulation import Test, flaky_test, simulate
 from bisector.model import Outcome
-from bisector.search import Question, Run
+from bisector.search.terms import Question
 
 COMMITS = 256
 RATES = [(0, 1), (0, 0.3), (0, 0.07), (0.1, 0.6), (0.2, 0.2)]
@@ -31,7 +31,7 @@ class Result(NamedTuple):
     runs: int
 
 
-def binary_search(run: Callable[[int], Run]) -> Result:
+def binary_search(run: Test) -> Result:
     good, bad, steps = 0, COMMITS, 0
     while bad - good > 1:
         middle = (good + bad) // 2
@@ -40,7 +40,7 @@ def binary_search(run: Callable[[int], Run]) -> Result:
     return Result(bad, steps, steps)
 
 
-def bayesect(run: Callable[[int], Run], max_runs: int) -> Result:
+def bayesect(run: Test, max_runs: int) -> Result:
     peer = Bisector(np.ones(COMMITS + 1))  # it counts back from the newest commit
     built = set()
     with np.errstate(all="ignore"):
@@ -53,7 +53,7 @@ def bayesect(run: Callable[[int], Run], max_runs: int) -> Result:
     return Result(None, len(built), max_runs)
 
 
-def bisector(run: Callable[[int], Run], build_cost: int) -> Result:
+def bisector(run: Test, build_cost: int) -> Result:
     trial = simulate(Question(COMMITS + 1), run, build_cost)
     return Result(trial.culprit, trial.builds, trial.runs)
 

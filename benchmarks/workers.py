@@ -8,7 +8,7 @@ from random import Random
 from statistics import mean
 
 from benchmarks.simulation import flaky_test, simulate
-from bisector.search import Question
+from bisector.search.terms import Question
 
 COMMITS = 4096
 TRIALS = 100

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-Axis = Literal["commits", "drivers"]
+# Each name is a module of `bisector.runners`. Listing it here is all that registers it.
+RunnerName = Literal["pytest", "gtest", "ctest", "junit", "command"]
+AxisKind = Literal["commits", "drivers"]
 Change = Literal["broke", "fixed"]
 Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]
 Behaviour = Literal["pass", "fail", "flaky"]
@@ -26,7 +28,10 @@ class Hold(NamedTuple):
     commit: str
 
 
-class Point(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Point:
+    """All that varies between probes. Stored by field name, so a new field can take a default."""
+
     commit: str | None = None
     driver: str | None = None
     tree: str = ""
@@ -36,7 +41,7 @@ class Point(NamedTuple):
     @property
     def content(self) -> "Point":
         """Points with equal content are one experiment, and share their results."""
-        return Point._make((None, *self[1:]))
+        return Point(None, self.driver, self.tree, self.patches, self.holds)
 
     @property
     def label(self) -> str:
@@ -86,7 +91,7 @@ class Probe:
     logs: str  # a folder beside the journal
     observations: tuple[Observation, ...] = ()
     batch: tuple[str, ...] = ()  # the tests that were asked to share a process
-    listed: dict[str, tuple[str, ...]] | None = None  # the leaf IDs that each selector stands for
+    listed: dict[str, tuple[str, ...]] | None = None  # the test IDs that each selector stands for
     problem: str = ""  # why the point could not be prepared
     origin: Origin = "clean"
     clean: bool = True  # nothing of another commit went into the build
@@ -130,12 +135,27 @@ class Mark:
 
 @dataclass(frozen=True)
 class Strip:
-    """The line that a test's verdict was reached on, for drawing."""
+    """The axis that a test's verdict was reached on, for drawing."""
 
     size: int
     marks: tuple[Mark, ...]
     # (after, up to, probability): the chance that the change lies in that stretch
     chances: tuple[tuple[int, int, float], ...] = ()
+
+
+class NoteKind(StrEnum):
+    ROUTE = "route"  # how the search got from the ends to this answer
+    COVERAGE = "coverage"  # what was ruled out, set aside or left unchecked
+    OBSTACLE = "obstacle"  # why points gave no result
+    WARNING = "warning"
+    ADVICE = "advice"
+    TRY_ALL = "try all"  # the advice to use `drivers --all`
+    OTHER = "other"  # of a version 1 journal, which has no kinds
+
+
+class Note(NamedTuple):
+    kind: NoteKind
+    text: str
 
 
 @dataclass(frozen=True)
@@ -144,7 +164,7 @@ class Finding:
 
     test: str
     verdict: Verdict
-    axis: Axis
+    axis: AxisKind
     summary: str = ""
     change: Change | None = None
     culprit: str | None = None
@@ -161,7 +181,7 @@ class Finding:
     first_failure: str | None = None  # set where other failures lie next to the culprit
     first_matching_failure: str | None = None
     cause: str | None = None  # triage: commit, driver, either or both
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     excerpt: str = ""
     logs: str | None = None
     reproduce: str | None = None

@@ -1,11 +1,13 @@
 """Text from users and their programs: reading it in bounded memory, and keeping it harmless."""
 
-import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import durationpy
 
 _CHUNK = 1 << 20
 _EXCERPT_LINES = 20
@@ -17,8 +19,6 @@ _SECRET_NAME = re.compile(
     r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API)?KEY$|(^|_)(PAT|AUTH|PASS)$", re.I
 )
 _SHORTEST_SECRET = 6
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|h|d) *")
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def decode(data: bytes) -> str:
@@ -79,21 +79,13 @@ def redact(text: str) -> str:
     return _URL_CREDENTIALS.sub("***@", text)
 
 
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:24]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def parse_duration(text: str) -> float:
-    spelled = text.strip() + "s" if text.strip()[-1:].isdigit() else text.strip()
-    seconds = sum(float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(spelled))
-    if not spelled or _DURATION_PART.sub("", spelled):
-        raise ValueError(f"{text!r} is not a duration; write it like 90s, 5m or 1h30m")
-    return seconds
+    spelled = text.replace(" ", "")
+    with suppress(durationpy.DurationError):
+        duration = durationpy.from_str(spelled + "s" * spelled.replace(".", "").isdigit())
+        if (seconds := duration.total_seconds()) >= 0:
+            return seconds
+    raise ValueError(f"{text!r} is not a duration; write it like 90s, 5m or 1h30m")
 
 
 def format_duration(seconds: float) -> str:

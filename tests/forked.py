@@ -15,9 +15,9 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         "bisector.cli.output",
-        "bisector.probe.stored",
+        "bisector.probe.build_cache",
         "bisector.recipe.loader",
-        "bisector.workflows.watch.tick",
+        "bisector.commands.watch.tick",
     ]
 )
 

@@ -1,5 +1,6 @@
-"""The pure search, against simulated tests."""
+"""The search and its loop, against simulated tests."""
 
+from dataclasses import replace
 from math import ceil, log2
 from random import Random
 
@@ -7,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.simulation import flaky_test, simulate
+from benchmarks.simulation import FAILED, PASSED, flaky_test, simulate
 from bisector.model import Outcome
-from bisector.search import Answer, Hint, Metric, Question, Run, Situation, decide
+from bisector.search.policy import decide
+from bisector.search.terms import Answer, Hint, Metric, Question, Run, Situation
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
@@ -23,7 +25,7 @@ def lines(draw, longest=600):
 
 def steady(culprit, broken=(), fixed=False):
     test = flaky_test(culprit, fixed, not fixed, Random(0))
-    return lambda index: Run(index, Outcome.UNBUILT) if index in broken else test(index)
+    return lambda index: None if index in broken else test(index)
 
 
 @seeded
@@ -50,6 +52,23 @@ def test_untestable_points_never_lead_to_a_wrong_answer(line, broken, workers):
     else:
         assert {0, candidates} & broken
         assert answer.verdict == "untestable"
+
+
+@seeded
+@given(lines(200), st.sets(st.integers(1, 199), max_size=150), st.booleans())
+def test_skipped_points_are_never_probed_and_hide_no_more_than_they_must(line, skipped, trust_ends):
+    candidates, culprit = line
+    skipped = frozenset(index for index in skipped if index < candidates)
+
+    def test(index):
+        assert index not in skipped
+        return steady(culprit)(index)
+
+    answer = simulate(Question(candidates + 1, skipped=skipped, trust_ends=trust_ends), test).answer
+    allowed = set(range(candidates + 1)) - skipped
+    assert answer.before == max(index for index in allowed if index < culprit)
+    assert answer.after == min(index for index in allowed if index >= culprit)
+    assert answer.verdict == ("found" if answer.after == answer.before + 1 else "range")
 
 
 @seeded
@@ -126,7 +145,7 @@ def test_a_search_ends_where_only_first_runs_differ(odd):
         first = index not in visited
         visited.add(index)
         fails = (odd is Outcome.FAIL) == (first and index < 2)
-        return Run(index, Outcome.FAIL, "exit 1") if fails else Run(index, Outcome.PASS)
+        return FAILED if fails else PASSED
 
     assert simulate(Question(4), run).answer.verdict == "no_change"
 
@@ -144,7 +163,7 @@ def noisy_metric(culprit, factor, random):
     def run(index):
         outlier = 10 if random.random() < 0.05 else 1
         level = factor if index >= culprit else 1
-        return Run(index, Outcome.PASS, value=level * outlier * random.lognormvariate(0, 0.03))
+        return replace(PASSED, value=level * outlier * random.lognormvariate(0, 0.03))
 
     return run
 

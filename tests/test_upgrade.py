@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import CHECK, FAIL, PASS, ROOT, Repo, lines, span
@@ -49,6 +50,8 @@ def test_an_unfinished_search_goes_on(bisector, release_1, commits, marks, comma
     then = release_1(command, *args, "--max-runs=3")
     newer_end = lines(marks / "builds")[0]
     assert then.only["verdict"] == "undecided"
+    (journal,) = Path(os.environ["BISECTOR_HOME"]).glob("searches/*/journal.jsonl")
+    assert '"version": 1' in lines(journal)[0]
     bisector(command, *args, "--max-runs=4")
     now = bisector(command, *args)
     assert (now.report["id"], now.culprit) == (then.report["id"], culprit)

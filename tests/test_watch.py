@@ -62,30 +62,47 @@ def work(repo, files=None):
     return [repo.commit(), repo.commit(files), repo.commit()][1]
 
 
-def test_a_month_of_nights(repo, night, release, marks):
-    def quiet_nights(number):
+@pytest.fixture
+def quiet_nights(repo, night):
+    def pass_nights(number=1):
         for _ in range(number):
             work(repo)
             done = night()
             assert (done.status, done.results, done.builds) == (0, [], 1)
         return done
 
+    return pass_nights
+
+
+@pytest.fixture
+def watched(repo, night, release, quiet_nights):
+    """A project with a baseline, in which drivers 3 to 8 break gemm, and 6 and 7 break pool."""
     gemm = "[ $BISECTOR_DRIVER -lt 3 -o $BISECTOR_DRIVER -ge 9 ] || exit 1"
     repo.commit({"gemm": gemm, "pool": "[ $BISECTOR_DRIVER != 6 -a $BISECTOR_DRIVER != 7 ]"})
     assert "baseline" in night().notes
-    quiet_nights(4)
+    quiet_nights()
 
+
+def test_a_commit_breaks_a_test_which_is_known_from_then_on(repo, night, quiet_nights, watched):
     culprit = work(repo, {"conv": FAIL})
     done = night()
     assert (done.status, news(done)) == (1, {("conv", "broke", culprit)})
     conv = known(quiet_nights(3))["conv"]
     assert (conv["culprit"], bool(conv["since"])) == (culprit, True)
-    assert known(quiet_nights(1))["conv"]["runs"] == conv["runs"] + 1
+    assert known(quiet_nights())["conv"]["runs"] == conv["runs"] + 1
 
+
+def test_a_driver_breaks_a_test(night, release, quiet_nights, watched):
     release(4)
     done = night()
     assert (done.status, news(done)) == (1, {("gemm", "broke", "3")})
     quiet_nights(2)
+
+
+def test_commits_and_drivers_move_in_one_night(repo, night, release, quiet_nights, watched):
+    work(repo, {"conv": FAIL})
+    release(4)
+    night()
 
     release(7)
     culprit = work(repo, {"norm": FAIL})
@@ -100,19 +117,27 @@ def test_a_month_of_nights(repo, night, release, marks):
     assert (done.status, news(done)) == (0, {(test, "fixed", at) for test, at in fixes.items()})
     assert not known(quiet_nights(5))
 
+
+def test_one_flake_blames_nobody(repo, night, quiet_nights, watched):
     work(repo, {"conv": 'if mkdir "$MARKS/flaked"; then exit 1; fi'})
     done = night()
     assert (done.status, done.results, done.builds) == (0, [], 1)
     assert "too rarely to blame anything yet: conv" in done.notes
     quiet_nights(3)
 
-    repo.git("reset", "-q", "--hard", "HEAD~4")
+
+def test_a_force_push_brings_a_regression(repo, night, quiet_nights, watched):
+    repo.git("reset", "-q", "--hard", "HEAD~2")
     culprit = work(repo, {"norm": FAIL})
     done = night()
     assert (done.status, news(done)) == (1, {("norm", "broke", culprit)})
     assert "force-pushed" in done.notes
-    quiet_nights(1)
+    quiet_nights()
 
+
+def test_the_next_tick_finishes_one_that_was_cut_short(repo, night, quiet_nights, watched):
+    work(repo, {"norm": FAIL})
+    night()
     culprit = work(repo, {"pool": FAIL})
     done = night("--max-runs=9")
     assert not done.report["finished"]

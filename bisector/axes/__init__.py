@@ -1,1 +1,1 @@
-"""Where points come from: git histories and lists of driver versions."""
+"""Ordered lists of points to search. A new kind is a subclass of `base.Axis`."""

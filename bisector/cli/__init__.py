@@ -1,6 +1,6 @@
-"""The command line: parse, call one workflow, print.
+"""The command line: parse, call one command, print.
 
-Commands import their workflows when they run, so that `--help` and completion stay quick.
+Each imports its module of `commands` when it runs, so that `--help` and completion stay quick.
 """
 
 from bisector.cli.app import main

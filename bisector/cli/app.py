@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from bisector import __version__, text
-from bisector.cli import chores, searches
+from bisector.cli import searches, tools
 from bisector.errors import Fault, UsageError
 
 # Set when we run from a git hook, they would point every checkout at the user's own index.
@@ -32,7 +32,7 @@ app = typer.Typer(
 )
 for command in (searches.commits, searches.drivers, searches.triage, searches.watch, searches.run):
     app.command()(command)
-for command in (chores.report, chores.init, chores.check, chores.clean, chores.demo):
+for command in (tools.report, tools.init, tools.check, tools.clean, tools.demo):
     app.command()(command)
 
 

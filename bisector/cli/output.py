@@ -1,41 +1,51 @@
-"""Runs a workflow under a progress display, and prints what comes of it."""
+"""Runs a command under a progress display, and prints what comes of it."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from typing import Any
 
 from bisector.cli.progress import showing_progress
-from bisector.journal import Record
+from bisector.commands.invocation import Invocation
+from bisector.config.options import Options
 from bisector.model import Preview
-from bisector.report import data, markdown, plain
-from bisector.report.view import View
-from bisector.workflows.options import Options
-from bisector.workflows.plan import Plan
+from bisector.report import Format, as_json, as_markdown, as_text
+from bisector.report.view import view_of
+from bisector.storage.journal import JournalView
+
+
+@contextmanager
+def invoked(options: Options, tests: Sequence[str], *, live: bool = True) -> Iterator[Invocation]:
+    with showing_progress(live=live) as progress, ExitStack() as handlers:
+        resources = ExitStack()
+        try:
+            yield Invocation(options, tests, progress, resources)
+        finally:
+            # A second Ctrl-C must not leave containers behind, or skip the `restore` hook.
+            for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                handlers.callback(signal.signal, stop, signal.signal(stop, lambda *_: None))
+            resources.close()
 
 
 def search(
     options: Options,
     tests: Sequence[str] | None,
-    workflow: Callable[[Plan], Record | Preview],
-    **plan_settings: Any,
+    command: Callable[[Invocation], JournalView | Preview],
 ) -> int:
     """Returns the exit status."""
-    with (
-        showing_progress() as progress,
-        closing(Plan(options, tests or (), progress, **plan_settings)) as plan,
-    ):
-        result = workflow(plan)
-    style = data if options.json else plain
+    with invoked(options, tests or ()) as invocation:
+        result = command(invocation)
+    style = as_json if options.json else as_text
     if isinstance(result, Preview):
         print(style.render_preview(result))
         return 0
-    view = View(result)
+    view = view_of(result)
     print(style.render(view))
-    markdown.add_to_step_summary(view)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        as_markdown.add_to_step_summary(view, summary)
     return 0 if view.succeeded else 1
 
 
-def render(record: Record, style: str) -> str:
-    module = {"text": "plain", "json": "data", "markdown": "markdown", "html": "page"}[style]
-    return str(import_module(f"bisector.report.{module}").render(View(record)))
+def render(journal: JournalView, style: Format) -> str:
+    return str(import_module(f"bisector.report.as_{style}").render(view_of(journal)))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from bisector import text
 from bisector.model import Point, Probe
-from bisector.workflows.progress import Progress
+from bisector.progress import Progress
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -20,6 +20,8 @@ _REPEAT_INTERVAL = 30  # seconds between the lines about repeats
 
 
 class Lines(Progress):
+    """A line for each build and first result. Repeats are counted up, and told now and then."""
+
     def __init__(self) -> None:
         self._lock = RLock()
         self._outlook = ""

@@ -1,17 +1,16 @@
 """The commands that build and test."""
 
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
-from bisector.cli.options import Commit, Driver, NewDriver, OldDriver, Span, Tests, with_all_options
-from bisector.workflows.options import Options
+from bisector.cli.options import Commit, Driver, NewDriver, OldDriver, Span, Tests, with_options
+from bisector.config.options import Options
 
 
-@with_all_options
+@with_options()
 def commits(
     options: Options,
     span: Span,
@@ -30,9 +29,9 @@ def commits(
 ) -> None:
     """Find the commit that broke or fixed each test."""
     from bisector.cli.output import search
-    from bisector.workflows.commits import bisect_commits
+    from bisector.commands.commits import bisect_commits
 
-    workflow = partial(
+    command = partial(
         bisect_commits,
         span=span,
         driver=driver,
@@ -41,10 +40,10 @@ def commits(
         skip=skip or (),
         suspects=suspect or (),
     )
-    raise Exit(search(options, tests, workflow))
+    raise Exit(search(options, tests, command))
 
 
-@with_all_options
+@with_options()
 def drivers(
     options: Options,
     old: OldDriver,
@@ -58,26 +57,24 @@ def drivers(
 ) -> None:
     """Find the driver version that broke or fixed each test."""
     from bisector.cli.output import search
-    from bisector.workflows.drivers import bisect_drivers
+    from bisector.commands.drivers import bisect_drivers
 
-    workflow = partial(
-        bisect_drivers, old=old, new=new, commit=commit, every=every, skip=skip or ()
-    )
-    raise Exit(search(options, tests, workflow))
+    command = partial(bisect_drivers, old=old, new=new, commit=commit, every=every, skip=skip or ())
+    raise Exit(search(options, tests, command))
 
 
-@with_all_options
+@with_options()
 def triage(
     options: Options, span: Span, old: OldDriver, new: NewDriver, tests: Tests = None
 ) -> None:
     """Both moved: find whether the commit or the driver is to blame."""
     from bisector.cli.output import search
-    from bisector.workflows.triage import triage
+    from bisector.commands.triage import triage
 
-    raise Exit(search(options, tests, lambda plan: triage(plan, span, old, new)))
+    raise Exit(search(options, tests, partial(triage, span=span, old=old, new=new)))
 
 
-@with_all_options
+@with_options()
 def watch(
     options: Options,
     state: Annotated[Path, Option(metavar="DIR", help="The folder that goes from tick to tick.")],
@@ -90,14 +87,13 @@ def watch(
 ) -> None:
     """One tick of scheduled CI: test the tip, and trace what changed."""
     from bisector.cli.output import search
-    from bisector.workflows.watch.tick import watch
+    from bisector.commands.watch.tick import watch
 
-    workflow = partial(watch, folder=state, commit=commit, driver=driver, write_to=write_skiplist)
-    emptied = write_skiplist is not None  # by an earlier tick
-    raise Exit(search(options, tests, workflow, state=[state.resolve()], may_be_empty=emptied))
+    command = partial(watch, folder=state, commit=commit, driver=driver, write_to=write_skiplist)
+    raise Exit(search(options, tests, command))
 
 
-@with_all_options
+@with_options()
 def run(
     options: Options,
     tests: Tests = None,
@@ -109,16 +105,11 @@ def run(
     ] = False,
 ) -> None:
     """Build one point and run the tests there."""
-    from bisector.cli.output import search
-    from bisector.cli.progress import showing_progress
-    from bisector.workflows.plan import Plan
-    from bisector.workflows.single import open_shell, run_point
+    from bisector.cli.output import invoked, search
+    from bisector.commands.run import open_shell, run_point
 
     if not shell or options.dry_run:
-        raise Exit(search(options, tests, lambda plan: run_point(plan, commit, driver, repeat)))
-    with (
-        showing_progress(live=False) as progress,
-        closing(Plan(options, (), progress, needs_tests=False)) as plan,
-    ):
-        status = open_shell(plan, commit, driver)
+        raise Exit(search(options, tests, lambda each: run_point(each, commit, driver, repeat)))
+    with invoked(options, (), live=False) as invocation:
+        status = open_shell(invocation, commit, driver)
     raise Exit(1 if status else 0)

@@ -1,14 +1,25 @@
-"""What the workflows need from a place that runs probes."""
+"""What the engine needs from a place that runs probes."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from threading import Event
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import cache, partial
+from itertools import count
+from pathlib import Path
+from threading import Event, Thread
 
+from bisector import faults
 from bisector.model import Machine, Probe
-from bisector.probe.job import Held, Job
+from bisector.probe.job import Job, KeptBuild
+from bisector.progress import Progress
+from bisector.sources.project import Sources
 
 
 class Executor(ABC):
+    """Turns jobs into probes. benchmarks/simulation.py has one that builds nothing."""
+
     @property
     @abstractmethod
     def capacity(self) -> int:
@@ -16,7 +27,7 @@ class Executor(ABC):
 
     @property
     @abstractmethod
-    def held(self) -> list[Held]: ...
+    def kept(self) -> list[KeptBuild]: ...
 
     @property
     @abstractmethod
@@ -28,9 +39,43 @@ class Executor(ABC):
         return f"{machine.name} {machine.cpu} {machine.gpu}"
 
     @abstractmethod
-    def attempt(self, job: Job, cancel: Event, announce: Callable[[str], None]) -> Probe:
-        """One try at a probe. Called from a thread of its own."""
+    def submit(self, job: Job, cancel: Event) -> Future[Probe]:
+        """Start a probe. Once `cancel` is set, the future soon ends, most likely in `Cancelled`."""
+
+
+class ThreadedExecutor(Executor):
+    """Gives each job a thread and a folder for its logs, and tries it again after a fault."""
+
+    def __init__(self, sources: Sources, logs: Path, progress: Progress) -> None:
+        self._sources = sources
+        self._logs = logs
+        self._progress = progress
+        self._numbers = count(len(list(logs.iterdir())) + 1)
+        self._build_key = cache(sources.build_key)
 
     @abstractmethod
-    def close(self) -> list[str]:
-        """Returns what went wrong in closing."""
+    def attempt(self, job: Job, cancel: Event, announce: Callable[[str], None]) -> Probe: ...
+
+    def submit(self, job: Job, cancel: Event) -> Future[Probe]:
+        future: Future[Probe] = Future()
+        announce = partial(self._progress.step, job.point)
+        attempt = partial(self.attempt, self._completed(job), cancel, announce)
+
+        def complain(fault: BaseException) -> None:
+            self._progress.note(f"{job.point.label}: {fault}; trying again")
+
+        def work() -> None:
+            try:
+                future.set_result(faults.persist(attempt, cancel, complain))
+            except BaseException as error:
+                future.set_exception(error)
+
+        future.add_done_callback(lambda _: announce(""))
+        # Not a pool's thread: Python waits for those at exit, and a step can be stuck in a driver.
+        Thread(target=work, daemon=True).start()
+        return future
+
+    def _completed(self, job: Job) -> Job:
+        name = re.sub(r"[^\w.@-]+", "-", job.point.label)[:80]
+        logs = f"{next(self._numbers):04}-{name}"
+        return replace(job, logs=logs, build_key=self._build_key(job.point))

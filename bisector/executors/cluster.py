@@ -4,23 +4,25 @@ import secrets
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Condition, Event, Thread
 from typing import Any
 
 from distributed import Client
 
-from bisector import __version__, home, text
-from bisector.axes.checkout import make_self_contained
+from bisector import __version__, text
 from bisector.errors import Cancelled, Fault, Untestable, UsageError
-from bisector.executors import parcels, worker
-from bisector.executors.base import Executor
+from bisector.executors import archives, worker
+from bisector.executors.base import ThreadedExecutor
 from bisector.model import Machine, Probe
-from bisector.probe.area import Area
-from bisector.probe.job import Held, Job, Setup
+from bisector.probe.job import Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
-from bisector.probe.sources import Sources
+from bisector.probe.work_folder import WorkFolder
+from bisector.progress import Progress
+from bisector.sources.checkout import make_self_contained
+from bisector.sources.project import Sources
+from bisector.storage import home
 
 DEVICE = "device"
 DRIVER_PREFIX = "driver-"
@@ -33,30 +35,32 @@ class _Worker:
     address: str
     machine: Machine
     drivers: set[str]
-    visit: str = field(default_factory=lambda: secrets.token_hex(8))
-    held: list[Held] = field(default_factory=list)
+    search: str = field(default_factory=lambda: secrets.token_hex(8))
+    kept: list[KeptBuild] = field(default_factory=list)
     busy: bool = False
 
 
-class Cluster(Executor):
+class Cluster(ThreadedExecutor):
+    """Owns the connection to the scheduler, and knows which worker keeps which build."""
+
     def __init__(
         self,
-        address: str,
         setup: Setup,
         sources: Sources,
-        area: Area,
+        folder: WorkFolder,
         logs: Path,
-        *,
+        progress: Progress,
         jobs: int | None,
+        address: str,
         versions: Collection[str],
     ) -> None:
+        super().__init__(sources, logs, progress)
         self._setup = setup
-        self._sources = sources
-        self._area = area
-        self._logs = logs
+        self._work_folder = folder
+        self._digests: dict[str, str] = {}  # of each image name, as the first worker resolved it
         self._jobs = jobs
         self._versions = set(versions)
-        self._recipe_files = parcels.pack_recipe(setup)
+        self._recipe_files = archives.pack_recipe(setup)
         self._workers: dict[str, _Worker] = {}
         self._host_drivers: set[str] = set()  # of all workers so far, lost ones too
         self._changed = Condition()
@@ -73,8 +77,8 @@ class Cluster(Executor):
         return min(self._jobs or workers, workers)
 
     @property
-    def held(self) -> list[Held]:
-        return [held for each in list(self._workers.values()) for held in each.held]
+    def kept(self) -> list[KeptBuild]:
+        return [kept for each in list(self._workers.values()) for kept in each.kept]
 
     @property
     def machines(self) -> frozenset[str]:
@@ -87,56 +91,67 @@ class Cluster(Executor):
         return f"{machine.cpu} {machine.gpu}" if self._host_drivers else super().kind_of(machine)
 
     def attempt(self, job: Job, cancel: Event, announce: Callable[[str], None]) -> Probe:
+        job = replace(job, images={**self._digests, **job.images})
         try:
             with self._reserved(job, cancel) as chosen:
                 announce(f"on {chosen.machine.name}")
-                delivery = self._deliver(chosen, self._order(chosen, job), cancel)
-                chosen.held = delivery.held
+                reply = self._send(chosen, self._request(chosen, job), cancel)
+                chosen.kept = reply.kept
         except Untestable as error:
             return Probe(job.point, this_machine(), job.logs, problem=text.redact(str(error)))
-        parcels.unpack(delivery.logs, self._logs / job.logs)
-        if isinstance(delivery.result, Exception):
-            raise delivery.result
-        return delivery.result
+        archives.unpack(reply.logs, self._logs / job.logs)
+        if isinstance(reply.result, Exception):
+            raise reply.result
+        name, digest, container = (
+            reply.result.image_name,
+            reply.result.image,
+            self._setup.recipe.container,
+        )
+        if container and container.image and self._digests.setdefault(name, digest) != digest:
+            raise Cancelled  # two workers resolved a moving tag at once
+        return reply.result
 
-    def close(self) -> list[str]:
+    def close(self) -> None:
         self._closed.set()
-        complaints = []
         for each in list(self._workers.values()):
             with suppress(Fault), _cluster_faults("cannot end the search"):
-                ending = self._submit(each, worker.end, each.visit)
-                complaints.append(self._result(each, ending, lambda: None))
+                ending = self._submit(each, worker.end, each.search)
+                if complaint := self._result(each, ending, lambda: None):
+                    self._progress.note(complaint)
         self._client.close()
-        return list(filter(None, complaints))
 
-    def _order(self, chosen: _Worker, job: Job) -> worker.Order:
+    def _request(self, chosen: _Worker, job: Job) -> worker.ProbeRequest:
         checkout: bytes | None = None
         patched: tuple[str, ...] = ()
         if not any(
-            h.content == job.point.content and (h.clean or not job.clean) for h in chosen.held
+            h.content == job.point.content and (h.clean or not job.clean) for h in chosen.kept
         ):
-            stage = self._area.path / secrets.token_hex(4)
+            stage = self._work_folder.path / secrets.token_hex(4)
             try:
                 stage.mkdir()
                 patched = self._sources.lay_out(job.point, stage).patched
                 make_self_contained(stage)
-                checkout = parcels.pack(stage, stage.iterdir())
+                checkout = archives.pack(stage, stage.iterdir())
             finally:
                 home.remove_tree(stage)
-        return worker.Order(chosen.visit, self._setup, self._recipe_files, job, checkout, patched)
+        return worker.ProbeRequest(
+            chosen.search, self._setup, self._recipe_files, job, checkout, patched
+        )
 
-    def _deliver(self, chosen: _Worker, order: worker.Order, cancel: Event) -> worker.Delivery:
+    def _send(
+        self, chosen: _Worker, request: worker.ProbeRequest, cancel: Event
+    ) -> worker.ProbeReply:
         def pass_on_cancel() -> None:
             if cancel.is_set():
                 self._client.run(
-                    worker.cancel, chosen.visit, order.job.logs, workers=[chosen.address]
+                    worker.cancel, chosen.search, request.job.logs, workers=[chosen.address]
                 )
 
         with _cluster_faults(f"lost the worker {chosen.address}"):
-            delivery: worker.Delivery = self._result(
-                chosen, self._submit(chosen, worker.probe, order), pass_on_cancel
+            reply: worker.ProbeReply = self._result(
+                chosen, self._submit(chosen, worker.probe, request), pass_on_cancel
             )
-            return delivery
+            return reply
 
     def _submit(self, chosen: _Worker, function: Callable[[Any], object], argument: object) -> Any:
         # In a closure, so that Dask does not take the argument apart in search of tasks.
@@ -186,10 +201,10 @@ class Cluster(Executor):
         return max(
             able,
             key=lambda each: (
-                any(held.content == job.point.content for held in each.held),
+                any(kept.content == job.point.content for kept in each.kept),
                 not each.busy,
-                any(held.build_key == job.build_key for held in each.held),
-                self._setup.recipe.build.incremental and len(each.held),
+                any(kept.build_key == job.build_key for kept in each.kept),
+                self._setup.recipe.build.incremental and len(each.kept),
             ),
         )
 
@@ -223,7 +238,7 @@ class Cluster(Executor):
         while not self._closed.wait(worker.LEASE / 8):
             for each in list(self._workers.values()):
                 with suppress(Fault), _cluster_faults("cannot renew"):
-                    self._client.run(worker.renew, each.visit, workers=[each.address])
+                    self._client.run(worker.renew, each.search, workers=[each.address])
 
 
 @contextmanager

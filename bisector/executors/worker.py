@@ -1,4 +1,4 @@
-"""The part of a cluster search that lives in a Dask worker: one station for each search."""
+"""The part of a cluster search that lives in a Dask worker: one prober for each search."""
 
 import time
 from collections import defaultdict
@@ -6,21 +6,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event, Lock, Thread
 
-from bisector import __version__, cache, home, text
+from bisector import __version__
 from bisector.errors import Cancelled, Fault, UsageError
-from bisector.executors import parcels
+from bisector.executors import archives
 from bisector.model import Machine, Point, Probe
-from bisector.probe.area import Area
-from bisector.probe.job import Context, Held, Job, Layout, Setup
+from bisector.probe.job import Context, Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
-from bisector.probe.station import Station
+from bisector.probe.prober import Prober
+from bisector.probe.work_folder import WorkFolder
+from bisector.sources.project import Layout
+from bisector.storage import cache, home, keys
 
 LEASE = 120  # seconds without word from a search, after which it is taken to be dead
 
 
 @dataclass(frozen=True)
-class Order:
-    visit: str  # names the search and the worker
+class ProbeRequest:
+    search: str  # names the search and the worker
     setup: Setup
     recipe_files: bytes
     job: Job
@@ -29,84 +31,88 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Delivery:
+class ProbeReply:
     result: Probe | Fault | UsageError | Cancelled
     logs: bytes
-    held: list[Held]
+    kept: list[KeptBuild]
 
 
-class _Visit:
-    def __init__(self, order: Order) -> None:
+class _Search:
+    """One search's prober and folders on this worker, kept from one probe to the next."""
+
+    def __init__(self, request: ProbeRequest) -> None:
         self.heard = time.monotonic()
         self.cancels: dict[str, Event] = defaultdict(Event)
         self.working = Lock()
-        self.area = Area()
-        self.logs = self.area.path / "logs"
+        self.work_folder = WorkFolder()
+        self.logs = self.work_folder.path / "logs"
         self.logs.mkdir()
         # At the same path for the same files, so that cache keys match those of earlier searches.
-        self.recipe = cache.Entry("shared", text.digest(order.recipe_files))
-        self.recipe.ensure(lambda folder: parcels.unpack(order.recipe_files, folder))
-        recipe_dir = self.recipe.path / order.setup.recipe_dir.relative_to("/")
+        self.recipe = cache.Entry("shared", keys.digest(request.recipe_files))
+        self.recipe.ensure(lambda folder: archives.unpack(request.recipe_files, folder))
+        recipe_dir = self.recipe.path / request.setup.recipe_dir.relative_to("/")
         recipe_dir.mkdir(parents=True, exist_ok=True)
-        self.station = Station(replace(order.setup, recipe_dir=recipe_dir), self.area, self.logs)
+        self.prober = Prober(
+            replace(request.setup, recipe_dir=recipe_dir), self.work_folder, self.logs
+        )
 
 
-_visits: dict[str, _Visit] = {}
+_searches: dict[str, _Search] = {}
 
 
 def introduce() -> tuple[str, Machine]:
     return __version__, this_machine()
 
 
-def probe(order: Order) -> Delivery:
-    if order.visit not in _visits:
-        _visits[order.visit] = _Visit(order)
-        Thread(target=_end_when_abandoned, args=(order.visit,), daemon=True).start()
-    visit, job = _visits[order.visit], order.job
+def probe(request: ProbeRequest) -> ProbeReply:
+    if request.search not in _searches:
+        _searches[request.search] = _Search(request)
+        Thread(target=_end_when_abandoned, args=(request.search,), daemon=True).start()
+    search, job = _searches[request.search], request.job
 
     def lay_out(_: Point, root: Path) -> Layout:
-        if order.checkout is None:
+        if request.checkout is None:
             raise Fault("the worker no longer holds the build")
-        parcels.unpack(order.checkout, root)
-        return Layout(order.patched)
+        archives.unpack(request.checkout, root)
+        return Layout(request.patched)
 
     result: Probe | Fault | UsageError | Cancelled
-    with visit.working:
+    with search.working:
         try:
-            result = visit.station.probe(
-                job, Context(lay_out, visit.cancels[job.logs], lambda _: None)
+            result = search.prober.probe(
+                job, Context(lay_out, search.cancels[job.logs], lambda _: None)
             )
         except (Fault, UsageError, Cancelled) as error:
             result = error
-        logs = parcels.pack_logs(visit.logs / job.logs)
-        home.remove_tree(visit.logs / job.logs)
-        return Delivery(result, logs, visit.station.held)
+        logs = archives.pack_logs(search.logs / job.logs)
+        home.remove_tree(search.logs / job.logs)
+        return ProbeReply(result, logs, search.prober.kept)
 
 
 def cancel(name: str, job: str) -> None:
-    if visit := _visits.get(name):
-        visit.cancels[job].set()
+    if search := _searches.get(name):
+        search.cancels[job].set()
 
 
 def renew(name: str) -> None:
-    if visit := _visits.get(name):
-        visit.heard = time.monotonic()
+    if search := _searches.get(name):
+        search.heard = time.monotonic()
 
 
 def end(name: str) -> str:
     """Returns a complaint if the `restore` hook fails."""
-    if not (visit := _visits.pop(name, None)):
+    if not (search := _searches.pop(name, None)):
         return ""
-    for event in list(visit.cancels.values()):
+    for event in list(search.cancels.values()):
         event.set()
-    with visit.working, visit.recipe:
+    with search.working, search.recipe:
         try:
-            return visit.station.close()
+            return search.prober.close()
         finally:
-            visit.area.close()
+            search.work_folder.close()
 
 
 def _end_when_abandoned(name: str) -> None:
-    while (visit := _visits.get(name)) and time.monotonic() - visit.heard < LEASE:
+    while (search := _searches.get(name)) and time.monotonic() - search.heard < LEASE:
         time.sleep(1)
     end(name)

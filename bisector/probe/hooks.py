@@ -4,29 +4,32 @@ from collections.abc import Mapping
 from pathlib import Path
 from threading import Event
 
-from bisector import locks, text
+from bisector import text
 from bisector.errors import Fault, Untestable
 from bisector.model import Point
-from bisector.probe.site import Site
+from bisector.probe.environment import Environment
 from bisector.runtimes.base import Command, after
 from bisector.runtimes.host import Host
+from bisector.storage import locks
 
 _TIMEOUT = 1800
 _NO_SUCH_DRIVER = 125
 
 
 class Hooks:
-    def __init__(self, site: Site) -> None:
+    """Runs the hooks, and owns the host's driver: which one is active, and the lock on it."""
+
+    def __init__(self, environment: Environment) -> None:
         self.active_driver: str | None = None
-        self._site = site
-        self._scripts = site.setup.recipe.hooks
-        # Not the area's own mark: a service that a hook restarts must outlive the search.
-        self._host = Host(f"hook-{site.area.name}")
+        self._environment = environment
+        self._scripts = environment.setup.recipe.hooks
+        # Not the work folder's own mark: a service that a hook restarts must outlive the search.
+        self._host = Host(f"hook-{environment.work_folder.name}")
         self._driver_lock: locks.Lock | None = None
-        self._last_variables = {"BISECTOR_RECIPE_DIR": str(site.setup.recipe_dir)}
+        self._last_variables = {"BISECTOR_RECIPE_DIR": str(environment.setup.recipe_dir)}
 
     def activate(self, point: Point, logs: Path, cancel: Event) -> None:
-        self._last_variables = self._site.host_variables(point)
+        self._last_variables = self._environment.host_variables(point)
         if not self._scripts.activate_driver or point.driver in (None, self.active_driver):
             return
         # The host has one driver, so other searches that switch it wait until this one ends.
@@ -50,7 +53,7 @@ class Hooks:
     def restore(self) -> str:
         """Returns a complaint if it fails."""
         try:
-            return self._run("restore", self._last_variables, self._site.logs, Event())[1]
+            return self._run("restore", self._last_variables, self._environment.logs, Event())[1]
         finally:
             if self._driver_lock:
                 self._driver_lock.close()
@@ -61,7 +64,7 @@ class Hooks:
         script: str | None = getattr(self._scripts, name)
         if not script:
             return 0, ""
-        command = Command(script, self._site.setup.recipe_dir, env, logs / f"{name}.log")
+        command = Command(script, self._environment.setup.recipe_dir, env, logs / f"{name}.log")
         exit = self._host.run(command, after(_TIMEOUT), cancel)
         if exit.status == 0:
             return 0, ""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bisector.model import Point
 from bisector.recipe import Recipe
+from bisector.sources.project import Layout
 
 
 @dataclass(frozen=True)
@@ -25,22 +26,20 @@ class Setup:
 
 @dataclass(frozen=True)
 class Job:
+    """One probe to make."""
+
     point: Point
-    logs: str
-    build_key: str  # points with equal keys can share a build
     batch: tuple[str, ...] = ()
     alone: tuple[str, ...] = ()
-    selectors: tuple[str, ...] = ()  # to expand to leaf IDs
+    selectors: tuple[str, ...] = ()  # to expand to test IDs
     clean: bool = False  # build nothing on top of another commit's build
     keep: frozenset[Point] = frozenset()  # the contents whose builds are still needed
     nearest: tuple[Point, ...] = ()  # built contents, by their distance from this point
     images: Mapping[str, str] = field(default_factory=dict)  # names that are resolved already
     machine: str | None = None
-
-
-class Layout(NamedTuple):
-    patched: tuple[str, ...] = ()
-    borrowed: tuple[Path, ...] = ()  # the git object folders that the checkout reads
+    # The executor fills these in.
+    logs: str = ""
+    build_key: str = ""  # points with equal keys can share a build
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Context:
     announce: Callable[[str], None]
 
 
-class Held(NamedTuple):
+class KeptBuild(NamedTuple):
     """A build that is kept for repeats."""
 
     content: Point

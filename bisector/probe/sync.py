@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from bisector import home, text
+from bisector.storage import home, keys
 
 Manifest = dict[Path, str]
 
@@ -44,7 +44,7 @@ def _mark(path: Path) -> str:
         return f"link {path.readlink()}"
     if path.is_dir():
         return f"always new {os.urandom(8).hex()}"
-    return f"{path.stat().st_mode} {text.file_digest(path)}"
+    return f"{path.stat().st_mode} {keys.file_digest(path)}"
 
 
 def _remove(path: Path) -> None:

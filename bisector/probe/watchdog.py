@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from bisector.runners.base import Runner, Sightings
+from bisector.runners.base import Runner, Transcript
 
 _CHUNK = 1 << 20
 _LONGEST_LINE = 8192
@@ -12,8 +12,10 @@ _READING_TIME = 0.5  # a test that prints without end must not keep us from the 
 
 
 class Watchdog:
+    """Owns the transcript and the deadlines of one runner process."""
+
     def __init__(self, runner: Runner, tests: Sequence[str], log: Path) -> None:
-        self.seen = Sightings(tests)
+        self.seen = Transcript(tests)
         self.late: str | None = None  # the test whose time ran out
         self._runner = runner
         self._markers = [marker.encode() for marker in runner.markers]
@@ -45,7 +47,7 @@ class Watchdog:
                 whole, _, rest = (self._unfinished_line + chunk).rpartition(b"\n")
                 self._unfinished_line = rest[:_LONGEST_LINE]
                 lines = whole.split(b"\n") if self._is_marked(whole) else []
-                # pytest ends the line that names a test only when the test is over.
+                # A runner may end the line that names a test only when the test is over.
                 for line in filter(self._is_marked, [*lines, self._unfinished_line]):
                     self._runner.follow(line[:_LONGEST_LINE].decode(errors="replace"), self.seen)
         if len(self.seen.ended) > ended:

@@ -3,42 +3,48 @@
 import os
 import secrets
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisector import cache, faults, home, text
+from bisector import faults, text
 from bisector.errors import BuildFailed, Untestable
 from bisector.model import Origin
-from bisector.probe import keys, named, sync
-from bisector.probe.job import Context, Held, Job, Layout
-from bisector.probe.site import Site
+from bisector.probe import cache_keys, sync
+from bisector.probe.environment import Environment
+from bisector.probe.job import Context, Job, KeptBuild
+from bisector.recipe import scripts
 from bisector.runtimes.base import Command, Exit, Runtime, after
+from bisector.sources.project import Layout
+from bisector.storage import cache, home
 
 if TYPE_CHECKING:
-    from bisector.probe.stored import StoredBuild
+    from bisector.probe.build_cache import CachedBuild
     from bisector.runtimes.images import Image
 
 
 class Workspace:
-    def __init__(self, site: Site, job: Job) -> None:
-        self.site = site
+    """Owns a folder, a runtime and the cache entries in use. `prepare` it, then `move` it."""
+
+    def __init__(self, environment: Environment, job: Job) -> None:
+        self.environment = environment
         self.point = job.point
-        self.build_key = job.build_key
+        self.build_key = ""  # empty while it holds no whole build
         self.clean = True
         self.ready = False  # to run tests; one that is not may still hold a build to share
         self.layout = Layout()
         self.image: Image | None = None
-        self.root = site.area.path / secrets.token_hex(4)
+        self.root = environment.work_folder.path / secrets.token_hex(4)
         self.checkout = self.root / "src"
-        self._recipe = site.setup.recipe
+        self._recipe = environment.setup.recipe
         self._runtime: Runtime | None = None
         self._driver: cache.Entry | None = None
-        self._stored: StoredBuild | None = None
+        self._cached: CachedBuild | None = None
         self._manifest: sync.Manifest = {}
 
     @property
-    def held(self) -> Held:
-        return Held(self.point.content, self.build_key, self.clean)
+    def build(self) -> KeptBuild:
+        return KeptBuild(self.point.content, self.build_key, self.clean)
 
     @property
     def runtime(self) -> Runtime:
@@ -50,7 +56,7 @@ class Workspace:
 
     def prepare(self, job: Job, context: Context) -> Origin:
         """From nothing."""
-        self.image = self.site.image(job, self._log(job, "image"), context.cancel)
+        self.image = self.environment.image(job, self._log(job, "image"), context.cancel)
         context.announce("checking out")
         self.root.mkdir()
         self.layout = context.lay_out(job.point, self.root)
@@ -62,26 +68,26 @@ class Workspace:
         self._install_driver(job, context)
 
         # Only an image pins all that a build depends on; a host's tools can change unseen.
-        if self.image and build.run and not self.site.setup.build_only:
-            from bisector.probe.stored import StoredBuild
+        if self.image and build.run and not self.environment.setup.build_only:
+            from bisector.probe.build_cache import CachedBuild
 
             driver = self._driver.path.name if self._driver else None
-            key = keys.build_key(self.site, self.point, self.image.id, driver)
-            self._stored = StoredBuild(key, self.site.area.engine)
-        restored = self._stored and self.image and self._stored.restore(self.root, self.image)
+            key = cache_keys.build_key(self.environment, self.point, self.image.id, driver)
+            self._cached = CachedBuild(key, self.environment.work_folder.engine)
+        restored = self._cached and self.image and self._cached.restore(self.root, self.image)
         image = restored or self.image
-        self._runtime = self.site.open(self.point, image, self.root, self.layout.borrowed)
+        self._runtime = self.environment.open(self.point, image, self.root, self.layout.borrowed)
         if not restored:
             self._build(job, context)
-            if self._stored:
-                self._stored.save(self.root, self._runtime, context.cancel)
+            if self._cached:
+                self._cached.save(self.root, self._runtime, context.cancel)
         self._verify(job, context)
-        self.ready = True
+        self.build_key, self.ready = job.build_key, True
         return "cached" if restored else "clean"
 
     def move(self, job: Job, context: Context) -> Origin:
         """From the build of another point, which is rebuilt only if its inputs differ."""
-        image = self.site.image(job, self._log(job, "image"), context.cancel)
+        image = self.environment.image(job, self._log(job, "image"), context.cancel)
         self.ready = False
         for stale in [self.root / "scratch", *self.root.rglob("__pycache__")]:
             home.remove_tree(stale)
@@ -89,13 +95,15 @@ class Workspace:
 
         # Until the files are whole again, an exception leaves no build to share.
         shared, self.build_key = job.build_key == self.build_key, ""
-        if job.point._replace(driver=None).content != self.point._replace(driver=None).content:
+        if replace(job.point, driver=self.point.driver).content != self.point.content:
             self._move_files(job, context)
         self.point = job.point
         if image != self.image:
             self.runtime.close()
             self.image = image
-            self._runtime = self.site.open(self.point, image, self.root, self.layout.borrowed)
+            self._runtime = self.environment.open(
+                self.point, image, self.root, self.layout.borrowed
+            )
         self.build_key = job.build_key if shared else ""
         self._install_driver(job, context)
         if not shared:
@@ -110,8 +118,8 @@ class Workspace:
             self._runtime.close()
         if self._driver:
             self._driver.close()
-        if self._stored:
-            self._stored.close()
+        if self._cached:
+            self._cached.close()
         home.remove_tree(self.root)
 
     def _move_files(self, job: Job, context: Context) -> None:
@@ -127,9 +135,11 @@ class Workspace:
         script = self._recipe.driver.install
         if not script or self.point.driver is None:
             return
-        files = list(named.relative_files(script, self.checkout))
+        files = list(scripts.relative_files(script, self.checkout))
         image_id = self.image.id if self.image else None
-        key = keys.driver_key(self.site, self.point, image_id, (self.checkout / f for f in files))
+        key = cache_keys.driver_key(
+            self.environment, self.point, image_id, (self.checkout / f for f in files)
+        )
         if self._driver:
             self._driver.close()
         self._driver = cache.Entry("drivers", key)
@@ -142,7 +152,7 @@ class Workspace:
                 (stage / folder).mkdir(parents=True, exist_ok=True)
             for file in files:
                 shutil.copy2(self.checkout / file, stage / "src" / file)
-            runtime = self.site.open(self.point, self.image, stage, ())
+            runtime = self.environment.open(self.point, self.image, stage, ())
             try:
                 exit, output = self._step(
                     runtime, stage, script, self._log(job, "install"), context
@@ -191,16 +201,16 @@ class Workspace:
     def _variables(self, runtime: Runtime, root: Path) -> dict[str, str]:
         folders = {
             "BISECTOR_DRIVER_DIR": self._driver.path if self._driver else root / "driver",
-            "BISECTOR_CACHE": self.site.shared.path,
+            "BISECTOR_CACHE": self.environment.shared.path,
             "BISECTOR_SCRATCH": root / "scratch",
-            "BISECTOR_RECIPE_DIR": self.site.setup.recipe_dir,
+            "BISECTOR_RECIPE_DIR": self.environment.setup.recipe_dir,
             "BISECTOR_TESTS_DIR": root / "tests",
         }
         container = self._recipe.container
         if container and not container.user and os.getuid():
             folders["HOME"] = root / "home"  # the image has none for the caller's user
         paths = {name: runtime.path(folder) for name, folder in folders.items()}
-        return self.site.variables(self.point, paths, runtime.inherited)
+        return self.environment.variables(self.point, paths, runtime.inherited)
 
     def _log(self, job: Job, step: str) -> Path:
-        return self.site.logs / job.logs / f"{step}.log"
+        return self.environment.logs / job.logs / f"{step}.log"

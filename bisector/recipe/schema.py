@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from bisector.model import RunnerName
 from bisector.text import parse_duration
 
 VERSION = 1
@@ -189,7 +190,7 @@ class Metric(Section):
 
 
 class Test(Section):
-    runner: Literal["pytest", "gtest", "ctest", "junit", "command"] = "command"
+    runner: RunnerName = "command"
     run: Script | None = None
     workdir: str = "."
     ids: list[Scalar] = []

@@ -2,15 +2,26 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import median
 
 from bisector import text
-from bisector.journal import Record
-from bisector.model import Cleared, Conclusion, Finding, Known, Observation, Outcome, Probe, Side
+from bisector.model import (
+    AxisKind,
+    Cleared,
+    Conclusion,
+    Finding,
+    Known,
+    Observation,
+    Outcome,
+    Probe,
+    Side,
+)
+from bisector.storage import keys
+from bisector.storage.journal import JournalView
 
 _TESTS_IN_COMMAND = 5
 
@@ -35,7 +46,7 @@ class Group:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for finding in self.findings for note in finding.notes))
+        return list(dict.fromkeys(note.text for finding in self.findings for note in finding.notes))
 
     @property
     def evidence(self) -> str:
@@ -99,30 +110,24 @@ class Tested:
 
 
 class View:
-    def __init__(self, record: Record) -> None:
-        self.record = record
-        self.header = record.header
-        self.conclusion = record.conclusion or Conclusion(finished=False)
-        self.builds = sum(probe.origin in ("clean", "incremental") for probe in record.probes)
-        self.runs = sum(len(probe.observations) for probe in record.probes)
-        self.seconds = record.seconds or sum(
-            p.build_seconds + p.test_seconds for p in record.probes
-        )
+    """The result of a search. Commands with another kind of result have a subclass."""
 
-    @cached_property
-    def findings(self) -> tuple[Finding, ...]:
-        conclusion = self.conclusion
-        if conclusion.findings or conclusion.finished or self.header.command in ("run", "watch"):
-            return conclusion.findings
-        tests = dict.fromkeys(
-            seen.test for probe in self.record.probes for seen in probe.observations
+    axis: AxisKind = "commits"
+    tested: Sequence[Tested] = ()  # the tests of a single point
+    problem = ""  # why that point could not be prepared
+
+    def __init__(self, journal: JournalView) -> None:
+        self.journal = journal
+        self.header = journal.header
+        self.conclusion = journal.conclusion or Conclusion(finished=False)
+        self.builds = sum(probe.origin in ("clean", "incremental") for probe in journal.probes)
+        self.runs = journal.runs
+        self.seconds = journal.seconds or sum(
+            p.build_seconds + p.test_seconds for p in journal.probes
         )
-        summary = "undecided: the search has not finished; the same command resumes it"
-        is_drivers = self.header.command == "drivers"
-        return tuple(
-            Finding(test, "undecided", "drivers" if is_drivers else "commits", summary)
-            for test in tests
-        )
+        self.findings = self.conclusion.findings or self._unfinished()
+        self.grid: dict[str, list[Tested]] = {}  # each version's column
+        self.own_json: dict[str, object] = {}  # keys that only this kind of result has
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -139,57 +144,24 @@ class View:
     @property
     def status(self) -> str:
         """For a report with no findings to lead with."""
-        if not self.conclusion.finished:
-            return "Not finished"
-        tests = text.count(len(self.conclusion.tests), "test")
-        if self.header.command == "run":
-            return f"{sum(each.outcome == 'pass' for each in self.tested)} of {tests} passed"
-        return f"Nothing newly broken among {tests}"
-
-    @cached_property
-    def tested(self) -> list[Tested]:
-        """For `run`."""
-        if self.header.command != "run":
-            return []
-        return self._tested(self.conclusion.tests, self.record.probes)
-
-    @property
-    def problem(self) -> str:
-        """For `run`: why the point could not be prepared."""
-        probes = self.record.probes if self.header.command == "run" else []
-        return next((probe.problem for probe in probes if probe.problem), "")
-
-    @cached_property
-    def grid(self) -> dict[str, list[Tested]]:
-        """For `drivers --all`: each version's column."""
-        tests = tuple(dict.fromkeys(finding.test for finding in self.findings))
-        return {
-            version: self._tested(
-                tests, [p for p in self.record.probes if p.point.driver == version]
-            )
-            for version in self.conclusion.grid
-        }
+        return self._summary() if self.conclusion.finished else "Not finished"
 
     @property
     def fingerprint(self) -> str:
         """The same for the same news, whenever and wherever it is found."""
         news = [f for f in self.findings if f.change and f.verdict != "undecided"] or self.findings
         causes = {repr((f.change, f.culprit or f.candidates or (f.test, f.commit))) for f in news}
-        return text.digest(sorted(causes))[:16]
+        return keys.release_1_digest(sorted(causes))[:16]
 
     @property
     def succeeded(self) -> bool:
-        if self.header.command == "run":
-            return self.conclusion.finished and all(each.outcome == "pass" for each in self.tested)
-        if self.header.command == "watch":
-            return not self.conclusion.newly_broken
         return self.conclusion.finished and all(f.verdict == "found" for f in self.findings)
 
     def logs(self, finding: Finding | None = None) -> Path:
-        return self.record.folder / "logs" / ((finding and finding.logs) or "")
+        return self.journal.logs / ((finding and finding.logs) or "")
 
     def environment(self, finding: Finding | None = None) -> dict[str, str]:
-        probes = self.record.probes
+        probes = self.journal.probes
         if not probes:
             return {}
         probe = next((p for p in probes if finding and p.logs == finding.logs), probes[-1])
@@ -201,12 +173,71 @@ class View:
         }
         return {name: value for name, value in facts.items() if value}
 
-    @staticmethod
-    def _tested(tests: tuple[str, ...], probes: list[Probe]) -> list[Tested]:
-        runs: dict[str, list[Observation]] = {test: [] for test in tests}
-        for seen in (seen for probe in probes for seen in probe.observations):
-            runs.get(seen.test, []).append(seen)
-        return [Tested(test, each) for test, each in runs.items()]
+    def _summary(self) -> str:
+        return f"Nothing newly broken among {text.count(len(self.conclusion.tests), 'test')}"
+
+    def _unfinished(self) -> Sequence[Finding]:
+        probes = () if self.conclusion.finished else self.journal.probes
+        tests = dict.fromkeys(seen.test for probe in probes for seen in probe.observations)
+        summary = "undecided: the search has not finished; the same command resumes it"
+        return [Finding(test, "undecided", self.axis, summary) for test in tests]
+
+
+class _DriversView(View):
+    axis = "drivers"
+
+    def __init__(self, journal: JournalView) -> None:
+        super().__init__(journal)
+        tests = [finding.test for finding in self.findings]
+        for version in self.conclusion.grid:
+            self.grid[version] = _tested(
+                tests, [p for p in journal.probes if p.point.driver == version]
+            )
+        if self.grid:
+            cells = {v: {each.test: each.outcome for each in row} for v, row in self.grid.items()}
+            self.own_json = {"grid": cells}
+
+
+class _RunView(View):
+    def __init__(self, journal: JournalView) -> None:
+        super().__init__(journal)
+        self.findings, self.tested = (), _tested(self.conclusion.tests, journal.probes)
+        self.problem = next((probe.problem for probe in journal.probes if probe.problem), "")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.conclusion.finished and all(each.outcome == "pass" for each in self.tested)
+
+    def _summary(self) -> str:
+        passed = sum(each.outcome == "pass" for each in self.tested)
+        return f"{passed} of {text.count(len(self.tested), 'test')} passed"
+
+
+class _WatchView(View):
+    def __init__(self, journal: JournalView) -> None:
+        super().__init__(journal)
+        self.findings, known, cleared = (
+            self.conclusion.findings,
+            self.conclusion.known,
+            self.conclusion.cleared,
+        )
+        self.own_json = {"known": list(map(asdict, known)), "cleared": list(map(asdict, cleared))}
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.conclusion.newly_broken
+
+
+def view_of(journal: JournalView) -> View:
+    views: dict[str, type[View]] = {"drivers": _DriversView, "run": _RunView, "watch": _WatchView}
+    return views.get(journal.header.command, View)(journal)
+
+
+def _tested(tests: Sequence[str], probes: Sequence[Probe]) -> list[Tested]:
+    runs: dict[str, list[Observation]] = {test: [] for test in tests}
+    for seen in (seen for probe in probes for seen in probe.observations):
+        runs.get(seen.test, []).append(seen)
+    return [Tested(test, each) for test, each in runs.items()]
 
 
 def metric_ratio(finding: Finding) -> float | None:

@@ -1,21 +1,15 @@
-"""Test runners: IDs in, command out; output in, observations out."""
+"""Test runners: IDs in, command out; output in, observations out.
 
-from bisector.recipe.schema import Test
+To add one, write a module here whose `RUNNER` is a subclass of `base.Runner`, and add the module's
+name to `model.RunnerName`.
+"""
+
+from importlib import import_module
+from typing import get_args
+
+from bisector.model import RunnerName
 from bisector.runners.base import Runner
-from bisector.runners.command import CommandRunner
-from bisector.runners.ctest import CTest
-from bisector.runners.gtest import GoogleTest
-from bisector.runners.junit import JUnit
-from bisector.runners.pytest import Pytest
 
-_RUNNERS: dict[str, type[Runner]] = {
-    "pytest": Pytest,
-    "gtest": GoogleTest,
-    "ctest": CTest,
-    "junit": JUnit,
-    "command": CommandRunner,
+RUNNERS: dict[str, type[Runner]] = {
+    name: import_module(f"{__name__}.{name}").RUNNER for name in get_args(RunnerName)
 }
-
-
-def runner_for(test: Test) -> Runner:
-    return _RUNNERS[test.runner](test)

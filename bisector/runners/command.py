@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Ending, Runner
+from bisector.recipe import scripts
+from bisector.recipe.schema import Test
+from bisector.runners.base import Call, Finished, Runner
 
 _CANNOT_EXECUTE, _NOT_FOUND = 126, 127
 _SCRIPT = re.compile(r"[\w.+-]+\.(?:py|sh|bash|pl)\b")
@@ -17,14 +19,22 @@ _CANNOT_OPEN = re.compile(
 class CommandRunner(Runner):
     shares_process = False
 
+    def __init__(self, test: Test) -> None:
+        super().__init__(test)
+        long = "\n" in self.script or len(self.script) > 60
+        self.unnamed_test = "test" if long else text.redact(self.script)
+
+    def paths(self, test: str) -> list[str]:
+        return [test, *scripts.words(f"{self.script} {test}")]
+
     def call(self, tests: Sequence[str], report: str) -> Call:
         return Call(self.script, tests, {"BISECTOR_TEST": tests[0]})
 
-    def results(self, ending: Ending) -> list[Observation]:
-        test, exit = ending.tests[0], ending.exit
+    def results(self, process: Finished) -> list[Observation]:
+        test, exit = process.tests[0], process.exit
         if exit.status == 0:
             return [Observation(test, Outcome.PASS, seconds=exit.seconds)]
-        output = text.excerpt(text.tail(ending.log))
+        output = text.excerpt(text.tail(process.log))
         no_result = {
             _CANNOT_EXECUTE: Outcome.NO_RESULT,
             _NOT_FOUND: Outcome.ABSENT,
@@ -42,3 +52,6 @@ class CommandRunner(Runner):
         scripts = _SCRIPT.findall(f"{self.script} {test}")
         complaint = output.rpartition("\n")[2]
         return bool(_CANNOT_OPEN.search(complaint)) and any(s in complaint for s in scripts)
+
+
+RUNNER = CommandRunner

@@ -1,16 +1,17 @@
 """CTest 3.21 or later. Its report does not say how a test failed; its output does."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
-from bisector.runners.base import Call, Ending, Runner, Sightings
+from bisector.runners.base import Call, Entry, Finished, Runner, Transcript
 from bisector.runners.reports import read_cases
 
-RESULT_LINE = re.compile(r"\s*(?:\d+/\d+ +)?Test +#\d+: (.*?) \.{3,} *(.*?) *[\d.]+ sec")
+_RESULT_LINE = re.compile(r"\s*(?:\d+/\d+ +)?Test +#\d+: (.*?) \.{3,} *(.*?) *[\d.]+ sec")
 _START_LINE = re.compile(r"\s*Start +\d+: (.*)")
+_SUMMARY_LINE = re.compile(r"\d+ - (.+) \((?!Skipped|Disabled)([\w ]+)\)(?: {2,}.*)?$")
 _FAILURES = {
     "timeout": TIMEOUT,
     "segfault": "SIGSEGV",
@@ -25,6 +26,8 @@ _FAILURES = {
 class CTest(Runner):
     default_command = "ctest"
     markers = ("Start ", " #")
+    log_sign = "^Test project "
+    wraps_runners = True
     argument_room = 8000  # its regular expressions have a size limit, and fail with exit 0
 
     def call(self, tests: Sequence[str], report: str) -> Call:
@@ -32,18 +35,18 @@ class CTest(Runner):
         verbosity = "--verbose" if self.settings.metric else "--output-on-failure"
         return self.with_arguments("-R", f"^({names})$", "--output-junit", report, verbosity)
 
-    def follow(self, line: str, seen: Sightings) -> None:
+    def follow(self, line: str, seen: Transcript) -> None:
         if start := _START_LINE.match(line):
             seen.start(start[1])
-        elif result := RESULT_LINE.match(line):
-            seen.end(result[1], failure_kind(result[2]) or "")
+        elif result := _RESULT_LINE.match(line):
+            seen.end(result[1], _failure_kind(result[2]) or "")
 
-    def results(self, ending: Ending) -> list[Observation]:
-        cases = read_cases(ending.report)
+    def results(self, process: Finished) -> list[Observation]:
+        cases = read_cases(process.report)
         if cases is None:
             return []
-        named = {case.name: case for case in cases if case.name in ending.seen.tests}
-        kinds, match = ending.seen.ended, self.settings.match
+        named = {case.name: case for case in cases if case.name in process.seen.tests}
+        kinds, match = process.seen.ended, self.settings.match
         return [
             *(
                 case.observed(test, kinds.get(test) or "failed", match)
@@ -51,7 +54,7 @@ class CTest(Runner):
             ),
             *(
                 Observation(t, Outcome.ABSENT, detail="no such test")
-                for t in ending.tests
+                for t in process.tests
                 if t not in named
             ),
         ]
@@ -63,6 +66,16 @@ class CTest(Runner):
         line = re.compile(r"^ *Test +#\d+: (.*?)(?: \(Disabled\))?$", re.M)
         return [name for chunk in text.chunks(log) for name in line.findall(chunk)]
 
+    @staticmethod
+    def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+        for number, line in enumerate(lines, 1):
+            match = _RESULT_LINE.match(line) or _SUMMARY_LINE.match(line)
+            if match and ((kind := _failure_kind(match[2])) or match.re is _SUMMARY_LINE):
+                yield Entry(match[1], number, kind)
 
-def failure_kind(status: str) -> str | None:
+
+def _failure_kind(status: str) -> str | None:
     return next((kind for word, kind in _FAILURES.items() if word in status.lower()), None)
+
+
+RUNNER = CTest

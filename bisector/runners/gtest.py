@@ -2,56 +2,57 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Ending, Runner, Sightings
+from bisector.runners.base import Call, Entry, Finished, Runner, Transcript
 from bisector.runners.reports import Case, read_cases
 
-STATUS_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+\.[^\s,]+)")
+_STATUS_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+\.[^\s,]+)")
 
 
 class GoogleTest(Runner):
     markers = (" ] ",)
+    log_sign = r"^\[=+\] |^\[ +(RUN|OK|PASSED) +\]"
     argument_room = 100_000  # the filter is one argument, and Linux allows one 128 KiB
 
     def call(self, tests: Sequence[str], report: str) -> Call:
         selection = f"--gtest_filter={':'.join(tests)}"
         return self.with_arguments(selection, f"--gtest_output=xml:{report}", "--gtest_color=no")
 
-    def follow(self, line: str, seen: Sightings) -> None:
-        if status := STATUS_LINE.search(line):
+    def follow(self, line: str, seen: Transcript) -> None:
+        if status := _STATUS_LINE.search(line):
             if status[1] == "RUN":
                 seen.start(status[2])
             else:
                 seen.end(status[2], "assertion" if status[1] == "FAILED" else "")
 
-    def results(self, ending: Ending) -> list[Observation]:
-        cases = read_cases(ending.report)
+    def results(self, process: Finished) -> list[Observation]:
+        cases = read_cases(process.report)
         if cases is None:
             return []
         named = {f"{case.classname}.{case.name}": case for case in cases}
-        # A global set-up that fails is a nameless case, and leaves the tests looking as if passed.
-        output = text.tail(ending.log)
-        if not ending.seen.ended and "Global test environment" in output and ending.exit.status:
+        # A global set-up that fails is a nameless case, and tests the tests looking as if passed.
+        output = text.tail(process.log)
+        if not process.seen.ended and "Global test environment" in output and process.exit.status:
             return []
         return [
             *(
-                self._observed(t, case, ending.seen, output)
+                self._observed(t, case, process.seen, output)
                 for t, case in named.items()
-                if t in ending.seen.tests
+                if t in process.seen.tests
             ),
             *(
                 Observation(t, Outcome.ABSENT, detail="no such test")
-                for t in ending.tests
+                for t in process.tests
                 if t not in named
             ),
         ]
 
-    def _observed(self, test: str, case: Case, seen: Sightings, output: str) -> Observation:
+    def _observed(self, test: str, case: Case, seen: Transcript, output: str) -> Observation:
         if case.outcome is Outcome.SKIPPED and f"] {case.classname}: SetUpTestSuite" in output:
             case = replace(case, outcome=Outcome.FAIL, message="SetUpTestSuite failed")
         if case.outcome is Outcome.PASS and seen.ended.get(test):
@@ -73,26 +74,43 @@ class GoogleTest(Runner):
         return self.with_arguments("--gtest_list_tests")
 
     def listed(self, log: Path, report: Path) -> list[str]:
-        leaves, suite = [], ""
+        tests, suite = [], ""
         for chunk in text.chunks(log):
             for indent, name in re.findall(r"(?m)^(  )?([\w/]+\.?)(?:  # .*)?$", chunk):
                 if not indent:
                     suite = name if name.endswith(".") else ""
                 elif suite:
-                    leaves.append(suite + name)
-        return leaves
+                    tests.append(suite + name)
+        return tests
 
-    def groups(self, leaf: str) -> Iterable[str]:
-        suite, _, name = leaf.partition(".")
+    def groups(self, test: str) -> Iterable[str]:
+        suite, _, name = test.partition(".")
         function = name.partition("/")[0]
         return suite, f"{suite}.{function}", f"{_fixture(suite)}.{function}"
 
-    def short_names(self, leaf: str) -> Mapping[str, str]:
-        suite, _, name = leaf.partition(".")
+    def short_names(self, test: str) -> Mapping[str, str]:
+        suite, _, name = test.partition(".")
         function = name.partition("/")[0]
         return dict.fromkeys((name, function), f"{_fixture(suite)}.{function}")
+
+    @staticmethod
+    def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+        running: list[Entry] = []  # one that never ends has crashed or hung
+        for number, line in enumerate(lines, 1):
+            if match := _STATUS_LINE.search(line):
+                entry = [Entry(match[2], number)]
+                yield from {"RUN": running, "FAILED": entry}.get(match[1], ())
+                running = entry if match[1] == "RUN" else []
+        yield from running
+
+    @staticmethod
+    def read_list_entry(entry: str) -> list[str]:
+        return [entry] if re.fullmatch(r"[\w/.*?]+", entry) else []
 
 
 def _fixture(suite: str) -> str:
     """Prefix/Fixture and Fixture/0 are instances of Fixture."""
     return re.sub(r"/\d+$", "", suite).rpartition("/")[2]
+
+
+RUNNER = GoogleTest

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bisector.errors import UsageError
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Ending, Runner, uses_ids
+from bisector.runners.base import Call, Finished, Runner, uses_ids
 from bisector.runners.reports import Case, exception_name, read_cases
 
 
@@ -15,23 +15,23 @@ class JUnit(Runner):
         only = {"BISECTOR_TEST": tests[0]} if len(tests) == 1 else {}
         return Call(self.script, tests, {"BISECTOR_JUNIT": report, **only})
 
-    def results(self, ending: Ending) -> list[Observation]:
-        cases = read_cases(ending.report)
+    def results(self, process: Finished) -> list[Observation]:
+        cases = read_cases(process.report)
         if not cases:
             return []
         observations = []
         meanings: dict[str, list[Case]] = defaultdict(list)
         for case in cases:
             spellings = {case.name, *(f"{case.classname}{s}{case.name}" for s in (".", "::", "#"))}
-            for test in spellings & ending.seen.tests:
+            for test in spellings & process.seen.tests:
                 meanings[test].append(case)
                 kind = exception_name(case.kind) or exception_name(case.message) or case.kind
                 observations.append(case.observed(test, kind, self.settings.match))
         for test, meant in meanings.items():
             if len(meant) > 1:
-                raise UsageError(f"{test!r} is ambiguous: {', '.join(map(full_name, meant))}")
-        if not ending.exit.violent:
-            missing = (test for test in ending.tests if test not in meanings)
+                raise UsageError(f"{test!r} is ambiguous: {', '.join(c.full_name for c in meant)}")
+        if not process.exit.hung_or_crashed:
+            missing = (test for test in process.tests if test not in meanings)
             observations += [
                 Observation(t, Outcome.ABSENT, detail="not in the report") for t in missing
             ]
@@ -46,11 +46,10 @@ class JUnit(Runner):
         return self.call((), report) if any("*" in selector for selector in selectors) else None
 
     def listed(self, log: Path, report: Path) -> list[str]:
-        return [full_name(case) for case in read_cases(report) or []]
+        return [case.full_name for case in read_cases(report) or []]
 
-    def short_names(self, leaf: str) -> Mapping[str, str]:
-        return {leaf.rpartition(".")[2]: leaf}
+    def short_names(self, test: str) -> Mapping[str, str]:
+        return {test.rpartition(".")[2]: test}
 
 
-def full_name(case: Case) -> str:
-    return f"{case.classname}.{case.name}" if case.classname not in ("", case.name) else case.name
+RUNNER = JUnit

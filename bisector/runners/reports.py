@@ -24,6 +24,10 @@ class Case:
     seconds: float = 0.0
     file: str = ""
 
+    @property
+    def full_name(self) -> str:
+        return self.name if self.classname in ("", self.name) else f"{self.classname}.{self.name}"
+
     def observed(self, test: str, signature: str, match: str | None) -> Observation:
         output = self.body if self.message in self.body else f"{self.message}\n{self.body}"
         failed = self.outcome is Outcome.FAIL

@@ -34,7 +34,7 @@ class Exit:
         return self.status is not None and 128 < self.status <= 128 + signal.SIGSYS
 
     @property
-    def violent(self) -> bool:
+    def hung_or_crashed(self) -> bool:
         return self.status is None or self.crashed
 
     @property

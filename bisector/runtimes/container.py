@@ -35,6 +35,8 @@ class Share(NamedTuple):
 
 
 class Container(Runtime):
+    """Owns one container, which idles between the steps that are executed in it."""
+
     def __init__(
         self,
         engine: Engine,

@@ -12,8 +12,8 @@ import requests
 import urllib3
 from docker.errors import APIError, DockerException, NotFound
 
-from bisector import home, locks
 from bisector.errors import Fault
+from bisector.storage import home, locks
 
 _OWNER = "bisector.owner"  # the lock file of the search that a container belongs to
 _HOST = "bisector.host"
@@ -37,6 +37,8 @@ def engine_faults() -> Iterator[None]:
 
 
 class Engine:
+    """Owns the SDK's client, and the labels by which our containers and images are found."""
+
     def __init__(self) -> None:
         with engine_faults():
             self.api = docker.from_env(timeout=_SLOW_CALL).api

@@ -14,6 +14,7 @@ from docker.utils import parse_repository_tag
 from bisector import faults, text
 from bisector.errors import Cancelled, Fault, Untestable, UsageError
 from bisector.runtimes.engine import Engine, engine_faults
+from bisector.storage import keys
 
 ENVIRONMENTS = "bisector-env"
 BUILDS = "bisector-build"
@@ -101,7 +102,7 @@ def build(
     cancel: Event,
 ) -> Image:
     source = dockerfile.read_bytes()
-    name = f"{ENVIRONMENTS}:{text.digest(engine.image_labels(), str(dockerfile), source, args)}"
+    name = f"{ENVIRONMENTS}:{keys.digest(engine.image_labels(), str(dockerfile), source, args)}"
     # The folder is often a whole checkout: send it only if the Dockerfile can use it.
     context: dict[str, Any] = {"fileobj": io.BytesIO(source)}
     if _NEEDS_CONTEXT.search(source):

@@ -4,14 +4,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from bisector.model import Outcome
-from bisector.search.reading import Reading
+from bisector.search import constants as tuned
+from bisector.search.evidence import Evidence
 from bisector.search.terms import ALONE, Question, Run
-
-# A search for a flaky failure can look steady all the way down. These repeats expose that.
-_MIN_REPEATS = 6
-_MIN_RUNS_A_SIDE = 2
-_MIN_VALUES_A_SIDE = 5
-_OTHER_FAILURE_TRIES = 3
 
 
 class Check(NamedTuple):
@@ -24,48 +19,48 @@ class Check(NamedTuple):
 
 
 def check_sides(
-    reading: Reading, question: Question, good: int, bad: int, machines: frozenset[str]
+    evidence: Evidence, question: Question, good: int, bad: int, machines: frozenset[str]
 ) -> Check | None:
     """The next run that confirming a change between `good` and `bad` needs."""
-    passes, fails = reading.showing(good, failed=False), reading.showing(bad, failed=True)
+    passes, fails = evidence.showing(good, failed=False), evidence.showing(bad, failed=True)
     if question.confirm_clean:
         passes, fails = _clean(passes), _clean(fails)
-    check = _check_like_for_like(passes, fails, good, bad, machines) or check_alone(reading, bad)
+    check = _check_like_for_like(passes, fails, good, bad, machines) or check_alone(evidence, bad)
     if check:
         return check._replace(clean=question.confirm_clean)
 
-    needed = _MIN_VALUES_A_SIDE if question.metric else _MIN_RUNS_A_SIDE
-    if short := tuple(side for side in (bad, good) if reading.tallies[side].runs < needed):
+    needed = tuned.MIN_VALUES_A_SIDE if question.metric else tuned.MIN_RUNS_A_SIDE
+    if short := tuple(side for side in (bad, good) if evidence.tallies[side].runs < needed):
         return Check(short)
-    if sum(tally.runs - 1 for tally in reading.tallies.values()) < _MIN_REPEATS:
+    if sum(tally.runs - 1 for tally in evidence.tallies.values()) < tuned.MIN_REPEATS:
         return Check((bad, good))
     return None
 
 
-def check_alone(reading: Reading, index: int) -> Check | None:
+def check_alone(evidence: Evidence, index: int) -> Check | None:
     """A test that has only failed after others did may be their victim."""
-    fails = reading.showing(index, failed=True)
+    fails = evidence.showing(index, failed=True)
     if fails and all(run.after_failure for run in fails):
         return Check((index,), batch=ALONE)
     return None
 
 
-def check_clean(reading: Reading, question: Question, indices: Collection[int]) -> Check | None:
+def check_clean(evidence: Evidence, question: Question, indices: Collection[int]) -> Check | None:
     """What these points showed on reused builds must show on one clean build too."""
-    buildable = set(indices) - {run.at for run in reading.runs if run.outcome is Outcome.UNBUILT}
-    runs = [run for run in reading.runs if run.at in buildable]
+    buildable = set(indices) - {run.at for run in evidence.runs if run.outcome is Outcome.UNBUILT}
+    runs = [run for run in evidence.runs if run.at in buildable]
     if question.confirm_clean and runs and not _clean(runs):
         return Check(tuple(sorted({run.at for run in runs})), clean=True)
     return None
 
 
 def check_other_failures(
-    reading: Reading, question: Question, low: int, high: int, built: frozenset[int]
+    evidence: Evidence, question: Question, low: int, high: int, built: frozenset[int]
 ) -> Check | None:
     """An unrelated failure that hides the culprit may be a one-off, or another test's doing."""
-    for index in sorted(reading.other_failures.keys() & reading.broken & built):
-        tries = reading.other_failures[index]
-        if low < index < high and tries < _OTHER_FAILURE_TRIES and not question.steady:
+    for index in sorted(evidence.other_failures.keys() & evidence.broken & built):
+        tries = evidence.other_failures[index]
+        if low < index < high and tries < tuned.OTHER_FAILURE_TRIES and not question.steady:
             return Check((index,), batch=ALONE)
     return None
 

@@ -1,8 +1,24 @@
-"""The probability of each change point, of each direction, and of no change.
+"""The model: the probability of each place of the change, of each direction, and of no change.
 
-On either side of the change a test fails never, always, or sometimes at an unknown rate, which is
-integrated out. The likelihood is the same for all change points between two neighbouring probed
-points, so the work grows with the number of probes, not with the length of the line.
+Hypotheses. A change at point c makes the test fail at rate p before c, and at rate q from c on.
+Each rate is 0 (NEVER), 1 (ALWAYS), or unknown (SOMETIMES) with the Jeffreys prior Beta(1/2, 1/2).
+"No change" has one such rate for all points. Every c is as likely as any other beforehand.
+
+Likelihood. Runs are independent, so f fails and s passes on one side have the chance
+
+    L(f, s) = [f = 0] for NEVER,   [s = 0] for ALWAYS,
+    L(f, s) = integral of r^f (1 - r)^s dBeta(r; 1/2, 1/2) = B(f + 1/2, s + 1/2) / pi for SOMETIMES
+
+and P(c, kinds | runs) is proportional to prior(kinds) * L(runs before c) * L(runs from c on). That
+is the same for all c between two neighbouring probed points, a stretch, so the work grows with the
+number of probes and not with the length of the axis.
+
+Gain. If a run at point i fails with chance r(h) under hypothesis h, it is expected to tell
+
+    H(mean of r(h)) - mean of H(r(h))
+
+bits, with H the binary entropy and the means taken over the posterior. An unknown rate stands in
+with its posterior mean, so that only news about the place of the change counts.
 """
 
 from collections.abc import Mapping
@@ -13,21 +29,7 @@ from math import exp, fsum, inf, lgamma, log, log2, pi
 from typing import NamedTuple
 
 from bisector.model import Change
-
-NEVER, SOMETIMES, ALWAYS = range(3)
-
-# Weights for (before, after). Steady failures are the most common, but leaning harder on them
-# than this blames the wrong point when a test is flaky: benchmarks/flaky.py measures that.
-CHANGE_PRIOR = {
-    (NEVER, ALWAYS): 0.30,
-    (ALWAYS, NEVER): 0.30,
-    (NEVER, SOMETIMES): 0.07,
-    (SOMETIMES, NEVER): 0.07,
-    (SOMETIMES, ALWAYS): 0.02,
-    (ALWAYS, SOMETIMES): 0.02,
-    (SOMETIMES, SOMETIMES): 0.06,
-}
-NO_CHANGE_PRIOR = {NEVER: 0.08, ALWAYS: 0.05, SOMETIMES: 0.03}
+from bisector.search.constants import CHANGE_PRIOR, NO_CHANGE_PRIOR
 
 
 class Tally(NamedTuple):
@@ -65,8 +67,9 @@ class Stretch:
 
 
 class Posterior:
+    """The chance of each stretch, and of no change, given the tally at each probed point."""
+
     def __init__(self, tallies: Mapping[int, Tally]) -> None:
-        """`tallies` holds at least one point."""
         probed = sorted(tallies)
         total = reduce(Tally.plus, tallies.values())
         overall = _explanations(*total)

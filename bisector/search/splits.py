@@ -4,25 +4,15 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 
-from bisector.search.posterior import Posterior, entropy
+from bisector.search import constants as tuned
+from bisector.search.posterior import entropy
 from bisector.search.terms import Question
 
-_HINT_ALLOWANCE = 2  # builds that a wrong hint may cost
-_SHORT_STRETCH = 8  # one this short is tried point by point before it is called broken
-_BREAKAGE_REACH = 4  # the points that a lone broken one is expected to take with it
+Span = tuple[int, int, float]  # the chance that the change lies after one point and up to another
 
 
-def quantiles(
-    posterior: Posterior | None, size: int, pending: Collection[int], count: int
-) -> list[int]:
+def quantiles(spans: list[Span], pending: Collection[int], count: int) -> list[int]:
     """Points that, with those pending, cut the probability into parts as equal as can be."""
-    spans = [(0, size - 1, 1.0)]
-    if posterior:
-        spans = [
-            (stretch.before, stretch.after, chance)
-            for stretch, chance in zip(posterior.stretches, posterior.focus, strict=True)
-            if chance > 0
-        ]
 
     def chance_up_to(index: int) -> float:
         return sum(p * min(1, max(0, (index - low) / (high - low))) for low, high, p in spans)
@@ -46,7 +36,9 @@ def quantiles(
     return [index_at(chance) for chance in sorted(chances, key=lambda chance: abs(chance - 0.5))]
 
 
-def step_round(low: int, high: int, broken: Collection[int], taken: Collection[int]) -> int | None:
+def step_round(
+    question: Question, low: int, high: int, broken: Collection[int], taken: Collection[int] = ()
+) -> int | None:
     """The best point between two that have broken ones between them; None if none is worth it.
 
     A point scores what it would tell, times its chance of being testable, which grows with its
@@ -54,41 +46,44 @@ def step_round(low: int, high: int, broken: Collection[int], taken: Collection[i
     a broken stretch costs about two binary searches, one for each edge.
     """
     bad = sorted(index for index in broken if low < index < high)
-    reach = (bad[-1] - bad[0] if bad else 0) + _BREAKAGE_REACH
+    reach = (bad[-1] - bad[0] if bad else 0) + tuned.BREAKAGE_REACH
     fences = sorted({low, high, *bad, *(index for index in taken if low < index < high)})
 
     def score(index: int) -> float:
         distance = min((abs(index - other) for other in bad), default=high - low)
         testable = distance / (distance + reach)
         if bad and bad[0] < index < bad[-1]:
-            testable /= 4
+            testable /= tuned.ENCLOSED_ODDS
         return entropy((index - low) / (high - low)) * testable
 
     def options() -> Iterator[int]:
         for left, right in pairwise(fences):
             enclosed = bool(bad) and bad[0] <= left and right <= bad[-1]
-            if enclosed and high - low > _SHORT_STRETCH and (right - left) * 4 <= high - low:
-                continue
-            spread = (left + (right - left) * sixteenths // 16 for sixteenths in range(2, 15))
-            yield from (index for index in spread if left < index < right)
+            small = (right - left) * tuned.ENCLOSED_ODDS <= high - low
+            if not (enclosed and small and high - low > tuned.SHORT_STRETCH):
+                gap, parts = question.between(left, right), tuned.SAMPLES_PER_GAP
+                ranks = ((len(gap) + 1) * part // parts for part in range(2, parts - 1))
+                yield from (gap[rank - 1] for rank in ranks if rank)
 
     return max(options(), key=score, default=None)
 
 
 def follow_hints(
-    question: Question, low: int, high: int, builds: int, unavailable: Collection[int]
+    question: Question, low: int, high: int, builds: int, broken: Collection[int]
 ) -> int | None:
     """The next point of a bisection among the hinted points in (low, high], if it is affordable."""
-    budget = _halvings(question.size - 1) + _HINT_ALLOWANCE - builds
+    budget = _halvings(question.size - 1) + tuned.HINT_ALLOWANCE - builds
+    dilution = tuned.HINT_DILUTION
     for hint in question.hints:
         inside = hint.indices[bisect_right(hint.indices, low) : bisect_right(hint.indices, high)]
-        if not inside or (not hint.binding and len(inside) * 4 > high - low > 4):
+        if not inside or (not hint.binding and len(inside) * dilution > high - low > dilution):
             continue
         index = inside[(len(inside) - 1) // 2]
         if index == high:  # the last suspect is guilty only if the point before it is good
             index -= 1
         worst_case = 1 + _halvings(max(index - low, high - index))
-        if index > low and index not in unavailable and (hint.binding or worst_case <= budget):
+        allowed = index > low and index not in broken and index not in question.skipped
+        if allowed and (hint.binding or worst_case <= budget):
             return index
     return None
 

@@ -1,19 +1,19 @@
 """What the search is told, and what it says back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from functools import cached_property
+from typing import NamedTuple
 
 from bisector.model import Behaviour, Change, Outcome, Verdict
 
 ALONE = 0  # the batch of a test that had a process to itself
 ANY_FAILURE = "*"
-KEPT_BUILDS = 8
+MATCHED = "as --match asks"  # the signature of any failure whose output matches
 
 # The kinds of run that can be set aside.
 BATCHED, REUSED_BUILD, OTHER_MACHINE = "batched", "reused build", "other machine"
-
-T = TypeVar("T")
 
 
 class Run(NamedTuple):
@@ -43,18 +43,29 @@ class Hint(NamedTuple):
 
 @dataclass(frozen=True)
 class Question:
-    """Where, among `size` points in a line, does a test's behaviour change?"""
+    """Where, among `size` points in order, does a test's behaviour change?"""
 
-    size: int
+    size: int = 2
     confidence: float = 0.99
     min_rate: float = 0.05
     signature: str | None = None  # None: as the failing end fails
     metric: Metric | None = None
     first: tuple[int, ...] = ()  # probed in this order before the rest of the inside
     hints: tuple[Hint, ...] = ()
+    skipped: frozenset[int] = frozenset()  # never probed, though they may be the culprit
     trust_ends: bool = False
     steady: bool = False  # one run settles a point
     confirm_clean: bool = True
+
+    def between(self, low: int, high: int) -> Sequence[int]:
+        """The points that may be probed, strictly between these two."""
+        allowed = self._allowed
+        return allowed[bisect_right(allowed, low) : bisect_left(allowed, high)]
+
+    @cached_property
+    def _allowed(self) -> Sequence[int]:
+        every = range(self.size)
+        return [index for index in every if index not in self.skipped] if self.skipped else every
 
 
 @dataclass(frozen=True)
@@ -98,6 +109,12 @@ class Answer:
     chances: tuple[tuple[int, int, float], ...] = ()
     seen: Mapping[int, Seen] = field(default_factory=dict)
 
+    @property
+    def unusable(self) -> list[int]:
+        """The probed points from one side to the other that gave no result."""
+        inside = (index for index in self.seen if self.before <= index <= self.after)
+        return [index for index in inside if not self.seen[index].runs]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -108,12 +125,6 @@ class Request:
     relevant: range  # probes outside it no longer matter
     worth: float = 1.0  # bits per run's time
     ruling_out: bool = False  # the ends look alike, and these runs are to make sure
-    batch: int | None = None  # None: any company will do
+    batch: int | None = None  # the tests to share its process; None if that does not matter
     clean: bool = False
     machine: str | None = None
-
-
-def surplus_builds(least_recent_first: Sequence[T], needed: Collection[T]) -> list[T]:
-    """The builds to delete so that a few are left, and all that are needed."""
-    spare = [build for build in least_recent_first if build not in needed]
-    return spare[: max(0, len(least_recent_first) - KEPT_BUILDS)]

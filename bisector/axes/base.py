@@ -1,0 +1,69 @@
+"""What every axis offers the engine and the findings.
+
+To add one, subclass `Axis` with its points, and have a command pass it to `engine.descent.trace`.
+A new `kind` goes into `model.AxisKind`.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from bisector.model import AxisKind, Change, Commit, Note, Point
+from bisector.search.terms import Answer, Hint
+
+
+class Attribution(NamedTuple):
+    inside: bool  # the answer on the finer axis replaces the step that it lies in
+    note: Note | None = None
+
+
+class Axis:
+    """Points in order, oldest first. A step is the move from one point to the next."""
+
+    kind: AxisKind
+    noun = "point"  # what one is called in a report
+    via: tuple[str, ...] = ()  # the outer commits, where the axis lies in a dependency
+    first: Sequence[str] = ()  # to probe before the rest of the inside
+    no_change_notes: Sequence[Note] = ()
+
+    def __init__(self, points: list[Point], names: list[str], skipped: Collection[str] = ()):
+        self.points = points
+        self.names = names  # for each point, the hash or version that moves along the axis
+        self.skipped = frozenset(self.indices(skipped))
+
+    def indices(self, names: Collection[str]) -> tuple[int, ...]:
+        wanted = set(names)
+        return tuple(i for i, name in enumerate(self.names) if name in wanted) if wanted else ()
+
+    def indices_like(self, point: Point) -> Sequence[int]:
+        """The points that have this one's content."""
+        return self._by_content.get(point.content, ())
+
+    def label(self, index: int) -> str:
+        return self.names[index]
+
+    def candidates(self, before: int, after: int) -> Sequence[str]:
+        """All that may be the culprit, if the change lies between these two points."""
+        return self.names[before + 1 : after + 1]
+
+    def describe(self, index: int) -> Commit | None:
+        return None
+
+    def hints(self, failure_files: Collection[str]) -> tuple[Hint, ...]:
+        """The points to suspect first, given the files that the failures name."""
+        return ()
+
+    def finer(self, after: int) -> Iterator["Axis | Note"]:
+        """The axes inside the step that leads to `after`, or why one cannot be searched."""
+        return iter(())
+
+    def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
+        """For a finer axis: does this answer explain the change that the outer step showed?"""
+        return Attribution(answer.change == outer or answer.verdict == "undecided")
+
+    @cached_property
+    def _by_content(self) -> dict[Point, list[int]]:
+        found: dict[Point, list[int]] = {}
+        for index, point in enumerate(self.points):
+            found.setdefault(point.content, []).append(index)
+        return found

@@ -1,0 +1,224 @@
+"""Git history as axes: first parents, and inside a step the merged branches or dependencies."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple
+
+from bisector.axes.base import Attribution, Axis
+from bisector.errors import Untestable, UsageError
+from bisector.model import Change, Commit, Hold, Note, NoteKind, Point
+from bisector.recipe.schema import Pin
+from bisector.search.terms import Answer, Hint
+from bisector.sources.project import Sources
+from bisector.sources.repository import Repository, Revision
+
+_MOST_HINT_FILES = 20
+_route = partial(Note, NoteKind.ROUTE)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The flags of `bisector commits` that shape its axes."""
+
+    first_parent: bool = False
+    paths: tuple[str, ...] = ()
+    skipped: frozenset[str] = frozenset()
+    suspects: tuple[str, ...] = ()
+
+
+class _Move(NamedTuple):
+    path: str
+    old: str
+    new: str
+    open: Callable[[], Repository]
+
+
+@dataclass(frozen=True)
+class History:
+    """Commits as points: the user's own, or a dependency's under a fixed outer commit."""
+
+    sources: Sources
+    repository: Repository
+    point: Callable[[Revision], Point]
+    scope: Scope = Scope()
+    pins: Sequence[Pin] = ()
+    prefix: str = ""  # the path of the submodule that this is the history of
+    via: tuple[str, ...] = ()
+
+    def axis(self, good: str, bad: str, kind: "type[CommitAxis] | None" = None) -> Axis:
+        repository = self.repository
+        if good == bad:
+            raise UsageError(f"both ends are the same commit, {good[:12]}")
+        base, chain = repository.first_parents(good, bad)
+        if not chain:
+            raise UsageError(
+                f"{bad[:12]} is an ancestor of {good[:12]}: give the older commit first. "
+                "Whether it is the one that passes is detected."
+            )
+        if base != good and not self.scope.first_parent:
+            base = repository.merge_base(good, bad)
+            chain = repository.path(base, bad) if base else []
+        if base is None:
+            raise UsageError(f"{good[:12]} and {bad[:12]} share no history")
+        return (kind or CommitAxis)(self, self.point(repository.revision(good)), good, base, chain)
+
+    def moves(self, before: str, after: str) -> Iterator[_Move]:
+        """The submodules and pins that differ between two commits."""
+        sources, repository = self.sources, self.repository
+        for path, (old, new) in repository.moved_submodules(before, after).items():
+            opener = partial(sources.clones.submodule, repository, after, path, old, new)
+            yield _Move(self.prefix + path, old, new, opener)
+        for pin in self.pins:
+            if all(repository.read(before, f) == repository.read(after, f) for f in pin.files):
+                continue
+            was, now = (set(sources.pinned(pin, commit).values()) for commit in (before, after))
+            if len(was - now) == len(now - was) == 1:
+                opener = partial(sources.dependency, pin)
+                yield _Move(pin.files[0], (was - now).pop(), (now - was).pop(), opener)
+
+
+class CommitAxis(Axis):
+    """From `start` along `chain`, whose first commit is a child of `base`.
+
+    Where `base` is not the start, the first step is a jump there, and no single commit.
+    """
+
+    kind = "commits"
+    noun = "commit"
+
+    def __init__(self, history: History, start: Point, name: str, base: str, chain: list[Revision]):
+        self._history, self._repository, self.via = history, history.repository, history.via
+        self._base = int(base != name)  # its index
+        self.first = [base] * self._base
+        revisions = [*map(history.repository.revision, self.first), *chain]
+        names = [name, *(revision.commit for revision in revisions)]
+        super().__init__([start, *map(history.point, revisions)], names, history.scope.skipped)
+        self._between = cache(history.repository.between)  # many tests ask the same
+        self._describe = cache(history.repository.describe)
+
+    def label(self, index: int) -> str:
+        return self.names[index][:12]
+
+    def candidates(self, before: int, after: int) -> Sequence[str]:
+        before = max(before, min(self._base, after - 1))
+        if self._history.scope.first_parent or before < self._base:
+            return super().candidates(before, after)
+        return self._between(self.names[before], self.names[after])
+
+    def describe(self, index: int) -> Commit:
+        return self._describe(self.names[index])
+
+    def hints(self, failure_files: Collection[str]) -> tuple[Hint, ...]:
+        scope, hints = self._history.scope, []
+        touching = partial(self._repository.touching, self.names[self._base], self.names[-1])
+        if scope.suspects:
+            hints.append(Hint(self.indices(list(map(self._entry_of, scope.suspects)))))
+        if scope.paths:
+            hints.append(Hint(self.indices(touching(scope.paths)), binding=True))
+        if files := sorted(failure_files)[:_MOST_HINT_FILES]:
+            hints.append(Hint(self.indices(touching([f":(glob)**/{file}" for file in files]))))
+        return tuple(hints)
+
+    def finer(self, after: int) -> Iterator[Axis | Note]:
+        if after <= self._base:
+            yield self._history.axis(self.names[1], self.names[0], _WayBackAxis)
+        else:  # where a merge is to blame although its parents are not, no dependency is either
+            yield from list(self._branches(after)) or self._dependencies(after)
+
+    def _branches(self, after: int) -> Iterator[Axis]:
+        repository, previous, merge = self._repository, self.names[after - 1], self.names[after]
+        for parent in [] if self._history.scope.first_parent else repository.parents(merge):
+            if (base := repository.merge_base(previous, parent)) == parent:
+                continue
+            if base:
+                chain = repository.path(base, parent)
+            else:  # an imported project: its root stands in
+                (base, _), *chain = repository.first_parents(previous, parent)[1]
+            chain.append(repository.revision(merge))
+            branch = _BranchAxis(self._history, self.points[after - 1], previous, base, chain)
+            # A base that lies on this axis is known to be on the old side already.
+            known = base in self.names[self._base : after]
+            branch.first = [parent] if known else [parent, *branch.first]
+            yield branch
+
+    def _dependencies(self, after: int) -> Iterator[Axis | Note]:
+        history, previous = self._history, self.names[after - 1]
+        for path, old, new, opener in history.moves(previous, self.names[after]):
+            if path in dict(history.sources.holds):
+                continue
+            try:
+                repository = opener()
+            except (Untestable, UsageError, LookupError) as error:
+                yield _route(f"It also moves {path}, which cannot be searched: {error}")
+                continue
+            if repository.merge_base(old, new) != old:
+                yield _route(f"It moves {path} from {old[:12]} to {new[:12]}, no descendant of it.")
+                continue
+            inner = History(
+                history.sources,
+                repository,
+                partial(_held, self.points[after], path, new),
+                replace(history.scope, paths=(), suspects=()),
+                prefix=f"{path}/",
+                via=(*self.via, self.names[after]),
+            )
+            chain = repository.path(old, new)
+            yield _DependencyAxis(inner, self.points[after - 1], previous, old, chain)
+
+    def _entry_of(self, commit: str) -> str:
+        """The commit by which one on a merged branch reached this axis."""
+        descendants = self._repository.descendants(commit, self.names[-1])
+        return next((name for name in self.names if name in descendants), "")
+
+
+class _WayBackAxis(CommitAxis):
+    """From where the two ends part to the older end, which lies on another branch."""
+
+    def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
+        why = (
+            f"Where the two ends part, at {self.label(0)}, the test behaves as at the newer end. "
+            f"So the change lies on the way from there to {self.label(-1)}."
+        )
+        return Attribution(True, _route(why))
+
+
+class _BranchAxis(CommitAxis):
+    """From a merge's previous commit, back to the fork, along the branch, and on to the merge."""
+
+    def candidates(self, before: int, after: int) -> Sequence[str]:
+        fork_unseen = before < self._base and after < len(self.names) - 1
+        return [*super().candidates(before, after), *self.names[-1:] * fork_unseen]
+
+    def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
+        if answer.verdict == "found" and answer.after == len(self.names) - 1:
+            why = "Neither parent behaves so: it takes the merge of the two."
+        elif answer.verdict == "found" and answer.after <= self._base:
+            why = (
+                f"The merged branch behaves so from its start at {self.label(1)}, which is "
+                "older than the behaviour it replaces. This test cannot tell its commits apart."
+            )
+        elif super().attribute(answer, outer).inside:
+            return Attribution(True, _route(f"On the branch that {self.label(-1)} merges."))
+        else:
+            return Attribution(False)
+        return Attribution(False, _route(why))
+
+
+class _DependencyAxis(CommitAxis):
+    """Its jump makes all of the outer commit's changes but the move, and its chain the move."""
+
+    def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
+        path = self._history.prefix.removesuffix("/")
+        if answer.verdict == "undecided" or (answer.before > 0 and answer.change == outer):
+            return Attribution(True, _route(f"Inside {path}, which {self.via[-1][:12]} moves."))
+        why = "cannot be tested without that move"
+        if answer.verdict == "found":
+            why = "that alone does not carry the change"
+        return Attribution(False, _route(f"It moves {path}, but {why}."))
+
+
+def _held(outer: Point, path: str, recorded: str, revision: Revision) -> Point:
+    if revision.commit == recorded:
+        return outer
+    return replace(outer, holds=(*outer.holds, Hold(path, revision.commit)))

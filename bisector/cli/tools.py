@@ -1,0 +1,84 @@
+"""The commands that run no search of the user's: reports, templates, checks and clean-up."""
+
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from bisector import text
+from bisector.cli.options import with_options
+from bisector.config.options import POINT_OPTIONS, Options
+from bisector.report import Format
+
+
+def report(
+    search: Annotated[
+        str | None, Argument(metavar="[ID]", help="A search's ID. Default: the latest.")
+    ] = None,
+    style: Annotated[Format, Option("--format", help="How to write it.")] = Format.TEXT,
+    json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
+) -> None:
+    """Print the report of a search."""
+    from bisector.cli.output import render
+    from bisector.storage import journal
+
+    print(render(journal.find(search), Format.JSON if json else style))
+
+
+def init(
+    template: Annotated[str | None, Argument(help="Leave it out to list them.")] = None,
+) -> None:
+    """Write a recipe, and its Dockerfile, from a template."""
+    from bisector.commands import init as templates
+
+    if template is None:
+        for each in templates.TEMPLATES:
+            print(f"{each.name:<12} {each.summary}")
+        print(f"\nGoing by the files here: bisector init {templates.suggest(Path.cwd())}")
+        return
+    written = " and ".join(file.name for file in templates.write(template, Path.cwd()))
+    print(f"Wrote {written}. Fit them to your project, then: bisector check")
+
+
+@with_options(*POINT_OPTIONS)
+def check(options: Options) -> None:
+    """Check the recipe, the repository, the engine and the images."""
+    from bisector.cli.progress import Lines
+    from bisector.commands.check import check
+
+    statuses = set()
+    for result in check(options, Lines()):
+        statuses.add(result.status)
+        message = text.inert(text.redact(result.message)).replace("\n", "\n" + " " * 20)
+        print(f"{result.status:<8} {result.subject:<10} {message}", flush=True)
+    raise Exit(2 if "error" in statuses else 3 if "fault" in statuses else 0)
+
+
+def clean(
+    searches: Annotated[bool, Option("--searches", help="Remove journals and logs too.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what there is.")] = False,
+) -> None:
+    """Show and free the caches, and remove what killed searches left."""
+    from bisector.commands.clean import clean
+
+    for line in clean(searches=searches, dry_run=dry_run):
+        print(line)
+
+
+def demo() -> None:
+    """Bisect commits and drivers in a small generated project."""
+    from bisector.cli.output import search
+    from bisector.commands import demo
+    from bisector.commands.commits import bisect_commits
+    from bisector.commands.drivers import bisect_drivers
+
+    folder, span = demo.create_project(), f"{demo.GOOD_TAG}..HEAD"
+    old, new = demo.OLD_DRIVER, demo.NEW_DRIVER
+    with chdir(folder):
+        print(f"$ cd {folder}\n$ bisector commits {span} softmax", flush=True)
+        first = search(Options(), ["softmax"], partial(bisect_commits, span=span))
+        print(f"\n$ bisector drivers {old} {new} dot_int8", flush=True)
+        second = search(Options(), ["dot_int8"], partial(bisect_drivers, old=old, new=new))
+    raise Exit(first or second)

@@ -1,0 +1,59 @@
+"""`bisector clean`: shows and frees what searches have left."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pydantic import ByteSize
+
+from bisector import text
+from bisector.errors import Fault
+from bisector.probe.work_folder import clear_abandoned_folders
+from bisector.storage import cache, home, locks
+
+_NAMES = {
+    "drivers": "driver installs",
+    "builds": "builds",
+    "repos": "repositories",
+    "shared": "$BISECTOR_CACHE",
+}
+
+
+def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
+    sizes: Counter[str] = Counter()
+    for entry in cache.usage():
+        sizes[entry.kind] += entry.size
+    yield f"Caches in {home.cache_dir()}, limited to {_size(cache.limit())}:"
+    yield from (f"  {name:<16} {_size(sizes[kind]):>9}" for kind, name in _NAMES.items())
+    folders = list(home.searches_dir().glob("*/"))
+    logs = _size(home.tree_size(home.searches_dir()))
+    yield f"Journals and logs in {home.searches_dir()}: {len(folders)}, {logs}"
+    if dry_run:
+        return
+
+    leftovers = text.count(clear_abandoned_folders(), "abandoned work folder")
+    yield f"Freed {_size(sum(entry.size for entry in cache.trim(0)))} of caches and {leftovers}."
+    with suppress(Fault):  # no engine, so nothing in one
+        yield _clean_engine()
+    if searches:
+        idle = [folder for folder in folders if not locks.is_locked(folder / "lock")]
+        for folder in idle:
+            home.remove_tree(folder)
+        yield f"Removed {text.count(len(idle), 'journal')}."
+    elif folders:
+        yield "Journals and logs stay; --searches removes them too."
+
+
+def _clean_engine() -> str:
+    from bisector.probe.build_cache import remove_evicted_images
+    from bisector.runtimes.engine import Engine
+    from bisector.runtimes.images import ENVIRONMENTS
+
+    engine = Engine()
+    containers = engine.remove_orphans()
+    images = remove_evicted_images(engine) + engine.remove_images(ENVIRONMENTS)
+    return f"Removed {text.count(containers, 'container')} and {text.count(images, 'image')}."
+
+
+def _size(size: int) -> str:
+    return ByteSize(size).human_readable(separator=" ")

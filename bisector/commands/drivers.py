@@ -1,0 +1,92 @@
+"""`bisector drivers`: the first driver version with the new behaviour, or every change."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from bisector.axes.versions import VersionAxis
+from bisector.commands.invocation import Invocation, preview
+from bisector.config.config import Config
+from bisector.engine.descent import trace
+from bisector.engine.expansion import tests_on
+from bisector.engine.loop import Tests
+from bisector.engine.session import Session
+from bisector.findings.wording import findings_of
+from bisector.model import Finding, NoteKind, Outcome, Point, Preview
+from bisector.probe.job import Job
+from bisector.sources.versions import between, position
+from bisector.storage.journal import JournalView
+
+
+def bisect_drivers(
+    invocation: Invocation,
+    old: str,
+    new: str,
+    *,
+    commit: str | None = None,
+    every: bool = False,
+    skip: Sequence[str] = (),
+) -> JournalView | Preview:
+    config = invocation.configure(commit)
+    versions, revision = between(old, new, config.versions), config.revision
+    for version in skip:
+        position(version, config.versions)
+    axis = VersionAxis(config.sources, revision, versions, skip)
+    title = f"drivers {old} to {new}" + (f" at {revision.commit[:12]}" if revision else "")
+    if config.options.dry_run:
+        return preview(config, title, axis.points[-1], len(axis.points) - len(axis.skipped))
+
+    identity = revision, config.variables_of(versions), every
+    session = invocation.start(config, "drivers", title, identity)
+    trust_ends = config.options.trust_ends and not every
+    tests = tests_on(session, config, axis, trust_ends)
+    if not every:
+        results = trace(session, axis, tests, trust_ends)
+        return session.conclude(findings_of(config, session.journal, results))
+    findings = _every_change(session, config, axis, tests)
+    swept = all(session.journal.probes_at(p) or p.driver in skip for p in axis.points)
+    return session.conclude(findings, grid=tuple(versions), finished=swept)
+
+
+def _every_change(
+    session: Session, config: Config, axis: VersionAxis, tests: Tests
+) -> list[Finding]:
+    """Test each version. Where neighbours differ, confirm it at once, while both are built."""
+    journal, width = session.journal, session.executor.capacity
+    findings: dict[str, list[Finding]] = {test: [] for test in tests}
+    last_usable: dict[str, tuple[int, bool]] = {}
+    wanted = [index for index in range(len(axis.points)) if index not in axis.skipped]
+    for indices in (wanted[start : start + width] for start in range(0, len(wanted), width)):
+        keep = frozenset(axis.points[index].content for index, _ in last_usable.values())
+        session.probe_all(
+            Job(point, tuple(tests), keep=keep)
+            for point in (axis.points[index] for index in indices)
+            if not any(probe.observations or probe.problem for probe in journal.probes_at(point))
+        )
+        for index in indices:
+            differing: dict[int, dict[str, str | None]] = defaultdict(dict)
+            for test in tests:
+                if (failed := _first_failed(config, journal, axis.points[index], test)) is not None:
+                    earlier, failed_earlier = last_usable.get(test, (index, failed))
+                    if failed != failed_earlier or (config.question.metric and earlier != index):
+                        differing[earlier][test] = tests[test]
+                    last_usable[test] = index, failed
+            for earlier, changed in differing.items():
+                results = trace(session, axis.part(earlier, index), changed)
+                for finding in findings_of(config, journal, results):
+                    findings[finding.test] += [finding] * (finding.verdict != "no_change")
+
+    # One run a version can miss a flaky failure, so the ends still have to be shown alike.
+    results = trace(session, axis, {test: tests[test] for test in tests if not findings[test]})
+    for finding in findings_of(config, journal, results, without=[NoteKind.TRY_ALL]):
+        findings[finding.test].append(finding)
+    return [finding for each in findings.values() for finding in each]
+
+
+def _first_failed(config: Config, journal: JournalView, point: Point, test: str) -> bool | None:
+    """Whether the test's first run at a point failed; None if that run says neither."""
+    for _, seen in journal.runs_at(point, test)[:1]:
+        if seen.outcome is Outcome.FAIL and (seen.matched or not config.recipe.test.match):
+            return True
+        if seen.outcome is Outcome.PASS:
+            return False
+    return None

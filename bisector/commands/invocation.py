@@ -1,0 +1,79 @@
+"""What the command line lends to a command, and the wiring that turns it into a session."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bisector import text
+from bisector.config.config import Config
+from bisector.config.identity import search_keys
+from bisector.config.loading import load_config
+from bisector.config.options import Options
+from bisector.engine.session import RULING_OUT_SECONDS, Budget, Session
+from bisector.errors import UsageError
+from bisector.executors.base import Executor
+from bisector.executors.local import Local
+from bisector.model import Point, Preview
+from bisector.probe.work_folder import WorkFolder
+from bisector.progress import Progress
+from bisector.storage.journal import Journal
+
+
+@dataclass(frozen=True)
+class Invocation:
+    options: Options
+    tests: Sequence[str]
+    progress: Progress
+    resources: ExitStack  # the command line closes it, where no signal can cut that short
+
+    def configure(self, commit: str | None, **settings: Any) -> Config:
+        config = load_config(self.options, self.tests, self.progress, commit, **settings)
+        self.resources.callback(config.sources.clones.close)
+        return config
+
+    def start(
+        self,
+        config: Config,
+        command: str,
+        title: str,
+        scope: tuple[object, ...] | None = None,
+        carry: Path | None = None,
+    ) -> Session:
+        """A later invocation resumes if it shares the `scope`; with none, only through `carry`."""
+        options, keys = self.options, search_keys(config, command, scope or ())
+        journal = Journal.open(keys, command, text.redact(title), fresh=options.fresh or not scope)
+        self.resources.callback(journal.close)
+        if carry:
+            journal.carry(carry, keys)
+        if earlier := journal.view.probes:
+            self.progress.note(f"Resuming after {text.count(len(earlier), 'probe')}.")
+        runs = options.max_runs and options.max_runs + journal.view.runs * bool(carry)
+        budget = Budget(runs, options.max_time)
+        if not (options.min_rate or options.max_time or options.max_runs):
+            budget = budget._replace(ruling_out=RULING_OUT_SECONDS)
+        executor = self._executor(config, journal.view.logs)
+        session = Session(journal, executor, config.question, budget, self.progress)
+        return self.resources.enter_context(closing(session))
+
+    def _executor(self, config: Config, logs: Path) -> Executor:
+        logs.mkdir(exist_ok=True)
+        folder, sources = self.resources.enter_context(closing(WorkFolder())), config.sources
+        if sources.repository is None:
+            sources = sources.snapshot(folder.path / "folder")
+        parts = config.setup, sources, folder, logs, self.progress, self.options.jobs
+        if not self.options.cluster:
+            return self.resources.enter_context(closing(Local(*parts)))
+        try:
+            from bisector.executors.cluster import Cluster
+        except ModuleNotFoundError as error:
+            advice = "install bisector with its `cluster` extra"
+            raise UsageError(f"--cluster needs Dask: {advice}") from error
+        cluster = Cluster(*parts, self.options.cluster, config.versions)
+        return self.resources.enter_context(closing(cluster))
+
+
+def preview(config: Config, title: str, newest: Point, points: int) -> Preview:
+    tests = dict.fromkeys(config.spelled(newest).values())
+    return Preview(text.redact(title), tuple(tests), points)

@@ -1,0 +1,142 @@
+"""Traces the tests whose behaviour has changed since an earlier tick."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from bisector.axes.versions import VersionAxis
+from bisector.commands.commits import history_at
+from bisector.commands.triage import Square
+from bisector.commands.watch.state import Place
+from bisector.config.config import Config
+from bisector.engine.descent import trace
+from bisector.engine.session import Session
+from bisector.findings import advice
+from bisector.findings.wording import findings_of
+from bisector.model import Change, Finding, Note, NoteKind, Outcome, Point, Verdict
+from bisector.sources.project import Sources
+from bisector.sources.versions import natural_order
+from bisector.storage.journal import JournalView
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    since: Place  # where the test is known to have had its old behaviour
+    change: Change
+    certain: bool  # it is a change even if no culprit turns up
+
+
+def exists(sources: Sources, place: Place) -> bool:
+    repository = sources.repository
+    if repository is None or place.commit is None:
+        return repository is None and place.commit is None
+    return sources.clones.obtain(repository, place.commit) is not None
+
+
+def point_at(sources: Sources, place: Place) -> Point:
+    revision = sources.history.revision(place.commit) if place.commit else None
+    return sources.point(revision, place.driver)
+
+
+def trace_changes(
+    session: Session, config: Config, tip: Place, suspicions: Mapping[str, Suspicion]
+) -> dict[str, list[Finding]]:
+    """The news about each test; none where the suspicion came to nothing."""
+    by_start: dict[Place, list[str]] = defaultdict(list)
+    for test, suspicion in suspicions.items():
+        by_start[suspicion.since].append(test)
+    news: dict[str, list[Finding]] = {test: [] for test in suspicions}
+    for start, tests in by_start.items():
+        for finding in _trace(session, config, start, tip, tests):
+            suspicion = suspicions[finding.test]
+            if finding.verdict in ("found", "range"):
+                news[finding.test].append(finding)
+            elif suspicion.certain:
+                news[finding.test].append(_unexplained(finding, suspicion.change))
+            elif finding.verdict == "undecided":
+                news[finding.test].append(finding)
+    return news
+
+
+def _trace(
+    session: Session, config: Config, start: Place, tip: Place, tests: list[str]
+) -> list[Finding]:
+    sources, open_tests, journal = config.sources, dict.fromkeys(tests), session.journal
+
+    def untraced(verdict: Verdict, why: str) -> list[Finding]:
+        point, note = point_at(sources, tip), Note(NoteKind.ROUTE, why)
+        return [without_search(config, journal, point, test, verdict, note) for test in tests]
+
+    if not exists(sources, start):
+        return untraced("untestable", "The commit of the earlier tick is gone.")
+    if point_at(sources, start).content == point_at(sources, tip).content:
+        return untraced("no_change", "Neither the files nor the driver moved.")
+    if start.driver != tip.driver and not (start.driver and tip.driver):
+        return untraced("untestable", "Only one of the two ticks had a driver.")
+    if start.commit == tip.commit or not (start.commit and tip.commit):
+        revision = sources.history.revision(tip.commit) if tip.commit else None
+        axis = VersionAxis(sources, revision, _versions(config.versions, start, tip))
+        return findings_of(config, journal, trace(session, axis, open_tests))
+    history, repository = history_at(config, tip.driver), sources.history
+    base = repository.merge_base(start.commit, tip.commit)
+    rolled_back = base == tip.commit
+    if base is None or (rolled_back and start.driver != tip.driver):
+        return untraced("untestable", "No line of commits leads here from the earlier tick.")
+    if start.driver == tip.driver:
+        ends = (tip.commit, start.commit) if rolled_back else (start.commit, tip.commit)
+        findings = findings_of(config, journal, trace(session, history.axis(*ends), open_tests))
+    else:
+        versions = _versions(config.versions, start, tip)
+        findings = Square(config, start.commit, tip.commit, versions).trace(session, open_tests)
+    lost = set(repository.between(tip.commit, start.commit))
+    return [_undone(f) if f.axis == "commits" and f.commit in lost else f for f in findings]
+
+
+def _undone(finding: Finding) -> Finding:
+    """The change was made by commits that the branch has lost, so the news is the opposite."""
+    if finding.change is None:
+        return finding
+    change: Change = "fixed" if finding.change == "broke" else "broke"
+    summary = f"{change} by a rewrite of the branch, which undid this: {finding.summary}"
+    return replace(finding, change=change, summary=summary)
+
+
+def _versions(known: list[str], start: Place, tip: Place) -> list[str]:
+    """The earlier driver may have left the list since, or be the newer of the two."""
+    old, new = str(start.driver), str(tip.driver)
+    if not {old, new} <= set(known):
+        known = natural_order(list({*known, old, new}))
+    first, last = known.index(old), known.index(new)
+    return known[first : last + 1] if first < last else known[last : first + 1][::-1]
+
+
+def without_search(
+    config: Config, journal: JournalView, point: Point, test: str, verdict: Verdict, why: Note
+) -> Finding:
+    """A finding that rests on the runs at one point."""
+    runs, obstacle = journal.runs_at(point, test), journal.obstacle(point, test)
+    failures = [(probe, seen.detail) for probe, seen in runs if seen.outcome is Outcome.FAIL]
+    failures += [(obstacle.probe, obstacle.detail)] if obstacle else []
+    probe, excerpt = [*failures, (journal.probes_at(point)[-1], "")][0]
+    return Finding(
+        test,
+        verdict,
+        "commits" if point.commit else "drivers",
+        commit=point.commit,
+        driver=point.driver,
+        notes=(why,),
+        excerpt=excerpt,
+        logs=probe.logs,
+        reproduce=advice.reproduce(config, point, test),
+    )
+
+
+def _unexplained(finding: Finding, change: Change) -> Finding:
+    if finding.verdict == "undecided":
+        return replace(finding, change=finding.change or change)
+    notes = finding.notes
+    if finding.verdict == "no_change":
+        same = "The earlier point now does the same, so look at the machine or the image."
+        notes += (Note(NoteKind.ADVICE, same),)
+    summary = f"{'fails' if change == 'broke' else 'passes'} now, with no commit or driver to name"
+    return replace(finding, change=change, summary=summary, notes=notes)

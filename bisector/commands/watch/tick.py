@@ -1,0 +1,282 @@
+"""One tick: test the tip, compare with what is known, trace what changed, and store the outcome."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from bisector import text
+from bisector.commands.invocation import Invocation, preview
+from bisector.commands.watch import sampling, skiplist
+from bisector.commands.watch.changes import (
+    Suspicion,
+    exists,
+    point_at,
+    trace_changes,
+    without_search,
+)
+from bisector.commands.watch.sampling import Sample
+from bisector.commands.watch.state import Place, State, Store, TestRecord, opened
+from bisector.config.config import Config
+from bisector.config.identity import method_keys, selection_keys
+from bisector.engine.expansion import Expansion, expand
+from bisector.engine.session import Session
+from bisector.errors import UsageError
+from bisector.model import (
+    WHOLE_SUITE,
+    Cleared,
+    Finding,
+    Known,
+    Note,
+    NoteKind,
+    Outcome,
+    Point,
+    Preview,
+)
+from bisector.storage.journal import JournalView
+
+
+def watch(
+    invocation: Invocation,
+    folder: Path,
+    commit: str | None,
+    driver: str | None,
+    write_to: Path | None,
+) -> JournalView | Preview:
+    # An earlier tick may have emptied the skip list.
+    config = invocation.configure(
+        commit, not_sources=[folder.resolve()], may_be_empty=write_to is not None
+    )
+    if config.recipe.test.metric:
+        raise UsageError("watch follows no metric; search one with `commits` or `drivers`")
+    if write_to and [file.is_list for file in config.id_files] != [True]:
+        raise UsageError("--write-skiplist needs exactly one --tests-from, which is a skip list")
+    newest = config.driver(driver or (config.versions[-1] if config.versions else None))
+    tip = config.sources.point(config.revision, newest)
+    title = f"watch at {tip.label}"
+    if config.options.dry_run:
+        return preview(config, title, tip, 1)
+
+    store = invocation.resources.enter_context(opened(folder))
+    state = store.load()
+    if config.options.fresh:
+        state.pending = None
+    if not state.pending:
+        store.journal.unlink(missing_ok=True)
+    session = invocation.start(config, "watch", title, carry=store.journal)
+    return _Tick(session, config, store, state).run(Place(tip.commit, tip.driver), write_to)
+
+
+class _Tick:
+    """Brings the state from the last tick's place to the tip, and gathers the news on the way."""
+
+    def __init__(self, session: Session, config: Config, store: Store, state: State) -> None:
+        self._session, self._journal = session, session.journal
+        self._config, self._sources = config, config.sources
+        self._store, self._state = store, state
+        self._selection, *earlier_spellings = selection_keys(config)
+        for record in state.tests.values():
+            if record.selection in earlier_spellings:
+                record.selection = self._selection
+        self._notes = store.notes
+        self._findings: list[Finding] = []
+        self._newly_broken = False
+        self._expansion: Expansion = {}
+        self._samples: dict[str, Sample] = {}
+
+    def run(self, tip: Place, write_to: Path | None) -> JournalView:
+        state, probes = self._state, len(self._journal.probes)
+        self._notes += self._upheavals(tip)
+        state.method = method_keys(self._config)[0]
+        places = list(dict.fromkeys([*self._unfinished(), tip]))
+        # Nothing else is saved before it has been reported, so that a kill loses no news.
+        state.pending = places[0]
+        self._store.save(state)
+        state.pending = next((place for place in places if not self._advance(place)), None)
+        finished = state.pending is None
+        if not finished and len(self._journal.probes) == probes:
+            state.pending = None
+            self._notes.append(
+                "Not one probe ended in time, so the next tick starts afresh at its own tip. "
+                "Raise --max-time, or lower the timeout."
+            )
+        elif not finished:
+            self._notes.append("The tick was cut short. The next one goes on from here.")
+        in_the_news = {finding.test for finding in self._findings}
+        journal = self._session.conclude(
+            self._findings,
+            finished=finished,
+            notes=tuple(self._notes),
+            tests=tuple(self._samples),
+            known=tuple(
+                Known(test, each.failing_since, each.total.fails, each.total.runs, each.culprit)
+                for test, each in state.tests.items()
+                if each.failing_since
+                and each.selection == self._selection
+                and test not in in_the_news
+            ),
+            cleared=tuple(self._clear_skip_lists(write_to, tip_was_tested=finished)),
+            newly_broken=self._newly_broken,
+        )
+        self._store.save(state)
+        if state.pending is None:
+            self._store.journal.unlink(missing_ok=True)
+        return journal
+
+    def _unfinished(self) -> list[Place]:
+        """The place of a tick that was cut short, if there is work to go on from."""
+        versions, place = self._config.versions, self._state.pending
+        if not place or not exists(self._sources, place):
+            return []
+        if versions and place.driver not in versions:
+            return []
+        probes = self._journal.probes_at(point_at(self._sources, place))
+        return [place] if any(probe.observations for probe in probes) else []
+
+    def _upheavals(self, tip: Place) -> Iterator[str]:
+        state = self._state
+        if state.place is None:
+            yield "This is the first tick: it records a baseline."
+            return
+        if state.method not in method_keys(self._config):
+            yield "The recipe has changed. Differences are traced with the new recipe at both ends."
+        last = state.place.commit
+        if not (last and tip.commit):
+            return
+        if not exists(self._sources, state.place):
+            yield (
+                f"The last tick's commit, {last[:12]}, is gone, as after a force-push. "
+                "Watching goes on from here."
+            )
+        elif self._sources.history.merge_base(last, tip.commit) != last:
+            yield (
+                f"The branch was force-pushed and has lost {last[:12]}. "
+                "Differences are traced through the lost commits too."
+            )
+
+    def _advance(self, place: Place) -> bool:
+        """Bring the state to `place`. False if the budget runs out first."""
+        state, session, point = self._state, self._session, point_at(self._sources, place)
+        if not self._config.selectors:
+            self._notes.append("The skip list is empty: there is nothing to watch.")
+            return True
+        tests = self._tests_at(point)
+        skipped = self._skipped_tests() & {*tests}
+        samples = sampling.sample_tip(session, point, tests, state.tests, skipped)
+        if samples is None or not self._journal.probes_at(point):
+            return False
+        self._samples = samples
+
+        if any(sample.tally.runs for sample in samples.values()):
+            suspicions = {
+                test: suspicion
+                for test, sample in samples.items()
+                if (suspicion := self._suspicion(test, sample, test in skipped))
+            }
+            news = trace_changes(session, self._config, place, suspicions)
+            self._findings += [finding for each in news.values() for finding in each]
+            self._newly_broken |= any(
+                _is_broken(suspicions[test], each) for test, each in news.items()
+            )
+            if session.spent and any(finding.verdict == "undecided" for finding in self._findings):
+                return False
+            self._samples = sampling.samples_at(self._journal, point, tests)
+            self._update_records(place, suspicions, news)
+            state.place, state.unbuilt = place, False
+        else:
+            self._report_no_results(point, tests)
+        return True
+
+    def _tests_at(self, point: Point) -> list[str]:
+        """Known tests run even if unlisted: a module that fails to import lists nothing."""
+        self._expansion = expand(self._session, self._config, [point], may_be_empty=True)
+        runner, records = self._config.runner, self._state.tests
+        known = [test for test, each in records.items() if each.selection == self._selection]
+        unexpanded = {WHOLE_SUITE, *(g for test in known for g in runner.groups(test))} - {*known}
+        listed = [t for each in self._expansion.values() for t in each if t not in unexpanded]
+        groups = {group for test in listed for group in runner.groups(test) if group != test}
+        for listed_now in filter(runner.is_placeholder, groups.intersection(known)):
+            del records[listed_now]
+        return list(dict.fromkeys([*listed, *(test for test in known if test in records)]))
+
+    def _skipped_tests(self) -> set[str]:
+        entries = (
+            entry for file in self._config.id_files if file.is_list for entry in file.entries
+        )
+        return {test for entry in entries for test in self._expansion[entry.test]}
+
+    def _suspicion(self, test: str, sample: Sample, skipped: bool) -> Suspicion | None:
+        record, tally, last_tick = self._state.tests.get(test), sample.tally, self._state.place
+        if record is None:  # newly watched: is its failure new too?
+            is_news = tally.fails > 1 and not skipped
+            return Suspicion(last_tick, "broke", certain=False) if is_news and last_tick else None
+        if not tally.runs or not sampling.has_changed(record, sample):
+            return None
+        if sampling.looks_steady(record, sample):
+            return Suspicion(record.last, "broke" if tally.fails else "fixed", certain=True)
+        worse = record.recent.plus(tally).rate > record.settled.rate
+        since = record.start if exists(self._sources, record.start) else record.last
+        return Suspicion(since, "broke" if worse else "fixed", certain=False)
+
+    def _update_records(
+        self, place: Place, suspicions: dict[str, Suspicion], news: dict[str, list[Finding]]
+    ) -> None:
+        records = self._state.tests
+        removed, flaked, silent = [], [], []
+        for test, sample in self._samples.items():
+            if sample.tally.runs:
+                new = records[test] = sampling.updated_record(
+                    records.get(test), place, sample, news.get(test, []), traced=test in suspicions
+                )
+                new.selection = self._selection
+                if sampling.is_cleared(self._session.question, new.streak):
+                    new.failing_since = new.culprit = None
+                if sample.tally.fails and not new.failing_since:
+                    flaked.append(test)
+            elif all(run.outcome is Outcome.ABSENT for run in sample.runs):
+                records.pop(test, None)
+                removed.append(test)
+            elif test in records or sample.runs[0].outcome is Outcome.NO_RESULT:
+                silent.append(test)
+        self._list_in_notes("Removed or renamed, and no longer followed", removed)
+        self._list_in_notes("Failed, but too rarely to blame anything yet", flaked)
+        self._list_in_notes("Skipped, or gave no result", silent)
+
+    def _report_no_results(self, point: Point, tests: list[str]) -> None:
+        state, test = self._state, tests[0] if tests else WHOLE_SUITE
+        note = Note(NoteKind.ADVICE, "`bisector commits --build-only` finds where a build broke.")
+        finding = without_search(self._config, self._journal, point, test, "untestable", note)
+        summary = f"untestable: no test gives a result at {point.label}"
+        excerpt = finding.excerpt or "the runner lists no tests"
+        self._findings.append(replace(finding, summary=summary, excerpt=excerpt))
+        self._newly_broken |= not state.unbuilt
+        state.unbuilt = True
+
+    def _clear_skip_lists(
+        self, write_to: Path | None, *, tip_was_tested: bool
+    ) -> Iterator[Cleared]:
+        def proven(test: str) -> TestRecord | None:
+            record, sample = self._state.tests.get(test), self._samples.get(test)
+            if (
+                not (tip_was_tested and record and sample and sample.tally.runs)
+                or sample.tally.fails
+            ):
+                return None
+            return record if sampling.is_cleared(self._session.question, record.streak) else None
+
+        probes = self._journal.probes
+        for file in (file for file in self._config.id_files if file.is_list):
+            cleared = skiplist.cleared_lines(
+                file, self._expansion, proven, probes[-1].machine.gpu if probes else ""
+            )
+            yield from cleared.values()
+            if write_to:
+                skiplist.write_without(file, cleared, write_to)
+
+    def _list_in_notes(self, heading: str, tests: list[str]) -> None:
+        if tests:
+            self._notes.append(f"{heading}: {', '.join(text.abridged(tests, 10))}")
+
+
+def _is_broken(suspicion: Suspicion, news: list[Finding]) -> bool:
+    traced = any(finding.verdict in ("found", "range") for finding in news)
+    return suspicion.change == "broke" and (traced or suspicion.certain)

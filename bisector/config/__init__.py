@@ -1,0 +1,1 @@
+"""The options and the recipe, resolved into one frozen value."""

@@ -1,0 +1,101 @@
+"""All that a command knows before it starts, and what follows from that."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bisector.config.options import Options
+from bisector.errors import UsageError
+from bisector.model import Point
+from bisector.probe.job import Setup
+from bisector.recipe import Recipe, scripts
+from bisector.recipe.variables import PROVIDED, expand, references
+from bisector.runners.base import Runner
+from bisector.runners.idfiles import IdFile
+from bisector.search.terms import ANY_FAILURE, MATCHED, Metric, Question
+from bisector.sources import versions
+from bisector.sources.project import Sources
+from bisector.sources.repository import Revision
+from bisector.storage import keys
+
+
+@dataclass(frozen=True)
+class Config:
+    """Made by `loading.load_config`. What takes the network or the disk is derived on first use."""
+
+    options: Options
+    recipe: Recipe  # with the options applied
+    recipe_dir: Path
+    variables: dict[str, str]  # for ${NAME} on the host
+    sources: Sources
+    runner: Runner
+    selectors: list[str]  # the tests as the user named them, each once
+    id_files: Sequence[IdFile]
+    commit: str | None  # the one to pin, or the newer end, as typed
+
+    @cached_property
+    def revision(self) -> Revision | None:
+        """None for a plain folder."""
+        if self.sources.repository is None and not self.commit:
+            return None
+        return self.sources.history.revision(self.sources.history.resolve(self.commit or "HEAD"))
+
+    @cached_property
+    def versions(self) -> list[str]:
+        return versions.known_versions(self.recipe, self.recipe_dir, self.variables)
+
+    def driver(self, wanted: str | None) -> str | None:
+        """The version to pin: the one asked for, the recipe's default, or the newest."""
+        version = wanted or expand(self.recipe.driver.default or "", self.variables)
+        if version and self.versions:
+            versions.position(version, self.versions)
+        if not (version or self.versions) and self.recipe.driver.install:
+            raise UsageError("driver.install needs a version: give --driver, or driver.versions")
+        return version or (self.versions[-1] if self.versions else None)
+
+    def variables_of(self, chosen: Sequence[str]) -> dict[str, dict[str, str]]:
+        return {version: self.recipe.driver.versions.get(version, {}) for version in chosen}
+
+    def spelled(self, point: Point) -> dict[str, str]:
+        """Each selector, and how the runner must be given it at this point."""
+        return self.runner.respell(self.selectors, lambda: self.sources.files(point))
+
+    @cached_property
+    def signatures(self) -> dict[str, str]:
+        """How the logs say that each test failed. A crash has other names in other runs."""
+        entries = (entry for file in self.id_files for entry in file.entries)
+        return {e.test: e.signature for e in entries if e.signature and e.signature != "crash"}
+
+    @cached_property
+    def question(self) -> Question:
+        """The part of it that is the same on every axis."""
+        options, test, build = self.options, self.recipe.test, self.recipe.build
+        metric = test.metric
+        return Question(
+            confidence=options.confidence,
+            min_rate=options.min_rate or Question.min_rate,
+            signature=MATCHED if test.match else ANY_FAILURE if options.any_failure else None,
+            metric=Metric(metric.better == "lower", metric.min_shift) if metric else None,
+            steady=options.build_only,
+            confirm_clean=build.confirm and (build.incremental or bool(build.inputs)),
+        )
+
+    @cached_property
+    def setup(self) -> Setup:
+        try:
+            files = list(scripts.recipe_files(self.recipe, self.recipe_dir))
+        except FileNotFoundError as error:
+            raise UsageError(f"container.dockerfile: {error.filename} does not exist") from error
+        referred = {name for _, name, _ in references(self.recipe)} - PROVIDED
+        repository = self.sources.repository
+        return Setup(
+            self.recipe,
+            self.recipe_dir,
+            project=keys.digest(repository.url if repository else self.sources.worktree),
+            caller={name: os.environ[name] for name in sorted(referred & os.environ.keys())},
+            scripts={os.path.relpath(f, self.recipe_dir): keys.file_digest(f) for f in files},
+            sources=keys.digest(self.sources.additions),
+            build_only=self.options.build_only,
+        )

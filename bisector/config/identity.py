@@ -1,0 +1,56 @@
+"""What must stay the same for a search to resume, or for two ticks to have one method.
+
+Each function gives today's digest, and then the one that release 1 stored for the same thing.
+"""
+
+from collections import namedtuple
+from collections.abc import Callable
+
+from bisector import text
+from bisector.config.config import Config
+from bisector.recipe.variables import extends_search_path
+from bisector.sources.repository import Revision
+from bisector.storage.keys import digest, release_1_digest
+
+_DIGESTS = digest, release_1_digest
+# Release 1 hashed repr(), and so these names. To JSON they are plain lists.
+_Revision = namedtuple("Revision", "commit tree")  # type: ignore[name-match]
+_Hold = namedtuple("Hold", "path commit")  # type: ignore[name-match]
+_OverlayFile = namedtuple("OverlayFile", "path data executable")  # type: ignore[name-match]
+
+
+def search_keys(config: Config, command: str, scope: tuple[object, ...]) -> list[str]:
+    """`scope`: the points and flags that are the command's own."""
+    scope = tuple(_Revision(*part) if isinstance(part, Revision) else part for part in scope)
+    flags = config.options.confidence, config.options.trust_ends
+    tests = config.selectors, config.signatures
+    return [each(command, scope, _method(config, each), *tests, flags) for each in _DIGESTS]
+
+
+def method_keys(config: Config) -> list[str]:
+    """Of how points are built and judged, whichever points and tests they are."""
+    return [_method(config, each) for each in _DIGESTS]
+
+
+def selection_keys(config: Config) -> list[str]:
+    return [each(config.selectors)[:8] for each in _DIGESTS]
+
+
+def _method(config: Config, digest_of: Callable[..., str]) -> str:
+    recipe = config.recipe.model_dump(
+        exclude={"driver": {"versions", "default"}, "test": {"ids"}, "slots": True},
+        exclude_defaults=True,
+    )
+    if digest_of is digest:  # canonical JSON sorts keys, but a variable may use those before it
+        recipe["env"] = list(config.recipe.env.items())
+    # Tokens rotate, and search paths differ from one login to the next.
+    caller = {
+        name: value
+        for name, value in config.setup.caller.items()
+        if not (text.is_secret(name) or (name in config.recipe.env and extends_search_path(name)))
+    }
+    overlays, *others = config.sources.additions
+    sources = digest_of([_OverlayFile(*file) for file in overlays], *others)
+    holds = tuple(_Hold(*hold) for hold in config.sources.holds)
+    flags = config.options.any_failure, config.options.build_only, holds
+    return digest_of(recipe, caller, config.setup.scripts, sources, flags)

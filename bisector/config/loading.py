@@ -1,0 +1,121 @@
+"""Reads the recipe and the files of test IDs, and refuses what could not work."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from bisector.config import typed_paths
+from bisector.config.config import Config
+from bisector.config.options import DEFAULT_RECIPE, Options
+from bisector.config.overrides import overridden
+from bisector.errors import UsageError
+from bisector.model import BUILD_TEST, WHOLE_SUITE
+from bisector.progress import Progress
+from bisector.recipe import Recipe, scripts
+from bisector.recipe.variables import expand
+from bisector.runners import RUNNERS
+from bisector.runners.base import uses_ids
+from bisector.runners.idfiles import MAX_BYTES, IdFile, read_ids
+from bisector.sources.project import Sources
+from bisector.storage import cache
+
+
+def load_config(
+    options: Options,
+    tests: Sequence[str],
+    progress: Progress,
+    commit: str | None = None,
+    *,
+    not_sources: Sequence[Path] = (),
+    needs_tests: bool = True,
+    may_be_empty: bool = False,
+) -> Config:
+    cache.limit()  # refuse a bad limit before an hour's build, not after it
+    path, recipe, recipe_dir = options.recipe or DEFAULT_RECIPE, Recipe(), Path.cwd()
+    if has_recipe := bool(options.recipe) or path.exists():
+        from bisector.recipe.loader import load  # PyYAML is slow to import
+
+        recipe, recipe_dir = load(path), path.resolve().parent
+    recipe = overridden(recipe, options)
+    if needs_tests:
+        _require_commands(options, recipe, has_recipe)
+
+    variables = {**os.environ, "BISECTOR_RECIPE_DIR": str(recipe_dir)}
+    sources = Sources(recipe, recipe_dir, partial(expand, variables=variables), not_sources)
+    if not has_recipe and (here := typed_paths.current_folder(sources)).parts:
+        build = options.build and f"cd ./{shlex.quote(str(here))}\n{options.build}"
+        recipe = recipe.changed(test={"workdir": str(here)}, build={"run": build})
+    typed_paths.lay_over(sources, options, progress)
+    for spec in options.submodule:
+        submodule, _, rev = spec.partition("=")
+        if not rev:
+            raise UsageError(f"--submodule {spec}: write it as PATH=REV")
+        sources.hold(os.path.normpath(submodule), rev, sources.history.resolve(commit or "HEAD"))
+
+    runner = RUNNERS[recipe.test.runner](recipe.test)
+    files = [_read_ids(name, recipe, may_be_empty, progress) for name in options.tests_from]
+    given = [*tests, *(entry.test for file in files for entry in file.entries)]
+    if options.build_only:
+        given = [BUILD_TEST]
+    elif not given and not files:
+        given = recipe.test.ids or [runner.unnamed_test or WHOLE_SUITE]
+    if not all(given):
+        raise UsageError("a test ID is empty")
+    selectors = list(dict.fromkeys(given))
+    if not (
+        runner.shares_process or options.build_only or selectors in ([], [runner.unnamed_test])
+    ):
+        _check_that_ids_are_used(runner.script, sources.worktree / recipe.test.workdir, progress)
+    return Config(options, recipe, recipe_dir, variables, sources, runner, selectors, files, commit)
+
+
+def _require_commands(options: Options, recipe: Recipe, has_recipe: bool) -> None:
+    if options.build_only:
+        if not recipe.build.run:
+            raise UsageError("--build-only needs a build command: give --build, or build.run")
+    elif not RUNNERS[recipe.test.runner](recipe.test).script:
+        if has_recipe:
+            raise UsageError("there is no test command: give --run, or test.run in the recipe")
+        folders = (Path.cwd(), *Path.cwd().parents)
+        nearby = next((f for folder in folders for f in folder.glob("bisector.y*ml")), None)
+        advice = f"-r {os.path.relpath(nearby)}" if nearby else "-r FILE, or run `bisector init`"
+        raise UsageError(f"no {DEFAULT_RECIPE} here: give --run CMD or {advice}")
+    if recipe.test.metric and (options.trust_ends or options.build_only):
+        raise UsageError("a metric needs both ends measured: drop --trust-ends and --build-only")
+    if options.any_failure and options.match:
+        raise UsageError("--match narrows and --any-failure widens: give one of them")
+
+
+def _check_that_ids_are_used(script: str, folder: Path, progress: Progress) -> None:
+    """A command that ignores its ID would give every test the culprit of any."""
+    if uses_ids(script):
+        return
+    for name, runner in RUNNERS.items():
+        if runner.default_command and re.search(rf"\b{name}\b", script):
+            raise UsageError(
+                f"the test command would ignore the IDs: add --runner {name}, "
+                'or pass "$BISECTOR_TEST" to it'
+            )
+    files = (folder / file for file in scripts.relative_files(script, folder))
+    if not any(b"BISECTOR_TEST" in file.read_bytes() for file in files):
+        progress.note(
+            "Warning: the test command does not seem to use its ID. "
+            'Pass it "$BISECTOR_TEST", or give --runner.'
+        )
+
+
+def _read_ids(name: str, recipe: Recipe, may_be_empty: bool, progress: Progress) -> IdFile:
+    try:
+        with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"--tests-from {name}: {error.strerror}") from error
+    label = "standard input" if name == "-" else name
+    found = read_ids(label, data, recipe.test.runner, may_be_empty=may_be_empty)
+    for complaint in found.unusable:
+        progress.note(complaint)
+    return found

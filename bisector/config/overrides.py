@@ -1,0 +1,49 @@
+"""The options that take the place of a recipe's keys."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from bisector.config.options import Options
+from bisector.errors import UsageError
+from bisector.recipe import Recipe
+from bisector.recipe.mistakes import explain
+
+
+def overridden(recipe: Recipe, options: Options) -> Recipe:
+    build = {"run": options.build} if options.build else {}
+    try:
+        return recipe.changed(
+            test=_test(recipe, options), build=build, **_container(recipe, options)
+        )
+    except ValidationError as error:
+        mistake = error.errors()[0]
+        option = "better" if "better" in mistake["loc"] else mistake["loc"][1]
+        raise UsageError(f"--{option}: {explain(mistake)}") from error
+
+
+def _test(recipe: Recipe, options: Options) -> dict[str, Any]:
+    test = _given(
+        run=options.run, runner=options.runner, timeout=options.timeout, match=options.match
+    )
+    if options.any_failure:
+        test["match"] = None
+    if metric := _given(pattern=options.metric, better=options.better):
+        if not options.metric and not recipe.test.metric:
+            raise UsageError("--better needs --metric")
+        test["metric"] = dict(recipe.test.metric or {}) | metric
+    return test
+
+
+def _container(recipe: Recipe, options: Options) -> dict[str, Any]:
+    if options.image and options.no_container:
+        raise UsageError("give --image or --no-container, not both")
+    if options.no_container and recipe.driver.tags:
+        raise UsageError("--no-container: this recipe's driver versions are the tags of its image")
+    if options.image:
+        return {"container": {"image": options.image, "dockerfile": None, "args": {}}}
+    return {"container": None} if options.no_container else {}
+
+
+def _given(**values: str | None) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value}

@@ -1,0 +1,65 @@
+"""Files that the command line names. Their paths are from the current folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from bisector.config.options import Options
+from bisector.progress import Progress
+from bisector.recipe import scripts
+from bisector.sources.overlays import read_overlay
+from bisector.sources.project import Sources
+
+
+def current_folder(sources: Sources) -> Path:
+    """From the checkout's root."""
+    here = Path.cwd()
+    return here.relative_to(sources.worktree) if here.is_relative_to(sources.worktree) else Path()
+
+
+def from_root(sources: Sources, path: str) -> str:
+    """A path that names nothing here is taken to be from the root already."""
+    inside = Path(path).exists() and Path(path).resolve().is_relative_to(sources.worktree)
+    return os.path.relpath(path, sources.worktree) if inside else path
+
+
+def lay_over(sources: Sources, options: Options, progress: Progress) -> None:
+    """Add the files of --overlay, and the untracked scripts that --run and --build name."""
+    for spec in options.overlay:
+        rev, relative, path = spec.partition(":./")
+        spec = f"{rev}:{current_folder(sources) / path}" if relative else from_root(sources, spec)
+        sources.overlays += read_overlay(spec, sources.repository, sources.worktree)
+    if sources.repository and sources.repository.worktree:
+        commands = "\n".join(filter(None, (options.run, options.build)))
+        for note in dict.fromkeys([*_carry(sources, commands), *_absolute(sources, commands)]):
+            progress.note(note)
+
+
+def _carry(sources: Sources, commands: str) -> Iterator[str]:
+    folder = current_folder(sources)
+    for file in scripts.relative_files(commands, sources.worktree / folder):
+        path = str(folder / file)
+        if any(overlay.path == path for overlay in sources.overlays):
+            continue
+        if sources.history.is_edited(path):
+            yield f"Warning: your edits to {path} are not tested. To test them: --overlay {file}"
+        elif not sources.history.is_tracked(path) and not _is_build_output(sources, path):
+            sources.overlays += read_overlay(path, sources.repository, sources.worktree)
+            yield f"Carrying the untracked {path} to every point."
+
+
+def _absolute(sources: Sources, commands: str) -> Iterator[str]:
+    for word in scripts.words(commands):
+        if word.startswith(f"{sources.worktree}/") and not sources.history.is_ignored(word):
+            yield f"Warning: {word} is your own copy at every point. Use a relative path."
+
+
+def _is_build_output(sources: Sources, path: str) -> bool:
+    """A program left by the user's own build would be the same at every point."""
+    with (sources.worktree / path).open("rb") as file:
+        if b"\0" in file.read(1024):
+            return True
+    loose_script = Path(path).suffix in scripts.SCRIPT_SUFFIXES and not sources.history.is_ignored(
+        f"{Path(path).parent}/"
+    )
+    return sources.history.is_ignored(path) and not loose_script

@@ -1,0 +1,42 @@
+"""Which tests go into a probe that one of them asked for, and which of those share a process."""
+
+from dataclasses import dataclass
+
+from bisector.engine.runs import RunLog
+from bisector.model import TIMEOUT
+from bisector.search.terms import ALONE, BATCHED, Request
+
+
+@dataclass(eq=False)
+class Demand:
+    """A request, and the tests that make it."""
+
+    request: Request
+    tests: list[str]
+
+
+def choose_tests(
+    index: int, demand: Demand, demands: list[Demand], log: RunLog
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The tests to run together at a point, and those to run one by one."""
+    request = demand.request
+    if request.batch:
+        return log.batches[request.batch], ()
+    here = [other for other in demands if index in other.request.indices]
+    if request.batch == ALONE and BATCHED not in request.so_far.set_aside:
+        return (), tuple(t for other in here if other.request.batch == ALONE for t in other.tests)
+
+    def comes_along(other: Demand) -> bool:
+        """All do, which keeps the batch the same; but hangs and ruling out cost too much."""
+        if other in here or any(index not in d.request.so_far.seen for d in (demand, other)):
+            return True
+        hangs = any(r.at == index and r.signature == TIMEOUT for r in log.runs[other.tests[0]])
+        return not (request.ruling_out or hangs)
+
+    is_apart = {
+        test: BATCHED in other.request.so_far.set_aside
+        for other in filter(comes_along, demands)
+        for test in other.tests
+    }
+    going = [test for test in log.runs if test in is_apart]
+    return tuple(t for t in going if not is_apart[t]), tuple(t for t in going if is_apart[t])

@@ -1,0 +1,82 @@
+"""Turns the files, names and patterns that the user gave into test IDs, once."""
+
+from collections.abc import Sequence
+
+from bisector.axes.base import Axis
+from bisector.config.config import Config
+from bisector.engine.loop import Tests, question_on
+from bisector.engine.session import Session
+from bisector.errors import UsageError
+from bisector.model import WHOLE_SUITE, Point
+from bisector.probe.job import Job
+from bisector.runners.selection import is_pattern
+from bisector.search.policy import decide
+from bisector.search.terms import Request, Situation
+
+Expansion = dict[str, tuple[str, ...]]  # the test IDs of each selector
+
+
+def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = False) -> Tests:
+    """They are listed at the first point that the search would build anyway."""
+    situation = Situation(free_slots=session.executor.capacity)
+    opening = decide({}, question_on(axis, session.question, trust_ends), situation)
+    first = [axis.points[i] for i in opening.indices] if isinstance(opening, Request) else []
+    if trust_ends and first:
+        expansion = expand(session, config, first[:1], prebuild=first[1:])
+        listing = next((p.listed for p in session.journal.probes_at(first[0]) if p.listed), None)
+        # Anything but an ID may stand for more tests at the newer end.
+        if listing and all(listed == (name,) for name, listed in listing.items()):
+            return with_signatures(config, expansion)
+    last = len(axis.points) - 1
+    ends = [axis.points[end] for end in (last, 0) if end not in axis.skipped]
+    middle = [axis.points[i] for i in [(last + 1) // 2] if i not in axis.skipped]
+    return with_signatures(config, expand(session, config, [*ends, *middle], prebuild=first[1:]))
+
+
+def with_signatures(config: Config, expansion: Expansion) -> Tests:
+    return {test: config.signatures.get(name) for name, each in expansion.items() for test in each}
+
+
+def expand(
+    session: Session,
+    config: Config,
+    points: Sequence[Point],
+    *,
+    prebuild: Sequence[Point] = (),
+    may_be_empty: bool = False,
+) -> Expansion:
+    """From the first of `points` that has any. A selector that has none stands for itself."""
+    spelled, runner = config.spelled(points[0] if points else Point()), config.runner
+    has_patterns = any(map(is_pattern, spelled.values()))
+    if config.options.build_only or not (
+        runner.markers or (runner.shares_process and has_patterns)
+    ):
+        return {selector: (name,) for selector, name in spelled.items()}
+
+    found: Expansion = {}
+    for tried, point in enumerate(points):
+        hiding = [
+            each for listed in found.values() for each in listed if runner.is_placeholder(each)
+        ]
+        missing = [name for name in spelled.values() if not found.get(name)]
+        # Only where neither end builds is a third point worth a build of its own.
+        if not (missing or hiding) or (tried > 1 and found) or session.spent:
+            break
+        listing = _listed(session, point, tuple(dict.fromkeys([*missing, *hiding])), prebuild)
+        for name, listed in found.items():
+            found[name] = tuple(test for each in listed for test in listing.get(each) or [each])
+        found |= {name: listing[name] for name in missing if name in listing}
+    if found.get(WHOLE_SUITE) == () and not may_be_empty:
+        raise UsageError(f"the runner lists no tests; its output is in {session.journal.logs}")
+    return {selector: found.get(name) or (name,) for selector, name in spelled.items()}
+
+
+def _listed(
+    session: Session, point: Point, selectors: tuple[str, ...], prebuild: Sequence[Point]
+) -> Expansion:
+    """Slots that the listing leaves free start on the builds that come next."""
+    probes_at = session.journal.probes_at
+    if not any(probe.problem or probe.listed is not None for probe in probes_at(point)):
+        extra = [each for each in prebuild if not probes_at(each)][: session.free_slots - 1]
+        session.probe_all([Job(point, selectors=selectors), *map(Job, extra)])
+    return next((probe.listed for probe in probes_at(point) if probe.listed), {})

@@ -1,0 +1,59 @@
+"""Folders as bytes, for machines that share no file system."""
+
+import io
+import os
+import tarfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from bisector.probe.job import Setup
+from bisector.recipe import scripts
+from bisector.sources.overlays import plain_files
+
+MAX_LOG_BYTES = 4 << 20
+MAX_RECIPE_DIR_BYTES = 32 << 20
+
+
+def pack(root: Path, members: Iterable[Path]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for member in members:
+            archive.add(member, str(member.relative_to(root)))
+    return buffer.getvalue()
+
+
+def pack_recipe(setup: Setup) -> bytes:
+    """The files that the recipe names and, if it is small, all of its folder; by absolute path."""
+    files = {
+        Path(os.path.abspath(file)) for file in scripts.recipe_files(setup.recipe, setup.recipe_dir)
+    }
+    neighbours, size = [], 0
+    for file in plain_files(setup.recipe_dir):
+        neighbours.append(file)
+        if (size := size + file.stat().st_size) > MAX_RECIPE_DIR_BYTES:
+            neighbours = []
+            break
+    return pack(Path("/"), sorted({*files, *neighbours}))
+
+
+def pack_logs(folder: Path) -> bytes:
+    """Only the end of a long log travels."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for path in (
+            path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()
+        ):
+            member = archive.gettarinfo(path, str(path.relative_to(folder)))
+            with path.open("rb") as file:
+                member.size -= file.seek(max(0, member.size - MAX_LOG_BYTES))
+                archive.addfile(member, file)
+    return buffer.getvalue()
+
+
+def unpack(data: bytes, folder: Path) -> None:
+    def as_ours(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo:
+        kept = tarfile.tar_filter(member, destination)
+        return kept.replace(uid=None, gid=None, uname=None, gname=None)  # type: ignore[arg-type]
+
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        archive.extractall(folder, filter=as_ours)

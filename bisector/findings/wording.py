@@ -1,0 +1,133 @@
+"""Words an answer of the search as a finding that a person can act on."""
+
+from collections.abc import Collection
+from math import ceil
+from statistics import median
+
+from bisector import text
+from bisector.config.config import Config
+from bisector.engine.loop import Result, Results
+from bisector.findings import advice
+from bisector.findings.notes import Notes
+from bisector.model import Finding, Mark, NoteKind, Outcome, Probe, Side, Strip
+from bisector.search.terms import ANY_FAILURE, MATCHED, Seen
+from bisector.storage.journal import JournalView
+
+_BEHAVIOURS = {"pass": "passes", "fail": "fails", "flaky": "is flaky", None: "measures the same"}
+_RUNS_TO_MEASURE = 5
+_FAILURES_TO_EXPECT = 3  # in the runs of the command that reproduces a flaky one
+
+
+def findings_of(
+    config: Config, journal: JournalView, results: Results, without: Collection[NoteKind] = ()
+) -> list[Finding]:
+    return [_Wording(config, journal, *each).finding(without) for each in results.items()]
+
+
+class _Wording:
+    """One test's result, and the journal to take its examples from."""
+
+    def __init__(self, config: Config, journal: JournalView, test: str, result: Result) -> None:
+        self._config, self._journal, self._test = config, journal, test
+        self._axis, self._answer, self._verdict = result.axis, result.answer, result.answer.verdict
+        self._notes = Notes(config, journal, test, result)
+
+    def finding(self, without: Collection[NoteKind]) -> Finding:
+        axis, answer, found = self._axis, self._answer, self._verdict == "found"
+        point, unsure = axis.points[answer.after], self._verdict in ("range", "undecided")
+        candidates = tuple(axis.candidates(answer.before, answer.after)) if unsure else ()
+        bad = answer.before if answer.change == "fixed" else answer.after
+        excerpt, signature, probe = self._example(bad)
+        others = answer.other_failures if self._verdict == "range" else ()
+        reached = self._seen(answer.after).fails
+        return Finding(
+            self._test,
+            self._verdict,
+            axis.kind,
+            self._summary(len(candidates)),
+            answer.change,
+            culprit=axis.names[answer.after] if found else None,
+            candidates=candidates,
+            confidence=answer.confidence and round(answer.confidence, 4),
+            commit=point.commit,
+            driver=point.driver,
+            via=axis.via,
+            details=axis.describe(answer.after) if found else None,
+            behaviour=answer.behaviour,
+            before=self._side(answer.before),
+            after=self._side(answer.after),
+            signature=signature,
+            first_failure=axis.names[others[0]] if others and answer.change == "broke" else None,
+            first_matching_failure=axis.names[answer.after] if others and reached else None,
+            notes=tuple(note for note in self._notes if note.kind not in without),
+            excerpt=excerpt,
+            logs=probe.logs if probe else None,
+            reproduce=advice.reproduce(
+                self._config, axis.points[bad], self._test, self._runs_to_see(bad)
+            ),
+            strip=self._strip(),
+        )
+
+    def _summary(self, candidates: int) -> str:
+        axis, answer = self._axis, self._answer
+        before, after = axis.label(answer.before), axis.label(answer.after)
+        verb: str = answer.change or "changed"
+        if self._config.question.metric and answer.change:
+            verb = "got worse" if answer.change == "broke" else "got better"
+        match self._verdict:
+            case "found":
+                return f"{verb} at {axis.kind.removesuffix('s')} {after}"
+            case "range" if candidates == 1 and answer.behaviour == "fail":
+                return f"fails at {after}, and cannot be tested before it"
+            case "range":
+                points = text.count(candidates, axis.noun)
+                verb = "may have broken" if answer.behaviour else verb
+                return f"{verb} in one of {points} after {before}, up to {after}"
+            case "no_change":
+                return f"no change: it {_BEHAVIOURS[answer.behaviour]} at both {before} and {after}"
+            case "untestable":
+                return f"untestable: too few {axis.noun}s gave a result"
+            case "undecided" if answer.change:
+                return f"undecided: it most likely {verb} after {before}, up to {after}"
+            case _:
+                return f"undecided: no difference seen so far between {before} and {after}"
+
+    def _seen(self, index: int) -> Seen:
+        return self._answer.seen.get(index, Seen())
+
+    def _side(self, index: int) -> Side:
+        axis, seen = self._axis, self._seen(index)
+        middle = median(seen.values) if seen.values else None
+        return Side(axis.points[index], axis.label(index), seen.fails, seen.runs, middle)
+
+    def _runs_to_see(self, index: int) -> int:
+        if self._config.question.metric:
+            return _RUNS_TO_MEASURE
+        # All points on the bad side share one rate, and the culprit alone has few runs.
+        direction = -1 if self._answer.change == "fixed" else 1
+        side = [seen for at, seen in self._answer.seen.items() if (at - index) * direction >= 0]
+        fails, runs = sum(seen.fails for seen in side), sum(seen.runs for seen in side)
+        return ceil(_FAILURES_TO_EXPECT * runs / fails) if 0 < fails < runs else 1
+
+    def _example(self, index: int) -> tuple[str, str | None, Probe | None]:
+        """A failure of the kind asked about; or else what kept a point from giving a result."""
+        wanted, points = self._answer.signature, self._axis.points
+        runs = self._journal.runs_at(points[index], self._test)
+        for probe, seen in sorted(runs, key=lambda run: run[1].after_failure):
+            kinds = ANY_FAILURE, MATCHED if seen.matched else seen.signature
+            if seen.outcome is Outcome.FAIL and wanted in kinds:
+                return seen.detail, seen.signature, probe
+        if self._verdict in ("range", "untestable"):
+            for unusable in reversed(self._answer.unusable):
+                if obstacle := self._journal.obstacle(points[unusable], self._test):
+                    return obstacle.detail, None, obstacle.probe
+        return "", None, runs[-1][0] if runs else None
+
+    def _strip(self) -> Strip:
+        axis, answer = self._axis, self._answer
+        marks = (
+            Mark(at, axis.label(at), seen.passes, seen.fails, seen.unusable, tuple(seen.values))
+            for at, seen in answer.seen.items()
+        )
+        chances = ((low, high, round(chance, 4)) for low, high, chance in answer.chances)
+        return Strip(len(axis.points), tuple(marks), tuple(each for each in chances if each[2]))

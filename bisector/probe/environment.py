@@ -1,0 +1,144 @@
+"""Where a point's steps run, and with which variables: the host, or a container of its image."""
+
+import os
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from threading import Event, Lock
+from typing import TYPE_CHECKING
+
+from bisector.errors import Untestable
+from bisector.model import Point
+from bisector.probe.job import Job, Setup
+from bisector.probe.work_folder import WorkFolder
+from bisector.recipe.variables import expand, extends_search_path
+from bisector.runtimes.base import Runtime
+from bisector.runtimes.host import Host
+from bisector.storage import cache, home, keys
+
+if TYPE_CHECKING:
+    from bisector.runtimes.images import Image
+
+
+class Environment:
+    """Owns the shared cache folder and the resolved images, and opens a runtime for a point."""
+
+    def __init__(self, setup: Setup, work_folder: WorkFolder, logs: Path) -> None:
+        self.setup = setup
+        self.work_folder = work_folder
+        self.logs = logs
+        self.shared = cache.Entry("shared", setup.project)
+        self.shared.ensure(lambda _: None)
+        self._images: dict[str, Image] = {}
+        self._image_locks: dict[str, Lock] = {}
+
+    def variables(
+        self,
+        point: Point,
+        paths: Mapping[str, str],
+        inherited: Mapping[str, str] = os.environ,
+    ) -> dict[str, str]:
+        """Ours, then the version's own, then the recipe's `env`; each may use those before it."""
+        recipe = self.setup.recipe
+        own = {
+            "BISECTOR_COMMIT": point.commit or "",
+            "BISECTOR_DRIVER": point.driver or "",
+            **paths,
+        }
+        versions = recipe.driver.versions
+        if versions and point.driver not in versions and any(versions.values()):
+            raise Untestable(f"the recipe has no variables for driver {point.driver}")
+        for name, value in [*versions.get(point.driver or "", {}).items(), *recipe.env.items()]:
+            extended = {name: inherited.get(name, "")} if extends_search_path(name) else {}
+            own[name] = expand(value, ChainMap(own, extended, dict(self.setup.caller)))
+        return own
+
+    def expand(self, variables: Mapping[str, str], template: str) -> str:
+        return expand(template, {**self.setup.caller, **variables})
+
+    def host_variables(self, point: Point) -> dict[str, str]:
+        """For what is settled before there is a workspace: hooks, images, container settings."""
+        paths = {
+            "BISECTOR_RECIPE_DIR": str(self.setup.recipe_dir),
+            "BISECTOR_CACHE": str(self.shared.path),
+            **dict.fromkeys(("BISECTOR_DRIVER_DIR", "BISECTOR_SCRATCH", "BISECTOR_TESTS_DIR"), ""),
+        }
+        return self.variables(point, paths)
+
+    def image_name(self, point: Point) -> str:
+        container = self.setup.recipe.container
+        if container is None:
+            return ""
+        if container.image:
+            return self.expand(self.host_variables(point), container.image)
+        # Journals hold this name, and a resumed search finds its image by it.
+        return f"{container.dockerfile}#{keys.release_1_digest(self._build_args(point))[:12]}"
+
+    def image(self, job: Job, log: Path, cancel: Event) -> "Image | None":
+        """Each name is resolved once, so a tag that moves cannot change the search under way."""
+        container = self.setup.recipe.container
+        if container is None:
+            return None
+        from bisector.runtimes import images
+
+        name, engine = self.image_name(job.point), self.work_folder.engine
+        with self._image_locks.setdefault(name, Lock()):
+            known, recorded = self._images.get(name), job.images.get(name)
+            if known and recorded in (None, known.digest):
+                return known
+            if container.dockerfile:
+                image = (recorded and images.inspect(engine, recorded)) or images.build(
+                    engine,
+                    self.setup.recipe_dir / container.dockerfile,
+                    self._build_args(job.point),
+                    network=container.network and self.expand({}, container.network),
+                    timeout=self.setup.recipe.build.timeout,
+                    log=log,
+                    cancel=cancel,
+                )
+            else:
+                image = images.obtain(engine, recorded or name, log, cancel)
+            self._images[name] = image
+            return image
+
+    def open(
+        self, point: Point, image: "Image | None", root: Path, borrowed: Sequence[Path]
+    ) -> Runtime:
+        """A runtime that sees `root`. In a container the paths are the same for every point."""
+        container = self.setup.recipe.container
+        if container is None or image is None:
+            return Host(self.work_folder.name)
+        from bisector.runtimes.container import Container, Share
+        from bisector.runtimes.engine import engine_faults
+        from bisector.runtimes.settings import host_settings
+
+        drivers = home.cache_dir() / "drivers"
+        drivers.mkdir(exist_ok=True)
+        shares = [
+            Share(root, "/bisector/work"),
+            Share(self.logs, "/bisector/logs"),
+            Share(self.shared.path, "/bisector/cache"),
+            Share(drivers, "/bisector/drivers"),
+            Share(self.setup.recipe_dir, "/bisector/recipe", writable=False),
+            *(Share(objects, str(objects), writable=False) for objects in borrowed),
+        ]
+        fill_in = partial(self.expand, self.host_variables(point))
+        engine = self.work_folder.engine
+        with engine_faults():
+            settings = host_settings(
+                container, fill_in, self.setup.recipe_dir, engine.podman_version
+            )
+        user = container.user and fill_in(container.user)
+        return Container(
+            engine, image, shares, settings, user=user, owner=self.work_folder.lock_file
+        )
+
+    def close(self) -> None:
+        self.shared.measure()
+        self.shared.close()
+
+    def _build_args(self, point: Point) -> dict[str, str]:
+        container, variables = self.setup.recipe.container, self.host_variables(point)
+        args = container.args if container else {}
+        return {name: self.expand(variables, value) for name, value in args.items()}

@@ -1,0 +1,75 @@
+"""The workspaces that one machine keeps for repeats, and for later builds to start from."""
+
+from collections.abc import Collection, Sequence
+from threading import Condition, Event
+from typing import TypeVar
+
+from bisector.errors import Cancelled
+from bisector.probe.job import Job
+from bisector.probe.workspace import Workspace
+from bisector.recipe.schema import Build
+
+KEPT_BUILDS = 8  # a search rarely goes back further, and each may take tens of gigabytes
+T = TypeVar("T")
+
+
+def surplus_builds(least_recent_first: Sequence[T], needed: Collection[T]) -> list[T]:
+    """The builds to delete so that a few are left, and all that are needed."""
+    spare = [build for build in least_recent_first if build not in needed]
+    return spare[: max(0, len(least_recent_first) - KEPT_BUILDS)]
+
+
+class Pool:
+    """Owns the workspaces that no probe is using. Each `claim` is followed by a `release`."""
+
+    def __init__(self, build: Build) -> None:
+        self.idle: list[Workspace] = []  # least recently used first
+        self.faulted: set[Workspace] = set()  # a fault struck while they were in use
+        self._build = build
+        self._busy: list[Job] = []
+        self._changed = Condition()
+
+    def claim(self, job: Job, cancel: Event) -> Workspace | None:
+        """The workspace to use or to start from. Waits for a build that can be shared."""
+        for faulted in list(self.faulted):
+            recovered = faulted.runtime.recover()
+            with self._changed:
+                self.faulted.discard(faulted)
+                if not recovered and faulted in self.idle:
+                    self.idle.remove(faulted)
+                    faulted.close()
+        with self._changed:
+            while not job.clean and any(other.build_key == job.build_key for other in self._busy):
+                if cancel.is_set():
+                    raise Cancelled
+                self._changed.wait(0.1)
+            self._busy.append(job)
+            if workspace := self._best_start(job):
+                self.idle.remove(workspace)
+            return workspace
+
+    def _best_start(self, job: Job) -> Workspace | None:
+        build, idle = self._build, [w for w in self.idle if w not in self.faulted]
+        same = next((w for w in idle if w.point.content == job.point.content), None)
+        if same or job.clean:
+            return same
+        if sharing := next((w for w in idle if w.build_key == job.build_key), None):
+            return sharing
+        # A build system does not see that the driver has changed.
+        related = [w for w in idle if not build.per_driver or w.point.driver == job.point.driver]
+        if not build.incremental or not related:
+            return None
+        distance = {content: rank for rank, content in enumerate(job.nearest)}
+        return min(related, key=lambda w: distance.get(w.point.content, len(distance)))
+
+    def release(self, job: Job, workspace: Workspace | None) -> None:
+        with self._changed:
+            self._busy.remove(job)
+            self.idle += [workspace] if workspace else []
+            needed = [w for w in self.idle if w is workspace or w.point.content in job.keep]
+            surplus = surplus_builds(self.idle, needed)
+            self.idle = [w for w in self.idle if w not in surplus]
+            self.faulted -= set(surplus)
+            self._changed.notify_all()
+        for old in surplus:
+            old.close()

@@ -1,0 +1,254 @@
+"""Runs tests so that one that is missing, crashes or hangs costs no other its result."""
+
+import glob
+import math
+import re
+import shutil
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from threading import Event
+
+from bisector import faults, text
+from bisector.errors import Cancelled, Fault
+from bisector.model import IMPORT_PREFIX, TIMEOUT, Observation, Outcome
+from bisector.probe.hooks import Hooks
+from bisector.probe.watchdog import Watchdog
+from bisector.probe.workspace import Workspace
+from bisector.runners import RUNNERS
+from bisector.runners.base import Call, Finished
+from bisector.runners.selection import select
+from bisector.runtimes.base import Command, after
+
+_HANG_OR_CRASH = re.compile(rf"{TIMEOUT}|crash|SIG[A-Z]+")
+_LISTING_TIME = 600  # at least; collecting a whole suite is not one test
+
+
+class TestRun:
+    """The tests of one probe, in one slot."""
+
+    def __init__(
+        self, workspace: Workspace, hooks: Hooks, slot: Mapping[str, str], logs: Path, cancel: Event
+    ) -> None:
+        environment = workspace.environment
+        self._settings = environment.setup.recipe.test
+        self._runner = RUNNERS[self._settings.runner](self._settings)
+        self._runtime = workspace.runtime
+        self._checkout = workspace.checkout
+        self._hooks = hooks
+        self._logs = logs
+        self._cancel = cancel
+        self._numbers = count(1)
+
+        variables = workspace.variables()
+        slot = {name: environment.expand(variables, value) for name, value in slot.items()}
+        self.env = variables | slot
+        self._hook_env = environment.host_variables(workspace.point) | slot
+        on_host = variables | {
+            "BISECTOR_TESTS_DIR": str(workspace.root / "tests"),
+            "BISECTOR_SCRATCH": str(workspace.root / "scratch"),
+        }
+        self.workdir = workspace.checkout / environment.expand(on_host, self._settings.workdir)
+        self._collect = [environment.expand(on_host, pattern) for pattern in self._settings.collect]
+
+    def expand(self, selectors: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        queries = [selector for selector in selectors if self._runner.is_query(selector)]
+        others = [selector for selector in selectors if selector not in queries]
+        selected = {query: tuple(self._list([query])) for query in queries}
+        return selected | (select(self._runner, others, self._list(others)) if others else {})
+
+    def run(self, batch: Sequence[str], alone: Sequence[str]) -> list[Observation]:
+        if not self.workdir.is_dir():
+            why = f"this point has no folder {self._settings.workdir}"
+            return [Observation(test, Outcome.ABSENT, detail=why) for test in (*batch, *alone)]
+        if self._settings.isolate or self._settings.metric or not self._runner.shares_process:
+            batch, alone = (), (*batch, *alone)
+        if self._hooks.sickness(self._hook_env, self._logs, self._cancel):
+            self._hooks.reset(self._hook_env, self._logs)
+            self._check_health()
+
+        absent = {t for t in (*batch, *alone) if self._runner.cannot_exist(t, self.workdir)}
+        observations = [
+            Observation(t, Outcome.ABSENT, detail="no such test") for t in sorted(absent)
+        ]
+        queue = deque(self._fitting([test for test in batch if test not in absent]))
+        queue += ([test] for test in alone if test not in absent)
+        while queue:
+            results, again = self._attempt(queue.popleft())
+            observations += results
+            queue += filter(None, again)
+        by_themselves = {*alone, *(batch if len(batch) == 1 else ())}
+        return [replace(o, alone=True) if o.test in by_themselves else o for o in observations]
+
+    def _attempt(self, tests: list[str]) -> tuple[list[Observation], list[list[str]]]:
+        """One process. Returns results, and the groups of tests to run again; each is smaller."""
+        process, late = self._start(tests)
+        results = self._runner.results(process)
+        again: list[list[str]] = []
+        if not results and process.seen.running:
+            results, again = self._blame_running_test(process, late)
+        elif results:
+            done = {result.test for result in results}
+            again = [[test for test in tests if test not in done]]
+        else:
+            results, again = self._explain_silence(process)
+        self._look_after_machine(process, results)
+
+        results = list(self._in_context(results, process))
+        if len(tests) > 1 and self._settings.match:
+            # The pattern may be in output that the report does not assign to any test.
+            unsure = [r for r in results if r.outcome is Outcome.FAIL and not r.matched]
+            if unsure and last_match(self._settings.match, process.log):
+                again += [[result.test] for result in unsure]
+                results = [result for result in results if result not in unsure]
+        return results, again
+
+    def _start(self, tests: list[str]) -> tuple[Finished, str | None]:
+        log = self._logs / f"test-{next(self._numbers)}.log"
+        report = log.with_suffix(".xml")
+        watchdog = Watchdog(self._runner, tests, log)
+        command = self._command(self._runner.call(tests, self._runtime.path(report)), log)
+        try:
+            exit = self._runtime.run(command, watchdog.overdue, self._cancel)
+        except Cancelled:
+            with suppress(Fault):  # a test that is killed can wedge a device, as one that hangs can
+                self._hooks.reset(self._hook_env, self._logs)
+            raise
+        watchdog.catch_up()
+        return Finished(tests, exit, log, report, watchdog.seen), watchdog.late
+
+    def _blame_running_test(
+        self, process: Finished, late: str | None
+    ) -> tuple[list[Observation], list[list[str]]]:
+        """The process died or hung. That counts only against the test that was running."""
+        running = [late] if late else list(process.seen.running)
+        others = [test for test in process.tests if test not in running]
+        # The results of those that had ended were lost with the report.
+        ended = [test for test in others if test in process.seen.ended]
+        again = [ended, [test for test in others if test not in process.seen.ended]]
+        if len(running) > 1:
+            return [], [*([test] for test in running), *again]
+        output = text.excerpt(text.tail(process.log))
+        if process.exit.status == 0:
+            why = f"the process exited with 0 before the test ended\n{output}"
+            return [Observation(running[0], Outcome.NO_RESULT, detail=why)], again
+        if not process.exit.hung_or_crashed and running[0] in process.seen.ended:
+            return self._explain_silence(process)  # it is the report that is missing
+        failure = Observation(running[0], Outcome.FAIL, process.exit.signature, output)
+        earlier = any(kind for test, kind in process.seen.ended.items() if test != running[0])
+        return [replace(failure, seconds=process.exit.seconds, after_failure=earlier)], again
+
+    def _explain_silence(self, process: Finished) -> tuple[list[Observation], list[list[str]]]:
+        """No test ran, whatever the exit status says."""
+        tests, exit = list(process.tests), process.exit
+        output = text.excerpt(text.tail(process.log))
+        if not exit.hung_or_crashed and (present := set(self._list(tests))):
+            absent = [t for t in tests if present.isdisjoint([t, *self._runner.groups(t)])]
+            if absent:
+                results = [Observation(t, Outcome.ABSENT, detail="no such test") for t in absent]
+                return results, [[test for test in tests if test not in absent]]
+        if exit.hung_or_crashed and process.seen.ended:  # between tests, as in a suite's teardown
+            if len(tests) == 1:
+                return [Observation(tests[0], Outcome.FAIL, exit.signature, output)], []
+            *earlier, last = process.seen.ended
+            return [], [earlier, [last], [test for test in tests if test not in process.seen.ended]]
+        if len(groups := self._runner.split(tests)) > 1:
+            return [], groups
+        if exit.hung_or_crashed and (self._runner.markers or len(tests) == 1):
+            signature = (IMPORT_PREFIX if self._runner.markers else "") + exit.signature
+            return [Observation(test, Outcome.FAIL, signature, output) for test in tests], []
+        sign = self._runner.absent_sign
+        outcome = Outcome.ABSENT if sign and sign in output else Outcome.NO_RESULT
+        why = f"the runner gave no result ({exit.signature}):\n{output}"
+        return [Observation(test, outcome, detail=why) for test in tests], []
+
+    def _look_after_machine(self, process: Finished, results: list[Observation]) -> None:
+        """Raises a fault where the results are the machine's doing."""
+        failures = [result for result in results if result.outcome is Outcome.FAIL]
+        if failures or process.exit.hung_or_crashed:
+            self._save_collected_files(process.log.with_suffix(""))
+        if process.exit.hung_or_crashed or any(
+            _HANG_OR_CRASH.search(failure.signature) for failure in failures
+        ):
+            self._hooks.reset(self._hook_env, self._logs)
+        if any(result.outcome is not Outcome.PASS for result in results):
+            output = text.tail(process.log)
+            asked_for = self._settings.match and re.search(self._settings.match, output)
+            faults.raise_if_disk_full("" if asked_for else output, self._checkout)
+        self._check_health()
+
+    def _check_health(self) -> None:
+        if complaint := self._hooks.sickness(self._hook_env, self._logs, self._cancel):
+            raise Fault(f"the machine is sick: {complaint}")
+
+    def _in_context(self, results: list[Observation], process: Finished) -> Iterator[Observation]:
+        """Add what the process as a whole tells about each result."""
+        match, only = self._settings.match, len(process.tests) == 1
+        failed_before = False
+        for result in results:
+            if result.outcome is Outcome.FAIL:
+                on_import = result.signature.startswith(IMPORT_PREFIX)
+                ran = not on_import or result.test in process.seen.ended
+                matched = result.matched or bool(match and only and last_match(match, process.log))
+                after_failure = result.after_failure or (failed_before and ran)
+                result = replace(result, matched=matched, after_failure=after_failure)
+                failed_before |= ran
+            elif result.outcome is Outcome.PASS and self._settings.metric:
+                result = _measured(result, self._settings.metric.pattern, process.log)
+            yield result
+
+    def _list(self, selectors: Sequence[str]) -> list[str]:
+        log = self._logs / f"list-{next(self._numbers)}.log"
+        report = log.with_suffix(".xml")
+        call = self._runner.list_call(selectors, self.workdir, self._runtime.path(report))
+        if call is None or not self.workdir.is_dir():
+            return []
+        allowed = max(_LISTING_TIME, self._settings.startup + self._settings.timeout)
+        self._runtime.run(self._command(call, log), after(allowed), self._cancel)
+        return self._runner.listed(log, report)
+
+    def _command(self, call: Call, log: Path) -> Command:
+        return Command(call.script, self.workdir, {**self.env, **call.env}, log, call.args)
+
+    def _fitting(self, tests: list[str]) -> Iterator[list[str]]:
+        """In groups that fit on the runner's command line."""
+        group: list[str] = []
+        length = 0
+        for test in tests:
+            if group and length + len(test) > self._runner.argument_room:
+                yield group
+                group, length = [], 0
+            group.append(test)
+            length += len(test) + 1
+        if group:
+            yield group
+
+    def _save_collected_files(self, target: Path) -> None:
+        for base in dict.fromkeys((self._checkout, self.workdir)):
+            for pattern in self._collect:
+                for name in glob.glob(pattern, root_dir=base, recursive=True):
+                    if (base / name).is_file():
+                        copy = target / name.lstrip("/").replace("../", "")
+                        copy.parent.mkdir(parents=True, exist_ok=True)
+                        shutil.copyfile(base / name, copy)
+
+
+def last_match(pattern: str, log: Path) -> re.Match[str] | None:
+    last: deque[re.Match[str]] = deque(maxlen=1)
+    for chunk in text.chunks(log):
+        last.extend(re.finditer(pattern, text.strip_colour(chunk), re.M))
+    return last[0] if last else None
+
+
+def _measured(result: Observation, pattern: str, log: Path) -> Observation:
+    if pattern == "duration":
+        return replace(result, value=result.seconds)
+    if match := last_match(pattern, log):
+        with suppress(ValueError, TypeError):
+            if math.isfinite(value := float(match[1 if match.re.groups else 0])):
+                return replace(result, value=value)
+    why = f"no number matches the metric {pattern!r} in:\n{text.excerpt(text.tail(log))}"
+    return replace(result, outcome=Outcome.NO_RESULT, detail=why)

@@ -1,0 +1,68 @@
+"""The folder that holds one search's workspaces, and the clearing up after searches that died."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING
+
+from bisector.errors import Fault
+from bisector.runtimes.host import kill_marked
+from bisector.storage import home, locks
+
+if TYPE_CHECKING:
+    from bisector.runtimes.engine import Engine
+
+_USED_ENGINE = "used-engine"
+
+
+class WorkFolder:
+    """Owns what a search has running on one machine: workspaces, processes and containers."""
+
+    def __init__(self) -> None:
+        self.name = secrets.token_hex(6)
+        self.path = home.work_dir() / self.name
+        self.lock_file = self.path.with_suffix(".lock")
+        self._lock = locks.lock(self.lock_file)
+        self.path.mkdir(mode=0o700)
+        self._engine: Engine | None = None
+        self._connecting = Lock()
+        clear_abandoned_folders()
+
+    @property
+    def engine(self) -> "Engine":
+        """Connected on first use: importing the SDK would slow every search on the host."""
+        from bisector.runtimes.engine import Engine
+
+        with self._connecting:
+            if self._engine is None:
+                engine = Engine()
+                (self.path / _USED_ENGINE).touch()
+                engine.remove_orphans()
+                self._engine = engine
+            return self._engine
+
+    def close(self) -> None:
+        _clear(self.path, self._engine)
+        self._lock.close()
+
+
+def clear_abandoned_folders() -> int:
+    cleared = 0
+    for path in home.work_dir().glob("*/"):
+        if orphaned := locks.try_lock(path.with_suffix(".lock")):
+            with orphaned:
+                _clear(path, None)
+            cleared += 1
+    return cleared
+
+
+def _clear(path: Path, engine: "Engine | None") -> None:
+    kill_marked(path.name)
+    if (path / _USED_ENGINE).exists():
+        from bisector.runtimes.engine import Engine
+
+        with suppress(Fault):  # whoever reaches the engine next finds them by their label
+            (engine or Engine()).remove_orphans(also=path.with_suffix(".lock"))
+    home.remove_tree(path)
+    path.with_suffix(".lock").unlink(missing_ok=True)

@@ -1,0 +1,77 @@
+"""The report as JSON. Its keys are public: add to them, but change none."""
+
+import json
+from typing import Any
+
+from bisector.model import Finding, Preview, Side
+from bisector.report.view import Tested, View, metric_ratio
+
+SCHEMA = 1
+
+
+def render(view: View) -> str:
+    conclusion = view.conclusion
+    report: dict[str, Any] = {
+        "id": view.header.id,
+        "command": view.header.command,
+        "finished": conclusion.finished,
+        "results": [
+            *(_result(view, f) for f in view.findings),
+            *(_tested(t, view.problem) for t in view.tested),
+        ],
+        "notes": conclusion.notes,
+        "fingerprint": view.fingerprint,
+        "cost": {"builds": view.builds, "runs": view.runs, "seconds": round(view.seconds, 1)},
+    }
+    return _dump(report | view.own_json)
+
+
+def render_preview(preview: Preview) -> str:
+    return _dump({"tests": preview.tests, "points": preview.points})
+
+
+def _result(view: View, finding: Finding) -> dict[str, Any]:
+    details = finding.details
+    copied = (
+        "test verdict axis change culprit candidates confidence commit driver via summary "
+        "behaviour cause signature first_failure first_matching_failure excerpt reproduce"
+    )
+    return {name: getattr(finding, name) for name in copied.split()} | {
+        "notes": [note.text for note in finding.notes],
+        "author": details and details.author,
+        "subject": details and details.subject,
+        "url": details and details.url,
+        "before": _side(finding.before),
+        "after": _side(finding.after),
+        "ratio": metric_ratio(finding),
+        "logs": str(view.logs(finding)),
+        "environment": view.environment(finding),
+    }
+
+
+def _side(side: Side | None) -> dict[str, Any] | None:
+    if side is None:
+        return None
+    return {
+        "commit": side.point.commit,
+        "driver": side.point.driver,
+        "fails": side.fails,
+        "runs": side.runs,
+        "median": side.median,
+    }
+
+
+def _tested(tested: Tested, problem: str) -> dict[str, Any]:
+    return {
+        "test": tested.test,
+        "outcome": tested.outcome,
+        "fails": tested.fails,
+        "runs": tested.fails + tested.passes,
+        "median": tested.median,
+        "excerpt": tested.detail or problem,
+    }
+
+
+def _dump(report: dict[str, Any]) -> str:
+    # CI runners act on "##[" anywhere in a line. To a JSON parser, this spelling is the same text.
+    return json.dumps({"schema": SCHEMA, **report}, indent=2).replace("##", "#\\u0023")

@@ -1,0 +1,116 @@
+"""The report to paste into an issue. Users' text appears only as code, where nothing is markup."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from bisector import text
+from bisector.report.as_text import cell
+from bisector.report.view import Group, View, history_of, proof_of
+
+ISSUE_LIMIT = 60_000  # GitHub allows an issue 65,536 characters
+STEP_SUMMARY_LIMIT = 1 << 20
+_MOST_ROWS = 20
+_CUT = "_Cut short. `bisector report` has the rest._"
+
+
+def render(view: View, limit: int = ISSUE_LIMIT) -> str:
+    """At most `limit` bytes. Blocks are left out whole, so that no fence stays open."""
+    footer = f"{view.cost}. Fingerprint: `bisector-{view.fingerprint}`"
+    blocks: list[str] = []
+    room = limit - len(footer) - len(_CUT) - 8
+    for block in map(text.inert, _blocks(view)):
+        if (room := room - len(block.encode()) - 2) < 0:
+            blocks.append(_CUT)
+            break
+        blocks.append(block)
+    return "\n\n".join([*blocks, footer])
+
+
+def add_to_step_summary(view: View, path: str) -> None:
+    with Path(path).open("ab") as summary:
+        if (room := STEP_SUMMARY_LIMIT - summary.tell()) > 1000:
+            summary.write(render(view, room - 2).encode() + b"\n\n")
+
+
+def _blocks(view: View) -> Iterator[str]:
+    conclusion = view.conclusion
+    yield f"## bisector: {_code(view.header.title)}"
+    if not view.groups:
+        yield f"**{view.status}.**"
+    for group in view.groups:
+        yield from _group(view, group)
+    if view.problem:
+        yield _fence(view.problem)
+    for each in view.tested:
+        yield f"- **{each.outcome}** {_code(each.test)}: {each.tally}"
+        yield from [_fence(each.detail)] * bool(each.detail)
+    if view.grid:
+        yield from _grid(view)
+    if conclusion.known:
+        yield "### Known failures"
+        yield from (f"- {_code(k.test)}: {history_of(k, _code)}" for k in conclusion.known)
+    if conclusion.cleared:
+        yield "### Skip-list entries that pass now"
+        yield from (f"- {_code(c.entry)}: {proof_of(c, _code)}" for c in conclusion.cleared)
+    yield from (f"> {_prose(note)}" for note in conclusion.notes)
+
+
+def _group(view: View, group: Group) -> Iterator[str]:
+    lead, facts = group.lead, {}
+    if commit := lead.details:
+        link = (
+            f"[{commit.hash[:12]}]({quote(commit.url, safe=':/')})" if commit.url else commit.hash
+        )
+        facts["Culprit"] = f"{link} {_code(commit.subject)} by {_code(commit.author)}"
+    facts["Via"] = ", ".join(lead.via)
+    facts["Tests"] = ", ".join(map(_code, text.abridged(group.tests, _MOST_ROWS)))
+    if lead.verdict == "range":
+        facts["Candidates"] = ", ".join(map(_code, text.abridged(lead.candidates, _MOST_ROWS)))
+    facts["Evidence"] = _prose(group.evidence)
+    facts["Failure"] = _code(lead.signature) if lead.signature else ""
+    facts["Environment"] = ", ".join(
+        f"{name} {_code(value)}" for name, value in view.environment(lead).items()
+    )
+    yield f"### {_prose(group.headline)}"
+    yield "\n".join(f"- **{name}:** {value}" for name, value in facts.items() if value)
+    yield from (f"> {_prose(note)}" for note in text.abridged(group.notes, _MOST_ROWS))
+    if lead.excerpt:
+        yield _fence(lead.excerpt)
+    if group.reproduce:
+        yield f"To reproduce:\n\n{_fence(group.reproduce)}"
+
+
+def _grid(view: View) -> Iterator[str]:
+    tests = [each.test for each in next(iter(view.grid.values()))]
+    yield "\n".join(f"{number}. {_code(test)}" for number, test in enumerate(tests, 1))
+    rows = [["Version", *map(str, range(1, len(tests) + 1))], ["---"] * (len(tests) + 1)]
+    rows += [[_code(v.replace("|", "¦")), *map(cell, column)] for v, column in view.grid.items()]
+    yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _prose(sentence: str) -> str:
+    """Our sentences quote users' words. If any could be markup or a mention, all goes as code."""
+    line = text.one_line(sentence)
+    harmless = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 .,;%()'/:-]*", line) and not re.search(
+        r":\S|www\.|GH-\d", line, re.I
+    )
+    return line if harmless or not line else _code(line)
+
+
+def _code(value: str) -> str:
+    line = text.one_line(value) or " "
+    ticks = _longer_than_any_ticks(line, 1)
+    padding = " " * ("`" in line)
+    return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def _fence(block: str) -> str:
+    block = text.plain(block)
+    ticks = _longer_than_any_ticks(block, 3)
+    return f"{ticks}\n{block}\n{ticks}"
+
+
+def _longer_than_any_ticks(content: str, at_least: int) -> str:
+    return "`" * max([at_least, *(len(run) + 1 for run in re.findall("`+", content))])

@@ -1,0 +1,45 @@
+"""Every tuned number of the search, with its reason. "The benchmark" is benchmarks/flaky.py."""
+
+# How often a test fails on one side of the change.
+NEVER, SOMETIMES, ALWAYS = range(3)
+
+# Prior weights for (before, after), and for no change; together they sum to 1. Steady failures are
+# the most common, but leaning harder on them blames wrong points. Chosen by the benchmark.
+CHANGE_PRIOR = {
+    (NEVER, ALWAYS): 0.30,
+    (ALWAYS, NEVER): 0.30,
+    (NEVER, SOMETIMES): 0.07,
+    (SOMETIMES, NEVER): 0.07,
+    (SOMETIMES, ALWAYS): 0.02,
+    (ALWAYS, SOMETIMES): 0.02,
+    (SOMETIMES, SOMETIMES): 0.06,
+}
+NO_CHANGE_PRIOR = {NEVER: 0.08, ALWAYS: 0.05, SOMETIMES: 0.03}
+
+# Where to probe.
+WORTH_LOOKING = 0.8  # below this chance of a change, runs go to the ends; chosen by the benchmark
+RAREST = 0.2  # of `min_rate`: a failure that has shown is followed down to this; a guess
+STILL_RELEVANT = 0.01  # probes in a stretch with less chance than this are cancelled; a guess
+SPARE_REPEAT = 0.25  # free slots take repeats with this share of the best one's gain; a guess
+TURN_GROWTH = 3  # an end that must be rebuilt waits for this many times its runs: few changeovers
+URGENT = 100.0  # the worth of probes that all else waits for; others gain a bit at most
+HINT_ALLOWANCE = 2  # the builds that a wrong hint may cost, as the manual promises
+HINT_DILUTION = 4  # a hint that names more than one point in so many says too little; a guess
+
+# Stepping round points that cannot be tested. Guesses, which keep the bound that the tests check.
+SHORT_STRETCH = 8  # one this short is tried point by point before it is called broken
+BREAKAGE_REACH = 4  # the points that a lone broken one is expected to take with it
+ENCLOSED_ODDS = 4  # a point between two broken ones is this much less likely to work
+SAMPLES_PER_GAP = 16  # the score is smooth, so a few evenly spread points stand for a gap
+
+# What to believe.
+STEADY_WEIGHT = 10_000  # where one run settles a point, it weighs as many
+UNUSABLE_PER_USABLE = 4  # a point with more runs wasted per result is not asked again; a guess
+REFUTED = 0.01  # runs are set aside if the others would disagree so by chance less often than this
+
+# What must be seen before a verdict.
+MIN_REPEATS = 6  # a flaky failure can look steady all the way down; chosen by the benchmark
+MIN_RUNS_A_SIDE = 2  # so that neither side is a single run
+MIN_VALUES_A_SIDE = 5  # their median survives two outliers
+STEADY_RUNS = 5  # failures in a row at both ends that need no ruling out; a guess
+OTHER_FAILURE_TRIES = 3  # before an unrelated failure is taken to hide the culprit; a guess

@@ -1,0 +1,1 @@
+"""Where files and versions come from: git, overlays, patches and registries."""

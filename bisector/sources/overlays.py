@@ -1,0 +1,116 @@
+"""Files and patches that are laid over every checkout. Each is read once, as the search starts."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from bisector.errors import Untestable, UsageError
+from bisector.sources.repository import GitError, Repository, git_bytes
+from bisector.storage import home
+
+
+class OverlayFile(NamedTuple):
+    path: str
+    data: bytes
+    executable: bool
+
+    def write(self, checkout: Path) -> None:
+        target = checkout / self.path
+        if not target.parent.resolve().is_relative_to(checkout):
+            raise Untestable(f"the overlay {self.path} would be written outside the checkout")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)
+        except (IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+            raise Untestable(
+                f"the overlay {self.path} does not fit this commit: {error}"
+            ) from error
+        target.write_bytes(self.data)
+        target.chmod(0o755 if self.executable else 0o644)
+
+
+def read_overlay(spec: str, repository: Repository | None, worktree: Path) -> list[OverlayFile]:
+    """PATH from the working tree, or REV:PATH. Either may be a folder."""
+    rev, _, path = ("", "", spec) if (worktree / spec).exists() else spec.rpartition(":")
+    path = os.path.normpath(path)
+    if PurePosixPath(path).is_absolute() or path.startswith(".."):
+        raise UsageError(f"overlay {spec}: the path must lie inside the repository")
+    if rev and repository:
+        entries = repository.entries(repository.resolve(rev), path)
+        files = [
+            OverlayFile(
+                e.path, repository.git_bytes("cat-file", "blob", e.hash), e.mode == "100755"
+            )
+            for e in entries
+            if e.mode.startswith("100")
+        ]
+    else:
+        files = [
+            OverlayFile(
+                str(file.relative_to(worktree)), file.read_bytes(), os.access(file, os.X_OK)
+            )
+            for file in plain_files(worktree / path)
+        ]
+    if not files:
+        raise UsageError(f"overlay {spec}: no {path} in {rev or worktree}")
+    return files
+
+
+def plain_files(root: Path, without: Sequence[Path] = ()) -> Iterator[Path]:
+    """The files at or below `root`, but for git's, Python's and our own."""
+    if root.is_file():
+        yield root
+    unwanted = {*without, home.cache_dir(), home.searches_dir(), home.work_dir()}
+    for parent, folders, names in os.walk(root):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name not in (".git", "__pycache__") and Path(parent, name) not in unwanted
+        )
+        yield from (file for name in sorted(names) if (file := Path(parent, name)).is_file())
+
+
+@dataclass(frozen=True)
+class LoadedPatch:
+    name: str
+    diff: bytes
+    commits: frozenset[str] | None  # None: every commit
+    folder: str | None = None
+
+    @staticmethod
+    def read(file: Path) -> bytes:
+        try:
+            diff = file.read_bytes()
+        except OSError as error:
+            raise UsageError(f"cannot read the patch {file}: {error.strerror}") from error
+        if not re.search(rb"(?m)^(\+\+\+|diff --git) ", diff):
+            raise UsageError(
+                f"{file} is not a patch; make one with `git diff --output={file.name}`"
+            )
+        # A carriage return on a header line is an editor's; elsewhere it may be the content's.
+        return diff.replace(b"\r\n", b"\n") if re.search(rb"(?m)^\+\+\+ .*\r$", diff) else diff
+
+    def apply(self, checkout: Path) -> bool:
+        """False if the checkout has it already."""
+        if self._refusal(checkout, "--reverse", "--check") is None:
+            return False
+        if refusal := self._refusal(checkout):
+            raise Untestable(f"the patch {self.name} conflicts: {refusal}")
+        return True
+
+    def _refusal(self, checkout: Path, *options: str) -> str | None:
+        place = [f"--directory={self.folder}"] if self.folder else []
+        ceiling = {"GIT_CEILING_DIRECTORIES": str(checkout.parent)}
+        command = ("apply", "--whitespace=nowarn", *place, *options)
+        with tempfile.TemporaryFile() as diff:
+            diff.write(self.diff)
+            diff.seek(0)
+            try:
+                git_bytes(checkout, *command, stdin=diff, env=ceiling)
+            except GitError as error:
+                return str(error)
+        return None

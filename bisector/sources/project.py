@@ -1,0 +1,226 @@
+"""What the files of each point are: commit or folder, dependencies, patches and overlays."""
+
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from copy import copy
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from bisector import text
+from bisector.errors import Untestable, UsageError
+from bisector.model import Hold, Point
+from bisector.recipe import Recipe
+from bisector.recipe.schema import Patch, Pin
+from bisector.sources.checkout import check_out
+from bisector.sources.clones import Clones
+from bisector.sources.overlays import LoadedPatch, OverlayFile, plain_files, read_overlay
+from bisector.sources.repository import Repository, Revision
+from bisector.storage import keys
+
+_HASH = re.compile(r"\b[0-9a-f]{7,64}\b")
+
+
+class Layout(NamedTuple):
+    patched: tuple[str, ...] = ()
+    borrowed: tuple[Path, ...] = ()  # the git object folders that the checkout reads
+
+
+class Additions(NamedTuple):
+    """All that goes into a point's files besides its commit."""
+
+    overlays: list[OverlayFile]
+    patches: list[tuple[bytes, str | None]]
+    tests_commit: str | None
+    folder: list[tuple[str, str]]
+
+
+class Sources:
+    """Owns the project's repositories, overlays and patches. Makes points, and checks them out."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        recipe_dir: Path,
+        expand: Callable[[str], str],
+        not_sources: Sequence[Path],
+    ) -> None:
+        self.clones = Clones()
+        self.holds: tuple[Hold, ...] = ()
+        self._recipe = recipe
+        self._recipe_dir = recipe_dir
+        self._expand = expand
+
+        self.repository: Repository | None = None
+        self._folder_files: dict[Path, Path] = {}  # path in the checkout -> file to copy
+        if recipe.folder:
+            self.worktree = (recipe_dir / expand(recipe.folder)).resolve()
+            if not self.worktree.is_dir():
+                raise UsageError(f"folder: {self.worktree} does not exist")
+            files = plain_files(self.worktree, not_sources)
+            self._folder_files = {file.relative_to(self.worktree): file for file in files}
+        else:
+            self.repository = self.clones.open(expand(recipe.repo or str(Path.cwd())), recipe_dir)
+            self.worktree = self.repository.worktree or recipe_dir
+
+        self._tests: tuple[Repository, str] | None = None
+        if recipe.test.repo:
+            tests = self.clones.open(expand(recipe.test.repo), recipe_dir)
+            self._tests = tests, tests.resolve(expand(recipe.test.rev))
+        self.overlays = [
+            file
+            for spec in recipe.overlay
+            for file in read_overlay(expand(spec), self.repository, self.worktree)
+        ]
+        self._patches = [self._load(patch) for patch in recipe.patches]
+        # An image for each commit makes commits differ even where their files do not.
+        self._by_commit = "BISECTOR_COMMIT" in repr(recipe.container)
+
+    @property
+    def history(self) -> Repository:
+        if self.repository is None:
+            raise UsageError(
+                "the recipe names a `folder`, which has no commits; set `repo` instead"
+            )
+        return self.repository
+
+    def files(self, point: Point) -> list[str]:
+        """The paths in a point's checkout, submodules aside."""
+        tracked = self.history.entries(point.commit) if point.commit else []
+        laid_over = (file.path for file in self.overlays)
+        return [*(entry.path for entry in tracked), *laid_over, *map(str, self._folder_files)]
+
+    @cached_property
+    def additions(self) -> Additions:
+        return Additions(
+            self.overlays,
+            [(patch.diff, patch.folder) for patch in self._patches],
+            self._tests and self._tests[1],
+            [(str(path), keys.file_digest(file)) for path, file in self._folder_files.items()],
+        )
+
+    def snapshot(self, store: Path) -> "Sources":
+        """With a copy of the plain folder, so that edits to it do not reach later points."""
+        self._copy_folder(store)
+        copied = copy(self)
+        copied._folder_files = {path: store / path for path in self._folder_files}
+        return copied
+
+    def hold(self, path: str, rev: str, commit: str) -> None:
+        """Keep a submodule of `commit` at `rev` in every point."""
+        self.holds += (Hold(path, self._submodule(path, commit, rev).resolve(rev)),)
+
+    def point(self, revision: Revision | None, driver: str | None) -> Point:
+        commit, tree = revision or (None, "")
+        patches = self._patches_at(commit) if self._patches else ()
+        return Point(commit, driver, commit or "" if self._by_commit else tree, patches, self.holds)
+
+    def build_key(self, point: Point) -> str:
+        build = self._recipe.build
+        files: object = point.tree
+        if build.inputs and point.commit:
+            entries = self.history.entries(point.commit)
+            files = [e for e in entries if any(_within(e.path, wanted) for wanted in build.inputs)]
+        return keys.digest(files, point.patches, point.holds, build.per_driver and point.driver)
+
+    def check_inputs(self, commits: Sequence[str]) -> None:
+        """A misspelt input would let commits share a build that they must not."""
+        for wanted in self._recipe.build.inputs:
+            if not any(_within(e.path, wanted) for c in commits for e in self.history.entries(c)):
+                raise UsageError(f"build.inputs: {wanted!r} matches no tracked file")
+
+    def lay_out(self, point: Point, root: Path) -> Layout:
+        checkout = root / "src"
+        borrowed: list[Path] = []
+        if point.commit:
+            holds = dict(point.holds)
+            borrowed += check_out(self.clones, self.history, point.commit, checkout, holds)
+            for pin in self._recipe.pins:
+                if pin.files[0] in holds:
+                    self._repin(pin, point.commit, holds[pin.files[0]], checkout)
+        else:
+            self._copy_folder(checkout)
+        if self._tests:
+            borrowed += check_out(self.clones, *self._tests, root / "tests", {})
+        patches = (self._patches[position] for position in point.patches)
+        patched = tuple(patch.name for patch in patches if patch.apply(checkout))
+        for file in self.overlays:
+            file.write(checkout)
+        return Layout(patched, tuple(dict.fromkeys(borrowed)))
+
+    def dependency(self, pin: Pin) -> Repository:
+        return self.clones.open(self._expand(pin.repo), self._recipe_dir)
+
+    def pinned(self, pin: Pin, commit: str) -> dict[str, str]:
+        """The commits of its repository that a pin's files name: as spelled, and in full."""
+        dependency = self.dependency(pin)
+        contents = (self.history.read(commit, file) or b"" for file in pin.files)
+        spelled = [word for data in contents for word in _HASH.findall(text.decode(data))]
+        found = {word: self.clones.obtain(dependency, word) for word in spelled}
+        return {word: full for word, full in found.items() if full}
+
+    def _patches_at(self, commit: str | None) -> tuple[int, ...]:
+        ranges = enumerate(patch.commits for patch in self._patches)
+        return tuple(number for number, commits in ranges if commits is None or commit in commits)
+
+    def _repin(self, pin: Pin, commit: str, held: str, checkout: Path) -> None:
+        hashes = self.pinned(pin, commit)
+        if not hashes:
+            raise Untestable(f"{pin.files[0]} holds no commit of {text.redact(pin.repo)}")
+        spelled = re.compile(rf"\b({'|'.join(hashes)})\b".encode())
+        for file in (checkout / name for name in pin.files):
+            if file.is_file():
+                file.write_bytes(spelled.sub(held.encode(), file.read_bytes()))
+
+    def _copy_folder(self, target: Path) -> None:
+        target.mkdir(parents=True)
+        for path, file in self._folder_files.items():
+            (target / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, target / path)
+
+    def _submodule(self, path: str, commit: str, rev: str) -> Repository:
+        """`path` may lead through other submodules, or be the first file of a pin."""
+        for pin in self._recipe.pins:
+            if pin.files[0] == path:
+                return self.dependency(pin)
+        repository, rest = self.history, path
+        try:
+            while rest not in (links := repository.submodules(commit)):
+                outer = next(link for link in links if rest.startswith(f"{link}/"))
+                repository = self.clones.submodule(repository, commit, outer, links[outer])
+                commit, rest = links[outer], rest.removeprefix(f"{outer}/")
+            return self.clones.submodule(repository, commit, rest, rev)
+        except (StopIteration, LookupError):
+            raise UsageError(
+                f"{path} is not a submodule; there are: {', '.join(links) or 'none'}"
+            ) from None
+        except Untestable as error:
+            raise UsageError(str(error)) from error
+
+    def _load(self, patch: Patch) -> LoadedPatch:
+        commits = (
+            frozenset(self.history.resolve_range(self._expand(patch.range)))
+            if patch.range
+            else None
+        )
+        if patch.file:
+            diff = LoadedPatch.read(self._recipe_dir / self._expand(patch.file))
+            return LoadedPatch(patch.file, diff, commits, patch.submodule)
+        rev, source = self._expand(patch.commit or ""), self.history
+        if patch.submodule:
+            source = self._submodule(patch.submodule, source.resolve("HEAD"), rev)
+        commit = source.resolve(rev)
+        diff = source.git_bytes("diff-tree", "-p", "--binary", f"{commit}^", commit)
+        return LoadedPatch(rev, diff, commits, patch.submodule)
+
+
+def _within(path: str, wanted: str) -> bool:
+    wanted = wanted.removeprefix("./").rstrip("/")
+    return (
+        wanted == "."
+        or path == wanted
+        or path.startswith(f"{wanted}/")
+        or fnmatchcase(path, wanted)
+    )

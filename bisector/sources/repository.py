@@ -1,0 +1,223 @@
+"""Questions to a git repository. Nothing here writes to one.
+
+Only GitPython's command wrapper is used: its object model fails on SHA-256 and reftable.
+"""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from git import Git
+
+from bisector import text
+from bisector.errors import Fault, UsageError
+from bisector.model import Commit
+
+_GITLINK = "160000"
+_FORGE_REMOTE = re.compile(
+    r"(?:(?:https?|ssh|git)://(?:[^@/]+@)?|[^@/]+@)([\w.-]+)(?::\d+)?[:/](.+)"
+)
+
+
+class GitError(Fault):
+    """A git command failed where it had no reason to."""
+
+
+def git_bytes(
+    folder: Path, *args: str, env: Mapping[str, str] | None = None, stdin: BinaryIO | None = None
+) -> bytes:
+    status, out, err = Git(folder).execute(
+        ["git", "-c", f"core.hooksPath={os.devnull}", *args],
+        istream=stdin,
+        env={"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
+        with_extended_output=True,
+        with_exceptions=False,
+        stdout_as_string=False,
+        strip_newline_in_stdout=False,
+    )
+    if status:
+        raise GitError(f"git {args[0]} failed: {text.excerpt(err)}")
+    return out
+
+
+def git(folder: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
+    return os.fsdecode(git_bytes(folder, *args, env=env)).removesuffix("\n")
+
+
+class Revision(NamedTuple):
+    commit: str
+    tree: str
+
+
+class TreeEntry(NamedTuple):
+    mode: str
+    hash: str
+    path: str
+
+
+class Repository:
+    """A git directory, with the working tree that the user has of it, if any."""
+
+    def __init__(self, git_dir: Path, *, worktree: Path | None = None, url: str | None = None):
+        self.git_dir = git_dir
+        self.worktree = worktree
+        self._url = url
+
+    def git(self, *args: str) -> str:
+        return git(self.git_dir, *args, env={"GIT_DIR": str(self.git_dir)})
+
+    def git_bytes(self, *args: str) -> bytes:
+        return git_bytes(self.git_dir, *args, env={"GIT_DIR": str(self.git_dir)})
+
+    def ask(self, *args: str) -> str | None:
+        """For commands that say "no" by failing."""
+        try:
+            return self.git(*args)
+        except GitError:
+            return None
+
+    @cached_property
+    def common_dir(self) -> Path:
+        """Differs from `git_dir` in a linked worktree."""
+        return (self.git_dir / self.git("rev-parse", "--git-common-dir")).resolve()
+
+    @cached_property
+    def url(self) -> str:
+        """Where it came from, or else where it is."""
+        origin = self._url or self.ask("config", "remote.origin.url")
+        return origin or str(self.worktree or self.git_dir)
+
+    @cached_property
+    def object_dirs(self) -> tuple[Path, ...]:
+        own = self.common_dir / "objects"
+        if not (own / "info/alternates").exists():
+            return (own,)
+        counts = self.git("-c", "core.quotePath=false", "count-objects", "-v")
+        return (own, *map(Path, re.findall(r"(?m)^alternate: (.*)$", counts)))
+
+    @cached_property
+    def tags(self) -> str:
+        return self.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+
+    @cached_property
+    def cut_off(self) -> frozenset[str]:
+        """The commits whose parents a shallow clone lacks."""
+        shallow = self.common_dir / "shallow"
+        return frozenset(shallow.read_text().split() if shallow.exists() else ())
+
+    def find(self, rev: str) -> str | None:
+        return self.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{rev}^{{commit}}")
+
+    def resolve(self, rev: str) -> str:
+        if commit := self.find(rev):
+            return commit
+        advice = "this is a shallow clone: run `git fetch --unshallow --tags`"
+        if not self.cut_off:
+            advice = "check the spelling, or `git fetch --tags`"
+        raise UsageError(f"no commit {rev!r} in {self.worktree or self.url}; {advice}")
+
+    def resolve_range(self, spec: str) -> list[str]:
+        """The commits of A..B, or the one commit that a plain revision names."""
+        if ".." not in spec:
+            return [self.resolve(spec)]
+        old, new = (self.resolve(rev or "HEAD") for rev in spec.split("..", 1))
+        return self.between(old, new)
+
+    def between(self, old: str, new: str) -> list[str]:
+        return self.git("rev-list", "--reverse", "--topo-order", f"{old}..{new}", "--").split()
+
+    def revision(self, commit: str) -> Revision:
+        return Revision(commit, self.git("rev-parse", f"{commit}^{{tree}}"))
+
+    def parents(self, commit: str) -> list[str]:
+        return self.git("rev-parse", f"{commit}^@").split()
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        return self.ask("merge-base", one, other)
+
+    def first_parents(self, old: str, new: str) -> tuple[str | None, list[Revision]]:
+        """The first-parent commits of old..new, oldest first, and the commit they start from."""
+        rows = self._rows("--first-parent", f"{old}..{new}")
+        if not rows:
+            return None, []
+        oldest = rows[-1].split()
+        if oldest[0] in self.cut_off:
+            raise UsageError(
+                f"this shallow clone ends at {oldest[0][:12]}, inside the range, and the rest "
+                "could not be fetched; run `git fetch --unshallow --tags`"
+            )
+        start = oldest[2] if len(oldest) > 2 else None
+        return start, [Revision(*row.split(" ", 2)[:2]) for row in reversed(rows)]
+
+    def path(self, ancestor: str, new: str) -> list[Revision]:
+        """A chain of commits after `ancestor` up to `new`, by first parents wherever they lead."""
+        start, chain = self.first_parents(ancestor, new)
+        if start == ancestor:
+            return chain
+        rows = map(str.split, self._rows("--ancestry-path", f"{ancestor}..{new}"))
+        descendants = {commit: (tree, parents) for commit, tree, *parents in rows}
+        chain = []
+        while new != ancestor:
+            tree, parents = descendants[new]
+            chain.append(Revision(new, tree))
+            new = next(p for p in parents if p == ancestor or p in descendants)
+        return chain[::-1]
+
+    def descendants(self, commit: str, tip: str) -> set[str]:
+        return {commit, *self.git("rev-list", "--ancestry-path", f"{commit}..{tip}", "--").split()}
+
+    def touching(self, old: str, new: str, paths: Sequence[str]) -> set[str]:
+        return set(self.git("rev-list", "--first-parent", f"{old}..{new}", "--", *paths).split())
+
+    def entries(self, commit: str, *paths: str) -> list[TreeEntry]:
+        rows = self.git("ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths).split("\0")
+        cells = [row.split("\t", 1) for row in rows if row]
+        return [TreeEntry(info.split()[0], info.split()[2], path) for info, path in cells]
+
+    def submodules(self, commit: str) -> dict[str, str]:
+        return {e.path: e.hash for e in self.entries(commit) if e.mode == _GITLINK}
+
+    def moved_submodules(self, before: str, after: str) -> dict[str, tuple[str, str]]:
+        diff = self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", before, after)
+        cells = diff.split("\0")
+        changes = zip(map(str.split, cells[0::2]), cells[1::2], strict=False)
+        return {path: (c[2], c[3]) for c, path in changes if c[:2] == [f":{_GITLINK}", _GITLINK]}
+
+    def read(self, commit: str, path: str) -> bytes | None:
+        try:
+            return self.git_bytes("cat-file", "blob", f"{commit}:{path}")
+        except GitError:
+            return None
+
+    def is_tracked(self, path: str) -> bool:
+        """Also true of a file in a submodule."""
+        prefixes = [path, *map(str, Path(path).parents[:-1])]
+        kinds = (self.ask("ls-tree", "--full-tree", "HEAD", "--", each) for each in prefixes)
+        return any(kind and not kind.startswith("040000") for kind in kinds)
+
+    def is_ignored(self, path: str) -> bool:
+        return self._ask_worktree("check-ignore", "--", path) is not None
+
+    def is_edited(self, path: str) -> bool:
+        tracked = self.ask("rev-parse", "-q", "--verify", f"HEAD:{path}")
+        return tracked not in (None, self._ask_worktree("hash-object", "--", path))
+
+    def describe(self, commit: str) -> Commit:
+        row = self.git_bytes("rev-list", "-1", "--format=%aN%x00%s", commit, "--")
+        author, subject = row.decode(errors="replace").split("\n", 1)[1].rstrip("\n").split("\0")
+        link = None
+        if remote := _FORGE_REMOTE.fullmatch(self.url):
+            project = remote[2].rstrip("/").removesuffix(".git")
+            page = "commits" if "bitbucket" in remote[1] else "commit"
+            link = f"https://{remote[1]}/{project}/{page}/{commit}"
+        return Commit(commit, author, subject, link)
+
+    def _ask_worktree(self, *args: str) -> str | None:
+        return self.ask("-C", str(self.worktree), "--work-tree=.", *args)
+
+    def _rows(self, *selection: str) -> list[str]:
+        """For each commit, newest first: its hash, its tree and its parents."""
+        return self.git("rev-list", "--format=%H %T %P", *selection, "--").splitlines()[1::2]

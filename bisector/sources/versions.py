@@ -1,0 +1,104 @@
+"""The ordered list of driver versions."""
+
+import difflib
+import re
+import subprocess
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from bisector import faults, text
+from bisector.errors import UsageError
+from bisector.recipe import Recipe
+from bisector.recipe.variables import expand
+
+_LIST_TIMEOUT = 600
+
+
+def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> list[str]:
+    """Oldest first. Empty if the recipe has no source of versions."""
+    driver = recipe.driver
+    if driver.tags and recipe.container and recipe.container.image:
+        return _from_tags(recipe.container.image, driver.tags, env)
+    if driver.list:
+        return faults.persist(partial(_run_list, driver.list, recipe_dir, env))
+    return list(driver.versions)
+
+
+def between(old: str, new: str, versions: list[str]) -> list[str]:
+    if not versions:
+        raise UsageError("no driver versions are known: set driver.versions, list or tags")
+    first, last = position(old, versions), position(new, versions)
+    if first == last:
+        raise UsageError(f"both ends are the same version, {old}")
+    if first > last:
+        raise UsageError(
+            f"{old} comes after {new} in the recipe: give the older version first. "
+            "Whether it is the one that passes is detected."
+        )
+    return versions[first : last + 1]
+
+
+def position(version: str, versions: Sequence[str]) -> int:
+    if version in versions:
+        return versions.index(version)
+    ordered = natural_order([*versions, version])
+    place = ordered.index(version)
+    nearest = {
+        *ordered[max(0, place - 1) : place + 2],
+        *difflib.get_close_matches(version, versions, 1),
+    }
+    raise UsageError(
+        f"unknown driver version {version!r}; the nearest known: "
+        f"{', '.join(v for v in versions if v in nearest)}. "
+        "To use another, add it under `driver` in the recipe."
+    )
+
+
+def natural_order(versions: Sequence[str]) -> list[str]:
+    from natsort import natsorted
+
+    return natsorted(versions)
+
+
+def _from_tags(image: str, pattern: str, env: dict[str, str]) -> list[str]:
+    """What ${BISECTOR_DRIVER} stands for in each tag that fits `image` and matches `pattern`."""
+    from bisector.sources.registry import list_tags  # the Docker SDK is slow to import
+
+    name, _, tag = expand(image, {**env, "BISECTOR_DRIVER": "\0"}).rpartition(":")
+    if tag.count("\0") != 1 or "/" in tag:
+        raise UsageError("driver.tags needs ${BISECTOR_DRIVER} once in the tag of container.image")
+    shape = re.compile("(.+)".join(map(re.escape, tag.split("\0"))))
+    tags = list_tags(name)
+    fitting = filter(None, map(shape.fullmatch, tags))
+    versions = [
+        fit[1] for fit in fitting if re.search(pattern, fit[0]) or re.search(pattern, fit[1])
+    ]
+    if not versions:
+        sample = ", ".join(natural_order(tags)[-5:]) or "none"
+        raise UsageError(
+            f"no tag of {name} matches driver.tags {pattern!r}; its last tags: {sample}"
+        )
+    return natural_order(versions)
+
+
+def _run_list(script: str, folder: Path, env: dict[str, str]) -> list[str]:
+    try:
+        done = subprocess.run(
+            ["sh", "-ec", script],
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_LIST_TIMEOUT,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise UsageError(f"driver.list did not end within {_LIST_TIMEOUT} seconds") from error
+    complaint = text.excerpt(done.stderr.decode(errors="replace"))
+    lines = (line.strip() for line in text.decode(done.stdout).splitlines())
+    versions = list(dict.fromkeys(filter(None, lines)))
+    if done.returncode or not versions:
+        faults.raise_if_network_down(complaint)
+        what = f"exited with {done.returncode}" if done.returncode else "printed no versions"
+        raise UsageError(f"driver.list {what}\n{complaint}".strip())
+    return versions

@@ -1,0 +1,1 @@
+"""What outlives a process: journals, caches and locks, and the keys that they go by."""

@@ -1,0 +1,112 @@
+"""Folders that outlive a search, within a size limit. The least recently used go first."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+from typing import Literal, Self
+
+from pydantic import ByteSize, TypeAdapter
+
+from bisector.errors import UsageError
+from bisector.storage import home, locks
+
+Kind = Literal["drivers", "builds", "repos", "shared"]
+KINDS: tuple[Kind, ...] = ("drivers", "builds", "repos", "shared")
+
+_DEFAULT_LIMIT = "20G"
+
+
+class Entry:
+    """One cached folder. While it is open, nothing evicts it."""
+
+    def __init__(self, kind: Kind, key: str) -> None:
+        self.path = home.cache_dir() / kind / key
+        self._seal = self.path.with_suffix(".json")  # written last: without it, not an entry
+        self._in_use = locks.lock(self.path.with_suffix(".use"), shared=True)
+        if self.complete:
+            self._seal.touch()
+
+    @property
+    def complete(self) -> bool:
+        return self._seal.exists() and self.path.is_dir()
+
+    def ensure(self, fill: Callable[[Path], int | None], cancel: Event | None = None) -> None:
+        """Fill the folder unless that is done. `fill` may return bytes that it keeps elsewhere."""
+        with self.exclusive(cancel):
+            if self.complete:
+                return
+            self._seal.unlink(missing_ok=True)
+            home.remove_tree(self.path)
+            self.path.mkdir()
+            try:
+                self.measure(fill(self.path) or 0)
+            except BaseException:
+                home.remove_tree(self.path)
+                raise
+
+    def exclusive(self, cancel: Event | None = None) -> locks.Lock:
+        return locks.lock(self.path.with_suffix(".fill"), cancel)
+
+    def measure(self, elsewhere: int = 0) -> None:
+        size = home.tree_size(self.path) + elsewhere
+        with locks.lock(self.path.with_suffix(".seal")):
+            home.write_atomically(self._seal, json.dumps({"version": 1, "bytes": size}).encode())
+
+    def close(self) -> None:
+        self._in_use.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True)
+class Usage:
+    kind: Kind
+    path: Path
+    size: int
+    last_used: float
+
+
+def limit() -> int:
+    text = os.environ.get("BISECTOR_CACHE_LIMIT") or _DEFAULT_LIMIT
+    try:  # G means GiB here, as it does to du and Docker
+        return TypeAdapter(ByteSize).validate_python(re.sub(r"(?i)([KMGT])B?\s*$", r"\1iB", text))
+    except ValueError as error:
+        raise UsageError(
+            f"BISECTOR_CACHE_LIMIT: {text!r} is not a size; write it like 500M or 50G"
+        ) from error
+
+
+def usage() -> Iterator[Usage]:
+    for kind in KINDS:
+        for path in (home.cache_dir() / kind).glob("*/"):
+            seal = path.with_suffix(".json")
+            try:
+                yield Usage(
+                    kind, path, json.loads(seal.read_bytes())["bytes"], seal.stat().st_mtime
+                )
+            except (FileNotFoundError, ValueError):
+                yield Usage(kind, path, 0, 0)  # half-written
+
+
+def trim(size: int) -> list[Usage]:
+    """Evict entries until at most `size` bytes are left, as far as they are not in use."""
+    entries = sorted(usage(), key=lambda entry: entry.last_used)
+    total = sum(entry.size for entry in entries)
+    evicted = []
+    for entry in entries:
+        wanted_gone = total > size or not size or not entry.last_used
+        if wanted_gone and (unused := locks.try_lock(entry.path.with_suffix(".use"))):
+            with unused:
+                entry.path.with_suffix(".json").unlink(missing_ok=True)
+                home.remove_tree(entry.path)
+            total -= entry.size
+            evicted.append(entry)
+    return evicted
