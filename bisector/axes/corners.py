@@ -14,9 +14,8 @@ class CornerAxis(Axis):
         super().__init__([old, between, new], [point.label for point in (old, between, new)])
 
     def moves(self, after: int) -> AxisKind:
-        return (
-            "drivers" if self.points[after].driver != self.points[after - 1].driver else "commits"
-        )
+        old, new = self.points[after - 1 : after + 1]
+        return "commits" if old.driver == new.driver else "drivers"
 
     def candidates(self, before: int, after: int) -> Sequence[str]:
         return ()

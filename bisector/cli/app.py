@@ -15,13 +15,7 @@ from bisector.cli import searches, tools
 from bisector.errors import Fault, UsageError
 
 # Set when we run from a git hook, they would point every checkout at the user's own index.
-_GIT_LOCATIONS = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_COMMON_DIR",
-    "GIT_OBJECT_DIRECTORY",
-)
+_GIT_LOCATIONS = "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY"
 
 app = typer.Typer(
     name="bisector",
@@ -62,7 +56,7 @@ def main() -> None:
     # Imports and long histories make many objects and little garbage.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    for name in _GIT_LOCATIONS:
+    for name in _GIT_LOCATIONS.split():
         os.environ.pop(name, None)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGINT, _stop)

@@ -11,16 +11,9 @@ from typer import Argument, Option
 from bisector.config.options import Options
 from bisector.errors import UsageError
 
-Tests = Annotated[
-    list[str] | None,
-    Argument(
-        metavar="[TEST]...",
-        help="Test IDs, files, names or patterns. Default: the recipe's, or all.",
-    ),
-]
-Commit = Annotated[
-    str | None, Option("--commit", metavar="REV", help="The commit to use. Default: HEAD.")
-]
+_TESTS = "Test IDs, files, names or patterns. Default: the recipe's, or all."
+Tests = Annotated[list[str] | None, Argument(metavar="[TEST]...", help=_TESTS)]
+Commit = Annotated[str | None, Option("--commit", metavar="REV", help="Default: HEAD.")]
 Driver = Annotated[str | None, Option("--driver", metavar="V", help="The driver version to use.")]
 Span = Annotated[str, Argument(metavar="GOOD..BAD", help="The older commit and the newer one.")]
 OldDriver = Annotated[str, Argument(metavar="OLD", help="The older driver version.")]
@@ -50,12 +43,8 @@ def _parameter(field: Field[Any]) -> inspect.Parameter:
     names = filter(None, (short, f"--{field.name.replace('_', '-')}"))
     option = Option(*names, metavar=metavar, help=help, min=least, show_default=False)
     kind = str | None if parse else list[str] | None if field.default == () else field.type
-    return inspect.Parameter(
-        field.name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None if metavar else False,
-        annotation=Annotated[kind, option],
-    )
+    parameter = inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY)
+    return parameter.replace(default=None if metavar else False, annotation=Annotated[kind, option])
 
 
 def _parse(field: Field[Any], typed: Any) -> Any:

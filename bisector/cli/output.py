@@ -14,6 +14,8 @@ from bisector.report import Format, as_json, as_markdown, as_text
 from bisector.report.view import view_of
 from bisector.storage.journal import JournalView
 
+Command = Callable[[Invocation], JournalView | Preview]
+
 
 @contextmanager
 def invoked(options: Options, tests: Sequence[str], *, live: bool = True) -> Iterator[Invocation]:
@@ -28,11 +30,7 @@ def invoked(options: Options, tests: Sequence[str], *, live: bool = True) -> Ite
             resources.close()
 
 
-def search(
-    options: Options,
-    tests: Sequence[str] | None,
-    command: Callable[[Invocation], JournalView | Preview],
-) -> int:
+def search(options: Options, tests: Sequence[str] | None, command: Command) -> int:
     """Returns the exit status."""
     with invoked(options, tests or ()) as invocation:
         result = command(invocation)

@@ -31,16 +31,8 @@ def commits(
     from bisector.cli.output import search
     from bisector.commands.commits import bisect_commits
 
-    command = partial(
-        bisect_commits,
-        span=span,
-        driver=driver,
-        first_parent=first_parent,
-        paths=path or (),
-        skip=skip or (),
-        suspects=suspect or (),
-    )
-    raise Exit(search(options, tests, command))
+    flags = first_parent, path or (), skip or (), suspect or ()
+    raise Exit(search(options, tests, lambda each: bisect_commits(each, span, driver, *flags)))
 
 
 @with_options()

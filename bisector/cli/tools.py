@@ -34,8 +34,8 @@ def init(
     from bisector.commands import init as templates
 
     if template is None:
-        for each in templates.TEMPLATES:
-            print(f"{each.name:<12} {each.summary}")
+        for name, (summary, _) in templates.TEMPLATES.items():
+            print(f"{name:<12} {summary}")
         print(f"\nGoing by the files here: bisector init {templates.suggest(Path.cwd())}")
         return
     written = " and ".join(file.name for file in templates.write(template, Path.cwd()))

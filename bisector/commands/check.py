@@ -147,7 +147,7 @@ def _images(config: Config, environment: Environment) -> Iterator[Result]:
         environment.image_name(config.sources.point(revision, version)) for version in versions
     )
     results = [
-        _attempt("image", partial(images.whereabouts, environment.work_folder.engine, name))
+        _attempt("image", partial(images.whereabouts, environment.folder.engine, name))
         for name in names
     ]
     yield from results

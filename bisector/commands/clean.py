@@ -11,12 +11,7 @@ from bisector.errors import Fault
 from bisector.probe.work_folder import clear_abandoned_folders
 from bisector.storage import cache, home, locks
 
-_NAMES = {
-    "drivers": "driver installs",
-    "builds": "builds",
-    "repos": "repositories",
-    "shared": "$BISECTOR_CACHE",
-}
+_NAMES = {"drivers": "driver installs", "repos": "repositories", "shared": "$BISECTOR_CACHE"}
 
 
 def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
@@ -24,7 +19,7 @@ def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
     for entry in cache.usage():
         sizes[entry.kind] += entry.size
     yield f"Caches in {home.cache_dir()}, limited to {_size(cache.limit())}:"
-    yield from (f"  {name:<16} {_size(sizes[kind]):>9}" for kind, name in _NAMES.items())
+    yield from (f"  {_NAMES.get(kind, kind):<16} {_size(sizes[kind]):>9}" for kind in cache.KINDS)
     folders = list(home.searches_dir().glob("*/"))
     logs = _size(home.tree_size(home.searches_dir()))
     yield f"Journals and logs in {home.searches_dir()}: {len(folders)}, {logs}"

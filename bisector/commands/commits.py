@@ -19,7 +19,6 @@ from bisector.storage.journal import JournalView
 def bisect_commits(
     invocation: Invocation,
     span: str,
-    *,
     driver: str | None = None,
     first_parent: bool = False,
     paths: Sequence[str] = (),
@@ -42,10 +41,8 @@ def bisect_commits(
         return preview(config, title, axis.points[-1], len(axis.points) - len(axis.skipped))
 
     identity = good, bad, config.variables_of([driver] if driver else []), first_parent
-    session, trust_ends = (
-        invocation.start(config, "commits", title, identity),
-        config.options.trust_ends,
-    )
+    session = invocation.start(config, "commits", title, identity)
+    trust_ends = config.options.trust_ends
     results = trace(session, axis, tests_on(session, config, axis, trust_ends), trust_ends)
     return session.conclude(findings_of(config, session.journal, results))
 

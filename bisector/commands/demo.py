@@ -9,7 +9,7 @@ COMMITS = 40
 GOOD_TAG = "v1"
 OLD_DRIVER, NEW_DRIVER = "821.35", "914.27"
 
-_CULPRIT = 27
+_CULPRIT, _CULPRITS_SUBJECT = 27, "Guard softmax against division by zero"
 _DOES_NOT_BUILD = range(19, 22)
 _RECIPE = """\
 version: 1
@@ -52,16 +52,10 @@ def create_project() -> Path:
     (folder / "bisector.yaml").write_text(_RECIPE)
     (folder / "test.sh").write_text(_TEST)
     for number in range(COMMITS + 1):
-        bug = " + 1" * (number >= _CULPRIT)
-        kernels = _KERNELS.format(
-            number=number, bug=bug, syntax_error="fi" * (number in _DOES_NOT_BUILD)
-        )
+        bug, syntax_error = " + 1" * (number >= _CULPRIT), "fi" * (number in _DOES_NOT_BUILD)
+        kernels = _KERNELS.format(number=number, bug=bug, syntax_error=syntax_error)
         (folder / "kernels.sh").write_text(kernels)
-        subject = (
-            "Guard softmax against division by zero"
-            if number == _CULPRIT
-            else f"Tidy the kernels, part {number}"
-        )
+        subject = _CULPRITS_SUBJECT if number == _CULPRIT else f"Tidy the kernels, part {number}"
         git(folder, "add", "-A")
         git(folder, "commit", "-q", "--no-gpg-sign", "-m", subject, env=who)
         if number == 0:

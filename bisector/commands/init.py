@@ -3,55 +3,32 @@
 import difflib
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 from bisector.errors import UsageError
 
 _TEMPLATES = Path(__file__).parent.parent / "templates"
-_CLUE_FILES = (
-    "README*",
-    "CMakeLists.txt",
-    "pyproject.toml",
-    "setup.py",
-    "requirements*.txt",
-    "WORKSPACE*",
-    "MODULE.bazel",
-)
+_CLUE_FILES = "README* CMakeLists.txt pyproject.toml setup.py requirements*.txt WORKSPACE* *.bazel"
 
-
-class Template(NamedTuple):
-    name: str
-    summary: str
-    clue: str  # what the files of such a project say, or are called
-
-
-# The most particular first: the first whose clue is found is the one suggested.
-TEMPLATES = (
-    Template(
-        "tenstorrent",
-        "image tags; hugepages, board reset, watcher logs",
-        r"tenstorrent|tt[-_]metal",
-    ),
-    Template(
-        "intel-gpu",
-        "Intel's user-mode driver by package versions; pytest",
-        r"\bxpu\b|level.zero|oneapi",
-    ),
-    Template("cudnn", "cuDNN package versions; Bazel and GoogleTest", r"^WORKSPACE|^MODULE\.bazel"),
-    Template("cuda-pytest", "image tags; GPUs, pytest, waives", r"\bcuda\b|nvidia|tensorrt"),
-    Template("gcc-cmake", "compiler versions; CMake, ccache, test scripts", r"^CMakeLists\.txt"),
-    Template("pip-package", "any wheel's versions; no container", r""),
-)
+# Each has a summary, and a clue: what the files of such a project say, or are called. The first
+# whose clue is found is the one suggested.
+TEMPLATES = {
+    "tenstorrent": ("image tags; hugepages, board reset, watcher logs", r"tenstorrent|tt[-_]metal"),
+    "intel-gpu": ("Intel's driver by package versions; pytest", r"\bxpu\b|level.zero|oneapi"),
+    "cudnn": ("cuDNN package versions; Bazel and GoogleTest", r"^WORKSPACE|^MODULE\.bazel"),
+    "cuda-pytest": ("image tags; GPUs, pytest, waives", r"\bcuda\b|nvidia|tensorrt"),
+    "gcc-cmake": ("compiler versions; CMake, ccache, test scripts", r"^CMakeLists\.txt"),
+    "pip-package": ("any wheel's versions; no container", r""),
+}
 
 
 def suggest(folder: Path) -> str:
-    files = [file for pattern in _CLUE_FILES for file in folder.glob(pattern) if file.is_file()]
+    files = [file for name in _CLUE_FILES.split() for file in folder.glob(name) if file.is_file()]
     clues = "\n".join(f"{file.name}\n{file.read_text(errors='replace')}" for file in files)
-    return next(each.name for each in TEMPLATES if re.search(each.clue, clues, re.I | re.M))
+    return next(name for name, each in TEMPLATES.items() if re.search(each[1], clues, re.I | re.M))
 
 
 def write(name: str, folder: Path) -> list[Path]:
-    names = [template.name for template in TEMPLATES]
+    names = list(TEMPLATES)
     if name not in names:
         close = difflib.get_close_matches(name, names, n=1)
         raise UsageError(

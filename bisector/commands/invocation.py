@@ -23,6 +23,8 @@ from bisector.storage.journal import Journal
 
 @dataclass(frozen=True)
 class Invocation:
+    """One run of the program: what was typed, who is waiting, and what to close afterwards."""
+
     options: Options
     tests: Sequence[str]
     progress: Progress

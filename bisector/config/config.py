@@ -10,7 +10,8 @@ from bisector.config.options import Options
 from bisector.errors import UsageError
 from bisector.model import Point
 from bisector.probe.job import Setup
-from bisector.recipe import Recipe, scripts
+from bisector.recipe import scripts
+from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import PROVIDED, expand, references
 from bisector.runners.base import Runner
 from bisector.runners.idfiles import IdFile

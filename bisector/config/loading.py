@@ -15,7 +15,8 @@ from bisector.config.overrides import overridden
 from bisector.errors import UsageError
 from bisector.model import BUILD_TEST, WHOLE_SUITE
 from bisector.progress import Progress
-from bisector.recipe import Recipe, scripts
+from bisector.recipe import scripts
+from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
 from bisector.runners import RUNNERS
 from bisector.runners.base import uses_ids
@@ -30,7 +31,7 @@ def load_config(
     progress: Progress,
     commit: str | None = None,
     *,
-    not_sources: Sequence[Path] = (),
+    outputs: Sequence[Path] = (),  # folders that are no part of the sources
     needs_tests: bool = True,
     may_be_empty: bool = False,
 ) -> Config:
@@ -45,7 +46,7 @@ def load_config(
         _require_commands(options, recipe, has_recipe)
 
     variables = {**os.environ, "BISECTOR_RECIPE_DIR": str(recipe_dir)}
-    sources = Sources(recipe, recipe_dir, partial(expand, variables=variables), not_sources)
+    sources = Sources(recipe, recipe_dir, partial(expand, variables=variables), outputs)
     if not has_recipe and (here := typed_paths.current_folder(sources)).parts:
         build = options.build and f"cd ./{shlex.quote(str(here))}\n{options.build}"
         recipe = recipe.changed(test={"workdir": str(here)}, build={"run": build})

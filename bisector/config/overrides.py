@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from bisector.config.options import Options
 from bisector.errors import UsageError
-from bisector.recipe import Recipe
 from bisector.recipe.mistakes import explain
+from bisector.recipe.schema import Recipe
 
 
 def overridden(recipe: Recipe, options: Options) -> Recipe:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bisector.engine.runs import RunLog
 from bisector.model import TIMEOUT
-from bisector.search.terms import ALONE, BATCHED, Request
+from bisector.search.terms import ALONE, Request, SetAside
 
 
 @dataclass(eq=False)
@@ -23,7 +23,7 @@ def choose_tests(
     if request.batch:
         return log.batches[request.batch], ()
     here = [other for other in demands if index in other.request.indices]
-    if request.batch == ALONE and BATCHED not in request.so_far.set_aside:
+    if request.batch == ALONE and SetAside.BATCHED not in request.so_far.set_aside:
         return (), tuple(t for other in here if other.request.batch == ALONE for t in other.tests)
 
     def comes_along(other: Demand) -> bool:
@@ -34,7 +34,7 @@ def choose_tests(
         return not (request.ruling_out or hangs)
 
     is_apart = {
-        test: BATCHED in other.request.so_far.set_aside
+        test: SetAside.BATCHED in other.request.so_far.set_aside
         for other in filter(comes_along, demands)
         for test in other.tests
     }

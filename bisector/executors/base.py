@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
@@ -12,7 +12,8 @@ from threading import Event, Thread
 
 from bisector import faults
 from bisector.model import Machine, Probe
-from bisector.probe.job import Job, KeptBuild
+from bisector.probe.job import Job, KeptBuild, Setup
+from bisector.probe.work_folder import WorkFolder
 from bisector.progress import Progress
 from bisector.sources.project import Sources
 
@@ -43,26 +44,31 @@ class Executor(ABC):
         """Start a probe. Once `cancel` is set, the future soon ends, most likely in `Cancelled`."""
 
 
+@dataclass(eq=False)
 class ThreadedExecutor(Executor):
     """Gives each job a thread and a folder for its logs, and tries it again after a fault."""
 
-    def __init__(self, sources: Sources, logs: Path, progress: Progress) -> None:
-        self._sources = sources
-        self._logs = logs
-        self._progress = progress
-        self._numbers = count(len(list(logs.iterdir())) + 1)
-        self._build_key = cache(sources.build_key)
+    setup: Setup
+    sources: Sources
+    folder: WorkFolder
+    logs: Path
+    progress: Progress
+    jobs: int | None
+
+    def __post_init__(self) -> None:
+        self._numbers = count(len(list(self.logs.iterdir())) + 1)
+        self._build_key = cache(self.sources.build_key)
 
     @abstractmethod
     def attempt(self, job: Job, cancel: Event, announce: Callable[[str], None]) -> Probe: ...
 
     def submit(self, job: Job, cancel: Event) -> Future[Probe]:
         future: Future[Probe] = Future()
-        announce = partial(self._progress.step, job.point)
+        announce = partial(self.progress.step, job.point)
         attempt = partial(self.attempt, self._completed(job), cancel, announce)
 
         def complain(fault: BaseException) -> None:
-            self._progress.note(f"{job.point.label}: {fault}; trying again")
+            self.progress.note(f"{job.point.label}: {fault}; trying again")
 
         def work() -> None:
             try:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from threading import Condition, Event, Thread
 from typing import Any
 
@@ -15,13 +14,11 @@ from bisector import __version__, text
 from bisector.errors import Cancelled, Fault, Untestable, UsageError
 from bisector.executors import archives, worker
 from bisector.executors.base import ThreadedExecutor
+from bisector.executors.worker import ProbeReply, ProbeRequest
 from bisector.model import Machine, Probe
-from bisector.probe.job import Job, KeptBuild, Setup
+from bisector.probe.job import Job, KeptBuild
 from bisector.probe.machine import this_machine
-from bisector.probe.work_folder import WorkFolder
-from bisector.progress import Progress
 from bisector.sources.checkout import make_self_contained
-from bisector.sources.project import Sources
 from bisector.storage import home
 
 DEVICE = "device"
@@ -40,41 +37,31 @@ class _Worker:
     busy: bool = False
 
 
+@dataclass(eq=False)
 class Cluster(ThreadedExecutor):
     """Owns the connection to the scheduler, and knows which worker keeps which build."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        sources: Sources,
-        folder: WorkFolder,
-        logs: Path,
-        progress: Progress,
-        jobs: int | None,
-        address: str,
-        versions: Collection[str],
-    ) -> None:
-        super().__init__(sources, logs, progress)
-        self._setup = setup
-        self._work_folder = folder
+    address: str
+    versions: Collection[str]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._digests: dict[str, str] = {}  # of each image name, as the first worker resolved it
-        self._jobs = jobs
-        self._versions = set(versions)
-        self._recipe_files = archives.pack_recipe(setup)
+        self._recipe_files = archives.pack_recipe(self.setup)
         self._workers: dict[str, _Worker] = {}
         self._host_drivers: set[str] = set()  # of all workers so far, lost ones too
         self._changed = Condition()
         self._closed = Event()
         warnings.filterwarnings("ignore", "Sending large graph")
-        with _cluster_faults(f"cannot reach the scheduler at {address}"):
-            self._client = Client(address, timeout=_CONNECT_TIMEOUT, set_as_default=False)
+        with _cluster_faults(f"cannot reach the scheduler at {self.address}"):
+            self._client = Client(self.address, timeout=_CONNECT_TIMEOUT, set_as_default=False)
         self._refresh()
         Thread(target=self._keep_in_touch, daemon=True).start()
 
     @property
     def capacity(self) -> int:
         workers = max(1, len(self._workers))
-        return min(self._jobs or workers, workers)
+        return min(self.jobs or workers, workers)
 
     @property
     def kept(self) -> list[KeptBuild]:
@@ -99,17 +86,14 @@ class Cluster(ThreadedExecutor):
                 chosen.kept = reply.kept
         except Untestable as error:
             return Probe(job.point, this_machine(), job.logs, problem=text.redact(str(error)))
-        archives.unpack(reply.logs, self._logs / job.logs)
+        archives.unpack(reply.logs, self.logs / job.logs)
         if isinstance(reply.result, Exception):
             raise reply.result
-        name, digest, container = (
-            reply.result.image_name,
-            reply.result.image,
-            self._setup.recipe.container,
-        )
-        if container and container.image and self._digests.setdefault(name, digest) != digest:
+        probe, container = reply.result, self.setup.recipe.container
+        first_digest = self._digests.setdefault(probe.image_name, probe.image)
+        if container and container.image and probe.image != first_digest:
             raise Cancelled  # two workers resolved a moving tag at once
-        return reply.result
+        return probe
 
     def close(self) -> None:
         self._closed.set()
@@ -117,30 +101,26 @@ class Cluster(ThreadedExecutor):
             with suppress(Fault), _cluster_faults("cannot end the search"):
                 ending = self._submit(each, worker.end, each.search)
                 if complaint := self._result(each, ending, lambda: None):
-                    self._progress.note(complaint)
+                    self.progress.note(complaint)
         self._client.close()
 
-    def _request(self, chosen: _Worker, job: Job) -> worker.ProbeRequest:
+    def _request(self, chosen: _Worker, job: Job) -> ProbeRequest:
         checkout: bytes | None = None
         patched: tuple[str, ...] = ()
         if not any(
             h.content == job.point.content and (h.clean or not job.clean) for h in chosen.kept
         ):
-            stage = self._work_folder.path / secrets.token_hex(4)
+            stage = self.folder.path / secrets.token_hex(4)
             try:
                 stage.mkdir()
-                patched = self._sources.lay_out(job.point, stage).patched
+                patched = self.sources.lay_out(job.point, stage).patched
                 make_self_contained(stage)
                 checkout = archives.pack(stage, stage.iterdir())
             finally:
                 home.remove_tree(stage)
-        return worker.ProbeRequest(
-            chosen.search, self._setup, self._recipe_files, job, checkout, patched
-        )
+        return ProbeRequest(chosen.search, self.setup, self._recipe_files, job, checkout, patched)
 
-    def _send(
-        self, chosen: _Worker, request: worker.ProbeRequest, cancel: Event
-    ) -> worker.ProbeReply:
+    def _send(self, chosen: _Worker, request: ProbeRequest, cancel: Event) -> ProbeReply:
         def pass_on_cancel() -> None:
             if cancel.is_set():
                 self._client.run(
@@ -148,7 +128,7 @@ class Cluster(ThreadedExecutor):
                 )
 
         with _cluster_faults(f"lost the worker {chosen.address}"):
-            reply: worker.ProbeReply = self._result(
+            reply: ProbeReply = self._result(
                 chosen, self._submit(chosen, worker.probe, request), pass_on_cancel
             )
             return reply
@@ -196,7 +176,7 @@ class Cluster(ThreadedExecutor):
             able = [each for each in able if self.kind_of(each.machine) == job.machine]
             wanted += f" like {job.machine}"
         if not able:
-            device = f" that has the resource `{DEVICE}`" if self._setup.recipe.needs_device else ""
+            device = f" that has the resource `{DEVICE}`" if self.setup.recipe.needs_device else ""
             raise Fault(f"the cluster has no {wanted}{device}")
         return max(
             able,
@@ -204,7 +184,7 @@ class Cluster(ThreadedExecutor):
                 any(kept.content == job.point.content for kept in each.kept),
                 not each.busy,
                 any(kept.build_key == job.build_key for kept in each.kept),
-                self._setup.recipe.build.incremental and len(each.kept),
+                self.setup.recipe.build.incremental and len(each.kept),
             ),
         )
 
@@ -214,7 +194,7 @@ class Cluster(ThreadedExecutor):
             self._workers = {a: each for a, each in self._workers.items() if a in present}
             for address in sorted(present.keys() - self._workers.keys()):
                 resources = present[address].get("resources") or {}
-                if DEVICE in resources or not self._setup.recipe.needs_device:
+                if DEVICE in resources or not self.setup.recipe.needs_device:
                     self._enlist(address, resources)
 
     def _enlist(self, address: str, resources: Collection[str]) -> None:
@@ -226,11 +206,11 @@ class Cluster(ThreadedExecutor):
             raise UsageError(
                 f"bisector on the worker {address} is {version}; install {__version__}"
             )
-        switches = self._setup.recipe.hooks.activate_driver
+        switches = self.setup.recipe.hooks.activate_driver
         if switches and any(each.machine == machine for each in self._workers.values()):
             return  # one host, one driver at a time
         offered = {r.removeprefix(DRIVER_PREFIX) for r in resources if r.startswith(DRIVER_PREFIX)}
-        drivers = set() if switches else offered & self._versions
+        drivers = set() if switches else offered & {*self.versions}
         self._host_drivers |= drivers
         self._workers[address] = _Worker(address, machine, drivers)
 

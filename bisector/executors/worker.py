@@ -44,17 +44,15 @@ class _Search:
         self.heard = time.monotonic()
         self.cancels: dict[str, Event] = defaultdict(Event)
         self.working = Lock()
-        self.work_folder = WorkFolder()
-        self.logs = self.work_folder.path / "logs"
+        self.folder = WorkFolder()
+        self.logs = self.folder.path / "logs"
         self.logs.mkdir()
         # At the same path for the same files, so that cache keys match those of earlier searches.
         self.recipe = cache.Entry("shared", keys.digest(request.recipe_files))
         self.recipe.ensure(lambda folder: archives.unpack(request.recipe_files, folder))
         recipe_dir = self.recipe.path / request.setup.recipe_dir.relative_to("/")
         recipe_dir.mkdir(parents=True, exist_ok=True)
-        self.prober = Prober(
-            replace(request.setup, recipe_dir=recipe_dir), self.work_folder, self.logs
-        )
+        self.prober = Prober(replace(request.setup, recipe_dir=recipe_dir), self.folder, self.logs)
 
 
 _searches: dict[str, _Search] = {}
@@ -76,16 +74,15 @@ def probe(request: ProbeRequest) -> ProbeReply:
         archives.unpack(request.checkout, root)
         return Layout(request.patched)
 
+    context = Context(lay_out, search.logs / job.logs, search.cancels[job.logs], lambda _: None)
     result: Probe | Fault | UsageError | Cancelled
     with search.working:
         try:
-            result = search.prober.probe(
-                job, Context(lay_out, search.cancels[job.logs], lambda _: None)
-            )
+            result = search.prober.probe(job, context)
         except (Fault, UsageError, Cancelled) as error:
             result = error
-        logs = archives.pack_logs(search.logs / job.logs)
-        home.remove_tree(search.logs / job.logs)
+        logs = archives.pack_logs(context.logs)
+        home.remove_tree(context.logs)
         return ProbeReply(result, logs, search.prober.kept)
 
 
@@ -109,7 +106,7 @@ def end(name: str) -> str:
         try:
             return search.prober.close()
         finally:
-            search.work_folder.close()
+            search.folder.close()
 
 
 def _end_when_abandoned(name: str) -> None:

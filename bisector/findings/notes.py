@@ -10,15 +10,9 @@ from bisector.config.config import Config
 from bisector.engine.loop import Result
 from bisector.findings import advice
 from bisector.model import Note, NoteKind, Outcome
-from bisector.search.terms import BATCHED, OTHER_MACHINE, REUSED_BUILD
 from bisector.storage.journal import JournalView
 
 _SUSPICIOUS_STREAK = 50
-_SET_ASIDE = {
-    BATCHED: "Runs after another test's failure were set aside: that alone makes it fail.",
-    REUSED_BUILD: "A clean build disagreed with a reused one, so only clean builds count.",
-    OTHER_MACHINE: "Machines disagreed about it, so only the runs on one of them count.",
-}
 
 
 class Notes:
@@ -40,7 +34,7 @@ class Notes:
             yield from (Note(NoteKind.OBSTACLE, each) for each in self._on_range())
         yield from self._on_ends()
         yield from (Note(NoteKind.WARNING, each) for each in self._warnings())
-        yield from (Note(NoteKind.COVERAGE, _SET_ASIDE[kind]) for kind in answer.set_aside)
+        yield from (Note(NoteKind.COVERAGE, kind) for kind in answer.set_aside)
         if verdict != "undecided" and verdict != "untestable":
             yield from (Note(NoteKind.COVERAGE, each) for each in self._on_builds())
         if verdict == "found" and self._config.question.metric:

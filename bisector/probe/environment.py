@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 class Environment:
     """Owns the shared cache folder and the resolved images, and opens a runtime for a point."""
 
-    def __init__(self, setup: Setup, work_folder: WorkFolder, logs: Path) -> None:
+    def __init__(self, setup: Setup, folder: WorkFolder, logs: Path) -> None:
         self.setup = setup
-        self.work_folder = work_folder
+        self.folder = folder
         self.logs = logs
         self.shared = cache.Entry("shared", setup.project)
         self.shared.ensure(lambda _: None)
@@ -34,18 +34,12 @@ class Environment:
         self._image_locks: dict[str, Lock] = {}
 
     def variables(
-        self,
-        point: Point,
-        paths: Mapping[str, str],
-        inherited: Mapping[str, str] = os.environ,
+        self, point: Point, paths: Mapping[str, str], inherited: Mapping[str, str]
     ) -> dict[str, str]:
         """Ours, then the version's own, then the recipe's `env`; each may use those before it."""
         recipe = self.setup.recipe
-        own = {
-            "BISECTOR_COMMIT": point.commit or "",
-            "BISECTOR_DRIVER": point.driver or "",
-            **paths,
-        }
+        own = {"BISECTOR_COMMIT": point.commit or "", "BISECTOR_DRIVER": point.driver or ""}
+        own |= paths
         versions = recipe.driver.versions
         if versions and point.driver not in versions and any(versions.values()):
             raise Untestable(f"the recipe has no variables for driver {point.driver}")
@@ -64,7 +58,7 @@ class Environment:
             "BISECTOR_CACHE": str(self.shared.path),
             **dict.fromkeys(("BISECTOR_DRIVER_DIR", "BISECTOR_SCRATCH", "BISECTOR_TESTS_DIR"), ""),
         }
-        return self.variables(point, paths)
+        return self.variables(point, paths, os.environ)
 
     def image_name(self, point: Point) -> str:
         container = self.setup.recipe.container
@@ -82,7 +76,7 @@ class Environment:
             return None
         from bisector.runtimes import images
 
-        name, engine = self.image_name(job.point), self.work_folder.engine
+        name, engine = self.image_name(job.point), self.folder.engine
         with self._image_locks.setdefault(name, Lock()):
             known, recorded = self._images.get(name), job.images.get(name)
             if known and recorded in (None, known.digest):
@@ -108,7 +102,7 @@ class Environment:
         """A runtime that sees `root`. In a container the paths are the same for every point."""
         container = self.setup.recipe.container
         if container is None or image is None:
-            return Host(self.work_folder.name)
+            return Host(self.folder.name)
         from bisector.runtimes.container import Container, Share
         from bisector.runtimes.engine import engine_faults
         from bisector.runtimes.settings import host_settings
@@ -124,15 +118,13 @@ class Environment:
             *(Share(objects, str(objects), writable=False) for objects in borrowed),
         ]
         fill_in = partial(self.expand, self.host_variables(point))
-        engine = self.work_folder.engine
+        engine = self.folder.engine
         with engine_faults():
             settings = host_settings(
                 container, fill_in, self.setup.recipe_dir, engine.podman_version
             )
         user = container.user and fill_in(container.user)
-        return Container(
-            engine, image, shares, settings, user=user, owner=self.work_folder.lock_file
-        )
+        return Container(engine, image, shares, settings, user=user, owner=self.folder.lock_file)
 
     def close(self) -> None:
         self.shared.measure()

@@ -24,7 +24,7 @@ class Hooks:
         self._environment = environment
         self._scripts = environment.setup.recipe.hooks
         # Not the work folder's own mark: a service that a hook restarts must outlive the search.
-        self._host = Host(f"hook-{environment.work_folder.name}")
+        self._host = Host(f"hook-{environment.folder.name}")
         self._driver_lock: locks.Lock | None = None
         self._last_variables = {"BISECTOR_RECIPE_DIR": str(environment.setup.recipe_dir)}
 

@@ -7,7 +7,7 @@ from threading import Event
 from typing import NamedTuple
 
 from bisector.model import Point
-from bisector.recipe import Recipe
+from bisector.recipe.schema import Recipe
 from bisector.sources.project import Layout
 
 
@@ -47,6 +47,7 @@ class Context:
     """A probe's link to whoever runs it."""
 
     lay_out: Callable[[Point, Path], Layout]  # writes `src` and `tests` into a folder
+    logs: Path
     cancel: Event
     announce: Callable[[str], None]
 

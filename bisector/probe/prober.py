@@ -46,14 +46,12 @@ class Prober:
         try:
             return self._probe(job, context)
         except OSError as error:
-            faults.raise_if_disk_full(str(error), self._environment.work_folder.path)
+            faults.raise_if_disk_full(str(error), self._environment.folder.path)
             raise Fault(str(error)) from error
 
     def shell(self, job: Job, context: Context) -> int:
         with self._workspace(job, context) as (workspace, _):
-            tests = TestRun(
-                workspace, self._hooks, {}, self._environment.logs / job.logs, context.cancel
-            )
+            tests = TestRun(workspace, self._hooks, {}, context.logs, context.cancel)
             context.announce("")
             folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
             return workspace.runtime.shell(folder, tests.env)
@@ -85,7 +83,7 @@ class Prober:
         except Untestable as error:
             probe = replace(probe, build_seconds=time.monotonic() - started)
             if self._environment.setup.build_only and isinstance(error, BuildFailed):
-                return replace(probe, observations=(self._build_failure(error, job),))
+                return replace(probe, observations=(self._build_failure(error, context),))
             return replace(probe, problem=text.redact(str(error)).strip())
 
     def _test(self, probe: Probe, job: Job, workspace: Workspace, context: Context) -> Probe:
@@ -95,9 +93,7 @@ class Prober:
         with self._turn(context.cancel) as slot:
             context.announce("listing tests" if job.selectors else "testing")
             started = time.monotonic()
-            tests = TestRun(
-                workspace, self._hooks, slot, self._environment.logs / job.logs, context.cancel
-            )
+            tests = TestRun(workspace, self._hooks, slot, context.logs, context.cancel)
             if job.selectors:
                 return replace(probe, listed=tests.expand(job.selectors))
             observations = tuple(tests.run(job.batch, job.alone))
@@ -105,8 +101,8 @@ class Prober:
                 probe, observations=observations, test_seconds=time.monotonic() - started
             )
 
-    def _build_failure(self, error: BuildFailed, job: Job) -> Observation:
-        match, log = self._recipe.test.match, self._environment.logs / job.logs / "build.log"
+    def _build_failure(self, error: BuildFailed, context: Context) -> Observation:
+        match, log = self._recipe.test.match, context.logs / "build.log"
         if error.signature in ("exit 125", "exit 126", "exit 127"):
             return Observation(BUILD_TEST, Outcome.NO_RESULT, detail=str(error), alone=True)
         matched = bool(match and last_match(match, log))
@@ -133,7 +129,7 @@ class Prober:
 
     @contextmanager
     def _workspace(self, job: Job, context: Context) -> Iterator[tuple[Workspace, Origin]]:
-        logs = self._environment.logs / job.logs
+        logs = context.logs
         logs.mkdir(parents=True, exist_ok=True)
         for stale in logs.glob("test-*.*"):  # of an attempt that a fault cut short
             stale.unlink()
@@ -175,7 +171,7 @@ class Prober:
             from bisector.probe.build_cache import remove_evicted_images
 
             with suppress(Fault):
-                remove_evicted_images(self._environment.work_folder.engine)
+                remove_evicted_images(self._environment.folder.engine)
 
 
 def _at_work(cancel: Event, *, alone: bool = False) -> locks.Lock:

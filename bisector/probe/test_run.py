@@ -19,7 +19,7 @@ from bisector.probe.hooks import Hooks
 from bisector.probe.watchdog import Watchdog
 from bisector.probe.workspace import Workspace
 from bisector.runners import RUNNERS
-from bisector.runners.base import Call, Finished
+from bisector.runners.base import Call, Finished, absent
 from bisector.runners.selection import select
 from bisector.runtimes.base import Command, after
 
@@ -62,20 +62,17 @@ class TestRun:
 
     def run(self, batch: Sequence[str], alone: Sequence[str]) -> list[Observation]:
         if not self.workdir.is_dir():
-            why = f"this point has no folder {self._settings.workdir}"
-            return [Observation(test, Outcome.ABSENT, detail=why) for test in (*batch, *alone)]
+            return absent((*batch, *alone), f"this point has no folder {self._settings.workdir}")
         if self._settings.isolate or self._settings.metric or not self._runner.shares_process:
             batch, alone = (), (*batch, *alone)
         if self._hooks.sickness(self._hook_env, self._logs, self._cancel):
             self._hooks.reset(self._hook_env, self._logs)
             self._check_health()
 
-        absent = {t for t in (*batch, *alone) if self._runner.cannot_exist(t, self.workdir)}
-        observations = [
-            Observation(t, Outcome.ABSENT, detail="no such test") for t in sorted(absent)
-        ]
-        queue = deque(self._fitting([test for test in batch if test not in absent]))
-        queue += ([test] for test in alone if test not in absent)
+        missing = {t for t in (*batch, *alone) if self._runner.cannot_exist(t, self.workdir)}
+        observations = absent(sorted(missing))
+        queue = deque(self._fitting([test for test in batch if test not in missing]))
+        queue += ([test] for test in alone if test not in missing)
         while queue:
             results, again = self._attempt(queue.popleft())
             observations += results
@@ -145,11 +142,10 @@ class TestRun:
         """No test ran, whatever the exit status says."""
         tests, exit = list(process.tests), process.exit
         output = text.excerpt(text.tail(process.log))
-        if not exit.hung_or_crashed and (present := set(self._list(tests))):
-            absent = [t for t in tests if present.isdisjoint([t, *self._runner.groups(t)])]
-            if absent:
-                results = [Observation(t, Outcome.ABSENT, detail="no such test") for t in absent]
-                return results, [[test for test in tests if test not in absent]]
+        present = set() if exit.hung_or_crashed else set(self._list(tests))
+        missing = [t for t in tests if present.isdisjoint([t, *self._runner.groups(t)])]
+        if present and missing:
+            return absent(missing), [[test for test in tests if test not in missing]]
         if exit.hung_or_crashed and process.seen.ended:  # between tests, as in a suite's teardown
             if len(tests) == 1:
                 return [Observation(tests[0], Outcome.FAIL, exit.signature, output)], []
@@ -171,7 +167,7 @@ class TestRun:
         if failures or process.exit.hung_or_crashed:
             self._save_collected_files(process.log.with_suffix(""))
         if process.exit.hung_or_crashed or any(
-            _HANG_OR_CRASH.search(failure.signature) for failure in failures
+            _HANG_OR_CRASH.search(f.signature) for f in failures
         ):
             self._hooks.reset(self._hook_env, self._logs)
         if any(result.outcome is not Outcome.PASS for result in results):

@@ -34,7 +34,7 @@ class Workspace:
         self.ready = False  # to run tests; one that is not may still hold a build to share
         self.layout = Layout()
         self.image: Image | None = None
-        self.root = environment.work_folder.path / secrets.token_hex(4)
+        self.root = environment.folder.path / secrets.token_hex(4)
         self.checkout = self.root / "src"
         self._recipe = environment.setup.recipe
         self._runtime: Runtime | None = None
@@ -56,7 +56,7 @@ class Workspace:
 
     def prepare(self, job: Job, context: Context) -> Origin:
         """From nothing."""
-        self.image = self.environment.image(job, self._log(job, "image"), context.cancel)
+        self.image = self.environment.image(job, context.logs / "image.log", context.cancel)
         context.announce("checking out")
         self.root.mkdir()
         self.layout = context.lay_out(job.point, self.root)
@@ -65,7 +65,7 @@ class Workspace:
             self._manifest = sync.manifest(self.root)
         for folder in ("scratch", "home", "driver"):
             (self.root / folder).mkdir()
-        self._install_driver(job, context)
+        self._install_driver(context)
 
         # Only an image pins all that a build depends on; a host's tools can change unseen.
         if self.image and build.run and not self.environment.setup.build_only:
@@ -73,21 +73,21 @@ class Workspace:
 
             driver = self._driver.path.name if self._driver else None
             key = cache_keys.build_key(self.environment, self.point, self.image.id, driver)
-            self._cached = CachedBuild(key, self.environment.work_folder.engine)
+            self._cached = CachedBuild(key, self.environment.folder.engine)
         restored = self._cached and self.image and self._cached.restore(self.root, self.image)
         image = restored or self.image
         self._runtime = self.environment.open(self.point, image, self.root, self.layout.borrowed)
         if not restored:
-            self._build(job, context)
+            self._build(context)
             if self._cached:
                 self._cached.save(self.root, self._runtime, context.cancel)
-        self._verify(job, context)
+        self._verify(context)
         self.build_key, self.ready = job.build_key, True
         return "cached" if restored else "clean"
 
     def move(self, job: Job, context: Context) -> Origin:
         """From the build of another point, which is rebuilt only if its inputs differ."""
-        image = self.environment.image(job, self._log(job, "image"), context.cancel)
+        image = self.environment.image(job, context.logs / "image.log", context.cancel)
         self.ready = False
         for stale in [self.root / "scratch", *self.root.rglob("__pycache__")]:
             home.remove_tree(stale)
@@ -105,21 +105,18 @@ class Workspace:
                 self.point, image, self.root, self.layout.borrowed
             )
         self.build_key = job.build_key if shared else ""
-        self._install_driver(job, context)
+        self._install_driver(context)
         if not shared:
-            self._build(job, context)
+            self._build(context)
         self.build_key = job.build_key
-        self._verify(job, context)
+        self._verify(context)
         self.ready = True
         return "shared" if shared else "incremental"
 
     def close(self) -> None:
-        if self._runtime:
-            self._runtime.close()
-        if self._driver:
-            self._driver.close()
-        if self._cached:
-            self._cached.close()
+        for resource in (self._runtime, self._driver, self._cached):
+            if resource:
+                resource.close()
         home.remove_tree(self.root)
 
     def _move_files(self, job: Job, context: Context) -> None:
@@ -131,15 +128,14 @@ class Workspace:
         self._manifest = sync.move(self.root, self._manifest, fresh)
         self.clean = False
 
-    def _install_driver(self, job: Job, context: Context) -> None:
+    def _install_driver(self, context: Context) -> None:
         script = self._recipe.driver.install
         if not script or self.point.driver is None:
             return
         files = list(scripts.relative_files(script, self.checkout))
         image_id = self.image.id if self.image else None
-        key = cache_keys.driver_key(
-            self.environment, self.point, image_id, (self.checkout / f for f in files)
-        )
+        named = (self.checkout / file for file in files)
+        key = cache_keys.driver_key(self.environment, self.point, image_id, named)
         if self._driver:
             self._driver.close()
         self._driver = cache.Entry("drivers", key)
@@ -154,9 +150,7 @@ class Workspace:
                 shutil.copy2(self.checkout / file, stage / "src" / file)
             runtime = self.environment.open(self.point, self.image, stage, ())
             try:
-                exit, output = self._step(
-                    runtime, stage, script, self._log(job, "install"), context
-                )
+                exit, output = self._step(runtime, stage, "install", script, context)
             finally:
                 runtime.close()
                 home.remove_tree(stage)
@@ -165,30 +159,25 @@ class Workspace:
 
         self._driver.ensure(install, context.cancel)
 
-    def _build(self, job: Job, context: Context) -> None:
+    def _build(self, context: Context) -> None:
         if script := self._recipe.build.run:
             context.announce("building")
-            exit, output = self._step(
-                self.runtime, self.root, script, self._log(job, "build"), context
-            )
+            exit, output = self._step(self.runtime, self.root, "build", script, context)
             if exit.status != 0:
                 message = f"the build failed ({exit.signature}):\n{output}"
                 raise BuildFailed(message, signature=exit.signature)
 
-    def _verify(self, job: Job, context: Context) -> None:
+    def _verify(self, context: Context) -> None:
         """After the build, which could have pulled in another version of the driver."""
         if script := self._recipe.driver.verify:
-            exit, output = self._step(
-                self.runtime, self.root, script, self._log(job, "verify"), context
-            )
+            exit, output = self._step(self.runtime, self.root, "verify", script, context)
             if exit.status != 0:
-                raise Untestable(
-                    f"driver.verify failed: {self.point.driver} is not in effect\n{output}"
-                )
+                raise Untestable(f"driver.verify failed for {self.point.driver}\n{output}")
 
     def _step(
-        self, runtime: Runtime, root: Path, script: str, log: Path, context: Context
+        self, runtime: Runtime, root: Path, name: str, script: str, context: Context
     ) -> tuple[Exit, str]:
+        log = context.logs / f"{name}.log"
         command = Command(script, root / "src", self._variables(runtime, root), log)
         exit = runtime.run(command, after(self._recipe.build.timeout), context.cancel)
         if exit.status == 0:
@@ -211,6 +200,3 @@ class Workspace:
             folders["HOME"] = root / "home"  # the image has none for the caller's user
         paths = {name: runtime.path(folder) for name, folder in folders.items()}
         return self.environment.variables(self.point, paths, runtime.inherited)
-
-    def _log(self, job: Job, step: str) -> Path:
-        return self.environment.logs / job.logs / f"{step}.log"

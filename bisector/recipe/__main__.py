@@ -2,7 +2,7 @@
 
 import json
 
-from bisector.recipe import Recipe
+from bisector.recipe.schema import Recipe
 
 schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **Recipe.model_json_schema()}
 print(json.dumps(schema, indent=2))

@@ -39,11 +39,8 @@ def unset_variables(recipe: Recipe) -> Iterator[tuple[Key, str]]:
         lacking = [version for version, variables in versions.items() if name not in variables]
         if len(lacking) == len(versions):
             close = difflib.get_close_matches(name, known - {name}, n=1, cutoff=0.8)
-            advice = (
-                f"did you mean {close[0]}?"
-                if close
-                else f"export it, or write ${{{name}:-default}}"
-            )
+            advice = f"export it, or write ${{{name}:-default}}"
+            advice = f"did you mean {close[0]}?" if close else advice
             yield key, f"${{{name}}} is not set; {advice}"
         elif lacking:
             yield ("driver", "versions", lacking[0]), f"{name} is missing; add it for this version"

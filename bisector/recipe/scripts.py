@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from bisector.recipe import Recipe
+from bisector.recipe.schema import Recipe
 
 _RECIPE_DIR = re.compile(r"\$\{?BISECTOR_RECIPE_DIR\}?/")
 _REDIRECTION = re.compile(r">>?\s*\S+")

@@ -74,11 +74,5 @@ def render(view: View) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = {
-        "Chart": Chart,
-        "abridged": text.abridged,
-        "short": text.short,
-        "cell": cell,
-        "median": median,
-    }
-    return text.inert(environment.get_template("page.html").render(view=view, **helpers))
+    environment.globals.update(abridged=text.abridged, short=text.short, cell=cell, median=median)
+    return text.inert(environment.get_template("page.html").render(view=view, Chart=Chart))

@@ -52,13 +52,8 @@ def _result(view: View, finding: Finding) -> dict[str, Any]:
 def _side(side: Side | None) -> dict[str, Any] | None:
     if side is None:
         return None
-    return {
-        "commit": side.point.commit,
-        "driver": side.point.driver,
-        "fails": side.fails,
-        "runs": side.runs,
-        "median": side.median,
-    }
+    point = {"commit": side.point.commit, "driver": side.point.driver}
+    return point | {"fails": side.fails, "runs": side.runs, "median": side.median}
 
 
 def _tested(tested: Tested, problem: str) -> dict[str, Any]:

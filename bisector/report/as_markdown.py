@@ -6,8 +6,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from bisector import text
-from bisector.report.as_text import cell
-from bisector.report.view import Group, View, history_of, proof_of
+from bisector.report.as_text import cell, history_of, proof_of
+from bisector.report.view import Group, View
 
 ISSUE_LIMIT = 60_000  # GitHub allows an issue 65,536 characters
 STEP_SUMMARY_LIMIT = 1 << 20

@@ -1,10 +1,10 @@
 """The report for a terminal or a CI log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from bisector import text
-from bisector.model import Preview
-from bisector.report.view import Group, Tested, View, history_of, proof_of
+from bisector.model import Cleared, Known, Preview
+from bisector.report.view import Group, Tested, View
 
 SYMBOLS = {"pass": "ok", "fail": "FAIL", "flaky": "FLAKY", "untestable": "-"}
 
@@ -96,3 +96,13 @@ def _known(view: View) -> Iterator[str]:
     if conclusion.cleared:
         yield "Skip-list entries that pass now"
         yield from (f"  {each.entry}: {proof_of(each)}" for each in conclusion.cleared)
+
+
+def history_of(known: Known, quote: Callable[[str], str] = str) -> str:
+    culprit = f", from {quote(text.short(known.culprit))}" if known.culprit else ""
+    return f"failing since {quote(known.since)}{culprit}; {known.fails}/{known.runs} runs fail"
+
+
+def proof_of(cleared: Cleared, quote: Callable[[str], str] = str) -> str:
+    since = f" since driver {quote(cleared.since_driver)}" if cleared.since_driver else ""
+    return f"{cleared.runs} passes in a row{since}"

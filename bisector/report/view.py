@@ -2,24 +2,14 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import median
 
 from bisector import text
-from bisector.model import (
-    AxisKind,
-    Cleared,
-    Conclusion,
-    Finding,
-    Known,
-    Observation,
-    Outcome,
-    Probe,
-    Side,
-)
+from bisector.model import AxisKind, Conclusion, Finding, Observation, Outcome, Probe, Side
 from bisector.storage import keys
 from bisector.storage.journal import JournalView
 
@@ -96,12 +86,8 @@ class Tested:
 
     @property
     def detail(self) -> str:
-        details = (
-            f"{run.signature or run.outcome}\n{run.detail}"
-            for run in self.runs
-            if run.outcome is not Outcome.PASS
-        )
-        return next(details, "").strip()
+        odd = (run for run in self.runs if run.outcome is not Outcome.PASS)
+        return next((f"{run.signature or run.outcome}\n{run.detail}" for run in odd), "").strip()
 
     @property
     def tally(self) -> str:
@@ -165,12 +151,8 @@ class View:
         if not probes:
             return {}
         probe = next((p for p in probes if finding and p.logs == finding.logs), probes[-1])
-        facts = {
-            "image": probe.image,
-            "driver": probe.point.driver,
-            "cpu": probe.machine.cpu,
-            "gpu": probe.machine.gpu,
-        }
+        machine, driver = probe.machine, probe.point.driver
+        facts = {"image": probe.image, "driver": driver, "cpu": machine.cpu, "gpu": machine.gpu}
         return {name: value for name, value in facts.items() if value}
 
     def _summary(self) -> str:
@@ -216,11 +198,8 @@ class _RunView(View):
 class _WatchView(View):
     def __init__(self, journal: JournalView) -> None:
         super().__init__(journal)
-        self.findings, known, cleared = (
-            self.conclusion.findings,
-            self.conclusion.known,
-            self.conclusion.cleared,
-        )
+        self.findings = self.conclusion.findings
+        known, cleared = self.conclusion.known, self.conclusion.cleared
         self.own_json = {"known": list(map(asdict, known)), "cleared": list(map(asdict, cleared))}
 
     @property
@@ -243,16 +222,6 @@ def _tested(tests: Sequence[str], probes: Sequence[Probe]) -> list[Tested]:
 def metric_ratio(finding: Finding) -> float | None:
     old, new = (side.median if side else None for side in (finding.before, finding.after))
     return new / old if old and new is not None else None
-
-
-def history_of(known: Known, quote: Callable[[str], str] = str) -> str:
-    culprit = f", from {quote(text.short(known.culprit))}" if known.culprit else ""
-    return f"failing since {quote(known.since)}{culprit}; {known.fails}/{known.runs} runs fail"
-
-
-def proof_of(cleared: Cleared, quote: Callable[[str], str] = str) -> str:
-    since = f" since driver {quote(cleared.since_driver)}" if cleared.since_driver else ""
-    return f"{cleared.runs} passes in a row{since}"
 
 
 def _side(side: Side) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from bisector.model import Observation
+from bisector.model import Observation, Outcome
 from bisector.recipe.schema import Test
 from bisector.runners.reports import Case
 from bisector.runtimes.base import Exit
@@ -25,6 +25,10 @@ class Call:
 
 def uses_ids(script: str) -> bool:
     return bool(re.search(r"\$\{?[@*1]|BISECTOR_TEST\b", script))
+
+
+def absent(tests: Iterable[str], why: str = "no such test") -> list[Observation]:
+    return [Observation(test, Outcome.ABSENT, detail=why) for test in tests]
 
 
 class Transcript:
@@ -96,7 +100,14 @@ class Runner(ABC):
 
     def split(self, tests: Sequence[str]) -> list[list[str]]:
         """Groups that may do better apart, after they gave no result together."""
-        return [list(tests)]
+        groups: dict[str, list[str]] = {}
+        for test in tests:
+            groups.setdefault(self.unit(test), []).append(test)
+        return list(groups.values())
+
+    def unit(self, test: str) -> str:
+        """What the test shares its set-up with, such as its file."""
+        return ""
 
     def cannot_exist(self, test: str, workdir: Path) -> bool:
         """An ID that would spoil the call for the others."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bisector import text
-from bisector.model import TIMEOUT, Observation, Outcome
-from bisector.runners.base import Call, Entry, Finished, Runner, Transcript
+from bisector.model import TIMEOUT, Observation
+from bisector.runners.base import Call, Entry, Finished, Runner, Transcript, absent
 from bisector.runners.reports import read_cases
 
 _RESULT_LINE = re.compile(r"\s*(?:\d+/\d+ +)?Test +#\d+: (.*?) \.{3,} *(.*?) *[\d.]+ sec")
@@ -24,6 +24,8 @@ _FAILURES = {
 
 
 class CTest(Runner):
+    """An ID is the name given to add_test."""
+
     default_command = "ctest"
     markers = ("Start ", " #")
     log_sign = "^Test project "
@@ -47,17 +49,8 @@ class CTest(Runner):
             return []
         named = {case.name: case for case in cases if case.name in process.seen.tests}
         kinds, match = process.seen.ended, self.settings.match
-        return [
-            *(
-                case.observed(test, kinds.get(test) or "failed", match)
-                for test, case in named.items()
-            ),
-            *(
-                Observation(t, Outcome.ABSENT, detail="no such test")
-                for t in process.tests
-                if t not in named
-            ),
-        ]
+        results = [case.observed(t, kinds.get(t) or "failed", match) for t, case in named.items()]
+        return results + absent(test for test in process.tests if test not in named)
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
         return self.with_arguments("-N")

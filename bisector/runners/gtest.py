@@ -1,20 +1,21 @@
 """GoogleTest. It exits 0 when it has run nothing, so only its report counts."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Entry, Finished, Runner, Transcript
+from bisector.runners.base import Call, Entry, Finished, Runner, Transcript, absent
 from bisector.runners.reports import Case, read_cases
 
 _STATUS_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+\.[^\s,]+)")
 
 
 class GoogleTest(Runner):
+    """An ID is Suite.Name, where either part may have a /parameter."""
+
     markers = (" ] ",)
     log_sign = r"^\[=+\] |^\[ +(RUN|OK|PASSED) +\]"
     argument_room = 100_000  # the filter is one argument, and Linux allows one 128 KiB
@@ -39,18 +40,9 @@ class GoogleTest(Runner):
         output = text.tail(process.log)
         if not process.seen.ended and "Global test environment" in output and process.exit.status:
             return []
-        return [
-            *(
-                self._observed(t, case, process.seen, output)
-                for t, case in named.items()
-                if t in process.seen.tests
-            ),
-            *(
-                Observation(t, Outcome.ABSENT, detail="no such test")
-                for t in process.tests
-                if t not in named
-            ),
-        ]
+        ran = [test for test in named if test in process.seen.tests]
+        results = [self._observed(test, named[test], process.seen, output) for test in ran]
+        return results + absent(test for test in process.tests if test not in named)
 
     def _observed(self, test: str, case: Case, seen: Transcript, output: str) -> Observation:
         if case.outcome is Outcome.SKIPPED and f"] {case.classname}: SetUpTestSuite" in output:
@@ -61,11 +53,8 @@ class GoogleTest(Runner):
         threw = re.search(r"(C\+\+|SEH) exception .* thrown in", case.message, re.S)
         return case.observed(test, "exception" if threw else "assertion", self.settings.match)
 
-    def split(self, tests: Sequence[str]) -> list[list[str]]:
-        suites = defaultdict(list)
-        for test in tests:
-            suites[test.partition(".")[0]].append(test)
-        return list(suites.values())
+    def unit(self, test: str) -> str:
+        return test.partition(".")[0]
 
     def cannot_exist(self, test: str, workdir: Path) -> bool:
         return bool(re.search(r"[-:*?]", test))  # the filter's own syntax

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bisector.errors import UsageError
-from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Finished, Runner, uses_ids
+from bisector.model import Observation
+from bisector.runners.base import Call, Finished, Runner, absent, uses_ids
 from bisector.runners.reports import Case, exception_name, read_cases
 
 
 class JUnit(Runner):
+    """An ID is a case's name, with or without its classname."""
+
     def call(self, tests: Sequence[str], report: str) -> Call:
         only = {"BISECTOR_TEST": tests[0]} if len(tests) == 1 else {}
         return Call(self.script, tests, {"BISECTOR_JUNIT": report, **only})
@@ -31,15 +33,12 @@ class JUnit(Runner):
             if len(meant) > 1:
                 raise UsageError(f"{test!r} is ambiguous: {', '.join(c.full_name for c in meant)}")
         if not process.exit.hung_or_crashed:
-            missing = (test for test in process.tests if test not in meanings)
-            observations += [
-                Observation(t, Outcome.ABSENT, detail="not in the report") for t in missing
-            ]
+            observations += absent(sorted({*process.tests} - {*meanings}), "not in the report")
         return observations
 
-    def split(self, tests: Sequence[str]) -> list[list[str]]:
+    def unit(self, test: str) -> str:
         """Only a script that looks at its IDs runs fewer tests when it is given fewer."""
-        return [[test] for test in tests] if uses_ids(self.script) else [list(tests)]
+        return test if uses_ids(self.script) else ""
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
         """Listing takes a whole run, so it is done for patterns only."""

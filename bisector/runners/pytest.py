@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -33,6 +32,8 @@ _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 
 
 class Pytest(Runner):
+    """An ID is a node ID from `workdir`: path::Class::function[parameters]."""
+
     default_command = "python3 -m pytest"
     markers = ("::", _XDIST_START)
     absent_sign = "ERROR: not found"
@@ -63,7 +64,7 @@ class Pytest(Runner):
 
     def results(self, process: Finished) -> list[Observation]:
         by_address = {_address(test): test for test in process.tests}
-        by_module = {_address(file)[1]: tests for file, tests in _by_file(process.tests).items()}
+        by_module = {_address(_file_of(each[0]))[1]: each for each in self.split(process.tests)}
         cases = read_cases(process.report)
         if cases is None:
             return self._conftest_failure(process)
@@ -86,8 +87,8 @@ class Pytest(Runner):
             case.observed(t, _import_signature(output), self.settings.match) for t in process.tests
         ]
 
-    def split(self, tests: Sequence[str]) -> list[list[str]]:
-        return list(_by_file(tests).values())
+    def unit(self, test: str) -> str:
+        return _file_of(test)
 
     def cannot_exist(self, test: str, workdir: Path) -> bool:
         return test.startswith(("-", "@")) or not (workdir / _file_of(test)).is_file()
@@ -96,7 +97,7 @@ class Pytest(Runner):
         return bool(_QUERY.match(selector))
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
-        targets = list(_by_file(selectors))
+        targets = list(dict.fromkeys(map(_file_of, selectors)))
         if self.is_query(selectors[0]):
             targets = shlex.split(selectors[0])
         elif any(_may_be_anywhere(target, workdir) for target in targets):
@@ -225,13 +226,6 @@ def _address(test: str) -> tuple[str, str]:
     path, *scopes = function.split("::")
     names = [path.removesuffix(".py").replace("/", "."), *scopes]
     return ".".join(names[:-1]), names[-1] + bracket + parameters
-
-
-def _by_file(tests: Iterable[str]) -> dict[str, list[str]]:
-    files = defaultdict(list)
-    for test in tests:
-        files[_file_of(test)].append(test)
-    return files
 
 
 def _may_be_anywhere(target: str, workdir: Path) -> bool:

@@ -35,11 +35,8 @@ def select(
             return []
         # Brackets are part of IDs, so only * and ? are special.
         glob = re.compile(re.escape(selector).replace(r"\*", ".*").replace(r"\?", "."))
-        return [
-            test
-            for test in dict.fromkeys(tests)
-            if any(map(glob.fullmatch, (test, *runner.groups(test), *runner.short_names(test))))
-        ]
+        names = {test: (test, *runner.groups(test), *runner.short_names(test)) for test in tests}
+        return [test for test, each in names.items() if any(map(glob.fullmatch, each))]
 
     return {selector: tuple(matches(selector)) for selector in selectors}
 

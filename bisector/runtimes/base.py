@@ -55,7 +55,8 @@ class Process(ABC):
 
 
 class Runtime(ABC):
-    image = ""
+    """Where one workspace's steps run. It owns all that they start."""
+
     inherited: Mapping[str, str]  # the variables that a step has before ours are added
 
     @abstractmethod

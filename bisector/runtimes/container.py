@@ -47,7 +47,6 @@ class Container(Runtime):
         user: str | None,
         owner: Path,
     ) -> None:
-        self.image = image.digest
         self.inherited = image.env
         self._engine = engine
         self._shares = shares

@@ -7,15 +7,7 @@ from bisector.model import IMPORT_PREFIX, Outcome
 from bisector.search.constants import REFUTED, STEADY_WEIGHT, UNUSABLE_PER_USABLE
 from bisector.search.no_change import midway
 from bisector.search.posterior import Tally
-from bisector.search.terms import (
-    ANY_FAILURE,
-    BATCHED,
-    OTHER_MACHINE,
-    REUSED_BUILD,
-    Question,
-    Run,
-    Seen,
-)
+from bisector.search.terms import ANY_FAILURE, Question, Run, Seen, SetAside
 
 Runs = Mapping[Run, int]
 
@@ -35,7 +27,7 @@ class Evidence:
         if self.values:
             self.threshold = midway(self.values[min(self.values)], self.values[max(self.values)])
 
-        self.set_aside: list[str] = []
+        self.set_aside: list[SetAside] = []
         self.machine: str | None = None
         self._set_misleading_runs_aside(machines)
 
@@ -101,9 +93,9 @@ class Evidence:
             return run.after_failure and run.outcome is Outcome.FAIL
 
         if self._refuted(poisoned):
-            self._drop(BATCHED, poisoned)
+            self._drop(SetAside.BATCHED, poisoned)
         if self._refuted(lambda run: not run.clean) or self._spoilt_by_reuse():
-            self._drop(REUSED_BUILD, lambda run: not run.clean)
+            self._drop(SetAside.REUSED_BUILD, lambda run: not run.clean)
         used = sorted({run.machine for run in self.runs})
         if len(used) > 1 and any(self._refuted(_made_on(name)) for name in used):
             # Go on where the failure shows best, among the machines that are still there.
@@ -111,7 +103,7 @@ class Evidence:
                 sorted(machines),
                 key=lambda name: sum(t.fails for t in self._tally(_made_on(name)).values()),
             )
-            self._drop(OTHER_MACHINE, lambda run: run.machine != self.machine)
+            self._drop(SetAside.OTHER_MACHINE, lambda run: run.machine != self.machine)
 
     def _refuted(self, doubtful: Callable[[Run], bool]) -> bool:
         """Is there a point where the other runs never show what the doubtful ones show?"""
@@ -129,7 +121,7 @@ class Evidence:
         usable = self._tally(lambda run: not run.clean).keys()
         return bool((reused - usable) & self._tally(lambda run: run.clean).keys())
 
-    def _drop(self, kind: str, doubtful: Callable[[Run], bool]) -> None:
+    def _drop(self, kind: SetAside, doubtful: Callable[[Run], bool]) -> None:
         self.set_aside.append(kind)
         self.runs = {run: count for run, count in self.runs.items() if not doubtful(run)}
 

@@ -19,15 +19,7 @@ from bisector.search import confirm, no_change, splits
 from bisector.search import constants as tuned
 from bisector.search.evidence import Evidence, Runs
 from bisector.search.posterior import Posterior, Tally
-from bisector.search.terms import (
-    ALONE,
-    BATCHED,
-    REUSED_BUILD,
-    Answer,
-    Question,
-    Request,
-    Situation,
-)
+from bisector.search.terms import ALONE, Answer, Question, Request, SetAside, Situation
 
 
 def decide(runs: Runs, question: Question, situation: Situation) -> Answer | Request:
@@ -106,11 +98,8 @@ class _Decision:
             return False
         if metric := self.question.metric:
             bounds = self._shift_bounds()
-            if (
-                not bounds
-                or bounds[0] <= 0 <= bounds[1]
-                or no_change.alike_in_value(bounds, metric)
-            ):
+            differ = bounds and not bounds[0] <= 0 <= bounds[1]
+            if not differ or no_change.alike_in_value(bounds, metric):
                 return False
         elif self._too_rare_to_locate(posterior.likeliest.after):
             return False
@@ -304,8 +293,8 @@ class _Decision:
             relevant,
             worth,
             ruling_out,
-            batch=ALONE if BATCHED in set_aside else batch,
-            clean=clean or REUSED_BUILD in set_aside,
+            batch=ALONE if SetAside.BATCHED in set_aside else batch,
+            clean=clean or SetAside.REUSED_BUILD in set_aside,
             machine=self.evidence.machine or machine,
         )
 

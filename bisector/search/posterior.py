@@ -146,11 +146,8 @@ def _explanations(fails: int, passes: int) -> list[tuple[float, float]]:
     """(log likelihood, expected rate) for NEVER, SOMETIMES (a Jeffreys prior) and ALWAYS."""
     runs = fails + passes
     sometimes = lgamma(fails + 0.5) + lgamma(passes + 0.5) - lgamma(runs + 1) - log(pi)
-    return [
-        (-inf if fails else 0.0, 0.0),
-        (sometimes, (fails + 0.5) / (runs + 1)),
-        (-inf if passes else 0.0, 1.0),
-    ]
+    never, always = (-inf if fails else 0.0, 0.0), (-inf if passes else 0.0, 1.0)
+    return [never, (sometimes, (fails + 0.5) / (runs + 1)), always]
 
 
 def _mean(values: list[float], weights: list[float]) -> float:

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,8 +13,13 @@ ALONE = 0  # the batch of a test that had a process to itself
 ANY_FAILURE = "*"
 MATCHED = "as --match asks"  # the signature of any failure whose output matches
 
-# The kinds of run that can be set aside.
-BATCHED, REUSED_BUILD, OTHER_MACHINE = "batched", "reused build", "other machine"
+
+class SetAside(StrEnum):
+    """A kind of run that proved misleading, and what the report says about it."""
+
+    BATCHED = "Runs after another test's failure were set aside: that alone makes it fail."
+    REUSED_BUILD = "A clean build disagreed with a reused one, so only clean builds count."
+    OTHER_MACHINE = "Machines disagreed about it, so only the runs on one of them count."
 
 
 class Run(NamedTuple):
@@ -105,7 +111,7 @@ class Answer:
     ruled_out: str = ""
     signature: str | None = None
     other_failures: tuple[int, ...] = ()  # inside a range: points that fail another way
-    set_aside: tuple[str, ...] = ()  # kinds of run that proved misleading
+    set_aside: tuple[SetAside, ...] = ()
     chances: tuple[tuple[int, int, float], ...] = ()
     seen: Mapping[int, Seen] = field(default_factory=dict)
 

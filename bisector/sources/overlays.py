@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -41,20 +42,12 @@ def read_overlay(spec: str, repository: Repository | None, worktree: Path) -> li
         raise UsageError(f"overlay {spec}: the path must lie inside the repository")
     if rev and repository:
         entries = repository.entries(repository.resolve(rev), path)
-        files = [
-            OverlayFile(
-                e.path, repository.git_bytes("cat-file", "blob", e.hash), e.mode == "100755"
-            )
-            for e in entries
-            if e.mode.startswith("100")
-        ]
+        blob = partial(repository.git_bytes, "cat-file", "blob")
+        regular = (entry for entry in entries if entry.mode.startswith("100"))
+        files = [OverlayFile(e.path, blob(e.hash), e.mode == "100755") for e in regular]
     else:
-        files = [
-            OverlayFile(
-                str(file.relative_to(worktree)), file.read_bytes(), os.access(file, os.X_OK)
-            )
-            for file in plain_files(worktree / path)
-        ]
+        found = {str(file.relative_to(worktree)): file for file in plain_files(worktree / path)}
+        files = [OverlayFile(p, f.read_bytes(), os.access(f, os.X_OK)) for p, f in found.items()]
     if not files:
         raise UsageError(f"overlay {spec}: no {path} in {rev or worktree}")
     return files
@@ -66,16 +59,15 @@ def plain_files(root: Path, without: Sequence[Path] = ()) -> Iterator[Path]:
         yield root
     unwanted = {*without, home.cache_dir(), home.searches_dir(), home.work_dir()}
     for parent, folders, names in os.walk(root):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name not in (".git", "__pycache__") and Path(parent, name) not in unwanted
-        )
+        folders[:] = sorted({*folders} - {".git", "__pycache__"})
+        folders[:] = [name for name in folders if Path(parent, name) not in unwanted]
         yield from (file for name in sorted(names) if (file := Path(parent, name)).is_file())
 
 
 @dataclass(frozen=True)
 class LoadedPatch:
+    """A patch of the recipe, with its text and the commits that it applies to."""
+
     name: str
     diff: bytes
     commits: frozenset[str] | None  # None: every commit

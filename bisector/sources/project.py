@@ -12,8 +12,7 @@ from typing import NamedTuple
 from bisector import text
 from bisector.errors import Untestable, UsageError
 from bisector.model import Hold, Point
-from bisector.recipe import Recipe
-from bisector.recipe.schema import Patch, Pin
+from bisector.recipe.schema import Patch, Pin, Recipe
 from bisector.sources.checkout import check_out
 from bisector.sources.clones import Clones
 from bisector.sources.overlays import LoadedPatch, OverlayFile, plain_files, read_overlay
@@ -45,7 +44,7 @@ class Sources:
         recipe: Recipe,
         recipe_dir: Path,
         expand: Callable[[str], str],
-        not_sources: Sequence[Path],
+        outputs: Sequence[Path],
     ) -> None:
         self.clones = Clones()
         self.holds: tuple[Hold, ...] = ()
@@ -59,7 +58,7 @@ class Sources:
             self.worktree = (recipe_dir / expand(recipe.folder)).resolve()
             if not self.worktree.is_dir():
                 raise UsageError(f"folder: {self.worktree} does not exist")
-            files = plain_files(self.worktree, not_sources)
+            files = plain_files(self.worktree, outputs)
             self._folder_files = {file.relative_to(self.worktree): file for file in files}
         else:
             self.repository = self.clones.open(expand(recipe.repo or str(Path.cwd())), recipe_dir)
@@ -69,11 +68,9 @@ class Sources:
         if recipe.test.repo:
             tests = self.clones.open(expand(recipe.test.repo), recipe_dir)
             self._tests = tests, tests.resolve(expand(recipe.test.rev))
-        self.overlays = [
-            file
-            for spec in recipe.overlay
-            for file in read_overlay(expand(spec), self.repository, self.worktree)
-        ]
+        self.overlays: list[OverlayFile] = []
+        for spec in recipe.overlay:
+            self.overlays += read_overlay(expand(spec), self.repository, self.worktree)
         self._patches = [self._load(patch) for patch in recipe.patches]
         # An image for each commit makes commits differ even where their files do not.
         self._by_commit = "BISECTOR_COMMIT" in repr(recipe.container)
@@ -200,11 +197,8 @@ class Sources:
             raise UsageError(str(error)) from error
 
     def _load(self, patch: Patch) -> LoadedPatch:
-        commits = (
-            frozenset(self.history.resolve_range(self._expand(patch.range)))
-            if patch.range
-            else None
-        )
+        span = self._expand(patch.range or "")
+        commits = frozenset(self.history.resolve_range(span)) if patch.range else None
         if patch.file:
             diff = LoadedPatch.read(self._recipe_dir / self._expand(patch.file))
             return LoadedPatch(patch.file, diff, commits, patch.submodule)
@@ -218,9 +212,4 @@ class Sources:
 
 def _within(path: str, wanted: str) -> bool:
     wanted = wanted.removeprefix("./").rstrip("/")
-    return (
-        wanted == "."
-        or path == wanted
-        or path.startswith(f"{wanted}/")
-        or fnmatchcase(path, wanted)
-    )
+    return wanted in (".", path) or path.startswith(f"{wanted}/") or fnmatchcase(path, wanted)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bisector import faults, text
 from bisector.errors import UsageError
-from bisector.recipe import Recipe
+from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
 
 _LIST_TIMEOUT = 600

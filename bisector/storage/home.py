@@ -37,11 +37,8 @@ def remove_tree(path: Path) -> None:
 
 
 def tree_size(path: Path) -> int:
-    return sum(
-        os.lstat(os.path.join(parent, name)).st_size
-        for parent, _, files in os.walk(path)
-        for name in files
-    )
+    files = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
+    return sum(os.lstat(file).st_size for file in files)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

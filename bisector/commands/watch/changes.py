@@ -13,7 +13,7 @@ from bisector.engine.descent import trace
 from bisector.engine.session import Session
 from bisector.findings import advice
 from bisector.findings.wording import findings_of
-from bisector.model import Change, Finding, Note, NoteKind, Outcome, Point, Verdict
+from bisector.model import WHOLE_SUITE, Change, Finding, Note, NoteKind, Outcome, Point, Verdict
 from bisector.sources.project import Sources
 from bisector.sources.versions import natural_order
 from bisector.storage.journal import JournalView
@@ -65,7 +65,7 @@ def _trace(
 
     def untraced(verdict: Verdict, why: str) -> list[Finding]:
         point, note = point_at(sources, tip), Note(NoteKind.ROUTE, why)
-        return [without_search(config, journal, point, test, verdict, note) for test in tests]
+        return [_without_search(config, journal, point, test, verdict, note) for test in tests]
 
     if not exists(sources, start):
         return untraced("untestable", "The commit of the earlier tick is gone.")
@@ -110,7 +110,14 @@ def _versions(known: list[str], start: Place, tip: Place) -> list[str]:
     return known[first : last + 1] if first < last else known[last : first + 1][::-1]
 
 
-def without_search(
+def no_results(config: Config, journal: JournalView, point: Point, tests: list[str]) -> Finding:
+    note = Note(NoteKind.ADVICE, "`bisector commits --build-only` finds where a build broke.")
+    finding = _without_search(config, journal, point, [*tests, WHOLE_SUITE][0], "untestable", note)
+    summary = f"untestable: no test gives a result at {point.label}"
+    return replace(finding, summary=summary, excerpt=finding.excerpt or "the runner lists no tests")
+
+
+def _without_search(
     config: Config, journal: JournalView, point: Point, test: str, verdict: Verdict, why: Note
 ) -> Finding:
     """A finding that rests on the runs at one point."""

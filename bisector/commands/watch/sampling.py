@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
 from bisector.commands.watch.state import Place, TestRecord
 from bisector.engine.session import Session
@@ -28,11 +29,8 @@ class Sample:
     @property
     def results(self) -> list[bool]:
         """True for a failure."""
-        return [
-            r.outcome is Outcome.FAIL
-            for r in self.runs
-            if r.outcome in (Outcome.PASS, Outcome.FAIL)
-        ]
+        usable = (run for run in self.runs if run.outcome in (Outcome.PASS, Outcome.FAIL))
+        return [run.outcome is Outcome.FAIL for run in usable]
 
     @property
     def tally(self) -> Tally:
@@ -54,6 +52,7 @@ def sample_tip(
     to_clear: Collection[str],
 ) -> dict[str, Sample] | None:
     """None if the budget ran out before every test had run."""
+    may_clear = partial(_may_clear, session.question)
     while True:
         probes, samples = session.journal.probes_at(tip), samples_at(session.journal, tip, tests)
         if any(probe.problem for probe in probes):
@@ -61,11 +60,7 @@ def sample_tip(
 
         slow = sum(p.test_seconds for p in probes[1:]) >= session.budget.ruling_out
         needed = [t for t, s in samples.items() if _needs_run(s, records.get(t), slow)]
-        wanted = [
-            test
-            for test in to_clear
-            if not slow and _may_clear(session.question, samples[test], records.get(test))
-        ]
+        wanted = [] if slow else [t for t in to_clear if may_clear(samples[t], records.get(t))]
         if session.spent or not (needed or wanted):
             return None if needed else samples
         going = {*needed, *wanted}

@@ -1,19 +1,12 @@
 """One tick: test the tip, compare with what is known, trace what changed, and store the outcome."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from bisector import text
 from bisector.commands.invocation import Invocation, preview
-from bisector.commands.watch import sampling, skiplist
-from bisector.commands.watch.changes import (
-    Suspicion,
-    exists,
-    point_at,
-    trace_changes,
-    without_search,
-)
+from bisector.commands.watch import changes, sampling, skiplist
+from bisector.commands.watch.changes import Suspicion, exists, point_at
 from bisector.commands.watch.sampling import Sample
 from bisector.commands.watch.state import Place, State, Store, TestRecord, opened
 from bisector.config.config import Config
@@ -21,17 +14,7 @@ from bisector.config.identity import method_keys, selection_keys
 from bisector.engine.expansion import Expansion, expand
 from bisector.engine.session import Session
 from bisector.errors import UsageError
-from bisector.model import (
-    WHOLE_SUITE,
-    Cleared,
-    Finding,
-    Known,
-    Note,
-    NoteKind,
-    Outcome,
-    Point,
-    Preview,
-)
+from bisector.model import WHOLE_SUITE, Cleared, Finding, Known, Outcome, Point, Preview
 from bisector.storage.journal import JournalView
 
 
@@ -43,9 +26,7 @@ def watch(
     write_to: Path | None,
 ) -> JournalView | Preview:
     # An earlier tick may have emptied the skip list.
-    config = invocation.configure(
-        commit, not_sources=[folder.resolve()], may_be_empty=write_to is not None
-    )
+    config = invocation.configure(commit, outputs=[folder.resolve()], may_be_empty=bool(write_to))
     if config.recipe.test.metric:
         raise UsageError("watch follows no metric; search one with `commits` or `drivers`")
     if write_to and [file.is_list for file in config.id_files] != [True]:
@@ -172,7 +153,7 @@ class _Tick:
                 for test, sample in samples.items()
                 if (suspicion := self._suspicion(test, sample, test in skipped))
             }
-            news = trace_changes(session, self._config, place, suspicions)
+            news = changes.trace_changes(session, self._config, place, suspicions)
             self._findings += [finding for each in news.values() for finding in each]
             self._newly_broken |= any(
                 _is_broken(suspicions[test], each) for test, each in news.items()
@@ -183,7 +164,9 @@ class _Tick:
             self._update_records(place, suspicions, news)
             state.place, state.unbuilt = place, False
         else:
-            self._report_no_results(point, tests)
+            self._findings.append(changes.no_results(self._config, self._journal, point, tests))
+            self._newly_broken |= not state.unbuilt
+            state.unbuilt = True
         return True
 
     def _tests_at(self, point: Point) -> list[str]:
@@ -241,25 +224,13 @@ class _Tick:
         self._list_in_notes("Failed, but too rarely to blame anything yet", flaked)
         self._list_in_notes("Skipped, or gave no result", silent)
 
-    def _report_no_results(self, point: Point, tests: list[str]) -> None:
-        state, test = self._state, tests[0] if tests else WHOLE_SUITE
-        note = Note(NoteKind.ADVICE, "`bisector commits --build-only` finds where a build broke.")
-        finding = without_search(self._config, self._journal, point, test, "untestable", note)
-        summary = f"untestable: no test gives a result at {point.label}"
-        excerpt = finding.excerpt or "the runner lists no tests"
-        self._findings.append(replace(finding, summary=summary, excerpt=excerpt))
-        self._newly_broken |= not state.unbuilt
-        state.unbuilt = True
-
     def _clear_skip_lists(
         self, write_to: Path | None, *, tip_was_tested: bool
     ) -> Iterator[Cleared]:
         def proven(test: str) -> TestRecord | None:
             record, sample = self._state.tests.get(test), self._samples.get(test)
-            if (
-                not (tip_was_tested and record and sample and sample.tally.runs)
-                or sample.tally.fails
-            ):
+            passed = sample and sample.tally.runs and not sample.tally.fails
+            if not (tip_was_tested and record and passed):
                 return None
             return record if sampling.is_cleared(self._session.question, record.streak) else None
 
