@@ -97,6 +97,14 @@ def test_skipped_commits_are_never_built_and_can_hide_the_culprit(repo, bisector
     assert not {commits[0], commits[4], commits[5]} & set(lines(marks / "built"))
 
 
+def test_a_skipped_commit_is_not_run_for_another_with_its_tree(repo, bisector, marks):
+    commits = repo.line(4, lambda n: {"number": str(n // 2), "state": FAIL if n == 4 else PASS})
+    test = f'echo $BISECTOR_COMMIT >> "$MARKS/ran"; {CHECK}'
+    bisector("commits", span(commits), "--run", test, "--skip", commits[3])
+    assert commits[2] in lines(marks / "ran")
+    assert commits[3] not in lines(marks / "ran")
+
+
 def test_a_suspect_on_a_branch_and_a_file_in_the_traceback_save_builds(repo, bisector):
     def files(n):
         return {

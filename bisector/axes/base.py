@@ -1,7 +1,8 @@
 """What every axis offers the engine and the findings.
 
 To add one, subclass `Axis` with its points, and have a command pass it to `engine.descent.trace`.
-A new `kind` goes into `model.AxisKind`.
+A new `kind` goes into `model.AxisKind`. To vary something that a `Point` lacks, add a field there,
+and apply it in `probe/environment.py` (variables) or `sources/project.py` (files).
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -13,7 +14,7 @@ from bisector.search.terms import Answer, Hint
 
 
 class Attribution(NamedTuple):
-    inside: bool  # the answer on the finer axis replaces the step that it lies in
+    replaces_outer: bool  # the answer on the finer axis stands for the step that it lies in
     note: Note | None = None
 
 
@@ -23,7 +24,7 @@ class Axis:
     kind: AxisKind
     noun = "point"  # what one is called in a report
     via: tuple[str, ...] = ()  # the outer commits, where the axis lies in a dependency
-    first: Sequence[str] = ()  # to probe before the rest of the inside
+    first: Sequence[str] = ()  # to probe before any other point between the ends
     no_change_notes: Sequence[Note] = ()
 
     def __init__(self, points: list[Point], names: list[str], skipped: Collection[str] = ()):
@@ -36,8 +37,13 @@ class Axis:
         return tuple(i for i, name in enumerate(self.names) if name in wanted) if wanted else ()
 
     def indices_like(self, point: Point) -> Sequence[int]:
-        """The points that have this one's content."""
+        """The points that have this one's content, and may be probed."""
         return self._by_content.get(point.content, ())
+
+    @property
+    def length(self) -> int:
+        """The ends, and the points between them that may be probed."""
+        return len(self.points) - len(self.skipped - {0, len(self.points) - 1})
 
     def label(self, index: int) -> str:
         return self.names[index]
@@ -65,5 +71,6 @@ class Axis:
     def _by_content(self) -> dict[Point, list[int]]:
         found: dict[Point, list[int]] = {}
         for index, point in enumerate(self.points):
-            found.setdefault(point.content, []).append(index)
+            if index not in self.skipped:
+                found.setdefault(point.content, []).append(index)
         return found

@@ -89,8 +89,8 @@ class CommitAxis(Axis):
 
     def __init__(self, history: History, start: Point, name: str, base: str, chain: list[Revision]):
         self._history, self._repository, self.via = history, history.repository, history.via
-        self._base = int(base != name)  # its index
-        self.first = [base] * self._base
+        self._base_at = int(base != name)
+        self.first = [base] * self._base_at
         revisions = [*map(history.repository.revision, self.first), *chain]
         names = [name, *(revision.commit for revision in revisions)]
         super().__init__([start, *map(history.point, revisions)], names, history.scope.skipped)
@@ -101,8 +101,8 @@ class CommitAxis(Axis):
         return self.names[index][:12]
 
     def candidates(self, before: int, after: int) -> Sequence[str]:
-        before = max(before, min(self._base, after - 1))
-        if self._history.scope.first_parent or before < self._base:
+        before = max(before, min(self._base_at, after - 1))
+        if self._history.scope.first_parent or before < self._base_at:
             return super().candidates(before, after)
         return self._between(self.names[before], self.names[after])
 
@@ -111,7 +111,7 @@ class CommitAxis(Axis):
 
     def hints(self, failure_files: Collection[str]) -> tuple[Hint, ...]:
         scope, hints = self._history.scope, []
-        touching = partial(self._repository.touching, self.names[self._base], self.names[-1])
+        touching = partial(self._repository.touching, self.names[self._base_at], self.names[-1])
         if scope.suspects:
             hints.append(Hint(self.indices(list(map(self._entry_of, scope.suspects)))))
         if scope.paths:
@@ -121,7 +121,7 @@ class CommitAxis(Axis):
         return tuple(hints)
 
     def finer(self, after: int) -> Iterator[Axis | Note]:
-        if after <= self._base:
+        if after <= self._base_at:
             yield self._history.axis(self.names[1], self.names[0], _WayBackAxis)
         else:  # where a merge is to blame although its parents are not, no dependency is either
             yield from list(self._branches(after)) or self._dependencies(after)
@@ -138,7 +138,7 @@ class CommitAxis(Axis):
             chain.append(repository.revision(merge))
             branch = _BranchAxis(self._history, self.points[after - 1], previous, base, chain)
             # A base that lies on this axis is known to be on the old side already.
-            known = base in self.names[self._base : after]
+            known = base in self.names[self._base_at : after]
             branch.first = [parent] if known else [parent, *branch.first]
             yield branch
 
@@ -187,18 +187,18 @@ class _BranchAxis(CommitAxis):
     """From a merge's previous commit, back to the fork, along the branch, and on to the merge."""
 
     def candidates(self, before: int, after: int) -> Sequence[str]:
-        fork_unseen = before < self._base and after < len(self.names) - 1
+        fork_unseen = before < self._base_at and after < len(self.names) - 1
         return [*super().candidates(before, after), *self.names[-1:] * fork_unseen]
 
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         if answer.verdict == "found" and answer.after == len(self.names) - 1:
             why = "Neither parent behaves so: it takes the merge of the two."
-        elif answer.verdict == "found" and answer.after <= self._base:
+        elif answer.verdict == "found" and answer.after <= self._base_at:
             why = (
                 f"The merged branch behaves so from its start at {self.label(1)}, which is "
                 "older than the behaviour it replaces. This test cannot tell its commits apart."
             )
-        elif super().attribute(answer, outer).inside:
+        elif super().attribute(answer, outer).replaces_outer:
             return Attribution(True, _route(f"On the branch that {self.label(-1)} merges."))
         else:
             return Attribution(False)
@@ -206,7 +206,7 @@ class _BranchAxis(CommitAxis):
 
 
 class _DependencyAxis(CommitAxis):
-    """Its jump makes all of the outer commit's changes but the move, and its chain the move."""
+    """Its first step is the outer commit with the old dependency; the others advance that."""
 
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         path = self._history.prefix.removesuffix("/")

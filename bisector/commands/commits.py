@@ -38,7 +38,7 @@ def bisect_commits(
         raise UsageError(f"--path: no commit in the range touches {', '.join(paths)}")
     title = f"commits {span}" + (f" with driver {driver}" if driver else "")
     if config.options.dry_run:
-        return preview(config, title, axis.points[-1], len(axis.points) - len(axis.skipped))
+        return preview(config, title, axis.points[-1], axis.length)
 
     identity = good, bad, config.variables_of([driver] if driver else []), first_parent
     session = invocation.start(config, "commits", title, identity)

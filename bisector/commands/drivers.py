@@ -33,7 +33,7 @@ def bisect_drivers(
     axis = VersionAxis(config.sources, revision, versions, skip)
     title = f"drivers {old} to {new}" + (f" at {revision.commit[:12]}" if revision else "")
     if config.options.dry_run:
-        return preview(config, title, axis.points[-1], len(axis.points) - len(axis.skipped))
+        return preview(config, title, axis.points[-1], axis.length)
 
     identity = revision, config.variables_of(versions), every
     session = invocation.start(config, "drivers", title, identity)

@@ -42,7 +42,8 @@ def _method(config: Config, digest_of: Callable[..., str]) -> str:
         exclude_defaults=True,
     )
     if digest_of is digest:  # canonical JSON sorts keys, but a variable may use those before it
-        recipe["env"] = list(config.recipe.env.items())
+        tables = config.recipe.env, *config.recipe.driver.versions.values()
+        recipe["order"] = list(dict.fromkeys(tuple(table) for table in tables if table))
     # Tokens rotate, and search paths differ from one login to the next.
     caller = {
         name: value

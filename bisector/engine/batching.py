@@ -27,11 +27,11 @@ def choose_tests(
         return (), tuple(t for other in here if other.request.batch == ALONE for t in other.tests)
 
     def comes_along(other: Demand) -> bool:
-        """All do, which keeps the batch the same; but hangs and ruling out cost too much."""
+        """Every open test runs, to keep the batch the same; but no needless hang is repeated."""
         if other in here or any(index not in d.request.so_far.seen for d in (demand, other)):
             return True
         hangs = any(r.at == index and r.signature == TIMEOUT for r in log.runs[other.tests[0]])
-        return not (request.ruling_out or hangs)
+        return not (request.ruling_out or hangs)  # ruling out takes too many runs to share
 
     is_apart = {
         test: SetAside.BATCHED in other.request.so_far.set_aside

@@ -25,8 +25,8 @@ def _descend(session: Session, axis: Axis, results: Results) -> Results:
             tests = {test: outer.answer.signature for test, outer in unexplained.items()}
             explained = {}
             for test, inner in search_axis(session, finer, tests).items():
-                inside, note = finer.attribute(inner.answer, unexplained[test].answer.change)
-                if inside:
+                replaces, note = finer.attribute(inner.answer, unexplained[test].answer.change)
+                if replaces:
                     explained[test] = inner.noted(*unexplained.pop(test).notes, note)
                 else:
                     results[test] = results[test].noted(note)

@@ -19,7 +19,8 @@ Expansion = dict[str, tuple[str, ...]]  # the test IDs of each selector
 def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = False) -> Tests:
     """They are listed at the first point that the search would build anyway."""
     situation = Situation(free_slots=session.executor.capacity)
-    opening = decide({}, question_on(axis, session.question, trust_ends), situation)
+    question = question_on(axis, session.question, trust_ends)
+    opening = decide({}, question, situation)
     first = [axis.points[i] for i in opening.indices] if isinstance(opening, Request) else []
     if trust_ends and first:
         expansion = expand(session, config, first[:1], prebuild=first[1:])
@@ -29,7 +30,8 @@ def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = Fa
             return with_signatures(config, expansion)
     last = len(axis.points) - 1
     ends = [axis.points[end] for end in (last, 0) if end not in axis.skipped]
-    middle = [axis.points[i] for i in [(last + 1) // 2] if i not in axis.skipped]
+    inside = question.between(0, last)
+    middle = [axis.points[i] for i in inside[len(inside) // 2 :][:1]]
     return with_signatures(config, expand(session, config, [*ends, *middle], prebuild=first[1:]))
 
 

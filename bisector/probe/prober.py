@@ -119,9 +119,9 @@ class Prober:
         with ExitStack() as stack:
             position = None
             if slots:
-                paths = [
-                    locks.machine_lock(f"slot-{keys.digest(sorted(s.items()))}") for s in slots
-                ]
+                # Named as release 1 names them, whose searches may be using the same devices.
+                names = (keys.release_1_digest(sorted(slot.items())) for slot in slots)
+                paths = [locks.machine_lock(f"slot-{name}") for name in names]
                 position, held = locks.lock_any(paths, cancel)
                 stack.enter_context(held)
             stack.enter_context(_at_work(cancel, alone=recipe.test.metric is not None))
@@ -149,11 +149,11 @@ class Prober:
                 self._pool.faulted.add(workspace)
             raise
         finally:
-            if workspace and not workspace.build_key:  # a missing driver costs no shared build
+            # A build that is whole is kept, even if its point lacks a driver.
+            self._pool.release(job, workspace if workspace and workspace.build_key else None)
+            if workspace and not workspace.build_key:
                 self._pool.faulted.discard(workspace)
                 workspace.close()
-                workspace = None
-            self._pool.release(job, workspace)
 
     def _reuse(self, workspace: Workspace, job: Job, context: Context) -> Origin | None:
         if job.clean and not workspace.clean:

@@ -74,7 +74,7 @@ class Runner(ABC):
     """All that is known about one runner: how to call it, and how to read its IDs and output."""
 
     default_command = ""
-    # Each line that `follow` cares for holds one of these. None: tests are not announced.
+    # Each line that `follow` cares for holds one of these. Empty: tests are not announced.
     markers: tuple[str, ...] = ()
     shares_process = True
     absent_sign: str | None = None  # in the output of a call for an ID that does not exist

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import chain
 from xml.etree.ElementTree import ParseError
 
 from bisector import text
@@ -63,7 +64,7 @@ def _from_report(name: str, xml: str, runner: type[Runner]) -> list[Entry]:
     except ParseError as error:
         raise UsageError(f"{name}: not well-formed JUnit XML: {error}") from error
     writer = runner
-    if not runner.shares_process:  # a plain command has no IDs of its own, so the writer's count
+    if not runner.shares_process:  # a plain command takes IDs as the report's writer spells them
         signed = (each for each in RUNNERS.values() if each.report_sign and each.report_sign in xml)
         writer = next(signed, runner)
     entries = (writer.read_case(case) for case in cases if case.outcome is Outcome.FAIL)
@@ -74,7 +75,7 @@ def _from_log(lines: list[str], runner: type[Runner]) -> list[Entry]:
     """The runner's own lines, or else those of the outermost runner that wrote any."""
     found = {each: list(each.read_log(lines)) for each in RUNNERS.values()}
     outer = [entry for each in found if each.wraps_runners for entry in found[each]]
-    others = outer or [entry for entries in found.values() for entry in entries]
+    others = outer or sorted(chain(*found.values()), key=lambda entry: entry.line)
     return found[runner] or [entry._replace(signature=None) for entry in others]
 
 
