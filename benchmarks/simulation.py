@@ -70,7 +70,7 @@ class StandIn(Executor, Progress):
 
     @property
     def kept(self):
-        return [KeptBuild(content, content.tree, True) for content in self._kept]
+        return [KeptBuild(content, content.tree, True, "") for content in self._kept]
 
     def kind_of(self, machine):
         return ""

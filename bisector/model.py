@@ -95,6 +95,8 @@ class Probe:
     problem: str = ""  # why the point could not be prepared
     origin: Origin = "clean"
     clean: bool = True  # nothing of another commit went into the build
+    build: str = ""  # equal where probes ran on the very same build; empty with no build step
+    notes: tuple[str, ...] = ()  # what the user should know about how it was prepared
     patched: tuple[str, ...] = ()  # the patches that changed something
     image_name: str = ""
     image: str = ""  # the digest that the name stood for

@@ -56,6 +56,7 @@ class Session:
         self._append = journal.append
         self._started = time.monotonic()
         self._concluded = False
+        self._noted: set[str] = set()
         self._images = {p.image_name: p.image for p in reversed(journal.view.probes) if p.image}
 
     @property
@@ -121,6 +122,10 @@ class Session:
         self._append(probe)
         if probe.image:
             self._images.setdefault(probe.image_name, probe.image)
+        for note in probe.notes:
+            if note not in self._noted:
+                self._noted.add(note)
+                self.progress.note(note)
         self.progress.probed(probe)
         return probe
 

@@ -85,7 +85,8 @@ class Cluster(ThreadedExecutor):
                 reply = self._send(chosen, self._request(chosen, job), cancel)
                 chosen.kept = reply.kept
         except Untestable as error:
-            return Probe(job.point, this_machine(), job.logs, problem=text.redact(str(error)))
+            problem = text.redact(str(error))
+            return Probe(job.point, this_machine(), job.logs, problem=problem, build=job.logs)
         archives.unpack(reply.logs, self.logs / job.logs)
         if isinstance(reply.result, Exception):
             raise reply.result
@@ -107,7 +108,7 @@ class Cluster(ThreadedExecutor):
     def _request(self, chosen: _Worker, job: Job) -> ProbeRequest:
         checkout: bytes | None = None
         patched: tuple[str, ...] = ()
-        if not any(
+        if job.rebuild or not any(
             h.content == job.point.content and (h.clean or not job.clean) for h in chosen.kept
         ):
             stage = self.folder.path / secrets.token_hex(4)

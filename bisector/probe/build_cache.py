@@ -19,7 +19,7 @@ class CachedBuild:
     """One build's entry in the cache, kept from eviction until it is closed."""
 
     def __init__(self, key: str, engine: Engine) -> None:
-        self._key = key
+        self.key = key
         self._engine = engine
         self._entry = cache.Entry("builds", key)
 
@@ -29,7 +29,7 @@ class CachedBuild:
             return None
         image: images.Image | None = base
         if (self._entry.path / _HAS_IMAGE).exists():
-            image = images.inspect(self._engine, f"{images.BUILDS}:{self._key}")
+            image = images.inspect(self._engine, f"{images.BUILDS}:{self.key}")
         if image:
             _copy_parts(self._entry.path, root)
         return image
@@ -40,7 +40,7 @@ class CachedBuild:
         def fill(folder: Path) -> int:
             assert isinstance(runtime, Container)
             _copy_parts(root, folder)
-            if image_size := runtime.save(self._key):
+            if image_size := runtime.save(self.key):
                 (folder / _HAS_IMAGE).touch()
             return image_size
 

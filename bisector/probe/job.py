@@ -33,6 +33,9 @@ class Job:
     alone: tuple[str, ...] = ()
     selectors: tuple[str, ...] = ()  # to expand to test IDs
     clean: bool = False  # build nothing on top of another commit's build
+    rebuild: bool = False  # make a new clean build, although one is kept or cached
+    distrusted: frozenset[str] = frozenset()  # builds to drop from the cache
+    reserved: frozenset[Point] = frozenset()  # kept contents that no other build may start from
     keep: frozenset[Point] = frozenset()  # the contents whose builds are still needed
     nearest: tuple[Point, ...] = ()  # built contents, by their distance from this point
     images: Mapping[str, str] = field(default_factory=dict)  # names that are resolved already
@@ -58,3 +61,4 @@ class KeptBuild(NamedTuple):
     content: Point
     build_key: str
     clean: bool
+    id: str  # as in Probe.build

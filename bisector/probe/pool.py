@@ -39,7 +39,9 @@ class Pool:
                     self.idle.remove(faulted)
                     faulted.close()
         with self._changed:
-            while not job.clean and any(other.build_key == job.build_key for other in self._busy):
+            while not (job.clean or job.rebuild) and any(
+                other.build_key == job.build_key for other in self._busy
+            ):
                 if cancel.is_set():
                     raise Cancelled
                 self._changed.wait(0.1)
@@ -51,8 +53,11 @@ class Pool:
     def _best_start(self, job: Job) -> Workspace | None:
         build, idle = self._build, [w for w in self.idle if w not in self.faulted]
         same = next((w for w in idle if w.point.content == job.point.content), None)
-        if same or job.clean:
+        if same or job.clean or job.rebuild:
             return same
+        idle = [
+            w for w in idle if w.point.content not in job.reserved or w.build_key == job.build_key
+        ]
         if sharing := next((w for w in idle if w.build_key == job.build_key), None):
             return sharing
         # A build system does not see that the driver has changed.

@@ -66,6 +66,8 @@ class Prober:
             return self._hooks.restore()
 
     def _probe(self, job: Job, context: Context) -> Probe:
+        for build in job.distrusted:
+            cache.discard("builds", build)
         started = time.monotonic()
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch)
         try:
@@ -74,6 +76,7 @@ class Prober:
                     probe,
                     origin=origin,
                     clean=workspace.clean,
+                    build=workspace.build_id,
                     patched=workspace.layout.patched,
                     image_name=self._environment.image_name(job.point),
                     image=workspace.image.digest if workspace.image else "",
@@ -81,7 +84,7 @@ class Prober:
                 )
                 return self._test(probe, job, workspace, context)
         except Untestable as error:
-            probe = replace(probe, build_seconds=time.monotonic() - started)
+            probe = replace(probe, build=job.logs, build_seconds=time.monotonic() - started)
             if self._environment.setup.build_only and isinstance(error, BuildFailed):
                 return replace(probe, observations=(self._build_failure(error, context),))
             return replace(probe, problem=text.redact(str(error)).strip())
@@ -124,7 +127,7 @@ class Prober:
                 paths = [locks.machine_lock(f"slot-{name}") for name in names]
                 position, held = locks.lock_any(paths, cancel)
                 stack.enter_context(held)
-            stack.enter_context(_at_work(cancel, alone=recipe.test.metric is not None))
+            stack.enter_context(locks.at_work(cancel, alone=recipe.test.metric is not None))
             yield {} if position is None else slots[position]
 
     @contextmanager
@@ -136,7 +139,7 @@ class Prober:
         self._hooks.activate(job.point, logs, context.cancel)
         workspace = self._pool.claim(job, context.cancel)
         try:
-            with _at_work(context.cancel):
+            with locks.at_work(context.cancel):
                 origin = workspace and self._reuse(workspace, job, context)
                 if not (workspace and origin):
                     if workspace:
@@ -156,7 +159,7 @@ class Prober:
                 workspace.close()
 
     def _reuse(self, workspace: Workspace, job: Job, context: Context) -> Origin | None:
-        if job.clean and not workspace.clean:
+        if job.rebuild or (job.clean and not workspace.clean):
             return None
         if workspace.ready and workspace.point.content == job.point.content:
             workspace.point = job.point
@@ -172,8 +175,3 @@ class Prober:
 
             with suppress(Fault):
                 remove_evicted_images(self._environment.folder.engine)
-
-
-def _at_work(cancel: Event, *, alone: bool = False) -> locks.Lock:
-    """Held by every build and test on this machine, so that a measurement can have it alone."""
-    return locks.lock(locks.machine_lock("work"), cancel, shared=not alone)

@@ -30,6 +30,7 @@ class Workspace:
         self.environment = environment
         self.point = job.point
         self.build_key = ""  # empty while it holds no whole build
+        self.build_id = ""
         self.clean = True
         self.ready = False  # to run tests; one that is not may still hold a build to share
         self.layout = Layout()
@@ -44,7 +45,7 @@ class Workspace:
 
     @property
     def build(self) -> KeptBuild:
-        return KeptBuild(self.point.content, self.build_key, self.clean)
+        return KeptBuild(self.point.content, self.build_key, self.clean, self.build_id)
 
     @property
     def runtime(self) -> Runtime:
@@ -68,7 +69,7 @@ class Workspace:
         self._install_driver(context)
 
         # Only an image pins all that a build depends on; a host's tools can change unseen.
-        if self.image and build.run and not self.environment.setup.build_only:
+        if self.image and build.run and not (self.environment.setup.build_only or job.rebuild):
             from bisector.probe.build_cache import CachedBuild
 
             driver = self._driver.path.name if self._driver else None
@@ -81,6 +82,8 @@ class Workspace:
             self._build(context)
             if self._cached:
                 self._cached.save(self.root, self._runtime, context.cancel)
+        if self._cached:  # every copy of it is the same build
+            self.build_id = self._cached.key
         self._verify(context)
         self.build_key, self.ready = job.build_key, True
         return "cached" if restored else "clean"
@@ -162,6 +165,7 @@ class Workspace:
     def _build(self, context: Context) -> None:
         if script := self._recipe.build.run:
             context.announce("building")
+            self.build_id = secrets.token_hex(6)
             exit, output = self._step(self.runtime, self.root, "build", script, context)
             if exit.status != 0:
                 message = f"the build failed ({exit.signature}):\n{output}"

@@ -178,7 +178,8 @@ class Build(Section):
     incremental: bool = _key(False, "Start from the nearest earlier build.")
     inputs: list[Inside] = _key([], "Commits that agree on these paths share a build.")
     per_driver: bool = _key(True, "false: one build serves every driver.")
-    confirm: bool = _key(True, "Confirm both sides of a culprit with clean builds.")
+    confirm: bool = _key(True, "See both sides of a verdict again, on a second clean build.")
+    varies: bool = _key(False, "Two builds of one commit can differ, so evidence counts per build.")
 
 
 class Metric(Section):

@@ -84,6 +84,11 @@ def limit() -> int:
         ) from error
 
 
+def discard(kind: Kind, key: str) -> None:
+    """It is never used again, and its folder goes with the next `trim`."""
+    (home.cache_dir() / kind / key).with_suffix(".json").unlink(missing_ok=True)
+
+
 def usage() -> Iterator[Usage]:
     for kind in KINDS:
         for path in (home.cache_dir() / kind).glob("*/"):

@@ -52,3 +52,8 @@ def is_locked(path: Path) -> bool:
 def machine_lock(name: str) -> Path:
     """A lock on something that all of this user's searches share, whatever their home."""
     return Path(tempfile.gettempdir(), f"bisector-{os.getuid()}", f"{name}.lock")
+
+
+def at_work(cancel: Event, *, alone: bool = False) -> Lock:
+    """Held by every build and test on this machine, so that a measurement can have it alone."""
+    return lock(machine_lock("work"), cancel, shared=not alone)
