@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from git_bayesect import Bisector
 
+from benchmarks.intervals import share
 from benchmarks.simulation import Test, flaky_test, simulate
 from bisector.model import Outcome
 from bisector.search.terms import Question
@@ -54,7 +55,7 @@ def bayesect(run: Test, max_runs: int) -> Result:
 
 
 def bisector(run: Test, build_cost: int) -> Result:
-    trial = simulate(Question(COMMITS + 1), run, build_cost)
+    trial = simulate(Question(COMMITS + 1, second_build=True), run, build_cost)
     return Result(trial.culprit, trial.builds, trial.runs)
 
 
@@ -66,14 +67,6 @@ def play(
     culprit = random.randint(1, COMMITS)
     result = search(flaky_test(culprit, *rates, random))
     return result.blamed is not None if rates[0] == rates[1] else result.blamed == culprit, result
-
-
-def share(hits: list[bool]) -> str:
-    """With Wilson's 95% interval."""
-    n, p, z = len(hits), mean(hits), 1.96
-    centre, margin = p + z * z / (2 * n), z * sqrt(p * (1 - p) / n + z * z / (4 * n * n))
-    low, high = ((centre + sign * margin) / (1 + z * z / n) for sign in (-1, 1))
-    return f"{p:.1%} ({abs(low) * 100:.1f}-{high * 100:.1f})"
 
 
 def costs(results: list[Result], build_cost: int) -> list[int]:

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from random import Random
 
 from bisector.axes.base import Axis
-from bisector.engine.descent import trace
 from bisector.engine.session import Budget, Session
+from bisector.engine.trace import trace
 from bisector.executors.base import Executor
 from bisector.model import Machine, Observation, Outcome, Point, Probe
 from bisector.probe.job import KeptBuild
@@ -22,6 +23,8 @@ PASSED, FAILED = Observation(TEST, Outcome.PASS), Observation(TEST, Outcome.FAIL
 MACHINE = Machine("simulated")
 
 Test = Callable[[int], Observation | None]  # one run at a point; None if the point does not build
+Program = Callable[[], Observation | None]  # one run of a build
+Builder = Callable[[int], Program]  # one build of a point
 
 
 def flaky_test(culprit: int, before: float, after: float, random: Random) -> Test:
@@ -36,6 +39,7 @@ class Trial:
     builds: int
     runs: int
     rounds: int  # the steps in which at least one worker builds
+    notes: list[str]
 
     @property
     def culprit(self) -> int | None:
@@ -45,10 +49,10 @@ class Trial:
 class NumberedAxis(Axis):
     kind = "commits"
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question, tree_of: Callable[[int], object]) -> None:
         names = [str(index) for index in range(question.size)]
-        skipped = [names[index] for index in question.skipped]
-        super().__init__([Point(name, tree=name) for name in names], names, skipped)
+        points = [Point(name, tree=str(tree_of(int(name)))) for name in names]
+        super().__init__(points, names, [names[index] for index in question.skipped])
         self._hints = question.hints
 
     def hints(self, failure_files):
@@ -61,16 +65,19 @@ class StandIn(Executor, Progress):
     machines = frozenset({""})
     capacity = 1
 
-    def __init__(self, test: Test, build_cost: float, workers: int) -> None:
+    def __init__(self, build: Builder, build_cost: float, workers: int) -> None:
         self.capacity = workers
         self.builds = self.runs = self.rounds = 0
-        self._test, self._build_cost = test, build_cost
-        self._kept: list[Point] = []  # least recently used first
+        self.notes: list[str] = []
+        self._build, self._build_cost = build, build_cost
+        self._kept: dict[Point, tuple[str, Program]] = {}  # least recently used first
         self._builds_at_last_round = 0
 
     @property
     def kept(self):
-        return [KeptBuild(content, content.tree, True, "") for content in self._kept]
+        return [
+            KeptBuild(content, content.tree, True, id) for content, (id, _) in self._kept.items()
+        ]
 
     def kind_of(self, machine):
         return ""
@@ -80,36 +87,60 @@ class StandIn(Executor, Progress):
         future.set_result(self._probe(job))
         return future
 
+    def note(self, message):
+        self.notes.append(message)
+
     def outlook(self, candidates, seconds):
         """The loop reports this once each time round."""
+        self.end_round()
+
+    def end_round(self):
         self.rounds += self.builds > self._builds_at_last_round
         self._builds_at_last_round = self.builds
 
     def _probe(self, job) -> Probe:
         content = job.point.content
-        is_new = content not in self._kept
-        self.builds += is_new
+        kept = self._kept.pop(content, None)
+        if is_new := job.rebuild or not kept:
+            self.builds += 1
+            kept = str(self.builds), self._build(int(job.point.commit))
+        build, program = kept
         self.runs += 1
-        if (seen := self._test(int(job.point.commit))) is None:
-            return Probe(job.point, MACHINE, "", problem="the build failed")
-        self._kept = [*(other for other in self._kept if other != content), content]
-        for surplus in surplus_builds(self._kept, {*job.keep, content}):
-            self._kept.remove(surplus)
+        if (seen := program()) is None:
+            return Probe(job.point, MACHINE, "", problem="the build failed", build=build)
+        self._kept[content] = kept
+        for surplus in surplus_builds(list(self._kept), {*job.keep, content}):
+            del self._kept[surplus]
         return Probe(
             job.point,
             MACHINE,
             "",
             (seen,),
             origin="clean" if is_new else "kept",
+            build=build,
             build_seconds=self._build_cost * is_new,
             test_seconds=1,
         )
 
 
-def simulate(question: Question, test: Test, build_cost: float = 1, workers: int = 1) -> Trial:
+def simulate(question: Question, test: Test, *args, **options) -> Trial:
+    """As `simulate_builds`, where all builds of a point are alike."""
+    return simulate_builds(question, lambda index: partial(test, index), *args, **options)
+
+
+def simulate_builds(
+    question: Question,
+    build: Builder,
+    build_cost: float = 1,
+    workers: int = 1,
+    tree_of: Callable[[int], object] = int,
+    ruling_out: float = Budget().ruling_out,
+) -> Trial:
     """Search to the end. A build costs `build_cost` runs."""
-    executor = StandIn(test, build_cost, workers)
+    executor = StandIn(build, build_cost, workers)
     journal = Journal(JournalView(Path(), Header(VERSION, "", "", "commits", "", "")), [], None)
-    session = Session(journal, executor, question, Budget(), executor)
-    result = trace(session, NumberedAxis(question), {TEST: None}, question.trust_ends)[TEST]
-    return Trial(result.answer, executor.builds, executor.runs, executor.rounds)
+    session = Session(journal, executor, question, Budget(ruling_out=ruling_out), executor)
+    axis = NumberedAxis(question, tree_of)
+    answer = trace(session, axis, {TEST: None}, question.trust_ends)[TEST].answer
+    executor.end_round()
+    return Trial(answer, executor.builds, executor.runs, executor.rounds, executor.notes)

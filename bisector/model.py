@@ -180,7 +180,9 @@ class Finding:
     before: Side | None = None
     after: Side | None = None
     signature: str | None = None
-    first_failure: str | None = None  # set where other failures lie next to the culprit
+    ratio: float | None = None  # of a metric, from the sides measured in turn
+    ratio_interval: tuple[float, float] | None = None
+    first_failure: str | None = None  # set where the failure changed its form
     first_matching_failure: str | None = None
     cause: str | None = None  # triage: commit, driver, either or both
     notes: tuple[Note, ...] = ()

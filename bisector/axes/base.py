@@ -1,6 +1,6 @@
 """What every axis offers the engine and the findings.
 
-To add one, subclass `Axis` with its points, and have a command pass it to `engine.descent.trace`.
+To add one, subclass `Axis` with its points, and have a command pass it to `engine.trace.trace`.
 A new `kind` goes into `model.AxisKind`. To vary something that a `Point` lacks, add a field there,
 and apply it in `probe/environment.py` (variables) or `sources/project.py` (files).
 """

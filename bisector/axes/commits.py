@@ -131,12 +131,13 @@ class CommitAxis(Axis):
         for parent in [] if self._history.scope.first_parent else repository.parents(merge):
             if (base := repository.merge_base(previous, parent)) == parent:
                 continue
+            kind = _BranchAxis if base else _ImportedAxis
             if base:
                 chain = repository.path(base, parent)
-            else:  # an imported project: its root stands in
+            else:
                 (base, _), *chain = repository.first_parents(previous, parent)[1]
             chain.append(repository.revision(merge))
-            branch = _BranchAxis(self._history, self.points[after - 1], previous, base, chain)
+            branch = kind(self._history, self.points[after - 1], previous, base, chain)
             # A base that lies on this axis is known to be on the old side already.
             known = base in self.names[self._base_at : after]
             branch.first = [parent] if known else [parent, *branch.first]
@@ -193,6 +194,8 @@ class _BranchAxis(CommitAxis):
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         if answer.verdict == "found" and answer.after == len(self.names) - 1:
             why = "Neither parent behaves so: it takes the merge of the two."
+            if len(self._repository.parents(self.names[-1])) > 2:
+                why = f"Its parent {self.label(-2)} does not behave so."
         elif answer.verdict == "found" and answer.after <= self._base_at:
             why = (
                 f"The merged branch behaves so from its start at {self.label(1)}, which is "
@@ -203,6 +206,16 @@ class _BranchAxis(CommitAxis):
         else:
             return Attribution(False)
         return Attribution(False, _route(why))
+
+
+class _ImportedAxis(_BranchAxis):
+    """A merged history that shares nothing with ours. Its root is new here, so can be to blame."""
+
+    def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
+        if answer.verdict == "found" and answer.after == self._base_at and answer.change == outer:
+            why = f"It is the root of an unrelated history, which {self.label(-1)} merges."
+            return Attribution(True, _route(why))
+        return super().attribute(answer, outer)
 
 
 class _DependencyAxis(CommitAxis):

@@ -7,8 +7,8 @@ from bisector.axes.commits import History, Scope
 from bisector.commands.invocation import Invocation, preview
 from bisector.config import typed_paths
 from bisector.config.config import Config
-from bisector.engine.descent import trace
 from bisector.engine.expansion import tests_on
+from bisector.engine.trace import trace
 from bisector.errors import UsageError
 from bisector.findings.wording import findings_of
 from bisector.model import Preview

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from bisector.axes.versions import VersionAxis
 from bisector.commands.invocation import Invocation, preview
 from bisector.config.config import Config
-from bisector.engine.descent import trace
+from bisector.engine.descent import Descent
 from bisector.engine.expansion import tests_on
-from bisector.engine.loop import Tests
+from bisector.engine.result import Tests
 from bisector.engine.session import Session
+from bisector.engine.trace import trace
 from bisector.findings.wording import findings_of
 from bisector.model import Finding, NoteKind, Outcome, Point, Preview
 from bisector.probe.job import Job
@@ -71,8 +72,12 @@ def _every_change(
                         differing[earlier][test] = tests[test]
                     last_usable[test] = index, failed
             for earlier, changed in differing.items():
-                results = trace(session, axis.part(earlier, index), changed)
-                for finding in findings_of(config, journal, results):
+                part = axis.part(earlier, index)
+                likely = Descent(session).locate(part, changed)
+                changed = {
+                    t: s for t, s in changed.items() if likely[t].answer.verdict != "no_change"
+                }
+                for finding in findings_of(config, journal, trace(session, part, changed)):
                     findings[finding.test] += [finding] * (finding.verdict != "no_change")
 
     # One run a version can miss a flaky failure, so the ends still have to be shown alike.

@@ -1,6 +1,7 @@
 """`bisector triage`: both the commit and the driver moved. Which is to blame?"""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,10 +12,11 @@ from bisector.axes.versions import VersionAxis
 from bisector.commands.commits import configure_range, history_at
 from bisector.commands.invocation import Invocation, preview
 from bisector.config.config import Config
-from bisector.engine.descent import trace
+from bisector.engine.descent import Descent
 from bisector.engine.expansion import tests_on
-from bisector.engine.loop import Result, Tests
+from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
+from bisector.engine.trace import trace
 from bisector.findings.wording import findings_of
 from bisector.model import AxisKind, Finding, Note, NoteKind, Preview
 from bisector.sources.versions import between
@@ -62,10 +64,17 @@ class Square:
 
     def trace(self, session: Session, tests: Tests) -> list[Finding]:
         """Go from the old corner to the new one by both ways round, then along the guilty edges."""
-        one_way = trace(session, self.ways[0], tests)
+        # The corners are confirmed last, so that the news of the culprit does not wait for that.
+        self._trace(session, tests, Descent(session).locate)
+        return self._trace(session, tests, partial(trace, session))
+
+    def _trace(
+        self, session: Session, tests: Tests, round_corners: Callable[[Axis, Tests], Results]
+    ) -> list[Finding]:
+        one_way = round_corners(self.ways[0], tests)
         answers = {test: result.answer for test, result in one_way.items()}
         changed = {t: a.signature for t, a in answers.items() if a.verdict in ("found", "range")}
-        other_way = trace(session, self.ways[1], changed)
+        other_way = round_corners(self.ways[1], changed)
 
         word = partial(findings_of, self._config, session.journal)
         findings: dict[str, list[Finding]] = {test: [] for test in tests}

@@ -79,7 +79,10 @@ class Config:
             min_rate=options.min_rate or Question.min_rate,
             signature=MATCHED if test.match else ANY_FAILURE if options.any_failure else None,
             metric=Metric(metric.better == "lower", metric.min_shift) if metric else None,
-            steady=options.build_only,
+            min_build_rate=options.min_rate or Question.min_build_rate,
+            build_only=options.build_only,
+            builds_vary=build.varies and bool(build.run),
+            second_build=build.confirm and bool(build.run) and not options.trust_ends,
             confirm_clean=build.confirm and (build.incremental or bool(build.inputs)),
         )
 

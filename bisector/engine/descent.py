@@ -1,34 +1,84 @@
 """Searches an axis, and then the finer axes inside each guilty step, as far down as they go."""
 
 from collections import defaultdict
+from dataclasses import replace
+from functools import cache
 
 from bisector.axes.base import Axis
-from bisector.engine.loop import Results, Tests, search_axis
+from bisector.engine.loop import search_axis
+from bisector.engine.result import Results, Tests
 from bisector.engine.session import Session
 from bisector.model import Note
+from bisector.search.terms import MATCHED, Answer, Question
 
 
-def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
-    return _descend(session, axis, search_axis(session, axis, tests, trust_ends))
+class Descent:
+    """Finds the likely answers. Asked again, it reads the journal, and probes only what is new."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._finer = cache(lambda axis, step: list(axis.finer(step)))
+
+    def locate(self, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
+        question = self._session.question
+        results = self._search(axis, tests, replace(question, trust_ends=trust_ends))
+        return self._descend(axis, results, question)
+
+    def _descend(self, axis: Axis, results: Results, question: Question) -> Results:
+        by_step: dict[int, Results] = defaultdict(dict)
+        for test, result in results.items():
+            if result.answer.verdict == "found":
+                by_step[result.answer.after][test] = result
+        for step, unexplained in by_step.items():
+            for finer in self._finer(axis, step):
+                if isinstance(finer, Note):
+                    results |= {test: results[test].noted(finer) for test in unexplained}
+                    continue
+                tests = {test: outer.answer.signature for test, outer in unexplained.items()}
+                explained = {}
+                for test, inner in self._search(finer, tests, question).items():
+                    outer = unexplained[test]
+                    replaces, note = finer.attribute(inner.answer, outer.answer.change)
+                    if replaces:
+                        edge = outer.other_edge or inner.other_edge
+                        inner = inner.noted(*unexplained.pop(test).notes, note)
+                        explained[test] = replace(inner, other_edge=edge)
+                    elif inner.answer.verdict == "found":  # it is why the outer step is to blame
+                        results[test] = results[test].noted(note).resting_on(inner)
+                    else:
+                        results[test] = results[test].noted(note)
+                results |= self._descend(finer, explained, question)
+        return results
+
+    def _search(self, axis: Axis, tests: Tests, question: Question) -> Results:
+        """Where a failure changed its form, the edge next to the passes becomes the answer."""
+        results = search_axis(self._session, axis, tests, question)
+        by_window: dict[range, dict[str, str]] = defaultdict(dict)
+        for test, result in results.items():
+            if not question.metric and (edge := _edge_of_the_passes(result.answer)):
+                window, form = edge
+                by_window[window][test] = form
+
+        common = replace(question, trust_ends=False, signature=None)
+        for window, forms in by_window.items():
+            first = search_axis(self._session, axis, forms, replace(common, window=window))
+            changed = {
+                test: results[test].answer.signature
+                for test, result in first.items()
+                if result.answer.change == results[test].answer.change
+            }
+            by_form = replace(common, others_pass=True)
+            others = search_axis(self._session, axis, changed, by_form)
+            for test, other in self._descend(axis, others, by_form).items():
+                results[test] = replace(first[test], other_edge=other)
+        return results
 
 
-def _descend(session: Session, axis: Axis, results: Results) -> Results:
-    by_step: dict[int, Results] = defaultdict(dict)
-    for test, result in results.items():
-        if result.answer.verdict == "found":
-            by_step[result.answer.after][test] = result
-    for step, unexplained in by_step.items():
-        for finer in axis.finer(step):
-            if isinstance(finer, Note):
-                results |= {test: results[test].noted(finer) for test in unexplained}
-                continue
-            tests = {test: outer.answer.signature for test, outer in unexplained.items()}
-            explained = {}
-            for test, inner in search_axis(session, finer, tests).items():
-                replaces, note = finer.attribute(inner.answer, unexplained[test].answer.change)
-                if replaces:
-                    explained[test] = inner.noted(*unexplained.pop(test).notes, note)
-                else:
-                    results[test] = results[test].noted(note)
-            results |= _descend(session, finer, explained)
-    return results
+def _edge_of_the_passes(answer: Answer) -> tuple[range, str] | None:
+    """The points from the passes to the nearest other failure, and that failure's signature."""
+    others = answer.other_failures
+    if answer.verdict != "range" or answer.behaviour or not others or answer.signature == MATCHED:
+        return None
+    if answer.change == "broke":
+        return range(answer.before, min(others) + 1), others[min(others)]
+    return range(max(others), answer.after + 1), others[max(others)]

@@ -1,10 +1,12 @@
 """Turns the files, names and patterns that the user gave into test IDs, once."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bisector.axes.base import Axis
 from bisector.config.config import Config
-from bisector.engine.loop import Tests, question_on
+from bisector.engine.positions import Positions
+from bisector.engine.result import Tests
 from bisector.engine.session import Session
 from bisector.errors import UsageError
 from bisector.model import WHOLE_SUITE, Point
@@ -19,9 +21,10 @@ Expansion = dict[str, tuple[str, ...]]  # the test IDs of each selector
 def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = False) -> Tests:
     """They are listed at the first point that the search would build anyway."""
     situation = Situation(free_slots=session.executor.capacity)
-    question = question_on(axis, session.question, trust_ends)
+    positions = Positions(axis)
+    question = positions.question(replace(session.question, trust_ends=trust_ends))
     opening = decide({}, question, situation)
-    first = [axis.points[i] for i in opening.indices] if isinstance(opening, Request) else []
+    first = list(map(positions.point, opening.indices)) if isinstance(opening, Request) else []
     if trust_ends and first:
         expansion = expand(session, config, first[:1], prebuild=first[1:])
         listing = next((p.listed for p in session.journal.probes_at(first[0]) if p.listed), None)
@@ -30,8 +33,8 @@ def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = Fa
             return with_signatures(config, expansion)
     last = len(axis.points) - 1
     ends = [axis.points[end] for end in (last, 0) if end not in axis.skipped]
-    inside = question.between(0, last)
-    middle = [axis.points[i] for i in inside[len(inside) // 2 :][:1]]
+    inside = question.between(0, question.size - 1)
+    middle = [positions.point(i) for i in inside[len(inside) // 2 :][:1]]
     return with_signatures(config, expand(session, config, [*ends, *middle], prebuild=first[1:]))
 
 

@@ -1,66 +1,45 @@
 """The loop: ask the search about every open test, launch the probes worth most, take them in."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil, log
 from statistics import fmean
 
 from bisector.axes.base import Axis
+from bisector.engine import news
 from bisector.engine.batching import Demand, choose_tests
+from bisector.engine.positions import Positions
+from bisector.engine.result import Result, Results, Tests
 from bisector.engine.runs import RunLog
 from bisector.engine.session import Session
 from bisector.model import Note, NoteKind
 from bisector.probe.job import Job
 from bisector.search.policy import decide
-from bisector.search.terms import Answer, Question, Situation
+from bisector.search.terms import ALONE, Answer, Build, Check, Question, Situation
 
 _RULING_OUT_RUNS = 3  # at each end, however slow they are
 _RECENT_BUILDS, _RECENT_RUNS = 5, 20  # costs are means over so many, since they drift along an axis
 
-Tests = Mapping[str, str | None]  # each with the signature asked about, if that is settled
 
-
-@dataclass(frozen=True)
-class Result:
-    """One test's answer, with the axis that its indices refer to."""
-
-    axis: Axis
-    answer: Answer
-    notes: tuple[Note, ...] = ()
-
-    def noted(self, *notes: Note | None) -> "Result":
-        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *filter(None, notes)))))
-
-
-Results = dict[str, Result]
-
-
-def search_axis(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
-    return _Loop(session, axis, tests, trust_ends).run() if tests else {}
-
-
-def question_on(axis: Axis, common: Question, trust_ends: bool) -> Question:
-    return replace(
-        common,
-        size=len(axis.points),
-        first=tuple(index for name in axis.first for index in axis.indices([name])),
-        hints=axis.hints(()),
-        skipped=axis.skipped,
-        trust_ends=trust_ends,
-    )
+def search_axis(session: Session, axis: Axis, tests: Tests, question: Question) -> Results:
+    """Answers that may be unconfirmed yet. What the journal holds is not probed again."""
+    return _Loop(session, axis, tests, question).run() if tests else {}
 
 
 class _Loop:
     """The search of one axis, until each of its tests has an answer. The tests share its probes."""
 
-    def __init__(self, session: Session, axis: Axis, tests: Tests, trust_ends: bool) -> None:
+    def __init__(self, session: Session, axis: Axis, tests: Tests, question: Question) -> None:
         self._session = session
         self._axis = axis
+        self._positions = positions = Positions(axis)
         self._open = dict(tests)
         self._done: Results = {}
-        self._question = question_on(axis, session.question, trust_ends)
-        self._log = RunLog(axis, tests, session.executor.kind_of)
+        self._question = positions.question(question)
+        self._log = RunLog(
+            positions, tests, session.executor.kind_of, ordered=bool(question.metric)
+        )
 
     def run(self) -> Results:
         session, probes = self._session, self._session.journal.probes
@@ -69,16 +48,16 @@ class _Loop:
             for probe in probes:
                 self._log.add(probe)
             if self._log.failure_files and not hinted:
-                hints = self._axis.hints(self._log.failure_files)
+                hints = self._positions.hints(self._log.failure_files)
                 self._question = replace(self._question, hints=hints)
             demands = self._ask()
             if spent := session.spent:
-                why = f"The budget ran out. The same command with a larger {spent} goes on."
                 for demand in demands:
-                    self._close(demand.tests, demand.request.so_far, why)
+                    self._close(demand.tests, demand.request.so_far, news.out_of_budget(spent))
             if not self._open:
                 session.cancel_tasks()
                 return {test: self._done[test] for test in self._log.runs}
+            self._tell_news(demands)
             self._cancel_needless(demands)
             self._launch(demands)
             self._show_outlook(demands)
@@ -104,11 +83,11 @@ class _Loop:
         return sorted(demands, key=lambda each: each.request.worth * len(each.tests), reverse=True)
 
     def _situation(self) -> Situation:
-        session, at = self._session, self._axis.indices_like
+        session, at = self._session, self._positions.like
         build, run = self._costs()
         live = (task for task in session.tasks if not task.cancel.is_set())
         return Situation(
-            built=frozenset(i for kept in session.executor.kept for i in at(kept.content)),
+            built={i: Build(b.id, b.clean) for b in session.executor.kept for i in at(b.content)},
             build_cost=build / run if run else 1.0,
             pending=frozenset(i for task in live for i in at(task.job.point)),
             free_slots=max(1, session.free_slots),
@@ -123,33 +102,65 @@ class _Loop:
         return fmean(builds[-_RECENT_BUILDS:] or [0]), fmean(runs or [0])
 
     def _too_slow_to_rule_out(self, test: str, so_far: Answer) -> str | None:
-        ends, allowed = (so_far.before, so_far.after), self._session.budget.ruling_out
-        runs = [so_far.seen[end].runs for end in ends if end in so_far.seen]
-        if sum(self._log.seconds[test, end] for end in ends) < allowed:
+        question, allowed = self._question, self._session.budget.ruling_out
+        if self._log.test_seconds[test] + self._log.build_seconds * so_far.per_build < allowed:
             return None
-        if any(0 < number < _RULING_OUT_RUNS for number in runs):
+        sides = (so_far.seen[side] for side in (so_far.before, so_far.after) if side in so_far.seen)
+        counts = (seen.builds if so_far.per_build else seen.runs for seen in sides if seen.runs)
+        if not so_far.change and any(count < _RULING_OUT_RUNS for count in counts):
             return None
-        flag = "--max-time 2h" if self._question.metric else f"--min-rate {self._question.min_rate}"
-        return f"{allowed // 60} minutes of test time did not settle it. Add {flag} to go on."
+        rate = question.min_build_rate if so_far.per_build else question.min_rate
+        flag = "--max-time 2h" if question.metric else f"--min-rate {rate}"
+        work = "builds and tests" if so_far.per_build else "test time"
+        return f"{allowed // 60} minutes of {work} did not settle it. Add {flag} to go on."
 
     def _close(self, tests: Sequence[str], answer: Answer, *advice: str) -> None:
-        result = Result(self._axis, answer, tuple(Note(NoteKind.ADVICE, each) for each in advice))
+        answer = self._positions.on_axis(answer)
+        notes = tuple(Note(NoteKind.ADVICE, each) for each in advice)
+        jobs = tuple(self._job_for(check, tests, answer) for check in answer.unconfirmed)
+        result = Result(self._axis, answer, notes, jobs)
         for test in tests:
             self._done[test] = result
             del self._open[test]
 
+    def _job_for(self, check: Check, tests: Sequence[str], answer: Answer) -> Job:
+        points = self._axis.points
+        batch = tuple(tests) if check.batch is None else self._log.batches[check.batch]
+        return Job(
+            points[check.at],
+            batch,
+            alone=tuple(tests) if check.batch == ALONE else (),
+            clean=check.clean,
+            rebuild=check.rebuild,
+            distrusted=answer.distrusted,
+            reserved=frozenset(points[index].content for index in check.reserved),
+            machine=check.machine,
+        )
+
+    def _tell_news(self, demands: list[Demand]) -> None:
+        for request, tests in ((each.request, each.tests) for each in demands):
+            if request.ruling_out or request.so_far.disagreed:
+                so_far = self._positions.on_axis(request.so_far)
+                for index in so_far.disagreed:
+                    self._session.tell(news.disagreement(self._axis.label(index), so_far))
+                if request.ruling_out:
+                    message = news.ruling_out(self._axis, tests, so_far, self._question)
+                    self._session.tell(message, topic=(tests[0], self._axis, so_far.change))
+
     def _cancel_needless(self, demands: list[Demand]) -> None:
         for task in self._session.tasks:
-            indices = self._axis.indices_like(task.job.point)
+            indices = self._positions.like(task.job.point)
             if not any(index in each.request.relevant for each in demands for index in indices):
                 task.cancel.set()
 
     def _launch(self, demands: list[Demand]) -> None:
         """Each demand's first choice, then each one's second, while there are free slots."""
-        session, points, at = self._session, self._axis.points, self._axis.indices_like
+        session, point, at = self._session, self._positions.point, self._positions.like
         requests = [demand.request for demand in demands]
         needed = {i for r in requests for i in (r.so_far.before, r.so_far.after, *r.indices)}
-        keep = frozenset(points[index].content for index in needed)
+        reserved = frozenset(point(index).content for r in requests for index in r.reserved)
+        keep = reserved | {point(index).content for index in needed}
+        distrusted = frozenset(build for r in requests for build in r.so_far.distrusted)
         built = [kept.content for kept in session.executor.kept if at(kept.content)]
         choices = [
             (*choice, each) for each in demands for choice in enumerate(each.request.indices)
@@ -157,9 +168,12 @@ class _Loop:
         for _, index, demand in sorted(choices, key=lambda choice: choice[0]):
             if session.free_slots and not any(index in at(t.job.point) for t in session.tasks):
                 job = Job(
-                    points[index],
+                    point(index),
                     *choose_tests(index, demand, demands, self._log),
                     clean=demand.request.clean,
+                    rebuild=demand.request.rebuild,
+                    distrusted=distrusted,
+                    reserved=reserved,
                     machine=demand.request.machine,
                     keep=keep,
                     nearest=tuple(sorted(built, key=lambda content: abs(at(content)[0] - index))),

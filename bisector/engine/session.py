@@ -56,7 +56,7 @@ class Session:
         self._append = journal.append
         self._started = time.monotonic()
         self._concluded = False
-        self._noted: set[str] = set()
+        self._told: set[object] = set()
         self._images = {p.image_name: p.image for p in reversed(journal.view.probes) if p.image}
 
     @property
@@ -69,6 +69,12 @@ class Session:
         if self.budget.runs is not None and self.journal.runs >= self.budget.runs:
             return "--max-runs"
         return "--max-time" if self._time_left() == 0 else None
+
+    def tell(self, message: str, topic: object = None) -> None:
+        """Once for each topic, which is the message itself by default."""
+        if (topic := topic or message) not in self._told:
+            self._told.add(topic)
+            self.progress.note(message)
 
     def launch(self, job: Job) -> None:
         job, cancel = replace(job, images=dict(self._images)), Event()
@@ -123,9 +129,7 @@ class Session:
         if probe.image:
             self._images.setdefault(probe.image_name, probe.image)
         for note in probe.notes:
-            if note not in self._noted:
-                self._noted.add(note)
-                self.progress.note(note)
+            self.tell(note)
         self.progress.probed(probe)
         return probe
 

@@ -3,11 +3,11 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import median
 
 from bisector import text
 from bisector.config.config import Config
-from bisector.engine.loop import Result
+from bisector.engine import news
+from bisector.engine.result import Result
 from bisector.findings import advice
 from bisector.model import Note, NoteKind, Outcome
 from bisector.storage.journal import JournalView
@@ -21,24 +21,32 @@ class Notes:
     def __init__(self, config: Config, journal: JournalView, test: str, result: Result) -> None:
         self._config, self._journal, self._test = config, journal, test
         self._axis, self._answer, self._route = result.axis, result.answer, result.notes
+        self._other_edge = result.other_edge
 
     def __iter__(self) -> Iterator[Note]:
         answer, verdict = self._answer, self._answer.verdict
         yield from self._route
-        if answer.ruled_out and not self._config.options.build_only:
-            ruled_out = f"Ruled out, at {answer.confidence:.0%} confidence: {answer.ruled_out}."
-            yield Note(NoteKind.COVERAGE, ruled_out)
+        if self._other_edge:
+            yield Note(NoteKind.ROUTE, _change_of_form(self._other_edge))
+        if answer.ruled_out and answer.confidence:
+            sure = f"{answer.confidence * 100:.10g}% confidence"
+            yield Note(NoteKind.COVERAGE, f"Ruled out, at {sure}: {answer.ruled_out}.")
         if verdict == "no_change":
             yield from self._axis.no_change_notes
-        if verdict in ("range", "untestable"):
+        if verdict == "no_change" and answer.behaviour == "fail":
+            yield Note(NoteKind.ADVICE, news.LOOK_FURTHER_BACK)
+        if verdict in ("range", "untestable") and not answer.gradual:
             yield from (Note(NoteKind.OBSTACLE, each) for each in self._on_range())
         yield from self._on_ends()
         yield from (Note(NoteKind.WARNING, each) for each in self._warnings())
         yield from (Note(NoteKind.COVERAGE, kind) for kind in answer.set_aside)
         if verdict != "undecided" and verdict != "untestable":
             yield from (Note(NoteKind.COVERAGE, each) for each in self._on_builds())
-        if verdict == "found" and self._config.question.metric:
-            yield from (Note(NoteKind.COVERAGE, each) for each in self._on_metric())
+        if overall := answer.overall_ratio:
+            more = (
+                f"Other points add to the shift: from end to end the ratio is {overall.median:.3g}."
+            )
+            yield Note(NoteKind.COVERAGE, more)
 
     def _on_range(self) -> Iterator[str]:
         axis, answer = self._axis, self._answer
@@ -47,7 +55,7 @@ class Notes:
             yield f"It was never seen {unseen}, so it may not have changed between the ends at all."
         if answer.other_failures and answer.change == "broke" and answer.behaviour != "pass":
             yield (
-                f"It first fails at all at {axis.label(answer.other_failures[0])}, "
+                f"It first fails at all at {axis.label(min(answer.other_failures))}, "
                 f"and first fails this way at {axis.label(answer.after)}."
             )
         reasons: dict[str, list[str]] = defaultdict(list)
@@ -82,9 +90,13 @@ class Notes:
 
     def _warnings(self) -> Iterator[str]:
         axis, sides = self._axis, (self._answer.before, self._answer.after)
+        yield from (
+            news.disagreement(axis.label(at), self._answer) for at in self._answer.disagreed
+        )
+        yield from dict.fromkeys(note for probe in self._journal.probes for note in probe.notes)
         for index in sides:
             runs = self._journal.runs_at(axis.points[index], self._test)
-            outcomes = [seen.outcome for _, seen in runs]
+            outcomes = [seen.outcome for probe, seen in runs if probe.build == runs[0][0].build]
             if len(outcomes) > _SUSPICIOUS_STREAK and outcomes.count(outcomes[0]) == 1:
                 yield (
                     f"Warning: at {axis.label(index)}, the first run differs from all its "
@@ -105,15 +117,20 @@ class Notes:
                 yield f"Some builds were {reused}; both sides were confirmed with clean builds."
             else:
                 yield f"Some builds were {reused}; the sides were not rebuilt clean."
-        if self._config.options.trust_ends and not (probes_at(points[0]) and probes_at(points[-1])):
+        trust_ends, build = self._config.options.trust_ends, self._config.recipe.build
+        if trust_ends and not (probes_at(points[0]) and probes_at(points[-1])):
             yield "The ends were taken on trust."
+        if build.run and (trust_ends or not build.confirm) and not answer.per_build:
+            why = "--trust-ends" if trust_ends else "build.confirm: false"
+            yield f"Not checked on a second build ({why}), so one bad build could have misled it."
 
-    def _on_metric(self) -> Iterator[str]:
-        answer = self._answer
-        measured = [index for index, seen in answer.seen.items() if seen.values]
-        old, before, after, new = (
-            median(answer.seen[index].values)
-            for index in (measured[0], answer.before, answer.after, measured[-1])
-        )
-        if abs(after - before) < abs(new - old) / 2:
-            yield f"Other points add to the shift: from end to end it goes {old:.4g} to {new:.4g}."
+
+def _change_of_form(edge: Result) -> str:
+    axis, answer = edge.axis, edge.answer
+    where = f"after {axis.label(answer.before)}, up to {axis.label(answer.after)}"
+    if answer.verdict == "found":
+        commit = axis.describe(answer.after)
+        where = f"at {axis.label(answer.after)}" + (f" ({commit.subject})" if commit else "")
+    if answer.change == "fixed":
+        return f"Before that, the failure lost its first form, {answer.signature}, {where}."
+    return f"It never passes again. The failure took today's form, {answer.signature}, {where}."

@@ -6,7 +6,7 @@ from statistics import median
 
 from bisector import text
 from bisector.config.config import Config
-from bisector.engine.loop import Result, Results
+from bisector.engine.result import Result, Results
 from bisector.findings import advice
 from bisector.findings.notes import Notes
 from bisector.model import Finding, Mark, NoteKind, Outcome, Probe, Side, Strip
@@ -15,6 +15,7 @@ from bisector.storage.journal import JournalView
 
 _BEHAVIOURS = {"pass": "passes", "fail": "fails", "flaky": "is flaky", None: "measures the same"}
 _RUNS_TO_MEASURE = 5
+_SUREST = 0.9999  # no number of runs makes an answer certain
 _FAILURES_TO_EXPECT = 3  # in the runs of the command that reproduces a flaky one
 
 
@@ -30,6 +31,7 @@ class _Wording:
     def __init__(self, config: Config, journal: JournalView, test: str, result: Result) -> None:
         self._config, self._journal, self._test = config, journal, test
         self._axis, self._answer, self._verdict = result.axis, result.answer, result.answer.verdict
+        self._other_edge = result.other_edge
         self._notes = Notes(config, journal, test, result)
 
     def finding(self, without: Collection[NoteKind]) -> Finding:
@@ -38,8 +40,7 @@ class _Wording:
         candidates = tuple(axis.candidates(answer.before, answer.after)) if unsure else ()
         bad = answer.before if answer.change == "fixed" else answer.after
         excerpt, signature, probe = self._example(bad)
-        others = answer.other_failures if self._verdict == "range" else ()
-        reached = self._seen(answer.after).fails
+        first_failure, first_matching_failure = self._edges()
         return Finding(
             self._test,
             self._verdict,
@@ -48,7 +49,7 @@ class _Wording:
             answer.change,
             culprit=axis.names[answer.after] if found else None,
             candidates=candidates,
-            confidence=answer.confidence and round(answer.confidence, 4),
+            confidence=answer.confidence and min(round(answer.confidence, 4), _SUREST),
             commit=point.commit,
             driver=point.driver,
             via=axis.via,
@@ -57,8 +58,10 @@ class _Wording:
             before=self._side(answer.before),
             after=self._side(answer.after),
             signature=signature,
-            first_failure=axis.names[others[0]] if others and answer.change == "broke" else None,
-            first_matching_failure=axis.names[answer.after] if others and reached else None,
+            ratio=answer.ratio.median if answer.ratio else None,
+            ratio_interval=answer.ratio.interval if answer.ratio else None,
+            first_failure=first_failure,
+            first_matching_failure=first_matching_failure,
             notes=tuple(note for note in self._notes if note.kind not in without),
             excerpt=excerpt,
             logs=probe.logs if probe else None,
@@ -67,6 +70,16 @@ class _Wording:
             ),
             strip=self._strip(),
         )
+
+    def _edges(self) -> tuple[str | None, str | None]:
+        """Where it first fails at all, and where it first fails in the way asked about."""
+        names, answer, other = self._axis.names, self._answer, self._other_edge
+        if other and answer.change == "broke":
+            return names[answer.after], other.axis.names[other.answer.after]
+        if self._verdict != "range" or not answer.other_failures or answer.gradual:
+            return None, None
+        first = names[min(answer.other_failures)] if answer.change == "broke" else None
+        return first, names[answer.after] if self._seen(answer.after).fails else None
 
     def _summary(self, candidates: int) -> str:
         axis, answer = self._axis, self._answer
@@ -77,6 +90,8 @@ class _Wording:
         match self._verdict:
             case "found":
                 return f"{verb} at {axis.kind.removesuffix('s')} {after}"
+            case "range" if answer.gradual:
+                return f"{verb} gradually after {before}, up to {after}: no one {axis.noun} did it"
             case "range" if candidates == 1 and answer.behaviour == "fail":
                 return f"fails at {after}, and cannot be tested before it"
             case "range":
@@ -89,6 +104,8 @@ class _Wording:
                 return f"untestable: too few {axis.noun}s gave a result"
             case "undecided" if answer.change:
                 return f"undecided: it most likely {verb} after {before}, up to {after}"
+            case _ if not (self._seen(answer.before).runs and self._seen(answer.after).runs):
+                return f"undecided: {before} and {after} have not both been tested yet"
             case _:
                 return f"undecided: no difference seen so far between {before} and {after}"
 

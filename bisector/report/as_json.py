@@ -34,7 +34,8 @@ def _result(view: View, finding: Finding) -> dict[str, Any]:
     details = finding.details
     copied = (
         "test verdict axis change culprit candidates confidence commit driver via summary "
-        "behaviour cause signature first_failure first_matching_failure excerpt reproduce"
+        "behaviour cause signature first_failure first_matching_failure excerpt reproduce "
+        "ratio_interval"
     )
     return {name: getattr(finding, name) for name in copied.split()} | {
         "notes": [note.text for note in finding.notes],

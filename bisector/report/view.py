@@ -45,8 +45,9 @@ class Group:
             return ""
         parts = [_side(lead.before), _side(lead.after)]
         if (ratio := metric_ratio(lead)) is not None:
-            parts.append(f"ratio {ratio:.3g}")
-        if lead.confidence and lead.verdict != "no_change":
+            interval = " ({:.3g} to {:.3g})".format(*ends) if (ends := lead.ratio_interval) else ""
+            parts.append(f"ratio {ratio:.3g}{interval}")
+        if lead.confidence and lead.verdict not in ("no_change", "undecided"):
             parts.append(f"confidence {min(lead.confidence, 0.999):.1%}")
         return "; ".join(parts)
 
@@ -220,6 +221,9 @@ def _tested(tests: Sequence[str], probes: Sequence[Probe]) -> list[Tested]:
 
 
 def metric_ratio(finding: Finding) -> float | None:
+    """A version 1 journal has only the medians."""
+    if finding.ratio is not None:
+        return finding.ratio
     old, new = (side.median if side else None for side in (finding.before, finding.after))
     return new / old if old and new is not None else None
 

@@ -33,13 +33,16 @@ ENCLOSED_ODDS = 4  # a point between two broken ones is this much less likely to
 SAMPLES_PER_GAP = 16  # the score is smooth, so a few evenly spread points stand for a gap
 
 # What to believe.
-STEADY_WEIGHT = 10_000  # where one run settles a point, it weighs as many
-UNUSABLE_PER_USABLE = 4  # a point with more runs wasted per result is not asked again; a guess
+UNUSABLE_PER_USABLE = 4  # a build with more runs wasted per result is of no use; a guess
+USELESS_PER_USEFUL = 2  # a point with more such builds per useful one is given up; a guess
 REFUTED = 0.01  # runs are set aside if the others would disagree so by chance less often than this
+BUILDS_DISAGREE = 0.001  # the same for builds; lower, as counting per build is dear
+MATERIAL_GAP = 0.25  # of a metric's step: builds that differ by less agree; chosen by the benchmark
 
 # What must be seen before a verdict.
 MIN_REPEATS = 6  # a flaky failure can look steady all the way down; chosen by the benchmark
 MIN_RUNS_A_SIDE = 2  # so that neither side is a single run
-MIN_VALUES_A_SIDE = 5  # their median survives two outliers
+BUILD_ODDS = 10  # how much a build's runs must favour one side's rate over the other's; a guess
+COMPARISONS_A_BUILD = 3  # their median survives an outlier
 STEADY_RUNS = 5  # failures in a row at both ends that need no ruling out; a guess
 OTHER_FAILURE_TRIES = 3  # before an unrelated failure is taken to hide the culprit; a guess

@@ -1,54 +1,57 @@
 """Reads a test's runs as passes and fails: which failure is meant, and which runs to believe."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from bisector.model import IMPORT_PREFIX, Outcome
-from bisector.search.constants import REFUTED, STEADY_WEIGHT, UNUSABLE_PER_USABLE
-from bisector.search.no_change import midway
+from bisector.search import builds
+from bisector.search.builds import BuildAt, Setting
+from bisector.search.constants import REFUTED
 from bisector.search.posterior import Tally
-from bisector.search.terms import ANY_FAILURE, Question, Run, Seen, SetAside
-
-Runs = Mapping[Run, int]
+from bisector.search.terms import ANY_FAILURE, Question, Run, Runs, Seen, SetAside
 
 
 class Evidence:
-    """One test's runs, sorted into a tally at each usable point and the set of broken points."""
+    """One test's runs, sorted into a tally at each usable point and the set of broken points.
+
+    A tally counts runs, or builds once those are known to differ.
+    """
 
     def __init__(self, runs: Runs, question: Question, machines: frozenset[str]) -> None:
         self._question = question
         self.runs = runs
-        self.signature = None if question.metric else question.signature or _end_signature(runs)
-        self.values: dict[int, list[float]] = defaultdict(list)
-        for run, count in runs.items():
-            if run.value is not None and run.outcome is Outcome.PASS:
-                self.values[run.at] += [run.value] * count
-        self.threshold = None
-        if self.values:
-            self.threshold = midway(self.values[min(self.values)], self.values[max(self.values)])
-
+        self.signature = question.signature or _end_signature(runs)
         self.set_aside: list[SetAside] = []
         self.machine: str | None = None
         self._set_misleading_runs_aside(machines)
 
-        self._counts = self._tally(lambda _: True)
-        weight = STEADY_WEIGHT if question.steady else 1
-        self.tallies = {i: Tally(f * weight, p * weight) for i, (f, p) in self._counts.items()}
+        self.usefulness = builds.Usefulness(self.runs, lambda run: self.failed(run) is not None)
+        self.broken = self.usefulness.broken
         self.unusable: Counter[int] = Counter()
-        self.other_failures: Counter[int] = Counter()
-        self.broken: set[int] = set()
-        self._find_broken_points()
+        self.other_failures: dict[int, Counter[str]] = defaultdict(Counter)  # by signature
+        self.by_build: dict[BuildAt, Tally] = defaultdict(Tally)
+        self.by_setting: dict[Setting, dict[str, Tally]] = defaultdict(lambda: defaultdict(Tally))
+        for run, count in self.runs.items():
+            self._count(run, count)
+
+        self._counts = self._tally(lambda run: run.at not in self.broken)
+        self.disagreed = self._find_disagreements()
+        self.per_build = question.builds_vary or bool(self.disagreed)
+        self.presumed_steady = question.build_only and not self.per_build
+        self.tallies = self._counts
+        if self.per_build:
+            reused = {BuildAt(run.at, run.build) for run in self.runs if not run.clean}
+            self.by_build = {key: each for key, each in self.by_build.items() if key not in reused}
+            self.tallies = builds.one_each(self.by_build)
+        elif self.presumed_steady:
+            self.tallies = _up_to_the_first_change(self._counts)
 
     def failed(self, run: Run) -> bool | None:
         """Whether the run shows the behaviour asked about; None if it is neither good nor bad."""
-        if metric := self._question.metric:
-            if run.value is None or self.threshold is None or run.outcome is not Outcome.PASS:
-                return None
-            return (run.value > self.threshold) == metric.lower_is_better
-        if run.outcome is Outcome.PASS:
-            return False
         if run.outcome is Outcome.FAIL and self.signature in (ANY_FAILURE, run.signature):
             return True
+        if run.outcome is Outcome.PASS or (self._question.others_pass and _is_own_failure(run)):
+            return False
         return None
 
     def showing(self, index: int, *, failed: bool) -> list[Run]:
@@ -59,12 +62,27 @@ class Evidence:
         return index in self.tallies or index in self.broken or index in self._question.skipped
 
     def seen(self) -> dict[int, Seen]:
+        tries = self.usefulness.tries
         return {
-            index: Seen(
-                *self._counts.get(index, Tally()), self.unusable[index], self.values.get(index, ())
-            )
-            for index in sorted({*self._counts, *self.unusable})
+            at: Seen(*self._counts.get(at, Tally()), self.unusable[at], builds=tries[at])
+            for at in sorted({*self._counts, *self.unusable})
         }
+
+    def _count(self, run: Run, count: int) -> None:
+        if (failed := self.failed(run)) is None:
+            self.unusable[run.at] += count
+            if _is_own_failure(run):
+                self.other_failures[run.at][run.signature] += count
+        elif run.at not in self.broken:
+            tally = Tally(count * failed, count * (not failed))
+            build, alike = BuildAt(run.at, run.build), Setting(run.at, run.batch, run.machine)
+            self.by_build[build] = self.by_build[build].plus(tally)
+            self.by_setting[alike][run.build] = self.by_setting[alike][run.build].plus(tally)
+
+    def _find_disagreements(self) -> set[int]:
+        if self._question.build_only:
+            return {at for at, tally in self._counts.items() if not tally.unanimous}
+        return {key.at for key, each in self.by_setting.items() if builds.disagree(each)}
 
     def _tally(self, wanted: Callable[[Run], bool]) -> dict[int, Tally]:
         tallies: dict[int, Tally] = {}
@@ -73,20 +91,6 @@ class Evidence:
                 fails, passes = tallies.get(run.at, (0, 0))
                 tallies[run.at] = Tally(fails + count * failed, passes + count * (not failed))
         return tallies
-
-    def _find_broken_points(self) -> None:
-        for run, count in self.runs.items():
-            if self.failed(run) is None:
-                self.unusable[run.at] += count
-                if run.outcome is Outcome.UNBUILT:
-                    self.broken.add(run.at)
-                if run.outcome is Outcome.FAIL and not run.signature.startswith(IMPORT_PREFIX):
-                    self.other_failures[run.at] += count
-        for index, count in self.unusable.items():
-            if count > UNUSABLE_PER_USABLE * self.tallies.get(index, Tally()).runs:
-                self.broken.add(index)
-        for index in self.broken:
-            self.tallies.pop(index, None)
 
     def _set_misleading_runs_aside(self, machines: frozenset[str]) -> None:
         def poisoned(run: Run) -> bool:
@@ -124,6 +128,20 @@ class Evidence:
     def _drop(self, kind: SetAside, doubtful: Callable[[Run], bool]) -> None:
         self.set_aside.append(kind)
         self.runs = {run: count for run, count in self.runs.items() if not doubtful(run)}
+
+
+def _is_own_failure(run: Run) -> bool:
+    """An import error says that the point is broken, and nothing about the test."""
+    return run.outcome is Outcome.FAIL and not run.signature.startswith(IMPORT_PREFIX)
+
+
+def _up_to_the_first_change(tallies: dict[int, Tally]) -> dict[int, Tally]:
+    """Without the points that show a second change; parallel probes can come upon those."""
+    if not tallies:
+        return tallies
+    old, new = tallies[min(tallies)].rate, tallies[max(tallies)].rate
+    edge = min(at for at, tally in tallies.items() if tally.rate == new)
+    return {at: each for at, each in tallies.items() if each.rate == (old if at < edge else new)}
 
 
 def _made_on(machine: str) -> Callable[[Run], bool]:

@@ -1,12 +1,10 @@
 """When two ends may be called alike, and what that rules out."""
 
-from collections.abc import Sequence
-from math import exp, floor, lgamma, log, sqrt
-from statistics import NormalDist, median
+from math import ceil, exp, lgamma, log, sqrt
+from statistics import NormalDist
 
 from bisector.model import Behaviour
 from bisector.search.posterior import Tally
-from bisector.search.terms import Metric
 
 
 def rate_ruled_out(rare: int, runs: int, rate: float, confidence: float) -> bool:
@@ -21,6 +19,11 @@ def rate_ruled_out(rare: int, runs: int, rate: float, confidence: float) -> bool
         for k in range(rare + 1)
     )  # fmt: skip
     return chance <= 1 - confidence
+
+
+def runs_to_rule_out(rate: float, confidence: float) -> int:
+    """At each end, if all of them turn out alike."""
+    return ceil(log(1 - confidence) / log(1 - rate))
 
 
 def only_oddities(old: Tally, new: Tally, rate: float, confidence: float) -> bool:
@@ -47,43 +50,8 @@ def alike_in_rate(
     return None
 
 
-def shift_bounds(
-    old: Sequence[float], new: Sequence[float], confidence: float
-) -> tuple[float, float] | None:
-    """Bounds on the relative change of the median, or None with too few values to say."""
-    # Two independent intervals of this width, taken together, reach the confidence.
-    z = NormalDist().inv_cdf((1 + confidence) / 2) / sqrt(2)
-    old_bounds, new_bounds = _median_bounds(old, z), _median_bounds(new, z)
-    if old_bounds is None or new_bounds is None:
-        return None
-    scale = abs(median(old)) or abs(median(new)) or 1.0
-    return (new_bounds[0] - old_bounds[1]) / scale, (new_bounds[1] - old_bounds[0]) / scale
-
-
-def alike_in_value(bounds: tuple[float, float] | None, metric: Metric) -> str | None:
-    if bounds and max(map(abs, bounds)) < metric.min_shift:
-        return f"a shift of {metric.min_shift * 100:g}% or more"
-    return None
-
-
-def midway(old: Sequence[float], new: Sequence[float]) -> float:
-    """The value that divides "as before" from "as after". Timing noise is multiplicative."""
-    a, b = median(old), median(new)
-    return sqrt(a * b) if a > 0 and b > 0 else (a + b) / 2
-
-
 def _exceptions(old: Tally, new: Tally) -> tuple[Behaviour, int, int]:
     """What the test usually does, and how often each side did otherwise."""
     if old.fails + new.fails > old.passes + new.passes:
         return "fail", old.passes, new.passes
     return "pass", old.fails, new.fails
-
-
-def _median_bounds(values: Sequence[float], z: float) -> tuple[float, float] | None:
-    """ProbeRequest statistics, so that neither the noise's shape nor its outliers matter."""
-    count = len(values)
-    rank = floor((count - z * sqrt(count)) / 2 + 0.55)  # to the nearest; in doubt, the inner
-    if rank < 1:
-        return None
-    ordered = sorted(values)
-    return ordered[rank - 1], ordered[-rank]

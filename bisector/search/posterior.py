@@ -29,7 +29,7 @@ from math import exp, fsum, inf, lgamma, log, log2, pi
 from typing import NamedTuple
 
 from bisector.model import Change
-from bisector.search.constants import CHANGE_PRIOR, NO_CHANGE_PRIOR
+from bisector.search.constants import CHANGE_PRIOR, NO_CHANGE_PRIOR, SOMETIMES
 
 
 class Tally(NamedTuple):
@@ -43,6 +43,10 @@ class Tally(NamedTuple):
     @property
     def rate(self) -> float:
         return self.fails / self.runs if self.runs else 0.0
+
+    @property
+    def unanimous(self) -> bool:
+        return not (self.fails and self.passes)
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(self.fails + other.fails, self.passes + other.passes)
@@ -67,13 +71,18 @@ class Stretch:
 
 
 class Posterior:
-    """The chance of each stretch, and of no change, given the tally at each probed point."""
+    """The chance of each stretch, and of no change, given the tally at each probed point.
 
-    def __init__(self, tallies: Mapping[int, Tally]) -> None:
+    `steady` leaves SOMETIMES out, as `git bisect` does. The tallies must then change once at most.
+    """
+
+    def __init__(self, tallies: Mapping[int, Tally], *, steady: bool = False) -> None:
+        changes = {k: w for k, w in CHANGE_PRIOR.items() if not (steady and SOMETIMES in k)}
+        constant = {k: w for k, w in NO_CHANGE_PRIOR.items() if not (steady and k == SOMETIMES)}
         probed = sorted(tallies)
         total = reduce(Tally.plus, tallies.values())
         overall = _explanations(*total)
-        alike = [(log(w) + overall[k][0], overall[k][1]) for k, w in NO_CHANGE_PRIOR.items()]
+        alike = [(log(w) + overall[k][0], overall[k][1]) for k, w in constant.items()]
 
         # One row a stretch: (log weight, rate before, rate after) for each kind of change.
         rows: list[list[tuple[float, float, float]]] = []
@@ -87,7 +96,7 @@ class Posterior:
             rows.append(
                 [
                     (log(weight * width) + old[a][0] + new[b][0], old[a][1], new[b][1])
-                    for (a, b), weight in CHANGE_PRIOR.items()
+                    for (a, b), weight in changes.items()
                 ]
             )
 
@@ -108,7 +117,7 @@ class Posterior:
             )
             for (before, after), row, weight in zip(pairwise(probed), rows, weights, strict=True)
         ]
-        kinds = [[row[kind] for row in weights] for kind in range(len(CHANGE_PRIOR))]
+        kinds = [[row[kind] for row in weights] for kind in range(len(changes))]
         likeliest_kind = max(kinds, key=fsum)
         # The chance of each stretch if the likeliest kind of change is the true one. For a steady
         # failure all of it lies in one stretch, so that halving it is plain binary search.

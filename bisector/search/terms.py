@@ -33,6 +33,16 @@ class Run(NamedTuple):
     clean: bool = True
     batch: int = ALONE
     machine: str = ""
+    build: str = ""  # as in Probe.build
+    order: int = 0  # its place in time; kept for metrics only
+
+
+Runs = Mapping[Run, int]  # how often each was seen, in the order of their first time
+
+
+class Build(NamedTuple):
+    id: str = ""
+    clean: bool = True
 
 
 class Metric(NamedTuple):
@@ -54,14 +64,19 @@ class Question:
     size: int = 2
     confidence: float = 0.99
     min_rate: float = 0.05
+    min_build_rate: float = 0.3  # takes its place where each build counts once
     signature: str | None = None  # None: as the failing end fails
+    others_pass: bool = False  # another failure counts as a pass, and not as no result
+    window: range | None = None  # the only points that count
     metric: Metric | None = None
     first: tuple[int, ...] = ()  # probed in this order before the rest of the inside
     hints: tuple[Hint, ...] = ()
     skipped: frozenset[int] = frozenset()  # never probed, though they may be the culprit
     trust_ends: bool = False
-    steady: bool = False  # one run settles a point
-    confirm_clean: bool = True
+    build_only: bool = False  # the build is the test, so running it again tells nothing
+    builds_vary: bool = False  # the user says that two builds of a point can differ
+    confirm_clean: bool = True  # a verdict may not rest on reused builds alone
+    second_build: bool = False  # nor on a single build of any point
 
     def between(self, low: int, high: int) -> Sequence[int]:
         """The points that may be probed, strictly between these two."""
@@ -78,7 +93,7 @@ class Question:
 class Situation:
     """What probes cost right now, and what is under way."""
 
-    built: frozenset[int] = frozenset()
+    built: Mapping[int, Build] = field(default_factory=dict)
     build_cost: float = 1.0  # in runs
     pending: frozenset[int] = frozenset()
     free_slots: int = 1
@@ -92,10 +107,29 @@ class Seen(NamedTuple):
     passes: int = 0
     unusable: int = 0
     values: Sequence[float] = ()
+    builds: int = 0
 
     @property
     def runs(self) -> int:
         return self.fails + self.passes
+
+
+class Check(NamedTuple):
+    """A run that is still missing, and how it must be made."""
+
+    at: int
+    batch: int | None = None  # the tests to share its process; None if that does not matter
+    machine: str | None = None
+    clean: bool = False
+    rebuild: bool = False
+    reserved: frozenset[int] = frozenset()  # the builds that it will be compared with
+
+
+class Ratio(NamedTuple):
+    """A metric at one point over that at an earlier one, from measurements made in turn."""
+
+    median: float
+    interval: tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -110,8 +144,15 @@ class Answer:
     behaviour: Behaviour | None = None
     ruled_out: str = ""
     signature: str | None = None
-    other_failures: tuple[int, ...] = ()  # inside a range: points that fail another way
+    other_failures: Mapping[int, str] = field(default_factory=dict)  # their signatures, by point
     set_aside: tuple[SetAside, ...] = ()
+    per_build: bool = False  # each build counted once
+    disagreed: tuple[int, ...] = ()  # points of which two builds behaved differently
+    distrusted: frozenset[str] = frozenset()  # the builds that did
+    unconfirmed: tuple[Check, ...] = ()  # until these are made, the verdict is only likely
+    ratio: Ratio | None = None
+    overall_ratio: Ratio | None = None  # from end to end, where other points add much to it
+    gradual: bool = False  # the metric moved, but no single step shows it
     chances: tuple[tuple[int, int, float], ...] = ()
     seen: Mapping[int, Seen] = field(default_factory=dict)
 
@@ -130,7 +171,9 @@ class Request:
     so_far: Answer  # what to say if the budget ends here
     relevant: range  # probes outside it no longer matter
     worth: float = 1.0  # bits per run's time
-    ruling_out: bool = False  # the ends look alike, and these runs are to make sure
-    batch: int | None = None  # the tests to share its process; None if that does not matter
-    clean: bool = False
+    ruling_out: bool = False  # no change has shown for certain, and these runs are to make sure
+    batch: int | None = None  # this and the rest: as in Check
     machine: str | None = None
+    clean: bool = False
+    rebuild: bool = False
+    reserved: frozenset[int] = frozenset()

@@ -1,8 +1,10 @@
 """What the files of each point are: commit or folder, dependencies, patches and overlays."""
 
+import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -12,6 +14,7 @@ from typing import NamedTuple
 from bisector import text
 from bisector.errors import Untestable, UsageError
 from bisector.model import Hold, Point
+from bisector.recipe import scripts
 from bisector.recipe.schema import Patch, Pin, Recipe
 from bisector.sources.checkout import check_out
 from bisector.sources.clones import Clones
@@ -20,6 +23,8 @@ from bisector.sources.repository import Repository, Revision
 from bisector.storage import keys
 
 _HASH = re.compile(r"\b[0-9a-f]{7,64}\b")
+_COMMIT_VARIABLE = "BISECTOR_COMMIT"
+_ASKS_GIT = re.compile(r"\bgit\b.*\b(rev-parse|rev-list|describe|log|show)\b")
 
 
 class Layout(NamedTuple):
@@ -72,8 +77,6 @@ class Sources:
         for spec in recipe.overlay:
             self.overlays += read_overlay(expand(spec), self.repository, self.worktree)
         self._patches = [self._load(patch) for patch in recipe.patches]
-        # An image for each commit makes commits differ even where their files do not.
-        self._by_commit = "BISECTOR_COMMIT" in repr(recipe.container)
 
     @property
     def history(self) -> Repository:
@@ -157,6 +160,31 @@ class Sources:
         spelled = [word for data in contents for word in _HASH.findall(text.decode(data))]
         found = {word: self.clones.obtain(dependency, word) for word in spelled}
         return {word: full for word, full in found.items() if full}
+
+    @cached_property
+    def _by_commit(self) -> bool:
+        """Whether a step can tell commits apart even where their files are the same."""
+        recipe = self._recipe
+        steps = "\n".join(filter(None, (recipe.build.run, recipe.test.run)))
+        if _COMMIT_VARIABLE in recipe.model_dump_json() or _ASKS_GIT.search(steps):
+            return True
+        with suppress(FileNotFoundError):  # a missing Dockerfile is reported where it is needed
+            outside = scripts.recipe_files(recipe, self._recipe_dir)
+            if any(_COMMIT_VARIABLE.encode() in file.read_bytes() for file in outside):
+                return True
+        # The files that the steps name, and those at the top, where make and pip look.
+        words = (
+            os.path.normpath(word) for word in scripts.words(steps) if "." in word or "/" in word
+        )
+        named = (
+            f":(literal){word}"
+            for word in words
+            if word != "." and not word.startswith(("..", "/"))
+        )
+        found = self.repository and self.repository.ask(
+            "grep", "-lIF", _COMMIT_VARIABLE, "HEAD", "--", ":(glob)*", *named
+        )
+        return bool(found)
 
     def _patches_at(self, commit: str | None) -> tuple[int, ...]:
         ranges = enumerate(patch.commits for patch in self._patches)

@@ -9,8 +9,8 @@ from bisector.commands.commits import history_at
 from bisector.commands.triage import Square
 from bisector.commands.watch.state import Place
 from bisector.config.config import Config
-from bisector.engine.descent import trace
 from bisector.engine.session import Session
+from bisector.engine.trace import trace
 from bisector.findings import advice
 from bisector.findings.wording import findings_of
 from bisector.model import WHOLE_SUITE, Change, Finding, Note, NoteKind, Outcome, Point, Verdict

@@ -1,0 +1,60 @@
+"""What the user is told while the search is still under way."""
+
+from collections.abc import Sequence
+
+from bisector import text
+from bisector.axes.base import Axis
+from bisector.engine.result import Result
+from bisector.search.no_change import runs_to_rule_out
+from bisector.search.terms import Answer, Question, Seen
+
+LOOK_FURTHER_BACK = "If it ever passed, give an older end to look further back."
+
+
+def out_of_budget(flag: str) -> str:
+    return f"The budget ran out. The same command with a larger {flag} goes on."
+
+
+def disagreement(label: str, answer: Answer) -> str:
+    if answer.per_build:
+        return f"Two builds of {label} behave differently, so each build now counts only once."
+    return f"Of the builds of {label}, some gave a result and some did not."
+
+
+def ruling_out(axis: Axis, tests: Sequence[str], so_far: Answer, question: Question) -> str:
+    """Why the same points are run again and again."""
+    subject, ends = _named(tests), f"{axis.label(so_far.before)} and {axis.label(so_far.after)}"
+    if question.metric:
+        return f"{subject}: measuring {ends} in turn, until a shift shows or is ruled out."
+    if so_far.change:
+        return f"{subject}: one run went another way than the rest. Repeating, to see if it recurs."
+    old, new = (so_far.seen.get(end, Seen()) for end in (so_far.before, so_far.after))
+    if old.fails + new.fails and old.passes + new.passes:
+        return f"{subject}: both passes and fails. Repeating {ends}, to compare their rates."
+    rate = question.min_build_rate if so_far.per_build else question.min_rate
+    done = old.builds + new.builds if so_far.per_build else old.runs + new.runs
+    left = max(1, 2 * runs_to_rule_out(rate, question.confidence) - done)
+    more = text.count(left, "more build" if so_far.per_build else "more run")
+    verb, rare = ("fails", "pass") if new.fails else ("passes", "failure")
+    message = (
+        f"{subject} {verb} at both {ends}. Up to {more} rule out a {rare} rate of {rate * 100:g}%."
+    )
+    return f"{message} {LOOK_FURTHER_BACK}" if new.fails else message
+
+
+def likely(result: Result, tests: Sequence[str]) -> str:
+    """The answer, before the builds that confirm it."""
+    axis, answer, subject = result.axis, result.answer, _named(tests)
+    before, after = axis.label(answer.before), axis.label(answer.after)
+    if answer.verdict == "found":
+        commit = axis.describe(answer.after)
+        what = f"Likely culprit for {subject}: {after}" + (f" ({commit.subject})" if commit else "")
+    elif answer.change:
+        what = f"{subject} most likely changed after {before}, up to {after}"
+    else:
+        what = f"{subject} shows no change between {before} and {after}"
+    return f"{what}. Building again to confirm it."
+
+
+def _named(tests: Sequence[str]) -> str:
+    return tests[0] + (f" and {len(tests) - 1} more" if len(tests) > 1 else "")

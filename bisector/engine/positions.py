@@ -1,0 +1,90 @@
+"""An axis as the search sees it: neighbours with the same content are one position.
+
+No change can lie between such twins, and a run at one of them is one run, not one for each.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from bisector.axes.base import Axis
+from bisector.model import Point
+from bisector.search.terms import Answer, Hint, Question
+
+
+class Positions:
+    """Translates between the indices of an axis and the positions that the search is told of."""
+
+    def __init__(self, axis: Axis) -> None:
+        self._axis = axis
+        contents, skipped = [point.content for point in axis.points], axis.skipped
+        self._firsts = [
+            index
+            for index, content in enumerate(contents)
+            if index == 0 or content != contents[index - 1] or skipped & {index - 1, index}
+        ]
+        if len(self._firsts) == 1:  # the two ends stay two
+            self._firsts.append(len(contents) - 1)
+        self._lasts = [index - 1 for index in (*self._firsts[1:], len(contents))]
+        self._of_index = [
+            position
+            for position, (first, last) in enumerate(zip(self._firsts, self._lasts, strict=True))
+            for _ in range(first, last + 1)
+        ]
+
+    def point(self, position: int) -> Point:
+        return self._axis.points[self._index(position)]
+
+    def like(self, point: Point) -> Sequence[int]:
+        """Where a build of this point would serve."""
+        return self._of(self._axis.indices_like(point))
+
+    def credited(self, point: Point) -> int | None:
+        """The one position at which a run at this point counts."""
+        alike = self._axis.indices_like(point)
+        same = (index for index in alike if self._axis.points[index] == point)
+        return self._of_index[next(same, alike[0])] if alike else None
+
+    def question(self, common: Question) -> Question:
+        axis, window = self._axis, common.window
+        return replace(
+            common,
+            size=len(self._firsts),
+            first=self._of(index for name in axis.first for index in axis.indices([name])),
+            hints=self.hints(()),
+            skipped=frozenset(self._of(axis.skipped)),
+            window=window and range(self._of_index[window[0]], self._of_index[window[-1]] + 1),
+        )
+
+    def hints(self, failure_files: Collection[str]) -> tuple[Hint, ...]:
+        hints = self._axis.hints(failure_files)
+        return tuple(hint._replace(indices=self._of(hint.indices)) for hint in hints)
+
+    def on_axis(self, answer: Answer) -> Answer:
+        """The same answer in the axis's indices. A change's sides are the twins nearest to it."""
+        sides = {
+            answer.before: self._lasts[answer.before],
+            answer.after: self._firsts[answer.after],
+        }
+
+        def index(position: int) -> int:
+            return sides[position] if answer.change and position in sides else self._index(position)
+
+        return replace(
+            answer,
+            before=index(answer.before),
+            after=index(answer.after),
+            other_failures={index(at): kind for at, kind in answer.other_failures.items()},
+            disagreed=tuple(map(index, answer.disagreed)),
+            unconfirmed=tuple(
+                check._replace(at=index(check.at), reserved=frozenset(map(index, check.reserved)))
+                for check in answer.unconfirmed
+            ),
+            chances=tuple((self._lasts[a], self._firsts[b], p) for a, b, p in answer.chances),
+            seen={index(at): seen for at, seen in answer.seen.items()},
+        )
+
+    def _index(self, position: int) -> int:
+        return self._lasts[-1] if position == len(self._lasts) - 1 else self._firsts[position]
+
+    def _of(self, indices: Iterable[int]) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(self._of_index[index] for index in indices))

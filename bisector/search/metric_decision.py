@@ -1,0 +1,208 @@
+"""One step of the search for a metric.
+
+The ends are compared until a shift shows or is ruled out. Then each point is compared with the
+older end, the reference, and counts as a pass or a failure by which end it is nearer to. From
+there it is the search for a flaky test. Its answer stands only if the two sides, measured in turn,
+show a step of their own.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+from bisector.model import TIMEOUT, Behaviour, Outcome, Verdict
+from bisector.search import constants as tuned
+from bisector.search.comparisons import Comparisons, Pair, values_of
+from bisector.search.decision import Decision
+from bisector.search.posterior import Posterior, Stretch
+from bisector.search.terms import (
+    ALONE,
+    Answer,
+    Check,
+    Metric,
+    Question,
+    Request,
+    Run,
+    Runs,
+    Seen,
+    SetAside,
+    Situation,
+)
+
+_WORSE = "worse"  # the signature of a comparison that counts as a failure
+
+
+class MetricDecision(Decision):
+    """Turns comparisons into the passes and fails that `Decision` reads, and its requests back."""
+
+    def __init__(
+        self, runs: Runs, question: Question, metric: Metric, situation: Situation
+    ) -> None:
+        self._metric = metric
+        self._comparisons = comparisons = Comparisons(runs, question, metric)
+        self._latest = {run.at: run for run in comparisons.measurements}
+        self._ends = min(self._latest, default=0), max(self._latest, default=0)
+        self._overall = ends = comparisons.estimate(comparisons.shifts(self._ends))
+        differ = ends and not ends.low <= 0 <= ends.high and abs(ends.median) >= comparisons.least
+        self._shift = ends.median if ends and differ else 0.0
+
+        judged = {run: n for run, n in runs.items() if run.at in comparisons.usefulness.broken}
+        judged |= Counter(self._judge())
+        super().__init__(judged, replace(question, signature=_WORSE, builds_vary=False), situation)
+        self.per_build = comparisons.per_build
+        if comparisons.reuse_misled:
+            self.evidence.set_aside.append(SetAside.REUSED_BUILD)
+        # Both halves of a comparison must be on one machine, and so must the reference's build.
+        used = (run.machine for run in comparisons.measurements)
+        self.evidence.machine = next((name for name in used if name in situation.machines), None)
+
+    def _judge(self) -> Iterator[Run]:
+        def run(at: int, worse: bool) -> Run:
+            return Run(at, Outcome.FAIL, _WORSE) if worse else Run(at, Outcome.PASS)
+
+        reference, newest = self._ends
+        for at in self._latest:
+            if not self._shift:
+                yield run(at, worse=False)
+                continue
+            for shift in self._comparisons.shifts((reference, at)):
+                worse = shift > self._shift / 2
+                yield run(at, worse)
+                if at == newest:
+                    yield run(reference, not worse)
+
+    def _is_all_there_is_to_see(self, only: int) -> bool:
+        return True
+
+    def _alike(self) -> tuple[Behaviour | None, str] | None:
+        ends = self._overall
+        if not ends or max(-ends.low, ends.high) >= self._comparisons.least:
+            return None
+        if not values_of([self._latest[end] for end in self._ends]):
+            return "fail", ""  # both time out
+        return None, f"a shift of {self._metric.min_shift * 100:g}% or more"
+
+    def _unprobed_first(self, low: int, high: int) -> list[int]:
+        """A point that has just been built is compared before another is."""
+        waiting = [at for at in sorted(self._latest) if low < at < high and at not in self.probed]
+        waiting = [at for at in waiting if at in self.situation.built]
+        return super()._unprobed_first(low, high) or waiting[len(waiting) // 2 :][:1]
+
+    def _conclude(self, posterior: Posterior, step: Stretch) -> Answer | Request:
+        comparisons, sides, reference = self._comparisons, (step.before, step.after), self._ends[0]
+        direction = 1 if self._shift > 0 else -1
+        own = comparisons.estimate([shift * direction for shift in comparisons.shifts(sides)])
+        least = min(comparisons.least, abs(self._shift) / 2)
+        if own and own.low > 0 and own.median >= least:
+            return self._answer_at(step)
+        if not own or own.high >= least:
+            return self._request_check(self._compare(sides))
+        # No step: either a side was misjudged, or many points each add a little.
+        for pair in ((reference, side) for side in sides if side != reference):
+            if not comparisons.estimate(comparisons.shifts(pair)):
+                return self._request_check(self._compare(pair))
+        return self._answer("range", *self._ends, change=step.change, gradual=True)
+
+    def _check_kept_builds(self) -> Check | None:
+        if not (self.per_build and self._comparisons.made):
+            return None
+        last, built = self._comparisons.made[-1], self.situation.built
+        alike = sum(each.builds == last.builds for each in self._comparisons.of(last.pair))
+        kept = all(r.at in built and built[r.at].id == r.build for r in (last.old, last.new))
+        if kept and 0 < alike < tuned.COMPARISONS_A_BUILD:
+            return self._next_measurement(last.pair, None)
+        return None
+
+    def _check_second_builds(self, answer: Answer) -> Iterator[Check]:
+        pairs = [(answer.before, answer.after)]
+        if answer.gradual and self.posterior:
+            step, reference = self.posterior.likeliest, self._ends[0]
+            pairs = [(reference, side) for side in (step.before, step.after) if side != reference]
+        checks = (self._check_again(pair) for pair in pairs if self._comparisons.of(pair))
+        yield from [check for check in checks if check][:1]
+
+    def _check_again(self, pair: Pair) -> Check | None:
+        """Two new clean builds must tell the same as the first two, or be known not to."""
+        comparisons, question = self._comparisons, self.question
+        made = comparisons.of(pair)
+        again = question.second_build and made[0].old.build != made[0].new.build
+        if not (again or question.confirm_clean):
+            return None
+        earliest = {run.at: run.build for run in reversed(comparisons.measurements)}
+        first = {earliest[at] for at in pair} if again else set()
+        later = [each.worse for each in made if each.clean and first.isdisjoint(each.builds)]
+        if comparisons.estimate(later):
+            return None
+        earlier = median(each.worse for each in comparisons.groups(pair)[0])
+        enough = len(later) >= tuned.COMPARISONS_A_BUILD
+        if enough and comparisons.tell_the_same(earlier, median(later)):
+            return None
+        return self._next_measurement(pair, first)
+
+    def _compare(self, pair: Pair) -> Check:
+        """The next measurement towards one more independent comparison."""
+        if not self.per_build:
+            return self._next_measurement(pair, None)
+        used = {build for each in self._comparisons.of(pair) for build in each.builds}
+        return self._next_measurement(pair, used)
+
+    def _next_measurement(self, pair: Pair, used: Collection[str] | None) -> Check:
+        """In the order ABBA, which cancels a steady drift. Given `used`, on other, clean builds."""
+        unpaired, latest, (old, new) = self._comparisons.unpaired, self._latest, pair
+        check = Check(old, ALONE, self.evidence.machine, used is not None, reserved=frozenset(pair))
+        for at in pair:
+            kept = self.situation.built.get(at)
+            useless = kept and (at, kept.id) in self._comparisons.usefulness.useless
+            if useless or (used is not None and (latest[at].build in used or not latest[at].clean)):
+                return check._replace(at=at, rebuild=True)
+        if unpaired:
+            return check._replace(at=new if unpaired.at == old else old)
+        # A build comes before a comparison, and not between its halves.
+        built = self.situation.built
+        return check._replace(at=max(pair, key=lambda at: (at not in built, latest[at].order)))
+
+    def _request_ends(self, old: int, new: int) -> Request:
+        return self._request_comparison((old, new), worth=0.0)
+
+    def _request(self, indices: Iterable[int], worth: float = 1.0, clean: bool = False) -> Request:
+        wanted, (reference, newest) = list(indices), self._ends
+        if self.located and wanted and wanted[0] in self._latest:
+            at = newest if wanted[0] == reference else wanted[0]
+            return self._request_comparison((reference, at), worth)
+        reserved = {reference} if self.located else {0, self.question.size - 1}
+        return replace(super()._request(wanted, worth), batch=ALONE, reserved=frozenset(reserved))
+
+    def _request_comparison(self, pair: Pair, worth: float) -> Request:
+        return replace(self._request_check(self._compare(pair)), worth=worth)
+
+    def _answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:
+        answer, comparisons = super()._answer(verdict, before, after, **details), self._comparisons
+        own = comparisons.shifts((before, after))
+        others_add = verdict == "found" and abs(median(own)) < abs(self._shift) / 2
+        return replace(
+            answer,
+            signature=TIMEOUT,  # the only failure that a metric counts
+            seen=dict(sorted({**answer.seen, **self._seen(answer)}.items())),
+            disagreed=tuple(sorted({run.at for run in comparisons.disagreed})),
+            distrusted=frozenset(run.build for run in comparisons.disagreed),
+            ratio=comparisons.ratio((before, after)),
+            overall_ratio=comparisons.ratio(self._ends) if others_add else None,
+        )
+
+    def _seen(self, answer: Answer) -> dict[int, Seen]:
+        """The sides show only their runs made in turn. A run fails if it lost its comparison."""
+        comparisons, seen = self._comparisons, {}
+        for at in sorted(self._latest):
+            runs = [run for run in comparisons.measurements if run.at == at]
+            fails = min(len(runs), answer.seen.get(at, Seen()).fails)
+            made = comparisons.of((answer.before, answer.after))
+            if made and at in (answer.before, answer.after):
+                is_new = at == answer.after
+                runs = [each.new if is_new else each.old for each in made]
+                losses = (each.worse if is_new else -each.worse for each in made)
+                fails = sum(loss >= comparisons.least for loss in losses)
+            builds = comparisons.usefulness.tries[at]
+            seen[at] = Seen(fails, len(runs) - fails, values=values_of(runs), builds=builds)
+        return seen
