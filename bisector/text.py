@@ -15,10 +15,22 @@ _EXCERPT_CHARS = 2000
 _ESCAPES = re.compile(r"(?:\x1b|\^\[)(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+
+# These match a variable's name, in capitals.
+_SECRET_WORD = r"(TOKEN|SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?)"
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API)?KEY$|(^|_)(PAT|AUTH|PASS)$", re.I
+    rf"({_SECRET_WORD}|(API|ACCESS|SECRET|PRIVATE|LICENSE|SSH)_?KEY|(DB|SSH|USER)_?PASS)(_?\d+)?$"
+)
+# DEPLOY_KEY and GITHUB_TOKEN_RO hold secrets, but LLVM_PASS and TOKEN_DTYPE do not.
+_DOUBTFUL_NAME = re.compile(rf"(^|_)(KEY|PASS|PAT|AUTH)$|({_SECRET_WORD}|API_?KEY)_")
+_HARMLESS_NAME = re.compile(
+    r"(^|_)(PAD|[BE]OS|EOT|UNK|SEP|CLS|MASK|START|STOP|END|PER)_TOKEN"
+    r"|(^|_)(CACHE|SORT|PUBLIC)_KEY$"
+    r"|_(IDS?|FILE|PATH|DIR|D?TYPE|MODE|NAME|LIMIT|COUNT|SIZE|LEN|LENGTH)$"
 )
 _SHORTEST_SECRET = 6
+_NUMBER = re.compile(r"[-+]?[\d.,_]{1,15}([eE][-+]?\d+)?")
+_GENERATED = re.compile(r"[A-Za-z0-9]{20}|[0-9a-f]{8}(-[0-9a-f]{4}){4}")  # no word; a UUID
 
 
 def decode(data: bytes) -> str:
@@ -67,16 +79,41 @@ def inert(text: str) -> str:
     return re.sub(r"##(?=\w*\[)", "# #", text)
 
 
-def is_secret(variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable))
+def is_secret(name: str, value: str) -> bool:
+    """Whether it surely is one. A secret may change without changing what a test does."""
+    sure = _SECRET_NAME.search(name.upper()) or _GENERATED.search(value)
+    return bool(sure) and _may_be_secret(name, value)
+
+
+def _may_be_secret(name: str, value: str) -> bool:
+    name = name.upper()
+    if len(value) < _SHORTEST_SECRET or _HARMLESS_NAME.search(name):
+        return False
+    if _NUMBER.fullmatch(value) and "PASSW" not in name:
+        return False
+    return bool(_SECRET_NAME.search(name) or _DOUBTFUL_NAME.search(name))
+
+
+def secret_values() -> list[str]:
+    """Longest first, since one may hold another."""
+    values = (value for name, value in os.environ.items() if is_secret(name, value))
+    return sorted(values, key=len, reverse=True)
+
+
+def without_secrets(text: str) -> str:
+    """Without credentials in URLs, or the values of variables that surely are secrets."""
+    for value in secret_values():
+        text = text.replace(value, "***")
+    return _URL_CREDENTIALS.sub("***@", text)
 
 
 def redact(text: str) -> str:
-    """Without credentials in URLs, or the values of variables that are named like secrets."""
+    """Also without the values that may be secrets, unless they are part of a longer name."""
+    text = without_secrets(text)
     for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and value in text and is_secret(name):
-            text = text.replace(value, "***")
-    return _URL_CREDENTIALS.sub("***@", text)
+        if value in text and _may_be_secret(name, value):
+            text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "***", text)
+    return text
 
 
 def parse_duration(text: str) -> float:
