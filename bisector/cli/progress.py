@@ -5,22 +5,29 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import RLock
+from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING
 
 from bisector import text
 from bisector.model import Point, Probe
-from bisector.progress import Progress
+from bisector.progress import Progress, waits
 
 if TYPE_CHECKING:
-    from rich.console import Console
     from rich.text import Text
 
 _REPEAT_INTERVAL = 30  # seconds between the lines about repeats
+_PATIENCE = 3  # seconds after which a wait or a step says what it is
+_REMINDERS = 60, 600  # the shortest and longest pause before it says so again
+_TICK = 0.25
 
 
 class Lines(Progress):
-    """A line for each build and first result. Repeats are counted up, and told now and then."""
+    """A line for each build and first result. Repeats are counted up, and told now and then.
+
+    Any other step, and any wait, gets a line once it has taken long, and reminders after that.
+    """
+
+    _steps_are_shown = False
 
     def __init__(self) -> None:
         self._lock = RLock()
@@ -28,6 +35,8 @@ class Lines(Progress):
         self._last_line = time.monotonic()
         self._unreported: dict[Point, Counter[str]] = {}
         self._seen: set[Point] = set()
+        self._steps: dict[Point, tuple[str, float]] = {}
+        self._next_reminder: dict[str, float] = {}
 
     def note(self, message: str) -> None:
         with self._lock:
@@ -35,8 +44,13 @@ class Lines(Progress):
             self._write(text.inert(text.redact(message)))
 
     def step(self, point: Point, step: str) -> None:
-        if step in ("building", "installing the driver"):
-            self.note(f"{point.label}: {step}{self._outlook}")
+        activity = f"{point.label}: {step}"
+        with self._lock:
+            self._steps.pop(point, None)
+            self._steps |= {point: (activity, time.monotonic())} if step else {}
+            if step in ("building", "installing the driver") and not self._steps_are_shown:
+                self._next_reminder[activity] = time.monotonic() + _REMINDERS[0]
+                self.note(activity + self._outlook)
 
     def probed(self, probe: Probe) -> None:
         if probe.problem:
@@ -49,13 +63,25 @@ class Lines(Progress):
                 o.outcome for o in probe.observations
             )
             if time.monotonic() - self._last_line > _REPEAT_INTERVAL:
-                self.flush()
+                self._tell_repeats()
 
     def outlook(self, candidates: int, seconds: float | None) -> None:
         wait = f", about {text.format_duration(seconds)}" if seconds and seconds > 1 else ""
         self._outlook = f" ({text.count(candidates, 'candidate')} left{wait})" * bool(candidates)
 
-    def flush(self) -> None:
+    def finish(self) -> None:
+        self._tell_repeats()
+
+    def tell_delays(self) -> None:
+        now, (shortest, longest) = time.monotonic(), _REMINDERS
+        with self._lock:
+            steps = () if self._steps_are_shown else self._steps.values()
+            for activity, since in [*waits(), *steps]:
+                if now >= max(since + _PATIENCE, self._next_reminder.get(activity, 0)):
+                    self._next_reminder[activity] = now + min(max(shortest, now - since), longest)
+                    self.note(f"{activity} ({text.format_duration(now - since)} so far)")
+
+    def _tell_repeats(self) -> None:
         for point, outcomes in self._unreported.items():
             self.note(f"{point.label}: repeats: {_counted(outcomes)}")
         self._unreported.clear()
@@ -65,23 +91,30 @@ class Lines(Progress):
 
 
 class Terminal(Lines):
-    def __init__(self, console: "Console") -> None:
-        super().__init__()
-        self._console = console
-        self._steps: dict[Point, tuple[str, float]] = {}
+    """Shows the steps under way below the lines, from its creation until `finish`."""
 
-    def step(self, point: Point, step: str) -> None:
-        with self._lock:
-            self._steps.pop(point, None)
-            self._steps |= {point: (step, time.monotonic())} if step else {}
+    _steps_are_shown = True
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        super().__init__()
+        self._console = Console(file=sys.stderr)
+        self._live = Live(self, console=self._console, transient=True, redirect_stdout=False)
+        self._live.start()
+
+    def finish(self) -> None:
+        super().finish()
+        self._live.stop()
 
     def __rich__(self) -> "Text":
         from rich.text import Text
 
         now = time.monotonic()
         lines = [
-            f"{text.one_line(point.label)}: {step}, {text.format_duration(now - since)}"
-            for point, (step, since) in self._steps.copy().items()
+            f"{text.one_line(activity)}, {text.format_duration(now - since)}"
+            for activity, since in self._steps.copy().values()
         ]
         return Text("\n".join(lines) + self._outlook, style="bold", no_wrap=True)
 
@@ -91,19 +124,19 @@ class Terminal(Lines):
 
 @contextmanager
 def showing_progress(*, live: bool = True) -> Iterator[Progress]:
-    if not (live and sys.stderr.isatty()):
-        yield (lines := Lines())
-        lines.flush()
-        return
-    from rich.console import Console
-    from rich.live import Live
+    progress, over = Terminal() if live and sys.stderr.isatty() else Lines(), Event()
 
-    console = Console(stderr=True)
-    with Live(
-        terminal := Terminal(console), console=console, transient=True, redirect_stdout=False
-    ):
-        yield terminal
-        terminal.flush()
+    def watch_for_delays() -> None:
+        while not over.wait(_TICK):
+            progress.tell_delays()
+
+    (watcher := Thread(target=watch_for_delays, daemon=True)).start()
+    try:
+        yield progress
+    finally:
+        over.set()
+        watcher.join()
+        progress.finish()
 
 
 def _outcomes(probe: Probe) -> str:

@@ -45,14 +45,15 @@ def init(
 @with_options(*POINT_OPTIONS)
 def check(options: Options) -> None:
     """Check the recipe, the repository, the engine and the images."""
-    from bisector.cli.progress import Lines
+    from bisector.cli.progress import showing_progress
     from bisector.commands.check import check
 
     statuses = set()
-    for result in check(options, Lines()):
-        statuses.add(result.status)
-        message = text.inert(text.redact(result.message)).replace("\n", "\n" + " " * 20)
-        print(f"{result.status:<8} {result.subject:<10} {message}", flush=True)
+    with showing_progress(live=False) as progress:
+        for result in check(options, progress):
+            statuses.add(result.status)
+            message = text.inert(text.redact(result.message)).replace("\n", "\n" + " " * 20)
+            print(f"{result.status:<8} {result.subject:<10} {message}")
     raise Exit(2 if "error" in statuses else 3 if "fault" in statuses else 0)
 
 
@@ -61,10 +62,13 @@ def clean(
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what there is.")] = False,
 ) -> None:
     """Show and free the caches, and remove what killed searches left."""
+    from bisector.cli.progress import showing_progress
     from bisector.commands.clean import clean
+    from bisector.progress import waiting
 
-    for line in clean(searches=searches, dry_run=dry_run):
-        print(line)
+    with showing_progress(live=False), waiting("files and images to be counted or removed"):
+        for line in clean(searches=searches, dry_run=dry_run):
+            print(line)
 
 
 def demo() -> None:

@@ -78,7 +78,13 @@ class Session:
 
     def launch(self, job: Job) -> None:
         job, cancel = replace(job, images=dict(self._images)), Event()
-        self.tasks.append(Task(job, self.executor.submit(job, cancel), cancel, time.monotonic()))
+        self.progress.step(job.point, "preparing")
+        try:
+            future = self.executor.submit(job, cancel)
+            self.tasks.append(Task(job, future, cancel, time.monotonic()))
+        except BaseException:  # a signal: the probe may have started, but `close` knows no task
+            cancel.set()
+            raise
 
     def collect(self) -> list[Probe]:
         """Wait for a probe to end. Empty if it was cancelled, or if the time is up."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bisector import faults
 from bisector.errors import Untestable, UsageError
+from bisector.progress import waiting
 from bisector.sources.clones import Clones, object_format_option
 from bisector.sources.repository import GitError, Repository, git
 from bisector.storage import cache
@@ -22,14 +23,16 @@ def check_out(
     _initialise(repository, commit, folder)
     git(folder, "checkout", "-q", "--detach", commit, env={"GIT_LFS_SKIP_SMUDGE": "1"})
     if git(folder, "ls-files", "--", ":(attr:filter=lfs)"):
-        _pull_lfs_files(repository, folder)
+        with waiting(f"the LFS files of {repository.url}"):
+            _pull_lfs_files(repository, folder)
 
     borrowed = list(repository.object_dirs)
     submodules = repository.submodules(commit) if (folder / ".gitmodules").exists() else {}
     for path, recorded in submodules.items():
         wanted = holds.get(path, recorded)
         nested = {p[len(path) + 1 :]: c for p, c in holds.items() if p.startswith(f"{path}/")}
-        with suppress(LookupError):  # a gitlink with no entry in .gitmodules stays empty
+        # A gitlink with no entry in .gitmodules stays empty.
+        with suppress(LookupError), waiting(f"the submodule {path}"):
             inner = clones.submodule(repository, commit, path, wanted)
             borrowed += check_out(clones, inner, wanted, folder / path, nested)
             # Builds often run `git submodule update`, which must find nothing to undo.

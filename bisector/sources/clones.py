@@ -7,6 +7,7 @@ from threading import RLock
 
 from bisector import faults, text
 from bisector.errors import Untestable, UsageError
+from bisector.progress import waiting
 from bisector.sources.repository import GitError, Repository, git
 from bisector.storage import cache, keys
 
@@ -57,7 +58,8 @@ class Clones:
             return commit
         ours = any(entry.path == repository.git_dir for entry in self._entries)
         if ours and re.fullmatch(r"[0-9a-f]{40,64}", rev):
-            repository.ask("fetch", "-q", "--", repository.url, f"+{rev}:refs/kept/{rev}")
+            with waiting(f"commit {text.short(rev)} from {repository.url}"):
+                repository.ask("fetch", "-q", "--", repository.url, f"+{rev}:refs/kept/{rev}")
         return repository.find(rev)
 
     def close(self) -> None:
@@ -82,7 +84,8 @@ class Clones:
         partial = any((repository.common_dir / "objects/pack").glob("*.promisor"))
         if repository.cut_off or partial:
             try:
-                return self._completed(repository)
+                with waiting(f"the history that this clone lacks, from {repository.url}"):
+                    return self._completed(repository)
             except GitError:
                 if partial:
                     raise
@@ -90,7 +93,8 @@ class Clones:
 
     def _remote(self, url: str) -> Repository:
         try:
-            return faults.persist(lambda: self._fetched(url))
+            with waiting(f"a fetch of {url}"):
+                return faults.persist(lambda: self._fetched(url))
         except GitError as error:
             raise GitError(f"cannot fetch {text.redact(url)}: {error}") from error
 

@@ -11,6 +11,7 @@ from requests.utils import parse_dict_header
 
 from bisector import faults
 from bisector.errors import Fault, UsageError
+from bisector.progress import waiting
 
 PAGE_SIZE = 100
 _TIMEOUT = 60
@@ -18,7 +19,8 @@ _DOCKER_HUB_API = "registry-1.docker.io"
 
 
 def list_tags(image: str) -> list[str]:
-    return faults.persist(lambda: list(_Registry(image).tags()))
+    with waiting(f"the registry to list the tags of {image}"):
+        return faults.persist(lambda: list(_Registry(image).tags()))
 
 
 class _Registry:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bisector import faults, text
 from bisector.errors import UsageError
+from bisector.progress import waiting
 from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
 
@@ -21,7 +22,8 @@ def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> lis
     if driver.tags and recipe.container and recipe.container.image:
         return _from_tags(recipe.container.image, driver.tags, env)
     if driver.list:
-        return faults.persist(partial(_run_list, driver.list, recipe_dir, env))
+        with waiting("driver.list to print the versions"):
+            return faults.persist(partial(_run_list, driver.list, recipe_dir, env))
     return list(driver.versions)
 
 
