@@ -14,6 +14,7 @@ from bisector.cli import main
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
+        "bisector.cli.app",
         "bisector.cli.output",
         "bisector.probe.build_cache",
         "bisector.recipe.loader",

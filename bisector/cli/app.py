@@ -1,10 +1,9 @@
-"""The program: its commands, its signals and its exit statuses."""
+"""The program: its commands and its exit statuses."""
 
 import atexit
 import gc
 import os
 import shutil
-import signal
 import sys
 from typing import Annotated, NoReturn
 
@@ -30,10 +29,6 @@ for command in (tools.report, tools.init, tools.check, tools.clean, tools.demo):
     app.command()(command)
 
 
-class _Stopped(BaseException):
-    """Not KeyboardInterrupt, which Typer would turn into its own exit status."""
-
-
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"bisector {__version__}")
@@ -52,29 +47,18 @@ def _root(
         raise UsageError("git is not on the PATH; install it")
 
 
-def main() -> None:
+def run() -> None:
     # Imports and long histories make many objects and little garbage.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     for name in _GIT_LOCATIONS.split():
         os.environ.pop(name, None)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGINT, _stop)
-    signal.signal(signal.SIGTERM, _stop)
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as nohup leaves it
-        signal.signal(signal.SIGHUP, _stop)
     try:
         app(prog_name="bisector")
     except UsageError as error:
         _exit(2, f"error: {error}")
     except (Fault, OSError) as error:
         _exit(3, f"infrastructure fault: {error}\nOnce that is mended, the same command resumes.")
-    except _Stopped:
-        _exit(130, "Interrupted. The same command resumes.")
-
-
-def _stop(*_: object) -> NoReturn:
-    raise _Stopped
 
 
 def _exit(status: int, message: str) -> NoReturn:

@@ -1,15 +1,16 @@
 """Runs a command under a progress display, and prints what comes of it."""
 
 import os
-import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
+from bisector.cli import signals
 from bisector.cli.progress import showing_progress
-from bisector.commands.invocation import Invocation
+from bisector.commands.invocation import AlreadyAnswered, Invocation
 from bisector.config.options import Options
 from bisector.model import Preview
+from bisector.progress import waiting
 from bisector.report import Format, as_json, as_markdown, as_text
 from bisector.report.view import view_of
 from bisector.storage.journal import JournalView
@@ -19,21 +20,30 @@ Command = Callable[[Invocation], JournalView | Preview]
 
 @contextmanager
 def invoked(options: Options, tests: Sequence[str], *, live: bool = True) -> Iterator[Invocation]:
-    with showing_progress(live=live) as progress, ExitStack() as handlers:
-        resources = ExitStack()
+    """Cleans up after the block. If neither raises, what it printed counts as delivered."""
+    with showing_progress(live=live) as progress, ExitStack() as notice, ExitStack() as resources:
         try:
+            signals.heed(True)
             yield Invocation(options, tests, progress, resources)
         finally:
             # A second Ctrl-C must not leave containers behind, or skip the `restore` hook.
-            for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                handlers.callback(signal.signal, stop, signal.signal(stop, lambda *_: None))
-            resources.close()
+            signals.heed(False)
+            progress.finish()
+            notice.enter_context(waiting("the clean-up: probes, workspaces and any restore hook"))
 
 
 def search(options: Options, tests: Sequence[str] | None, command: Command) -> int:
-    """Returns the exit status."""
+    """Returns the exit status. The report comes before the clean-up, which can take minutes."""
     with invoked(options, tests or ()) as invocation:
-        result = command(invocation)
+        try:
+            result = command(invocation)
+        except AlreadyAnswered as earlier:
+            result = earlier.journal
+        invocation.progress.finish()
+        return _deliver(result, options)
+
+
+def _deliver(result: JournalView | Preview, options: Options) -> int:
     style = as_json if options.json else as_text
     if isinstance(result, Preview):
         print(style.render_preview(result))

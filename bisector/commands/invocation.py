@@ -1,6 +1,6 @@
 """What the command line lends to a command, and the wiring that turns it into a session."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +17,16 @@ from bisector.executors.base import Executor
 from bisector.executors.local import Local
 from bisector.model import Point, Preview
 from bisector.probe.work_folder import WorkFolder
-from bisector.progress import Progress
-from bisector.storage.journal import Journal
+from bisector.progress import Progress, waiting
+from bisector.storage.journal import Journal, JournalView
+from bisector.storage.logs import scrub
+
+
+class AlreadyAnswered(Exception):
+    """An earlier invocation finished this search, but was stopped before it had delivered."""
+
+    def __init__(self, journal: JournalView) -> None:
+        self.journal = journal
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,13 @@ class Invocation:
         self.resources.callback(config.sources.clones.close)
         return config
 
+    def once_delivered(self, record: Callable[[], None]) -> None:
+        """Call `record` once the report is out, and all that is opened after this is closed.
+
+        The exit status is part of the answer, so a kill during the clean-up leaves it undelivered.
+        """
+        self.resources.push(lambda error, *_: None if error else record())
+
     def start(
         self,
         config: Config,
@@ -47,6 +62,13 @@ class Invocation:
         options, keys = self.options, search_keys(config, command, scope or ())
         journal = Journal.open(keys, command, text.redact(title), fresh=options.fresh or not scope)
         self.resources.callback(journal.close)
+        self.once_delivered(journal.mark_delivered)
+        self.resources.callback(scrub, journal.view.logs)
+        if journal.view.undelivered:
+            self.progress.note("An earlier run found this answer, but was cut short. Here it is.")
+            if not options.cluster:  # closing it does the clean-up that was cut short
+                self._executor(config, journal.view.logs)
+            raise AlreadyAnswered(journal.view)
         if carry:
             journal.carry(carry, keys)
         if earlier := journal.view.probes:
@@ -61,9 +83,11 @@ class Invocation:
 
     def _executor(self, config: Config, logs: Path) -> Executor:
         logs.mkdir(exist_ok=True)
-        folder, sources = self.resources.enter_context(closing(WorkFolder())), config.sources
+        with waiting("the workspaces of killed searches to be removed"):
+            folder, sources = self.resources.enter_context(closing(WorkFolder())), config.sources
         if sources.repository is None:
-            sources = sources.snapshot(folder.path / "folder")
+            with waiting(f"a copy of {sources.worktree}"):
+                sources = sources.snapshot(folder.path / "folder")
         parts = config.setup, sources, folder, logs, self.progress, self.options.jobs
         if not self.options.cluster:
             return self.resources.enter_context(closing(Local(*parts)))
@@ -72,7 +96,8 @@ class Invocation:
         except ModuleNotFoundError as error:
             advice = "install bisector with its `cluster` extra"
             raise UsageError(f"--cluster needs Dask: {advice}") from error
-        cluster = Cluster(*parts, self.options.cluster, config.versions)
+        with waiting(f"the scheduler at {self.options.cluster}"):
+            cluster = Cluster(*parts, self.options.cluster, config.versions)
         return self.resources.enter_context(closing(cluster))
 
 

@@ -4,11 +4,11 @@ import json
 import os
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 from pydantic import TypeAdapter
 
@@ -43,8 +43,13 @@ class Stop:
     seconds: float
 
 
-Entry = Header | Probe | Stop
-_KINDS: dict[str, type[Entry]] = {"header": Header, "probe": Probe, "stop": Stop}
+@dataclass(frozen=True)
+class Delivery:
+    """The user has had the report and the exit status of the `Stop` before it."""
+
+
+Entry = Header | Probe | Stop | Delivery
+_KINDS: dict[str, type[Entry]] = {kind.__name__.lower(): kind for kind in get_args(Entry)}
 
 
 class Obstacle(NamedTuple):
@@ -64,6 +69,7 @@ class JournalView:
         self.conclusion: Conclusion | None = None  # None: killed, or still running
         self.seconds = 0.0
         self.runs = 0
+        self.undelivered = False  # it is finished, but the user may never have heard
         self._probes: list[Probe] = []
         self._by_content: dict[Point, list[Probe]] = {}
         self._by_test: dict[tuple[Point, str], list[tuple[Probe, Observation]]] = {}
@@ -93,7 +99,10 @@ class JournalView:
     def _add(self, entry: Entry) -> None:
         if isinstance(entry, Stop):
             self.conclusion = entry.conclusion
+            self.undelivered = entry.conclusion.finished
             self.seconds += entry.seconds
+        elif isinstance(entry, Delivery):
+            self.undelivered = False
         elif isinstance(entry, Probe):
             self.conclusion, content = None, entry.point.content
             self.runs += len(entry.observations)
@@ -113,18 +122,20 @@ class Journal:
 
     @classmethod
     def open(cls, keys: Sequence[str], command: str, title: str, *, fresh: bool) -> Self:
-        """Resume the latest search with one of these keys if it is unfinished and idle.
+        """Resume the latest search with one of these keys, if it is idle and still owes an answer.
 
         Otherwise start one, under the first key.
         """
-        for folder in [] if fresh else _folders(*(f"*-{key[:8]}" for key in keys))[:1]:
-            if lock := locks.try_lock(folder / "lock"):
-                view = read(file := folder / _FILE)
-                if view.header.key in keys and not (view.conclusion and view.conclusion.finished):
-                    # In today's format, and without a line that a kill has torn.
-                    home.write_atomically(file, b"".join(map(_encode, _entries(file))))
-                    return cls(view, [file], lock)
-                lock.close()
+        folder = None if fresh else _latest(keys)
+        if folder and (lock := locks.try_lock(folder / "lock")):
+            view = read(file := folder / _FILE)
+            if view.undelivered or not (view.conclusion and view.conclusion.finished):
+                # In today's format, under today's key, and without a line that a kill has torn.
+                view.header = replace(view.header, key=keys[0])
+                entries = view.header, *_entries(file)[1:]
+                home.write_atomically(file, b"".join(map(_encode, entries)))
+                return cls(view, [file], lock)
+            lock.close()
         now = datetime.now(UTC)
         name = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}-{keys[0][:8]}"
         folder = home.searches_dir() / name
@@ -141,13 +152,17 @@ class Journal:
         home.write_atomically(copy, self._files[0].read_bytes())
         self._files.append(copy)
 
-    def append(self, entry: Probe | Stop) -> None:
+    def append(self, entry: Probe | Stop | Delivery) -> None:
         for path in self._files:
             with path.open("ab") as file:
                 file.write(_encode(entry))
                 file.flush()
                 os.fsync(file.fileno())  # a driver switch may reboot the machine next
         self.view._add(entry)
+
+    def mark_delivered(self) -> None:
+        if self.view.undelivered:
+            self.append(Delivery())
 
     def close(self) -> None:
         if self._lock:
@@ -174,6 +189,12 @@ def read(path: Path) -> JournalView:
     for entry in entries:
         view._add(entry)
     return view
+
+
+def _latest(keys: Sequence[str]) -> Path | None:
+    """A folder's name ends in the key that it was started under, which may be an older one."""
+    folders = _folders(*(f"*-{key[:8]}" for key in keys))
+    return next((folder for folder in folders if read(folder / _FILE).header.key in keys), None)
 
 
 def _folders(*patterns: str) -> list[Path]:
@@ -204,6 +225,8 @@ def _entries(path: Path) -> list[Entry]:
             if version == 1:
                 fields = json.loads(line, object_hook=_from_version_1)
             entries.append(_adapter(fields.pop("kind")).validate_python(fields))
+            if version == 1 and isinstance(entries[-1], Stop):  # it did not record deliveries
+                entries.append(Delivery())
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Damaged(f"{path}:{number} is damaged. Start again with --fresh.") from error
     return entries

@@ -77,6 +77,8 @@ class Store:
     def save(self, state: State) -> None:
         fields = {"version": VERSION, **state.model_dump(mode="json", exclude_defaults=True)}
         home.write_atomically(self._file, json.dumps(fields, separators=(",", ":")).encode())
+        if state.pending is None:
+            self.journal.unlink(missing_ok=True)
 
 
 @contextmanager

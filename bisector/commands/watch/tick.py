@@ -43,6 +43,8 @@ def watch(
         state.pending = None
     if not state.pending:
         store.journal.unlink(missing_ok=True)
+    # Until then the stored state is the old one, so the next tick would find the same news.
+    invocation.once_delivered(lambda: store.save(state))
     session = invocation.start(config, "watch", title, carry=store.journal)
     return _Tick(session, config, store, state).run(Place(tip.commit, tip.driver), write_to)
 
@@ -69,7 +71,6 @@ class _Tick:
         self._notes += self._upheavals(tip)
         state.method = method_keys(self._config)[0]
         places = list(dict.fromkeys([*self._unfinished(), tip]))
-        # Nothing else is saved before it has been reported, so that a kill loses no news.
         state.pending = places[0]
         self._store.save(state)
         state.pending = next((place for place in places if not self._advance(place)), None)
@@ -83,7 +84,7 @@ class _Tick:
         elif not finished:
             self._notes.append("The tick was cut short. The next one goes on from here.")
         in_the_news = {finding.test for finding in self._findings}
-        journal = self._session.conclude(
+        return self._session.conclude(
             self._findings,
             finished=finished,
             notes=tuple(self._notes),
@@ -98,10 +99,6 @@ class _Tick:
             cleared=tuple(self._clear_skip_lists(write_to, tip_was_tested=finished)),
             newly_broken=self._newly_broken,
         )
-        self._store.save(state)
-        if state.pending is None:
-            self._store.journal.unlink(missing_ok=True)
-        return journal
 
     def _unfinished(self) -> list[Place]:
         """The place of a tick that was cut short, if there is work to go on from."""

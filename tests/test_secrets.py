@@ -1,0 +1,145 @@
+"""Secrets are hidden and may rotate. Other variables are shown, and bear on what resumes."""
+
+import os
+from pathlib import Path
+
+import pytest
+from support import CHECK, FAIL, PASS, span
+from test_upgrade import release_1  # noqa: F401
+
+from bisector import text
+from bisector.storage.logs import scrub
+
+GENERATED = "ghp_0aB1cD2eF3gH4iJ5kL6mN7oP"
+BREAKS_AT = '[ "$(cat number)" -lt {} ]'
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "HF_TOKEN=hunter2",
+        "GITHUB_TOKEN=hunter2",
+        "npm_config__authToken=hunter2",
+        "CLIENT_SECRET_2=hunter2",
+        "PGPASSWORD=swordfish",
+        "DB_PASSWORD=20240101",
+        "DB_PASS=swordfish",
+        "AWS_SECRET_ACCESS_KEY=a/b+c/d",
+        "OPENAI_API_KEY=sk-abc",
+        f"GITHUB_TOKEN_RO={GENERATED}",
+        "DEPLOY_KEY=123e4567-e89b-12d3-a456-426614174000",
+    ],
+)
+def test_secrets(monkeypatch, variable):
+    name, value = variable.split("=")
+    monkeypatch.setenv(name, value)
+    assert text.is_secret(name, value)
+    assert text.redact(f"as user_{value}x") == "as user_***x"
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "TOKENIZER=llama3",
+        "MAX_NUM_TOKENS=131072",
+        "MAX_TOKEN=131072",
+        "PAD_TOKEN_ID=128004",
+        "EOS_TOKEN=<|endoftext|>",
+        "MOE_TOKEN_DISPATCHER_TYPE=alltoall",
+        "HF_TOKEN_PATH=/run/token",
+        "USE_TOKEN=true",
+        "SECRETARY=someone",
+        f"CACHE_KEY={GENERATED}",
+    ],
+)
+def test_settings(monkeypatch, variable):
+    name, value = variable.split("=")
+    monkeypatch.setenv(name, value)
+    assert not text.is_secret(name, value)
+    assert text.redact(f"test_{value} {value}") == f"test_{value} {value}"
+
+
+def test_a_value_in_doubt_is_hidden_but_spoils_no_name(monkeypatch):
+    monkeypatch.setenv("LLVM_PASS", "instcombine")
+    assert not text.is_secret("LLVM_PASS", "instcombine")
+    assert text.redact("test_instcombine: instcombine") == "test_instcombine: ***"
+
+
+def test_a_test_named_after_a_setting_keeps_its_name(repo, bisector, monkeypatch):
+    monkeypatch.setenv("TOKENIZER", "llama3")
+    commits = repo.states((2, PASS), (1, FAIL))
+    done = bisector("commits", span(commits), "test_llama3", "--run", f'echo "$1"; {CHECK}')
+    assert done.only["reproduce"].endswith(" test_llama3")
+    assert "test_llama3" in done.only["excerpt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "used"),
+    [
+        ("MAX_NUM_TOKENS", {"LIMIT": "${MAX_NUM_TOKENS}"}, "$LIMIT"),
+        ("MODEL_PATH", {"MODEL_PATH": "${MODEL_PATH}"}, "$MODEL_PATH"),
+        ("MAX_NUM_TOKENS", {}, "$MAX_NUM_TOKENS"),
+        ("LIMIT", {}, "$((LIMIT))"),
+    ],
+)
+def test_a_changed_variable_starts_a_new_search(repo, bisector, monkeypatch, name, env, used):
+    commits = repo.line(16, lambda _: {})
+    repo.recipe(env=env)
+    command = ("commits", span(commits), "--run", BREAKS_AT.format(used))
+    monkeypatch.setenv(name, "3")
+    first = bisector(*command, "--max-runs=4")
+    monkeypatch.setenv(name, "13")
+    assert bisector(*command).culprit == commits[13]
+    monkeypatch.setenv(name, "3")
+    resumed = bisector(*command)
+    assert (resumed.report["id"], resumed.culprit) == (first.report["id"], commits[3])
+
+
+def test_rotated_secrets_and_a_new_login_resume_and_are_stored_nowhere(repo, bisector, monkeypatch):
+    commits = repo.states((3, PASS), (3, FAIL))
+    run = f'echo "$LOGIN $GITHUB_TOKEN" >&2; : $INDEX $PATH $GITHUB_RUN_ID; {CHECK}'
+    repo.recipe(env={"LOGIN": "${HF_TOKEN}"}, test={"run": run})
+    reports = []
+    for night, budget in (("one", 2), ("two", 99)):
+        for name in ("HF_TOKEN", "GITHUB_TOKEN"):
+            monkeypatch.setenv(name, f"hunter2-{name}-{night}")
+        monkeypatch.setenv("INDEX", f"https://me:{night}@index.example")
+        monkeypatch.setenv("GITHUB_RUN_ID", night)
+        monkeypatch.setenv("PATH", f"/{night}", prepend=":")
+        reports.append(bisector("commits", span(commits), f"--max-runs={budget}"))
+    assert (reports[1].report["id"], reports[1].culprit) == (reports[0].report["id"], commits[3])
+    assert "*** ***" in reports[1].only["excerpt"]
+    files = [file for file in Path(os.environ["BISECTOR_HOME"]).rglob("*") if file.is_file()]
+    assert any(file.suffix == ".log" for file in files)
+    assert [file for file in files if b"hunter2" in file.read_bytes()] == []
+
+
+def test_a_log_is_scrubbed_across_chunks_but_no_link_is_followed(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", GENERATED)
+    (logs := tmp_path / "logs").mkdir()
+    (logs / "test.log").write_text(f"{GENERATED}\n" * 100_000)
+    (own := tmp_path / "own").write_text(GENERATED)
+    (logs / "link").symlink_to(own)
+    scrub(logs)
+    assert set((logs / "test.log").read_text().split()) == {"*" * len(GENERATED)}
+    assert own.read_text() == GENERATED
+
+
+def test_which_searches_of_release_1_go_on(repo, bisector, release_1, monkeypatch):  # noqa: F811
+    commits = repo.line(16, lambda _: {})
+    command = ("commits", span(commits), "--run", BREAKS_AT.format("$LIMIT"), "--max-runs=3")
+
+    def after_release_1(env, **variables):
+        repo.recipe(env=env)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return release_1(*command).report["id"], bisector(*command).report["id"]
+
+    then, now = after_release_1({"LIMIT": "${MAX_NUM_TOKENS}"}, MAX_NUM_TOKENS="3")
+    assert then != now
+    then, now = after_release_1({"LOGIN": "${HF_TOKEN}"}, HF_TOKEN="hunter2", LIMIT="3")
+    assert then == now
+    monkeypatch.setenv("LIMIT", "13")
+    assert bisector(*command).report["id"] != then
+    monkeypatch.setenv("LIMIT", "3")
+    assert bisector(*command).report["id"] == then
