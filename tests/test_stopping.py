@@ -114,7 +114,7 @@ def test_sigterm_as_a_probe_starts(bisector, commits, marks, how):
     assert done.err.endswith("Interrupted. The same command resumes.\n")
 
 
-@pytest.mark.parametrize("module", ["typer", "pydantic", "git"])
+@pytest.mark.parametrize("module", ["bisector.errors", "typer", "pydantic", "git"])
 def test_ctrl_c_during_imports(bisector, commits, module):
     preamble = (
         "sys.addaudithook(lambda event, args: event == 'import' "

@@ -5,16 +5,17 @@ Each imports its module of `commands` when it runs, so that `--help` and complet
 
 import sys
 
-from bisector.cli import signals, streams
-
 
 def main() -> None:
-    streams.reopen()
+    # Ctrl-C may come during the imports, so they are in here.
     try:
+        from bisector.cli import signals, streams
+
+        streams.reopen()
         with signals.stopping():
-            from bisector.cli.app import run  # only now, since Ctrl-C may come during the imports
+            from bisector.cli.app import run
 
             run()
-    except signals.Stopped:
+    except KeyboardInterrupt:
         print("Interrupted. The same command resumes.", file=sys.stderr)
         sys.exit(130)

@@ -54,7 +54,10 @@ def run() -> None:
     for name in _GIT_LOCATIONS.split():
         os.environ.pop(name, None)
     try:
-        app(prog_name="bisector")
+        try:
+            app(prog_name="bisector")
+        finally:
+            sys.stdout.flush()  # while a failure can still be told
     except UsageError as error:
         _exit(2, f"error: {error}")
     except (Fault, OSError) as error:

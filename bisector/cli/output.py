@@ -49,7 +49,7 @@ def _deliver(result: JournalView | Preview, options: Options) -> int:
         print(style.render_preview(result))
         return 0
     view = view_of(result)
-    print(style.render(view))
+    print(style.render(view), flush=True)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         as_markdown.add_to_step_summary(view, summary)
     return 0 if view.succeeded else 1

@@ -24,7 +24,7 @@ class Stopped(BaseException):
 
 @contextmanager
 def stopping() -> Iterator[None]:
-    """For the whole life of the program: afterwards the signals are ignored."""
+    """A stop leaves the block as KeyboardInterrupt. After the block, signals are ignored."""
     stops = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as nohup leaves it
         stops.append(signal.SIGHUP)
@@ -38,9 +38,9 @@ def stopping() -> Iterator[None]:
     try:
         heed(True)
         yield
-    except Exception as error:
-        if _raised:  # a library has wrapped it, or has tripped over it
-            raise Stopped from error
+    except (Stopped, Exception) as error:
+        if _raised:  # a library may have wrapped it, or have tripped over it
+            raise KeyboardInterrupt from error
         raise
     finally:
         heed(False)

@@ -36,4 +36,5 @@ class _Output(io.FileIO):
 def _writer(descriptor: int, original: TextIO | None) -> TextIO:
     buffer = io.BufferedWriter(_Output(descriptor, "w", closefd=False))
     encoding = original.encoding if original else None
-    return io.TextIOWrapper(buffer, encoding, errors="backslashreplace", line_buffering=True)
+    by_line = descriptor == 2 or buffer.isatty()
+    return io.TextIOWrapper(buffer, encoding, errors="backslashreplace", line_buffering=by_line)

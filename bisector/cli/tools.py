@@ -53,7 +53,7 @@ def check(options: Options) -> None:
         for result in check(options, progress):
             statuses.add(result.status)
             message = text.inert(text.redact(result.message)).replace("\n", "\n" + " " * 20)
-            print(f"{result.status:<8} {result.subject:<10} {message}")
+            print(f"{result.status:<8} {result.subject:<10} {message}", flush=True)
     raise Exit(2 if "error" in statuses else 3 if "fault" in statuses else 0)
 
 
