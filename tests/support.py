@@ -20,6 +20,7 @@ BUSYBOX = "bisector-test/busybox"
 DEBIAN = "bisector-test/debian"
 PYTEST = f"{sys.executable} -m pytest"
 PATIENCE = 300  # seconds for one command
+CONFIRMING = 2  # builds: one more of each side
 
 # Each commit's `state` file says what its test does.
 CHECK = ". ./state"

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import CHECK, FAIL, PASS, is_alive, lines, needs, span
+from support import CHECK, CONFIRMING, FAIL, PASS, is_alive, lines, needs, span
 
 COUNT = 'echo >> "$MARKS/builds"'
 
@@ -27,7 +27,7 @@ def test_a_misspelt_input_is_refused(repo, bisector):
 def test_identical_trees_share_results(repo, bisector, marks):
     commits = repo.line(32, lambda n: {"number": "", "state": FAIL if n >= 7 else PASS})
     done = bisector("commits", span(commits), "--run", CHECK, "--build", COUNT)
-    assert (done.culprit, len(lines(marks / "builds"))) == (commits[7], 2)
+    assert (done.culprit, len(lines(marks / "builds"))) == (commits[7], 2 + CONFIRMING)
 
 
 def test_one_build_for_all_drivers(repo, bisector, marks):

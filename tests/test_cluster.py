@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import servers
 from distributed import Client
-from support import CHECK, FAIL, PASS, free_port, lines, span, wait_for
+from support import CHECK, CONFIRMING, FAIL, PASS, free_port, lines, span, wait_for
 
 DASK = (sys.executable, "-m", "dask")
 LOOPBACK = ("--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0")
@@ -56,7 +56,9 @@ def test_a_worker_is_killed_in_mid_build(repo, bisector, cluster, marks, tmp_pat
     assert "untestable" not in done.err
     builds = lines(marks / "builds")
     assert {build[0] for build in builds} == {"a", "b"}
-    assert len(builds) == len(set(builds)), "repeats go to the worker that holds the build"
+    others = [build for build in builds if build.split()[1] not in ("10", "11")]
+    assert len(builds) - len(set(builds)) <= CONFIRMING
+    assert len(others) == len(set(others)), "repeats go to the worker that holds the build"
     assert "wrong result" in Path(done.only["logs"], "test-1.log").read_text()
     survivor = tmp_path / ({"a", "b"} - {victim}).pop()
     assert not list((survivor / "work").iterdir())

@@ -1,7 +1,7 @@
 """Shapes of history, and kinds of repository."""
 
 import pytest
-from support import CHECK, FAIL, PASS, PYTEST, Repo, lines, needs, span
+from support import CHECK, CONFIRMING, FAIL, PASS, PYTEST, Repo, lines, needs, span
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_skipped_commits_are_never_built_and_can_hide_the_culprit(repo, bisector
 
 def test_a_skipped_commit_is_not_run_for_another_with_its_tree(repo, bisector, marks):
     commits = repo.line(4, lambda n: {"number": str(n // 2), "state": FAIL if n == 4 else PASS})
-    test = f'echo $BISECTOR_COMMIT >> "$MARKS/ran"; {CHECK}'
+    test = f'cat .git/refs/heads/main >> "$MARKS/ran"; {CHECK}'
     bisector("commits", span(commits), "--run", test, "--skip", commits[3])
     assert commits[2] in lines(marks / "ran")
     assert commits[3] not in lines(marks / "ran")
@@ -135,7 +135,8 @@ def test_trust_ends(repo, bisector):
 def test_build_only(repo, bisector):
     commits = repo.states((11, PASS), (6, FAIL))
     done = bisector("commits", span(commits), "--build", CHECK, "--build-only")
-    assert (done.culprit, done.builds) == (commits[11], 6)
+    assert (done.culprit, done.builds) == (commits[11], 6 + CONFIRMING)
+    assert done.only["confidence"] is None
     assert "wrong result" in done.only["excerpt"]
 
 

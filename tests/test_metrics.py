@@ -53,3 +53,51 @@ def test_measurements_overlap_no_other_work(repo, bisector, marks):
     )
     assert bisector("commits", span(commits), r"--metric=: (\d+)", "-j4").culprit == commits[5]
     assert not (marks / "overlap").exists()
+
+
+def test_a_machine_that_slows_down_all_the_while(repo, bisector, marks):
+    drifting = 'echo >> "$MARKS/runs"; echo $(( {} * (200 + $(wc -l < "$MARKS/runs")) ))'
+    commits = repo.states((25, drifting.format(10)), (8, drifting.format(11)))
+    done = bisector("commits", span(commits), "--run", CHECK, r"--metric=\d+")
+    low, high = done.only["ratio_interval"]
+    assert (done.culprit, done.only["change"]) == (commits[25], "broke")
+    assert 1.09 < low < 1.1 < high < 1.11
+    assert f"({low:.3g} to {high:.3g})" in bisector.text("report").out
+
+
+def test_a_timeout_is_worse_than_any_number(repo, bisector):
+    commits = repo.states((2, "echo 10"), (2, "echo 1; sleep 60"))
+    metric = r"--metric=\d+", "--timeout=1s", "--confidence=0.9"
+    done = bisector("commits", span(commits), "--run", CHECK, *metric)
+    assert (done.culprit, done.only["change"]) == (commits[2], "broke")
+    assert (done.only["signature"], done.only["ratio"]) == ("timeout", None)
+
+
+def test_a_gradual_slowdown_has_no_culprit(repo, bisector):
+    commits = repo.line(16, lambda number: {"state": f"echo {1000 + 10 * number}"})
+    result = bisector("commits", span(commits), "--run", CHECK, r"--metric=\d+").only
+    assert (result["verdict"], result["candidates"]) == ("range", commits[1:])
+    assert "gradually" in result["summary"]
+
+
+def test_runs_on_stale_builds_are_left_out_of_the_medians(repo, bisector):
+    commits = repo.line(8, lambda number: {"level": "20" if number >= 3 else "10"})
+    repo.recipe(
+        build={"run": "[ -e built ] || cp level built", "incremental": True},
+        test={"run": "cat built", "metric": {"pattern": r"\d+"}},
+    )
+    done = bisector("commits", span(commits))
+    assert (done.culprit, done.only["ratio"]) == (commits[3], 2)
+    assert (done.only["before"]["median"], done.only["after"]["median"]) == (10, 20)
+    assert "only clean builds count" in done.notes
+
+
+def test_benchmarks_that_slow_down_at_different_commits(repo, bisector):
+    def files(number):
+        return {"a": "20" if number >= 3 else "10", "b": "5" if number >= 6 else "10"}
+
+    commits = repo.line(8, files)
+    metric = r"--metric=\d+", "--build=true", "-j2"
+    results = bisector("commits", span(commits), "a", "b", '--run=cat "$1"', *metric).by_test
+    assert (results["a"]["culprit"], results["a"]["ratio"]) == (commits[3], 2)
+    assert (results["b"]["culprit"], results["b"]["change"]) == (commits[6], "fixed")

@@ -4,7 +4,18 @@ import signal
 from math import ceil, log2
 
 import pytest
-from support import CHECK, FAIL, PASS, PYTEST, fails_at_rate, is_alive, lines, span, wait_for
+from support import (
+    CHECK,
+    CONFIRMING,
+    FAIL,
+    PASS,
+    PYTEST,
+    fails_at_rate,
+    is_alive,
+    lines,
+    span,
+    wait_for,
+)
 
 TEST_FILE = "import lib\n\ndef test_it():\n    assert lib.VALUE == 1\n"
 
@@ -59,6 +70,9 @@ def test_an_unrelated_failure_inside_the_range(repo, search, unrelated):
 def test_an_unrelated_failure_next_to_the_culprit_gives_both_edges(repo, search):
     commits = repo.states((5, PASS), (3, "exit 3"), (9, FAIL))
     result = search("commits", span(commits), "--run", CHECK).only
+    assert (result["culprit"], result["signature"]) == (commits[5], "exit 3")
+    assert (result["first_failure"], result["first_matching_failure"]) == (commits[5], commits[8])
+    result = search("commits", span(commits), "--run", CHECK, "--match", "wrong result").only
     assert (result["verdict"], result["candidates"]) == ("range", commits[5:9])
     assert (result["first_failure"], result["first_matching_failure"]) == (commits[5], commits[8])
     assert search("commits", span(commits), "--run", CHECK, "--any-failure").culprit == commits[5]
@@ -199,4 +213,4 @@ def test_the_number_of_builds(repo, bisector, marks, culprit):
     commits = repo.states((culprit, PASS), (65 - culprit, FAIL))
     done = bisector("commits", span(commits), "--run", CHECK, "--build", 'echo >> "$MARKS/builds"')
     assert (done.status, done.culprit) == (0, commits[culprit])
-    assert done.builds == len(lines(marks / "builds")) <= ceil(log2(64)) + 2
+    assert done.builds == len(lines(marks / "builds")) <= ceil(log2(64)) + 2 + CONFIRMING

@@ -1,14 +1,17 @@
 """The search and its loop, against simulated tests."""
 
 from dataclasses import replace
+from itertools import count
 from math import ceil, log2
 from random import Random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import CONFIRMING
 
-from benchmarks.simulation import FAILED, PASSED, flaky_test, simulate
+from benchmarks.simulation import FAILED, PASSED, flaky_test, simulate, simulate_builds
+from benchmarks.worlds import WORLDS, play
 from bisector.model import Outcome
 from bisector.search.policy import decide
 from bisector.search.terms import Answer, Hint, Metric, Question, Run, Situation
@@ -177,6 +180,52 @@ def test_a_noisy_metric_with_outliers(factor, change):
         assert answer.change == change
         assert answer.verdict == ("found" if change else "no_change")
         assert answer.after == (23 if change else 64)
+
+
+@seeded
+@given(lines(), st.booleans(), st.sampled_from([1, 100]), st.booleans())
+def test_confirming_takes_two_builds(line, fixed, build_cost, build_only):
+    candidates, culprit = line
+    question = Question(candidates + 1, second_build=True, build_only=build_only)
+    trial = simulate(question, steady(culprit, fixed=fixed), build_cost)
+    assert trial.culprit == culprit
+    assert trial.builds <= ceil(log2(candidates)) + 2 + CONFIRMING
+
+
+@seeded
+@given(lines(40), st.integers(0, 40), st.sampled_from([PASSED, FAILED, None]), st.booleans())
+def test_no_single_wrong_build_changes_the_answer(line, odd, outcome, build_only):
+    candidates, culprit = line
+    builds = count()
+
+    def build(index):
+        seen = outcome if next(builds) == odd % 8 else steady(culprit)(index)
+        return lambda: seen
+
+    question = Question(candidates + 1, second_build=True, build_only=build_only)
+    assert simulate_builds(question, build, 20).culprit == culprit
+
+
+@pytest.mark.parametrize("world", [name for name in WORLDS if name != "The same, without it"])
+def test_the_worlds_of_the_benchmark(world):
+    outcomes = [play(world, seed)[0] for seed in range(12)]
+    assert outcomes.count("right") >= (9 if "build to build" in world else 11)
+
+
+def test_a_run_counts_once_where_a_revert_repeats_a_tree():
+    trial = simulate(
+        Question(65), flaky_test(40, 0.1, 0.6, Random(0)), tree_of=lambda i: (i >= 40, i % 5)
+    )
+    assert trial.culprit == 40
+    assert sum(seen.runs for seen in trial.answer.seen.values()) == trial.runs
+
+
+def test_one_stray_failure_is_followed_only_within_the_cap():
+    runs = count()
+    trial = simulate(Question(65), lambda _: PASSED if next(runs) else FAILED, 20, ruling_out=100)
+    assert trial.answer.verdict == "undecided"
+    assert trial.runs <= 100
+    assert any("one run went another way" in note for note in trial.notes)
 
 
 def test_sides_seen_on_different_machines_are_confirmed_on_one():

@@ -211,6 +211,9 @@ class _BranchAxis(CommitAxis):
 class _ImportedAxis(_BranchAxis):
     """A merged history that shares nothing with ours. Its root is new here, so can be to blame."""
 
+    def finer(self, after: int) -> Iterator[Axis | Note]:
+        return super().finer(after) if after > self._base_at else iter(())
+
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         if answer.verdict == "found" and answer.after == self._base_at and answer.change == outer:
             why = f"It is the root of an unrelated history, which {self.label(-1)} merges."

@@ -48,7 +48,8 @@ def likely(result: Result, tests: Sequence[str]) -> str:
     before, after = axis.label(answer.before), axis.label(answer.after)
     if answer.verdict == "found":
         commit = axis.describe(answer.after)
-        what = f"Likely culprit for {subject}: {after}" + (f" ({commit.subject})" if commit else "")
+        what = f"Likely culprit: {after}" + (f" ({commit.subject})" if commit else "")
+        what += f", for {subject}"
     elif answer.change:
         what = f"{subject} most likely changed after {before}, up to {after}"
     else:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from math import ceil
-from statistics import median
 
 from bisector import text
 from bisector.config.config import Config
@@ -114,8 +113,7 @@ class _Wording:
 
     def _side(self, index: int) -> Side:
         axis, seen = self._axis, self._seen(index)
-        middle = median(seen.values) if seen.values else None
-        return Side(axis.points[index], axis.label(index), seen.fails, seen.runs, middle)
+        return Side(axis.points[index], axis.label(index), seen.fails, seen.runs, seen.median)
 
     def _runs_to_see(self, index: int) -> int:
         if self._config.question.metric:

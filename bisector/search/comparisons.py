@@ -15,8 +15,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from itertools import accumulate, combinations
-from math import comb, inf, isfinite
-from statistics import median
+from math import comb, inf, isfinite, sqrt
+from statistics import NormalDist, median
 from typing import NamedTuple
 
 from bisector.model import TIMEOUT, Outcome
@@ -115,11 +115,11 @@ class Comparisons:
         """Those of the same two points on other builds, whose shifts surely and plainly differ."""
         found = []
         for groups in self._groups.values():
-            estimates = ((g, self.estimate([each.worse for each in g])) for g in groups)
-            for (first, a), (second, b) in combinations([(g, e) for g, e in estimates if e], 2):
-                apart = a.high < b.low or b.high < a.low
+            sizable = [group for group in groups if _rank(len(group), self._confidence)]
+            for first, second in combinations(sizable, 2):
+                a, b = ([each.worse for each in group] for group in (first, second))
                 same_machine = first[0].old.machine == second[0].old.machine
-                if apart and same_machine and not self.tell_the_same(a.median, b.median):
+                if same_machine and not self.tell_the_same(median(a), median(b)) and _apart(a, b):
                     found += [first, second]
         return found
 
@@ -154,6 +154,13 @@ def _worsening(old: float | None, new: float | None, metric: Metric) -> float:
         return 2.0 if new is None else -2.0
     shift = 2 * (new - old) / (abs(old) + abs(new))
     return shift if metric.lower_is_better else -shift
+
+
+def _apart(a: Sequence[float], b: Sequence[float]) -> bool:
+    """The Mann-Whitney test, in its normal approximation."""
+    lead = sum((x > y) - (x < y) for x in a for y in b) / 2
+    deviation = sqrt(len(a) * len(b) * (len(a) + len(b) + 1) / 12)
+    return 2 * NormalDist(0, deviation).cdf(-abs(lead)) < tuned.REFUTED
 
 
 def _ratio(comparison: Comparison) -> float:

@@ -73,6 +73,15 @@ class MetricDecision(Decision):
                 if at == newest:
                     yield run(reference, not worse)
 
+    def _share(self, shift: float) -> float:
+        """Of the shift from end to end."""
+        return shift / self._shift
+
+    @property
+    def _least_share(self) -> float:
+        """That a culprit's own step must have."""
+        return min(self._comparisons.least / abs(self._shift), 0.5)
+
     def _is_all_there_is_to_see(self, only: int) -> bool:
         return True
 
@@ -92,9 +101,8 @@ class MetricDecision(Decision):
 
     def _conclude(self, posterior: Posterior, step: Stretch) -> Answer | Request:
         comparisons, sides, reference = self._comparisons, (step.before, step.after), self._ends[0]
-        direction = 1 if self._shift > 0 else -1
-        own = comparisons.estimate([shift * direction for shift in comparisons.shifts(sides)])
-        least = min(comparisons.least, abs(self._shift) / 2)
+        own = comparisons.estimate([self._share(shift) for shift in comparisons.shifts(sides)])
+        least = self._least_share
         if own and own.low > 0 and own.median >= least:
             return self._answer_at(step)
         if not own or own.high >= least:
@@ -120,10 +128,10 @@ class MetricDecision(Decision):
         if answer.gradual and self.posterior:
             step, reference = self.posterior.likeliest, self._ends[0]
             pairs = [(reference, side) for side in (step.before, step.after) if side != reference]
-        checks = (self._check_again(pair) for pair in pairs if self._comparisons.of(pair))
+        checks = (self._check_again(pair, answer) for pair in pairs if self._comparisons.of(pair))
         yield from [check for check in checks if check][:1]
 
-    def _check_again(self, pair: Pair) -> Check | None:
+    def _check_again(self, pair: Pair, answer: Answer) -> Check | None:
         """Two new clean builds must tell the same as the first two, or be known not to."""
         comparisons, question = self._comparisons, self.question
         made = comparisons.of(pair)
@@ -133,12 +141,12 @@ class MetricDecision(Decision):
         earliest = {run.at: run.build for run in reversed(comparisons.measurements)}
         first = {earliest[at] for at in pair} if again else set()
         later = [each.worse for each in made if each.clean and first.isdisjoint(each.builds)]
-        if comparisons.estimate(later):
-            return None
-        earlier = median(each.worse for each in comparisons.groups(pair)[0])
-        enough = len(later) >= tuned.COMPARISONS_A_BUILD
-        if enough and comparisons.tell_the_same(earlier, median(later)):
-            return None
+        if len(later) >= tuned.COMPARISONS_A_BUILD:
+            earlier = median(each.worse for each in comparisons.groups(pair)[0])
+            agree = comparisons.tell_the_same(earlier, median(later)) or comparisons.estimate(later)
+            is_step = self.located and not answer.gradual
+            if agree and not (is_step and self._share(median(later)) < self._least_share):
+                return None
         return self._next_measurement(pair, first)
 
     def _compare(self, pair: Pair) -> Check:
@@ -180,7 +188,7 @@ class MetricDecision(Decision):
     def _answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:
         answer, comparisons = super()._answer(verdict, before, after, **details), self._comparisons
         own = comparisons.shifts((before, after))
-        others_add = verdict == "found" and abs(median(own)) < abs(self._shift) / 2
+        others_add = verdict == "found" and self._share(median(own)) < 0.5
         return replace(
             answer,
             signature=TIMEOUT,  # the only failure that a metric counts
@@ -192,10 +200,10 @@ class MetricDecision(Decision):
         )
 
     def _seen(self, answer: Answer) -> dict[int, Seen]:
-        """The sides show only their runs made in turn. A run fails if it lost its comparison."""
+        """The sides count only their runs made in turn. A run fails if it lost its comparison."""
         comparisons, seen = self._comparisons, {}
         for at in sorted(self._latest):
-            runs = [run for run in comparisons.measurements if run.at == at]
+            runs = every = [run for run in comparisons.measurements if run.at == at]
             fails = min(len(runs), answer.seen.get(at, Seen()).fails)
             made = comparisons.of((answer.before, answer.after))
             if made and at in (answer.before, answer.after):
@@ -203,6 +211,7 @@ class MetricDecision(Decision):
                 runs = [each.new if is_new else each.old for each in made]
                 losses = (each.worse if is_new else -each.worse for each in made)
                 fails = sum(loss >= comparisons.least for loss in losses)
+            middle = median(values) if (values := values_of(runs)) else None
             builds = comparisons.usefulness.tries[at]
-            seen[at] = Seen(fails, len(runs) - fails, values=values_of(runs), builds=builds)
+            seen[at] = Seen(fails, len(runs) - fails, 0, values_of(every), builds, middle)
         return seen

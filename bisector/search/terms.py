@@ -108,6 +108,7 @@ class Seen(NamedTuple):
     unusable: int = 0
     values: Sequence[float] = ()
     builds: int = 0
+    median: float | None = None  # of the values that these runs gave
 
     @property
     def runs(self) -> int:
