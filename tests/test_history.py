@@ -99,10 +99,10 @@ def test_skipped_commits_are_never_built_and_can_hide_the_culprit(repo, bisector
 
 def test_a_skipped_commit_is_not_run_for_another_with_its_tree(repo, bisector, marks):
     commits = repo.line(4, lambda n: {"number": str(n // 2), "state": FAIL if n == 4 else PASS})
-    test = f'cat .git/refs/heads/main >> "$MARKS/ran"; {CHECK}'
+    test = f'git cat-file -p HEAD | tail -1 >> "$MARKS/ran"; {CHECK}'
     bisector("commits", span(commits), "--run", test, "--skip", commits[3])
-    assert commits[2] in lines(marks / "ran")
-    assert commits[3] not in lines(marks / "ran")
+    assert "Commit 2" in (marks / "ran").read_text()
+    assert "Commit 3" not in (marks / "ran").read_text()
 
 
 def test_a_suspect_on_a_branch_and_a_file_in_the_traceback_save_builds(repo, bisector):
