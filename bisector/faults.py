@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from threading import Event
 from typing import TypeVar
@@ -26,7 +26,23 @@ _NETWORK_SIGNS = (
     "429 Too Many Requests|502 Bad Gateway|503 Service Unavailable|504 Gateway Time-?out",
     "Mirror sync in progress",
 )
-_NETWORK = re.compile(f"^.*({'|'.join(_NETWORK_SIGNS)}).*$", re.M | re.I)
+_NETWORK = f"(?i:{'|'.join(_NETWORK_SIGNS)})"
+# As compilers, linkers, shells, make, ninja, pip and cargo word it. None is a bare name such as
+# std::bad_alloc, which a compiler may quote from the sources.
+NO_MEMORY = (
+    r"memory exhausted|out of memory allocating|(ERROR|error|runtime): out of memory"
+    r"|instance of '?std::bad_alloc|of type std::bad_alloc|^ *MemoryError\b|lang\.OutOfMemoryError"
+    r"|Cannot allocate memory$|Memory allocation failure|memory allocation of \d+ bytes failed"
+)
+KILL = (
+    r"(Killed|Terminated) signal terminated program|(error|command): Killed|^ *Killed$|\d Killed  "
+    r"|\] (Killed|Terminated|Error 137|Error 143)$|signal:? (9|killed)\b|Signals\.SIGKILL"
+    r"|(code|status)[:=]? ?(137|-9)\b|Subprocess killed"
+)
+CRASH = r"Segmentation fault|Bus error|Illegal instruction|\] Aborted|signal:? (6|11)\b"
+_TROUBLE = "|".join((_NETWORK, NO_MEMORY, KILL, CRASH))
+_COMPILE_ERROR = r"\w(:\d+(:\d+)?|\(\d+(,\d+)?\)): (fatal )?error\b|^error\[E\d+\]|^ *SyntaxError: "
+_MISSING_FILE = re.compile("No such file|not found|cannot open")
 
 
 def persist(
@@ -71,8 +87,27 @@ def raise_if_disk_full(output: str, folder: Path) -> None:
 
 def raise_if_network_down(output: str) -> None:
     """For a step that downloads, and failed."""
-    if match := _NETWORK.search(output):
-        raise Fault(f"a download failed: {match[0].strip()[:300]}")
+    if sign := sign_of(_NETWORK, output):
+        raise Fault(f"a download failed: {sign}")
+
+
+def has_compile_error(output: str) -> bool:
+    """A missing header does not count: it may be what a download should have brought."""
+    errors = _lines_with(_COMPILE_ERROR, output)
+    return any(not (_MISSING_FILE.search(line) or re.search(_TROUBLE, line)) for line in errors)
+
+
+def sign_of(trouble: str, output: str) -> str:
+    """The first line that shows it, if any."""
+    return next(_lines_with(trouble, output), "").strip()[:300]
+
+
+def troubled_lines(output: str) -> Iterator[str]:
+    return _lines_with(_TROUBLE, output)
+
+
+def _lines_with(pattern: str, output: str) -> Iterator[str]:
+    return filter(re.compile(pattern).search, output.splitlines())
 
 
 def _first_pause() -> float:

@@ -80,7 +80,7 @@ class Cluster(ThreadedExecutor):
     def attempt(self, job: Job, cancel: Event, announce: Callable[[str], None]) -> Probe:
         job = replace(job, images={**self._digests, **job.images})
         try:
-            with self._reserved(job, cancel) as chosen:
+            with self._reserved(job, cancel, announce) as chosen:
                 announce(f"on {chosen.machine.name}")
                 reply = self._send(chosen, self._request(chosen, job), cancel)
                 chosen.kept = reply.kept
@@ -150,9 +150,13 @@ class Cluster(ThreadedExecutor):
             meanwhile()
 
     @contextmanager
-    def _reserved(self, job: Job, cancel: Event) -> Iterator[_Worker]:
+    def _reserved(
+        self, job: Job, cancel: Event, announce: Callable[[str], None]
+    ) -> Iterator[_Worker]:
         self._refresh()
         with self._changed:
+            if self._choose(job).busy:
+                announce("waiting for a worker")
             while (chosen := self._choose(job)).busy:
                 if cancel.is_set():
                     raise Cancelled

@@ -5,12 +5,13 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from threading import Event, Lock
+from threading import Lock
 from typing import TYPE_CHECKING
 
 from bisector.errors import Untestable
 from bisector.model import Point
-from bisector.probe.job import Job, Setup
+from bisector.probe.job import Context, Job, Setup
+from bisector.probe.steps import Steps
 from bisector.probe.work_folder import WorkFolder
 from bisector.recipe.variables import expand, extends_search_path
 from bisector.runtimes.base import Runtime
@@ -30,6 +31,7 @@ class Environment:
         self.logs = logs
         self.shared = cache.Entry("shared", setup.project)
         self.shared.ensure(lambda _: None)
+        self.steps = Steps(setup.project, setup.recipe.build.timeout)
         self._images: dict[str, Image] = {}
         self._image_locks: dict[str, Lock] = {}
 
@@ -69,7 +71,7 @@ class Environment:
         # Journals hold this name, and a resumed search finds its image by it.
         return f"{container.dockerfile}#{keys.release_1_digest(self._build_args(point))[:12]}"
 
-    def image(self, job: Job, log: Path, cancel: Event) -> "Image | None":
+    def image(self, job: Job, context: Context) -> "Image | None":
         """Each name is resolved once, so a tag that moves cannot change the search under way."""
         container = self.setup.recipe.container
         if container is None:
@@ -77,6 +79,9 @@ class Environment:
         from bisector.runtimes import images
 
         name, engine = self.image_name(job.point), self.folder.engine
+        log, cancel = context.logs / "image.log", context.cancel
+        if name not in self._images:
+            context.announce("building the image" if container.dockerfile else "pulling the image")
         with self._image_locks.setdefault(name, Lock()):
             known, recorded = self._images.get(name), job.images.get(name)
             if known and recorded in (None, known.digest):
@@ -127,6 +132,7 @@ class Environment:
         return Container(engine, image, shares, settings, user=user, owner=self.folder.lock_file)
 
     def close(self) -> None:
+        self.steps.close()
         self.shared.measure()
         self.shared.close()
 

@@ -8,6 +8,7 @@ from bisector import text
 from bisector.errors import Fault, Untestable
 from bisector.model import Point
 from bisector.probe.environment import Environment
+from bisector.probe.job import Context
 from bisector.runtimes.base import Command, after
 from bisector.runtimes.host import Host
 from bisector.storage import locks
@@ -23,15 +24,18 @@ class Hooks:
         self.active_driver: str | None = None
         self._environment = environment
         self._scripts = environment.setup.recipe.hooks
+        self.can_reset = bool(self._scripts.reset)
         # Not the work folder's own mark: a service that a hook restarts must outlive the search.
         self._host = Host(f"hook-{environment.folder.name}")
         self._driver_lock: locks.Lock | None = None
         self._last_variables = {"BISECTOR_RECIPE_DIR": str(environment.setup.recipe_dir)}
 
-    def activate(self, point: Point, logs: Path, cancel: Event) -> None:
+    def activate(self, point: Point, context: Context) -> None:
         self._last_variables = self._environment.host_variables(point)
         if not self._scripts.activate_driver or point.driver in (None, self.active_driver):
             return
+        logs, cancel = context.logs, context.cancel
+        context.announce("activating the driver")
         # The host has one driver, so other searches that switch it wait until this one ends.
         self._driver_lock = self._driver_lock or locks.lock(locks.machine_lock("driver"), cancel)
         self.active_driver = None

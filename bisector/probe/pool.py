@@ -1,11 +1,11 @@
 """The workspaces that one machine keeps for repeats, and for later builds to start from."""
 
 from collections.abc import Collection, Sequence
-from threading import Condition, Event
+from threading import Condition
 from typing import TypeVar
 
 from bisector.errors import Cancelled
-from bisector.probe.job import Job
+from bisector.probe.job import Context, Job
 from bisector.probe.workspace import Workspace
 from bisector.recipe.schema import Build
 
@@ -29,9 +29,10 @@ class Pool:
         self._busy: list[Job] = []
         self._changed = Condition()
 
-    def claim(self, job: Job, cancel: Event) -> Workspace | None:
+    def claim(self, job: Job, context: Context) -> Workspace | None:
         """The workspace to use or to start from. Waits for a build that can be shared."""
         for faulted in list(self.faulted):
+            context.announce("recovering from a fault")
             recovered = faulted.runtime.recover()
             with self._changed:
                 self.faulted.discard(faulted)
@@ -39,16 +40,20 @@ class Pool:
                     self.idle.remove(faulted)
                     faulted.close()
         with self._changed:
-            while not (job.clean or job.rebuild) and any(
-                other.build_key == job.build_key for other in self._busy
-            ):
-                if cancel.is_set():
+            if self._can_share_soon(job):
+                context.announce("waiting for a build that it can share")
+            while self._can_share_soon(job):
+                if context.cancel.is_set():
                     raise Cancelled
                 self._changed.wait(0.1)
             self._busy.append(job)
             if workspace := self._best_start(job):
                 self.idle.remove(workspace)
             return workspace
+
+    def _can_share_soon(self, job: Job) -> bool:
+        alike = any(other.build_key == job.build_key for other in self._busy)
+        return alike and not (job.clean or job.rebuild)
 
     def _best_start(self, job: Job) -> Workspace | None:
         build, idle = self._build, [w for w in self.idle if w not in self.faulted]
@@ -67,7 +72,7 @@ class Pool:
         distance = {content: rank for rank, content in enumerate(job.nearest)}
         return min(related, key=lambda w: distance.get(w.point.content, len(distance)))
 
-    def release(self, job: Job, workspace: Workspace | None) -> None:
+    def release(self, job: Job, workspace: Workspace | None, context: Context) -> None:
         with self._changed:
             self._busy.remove(job)
             self.idle += [workspace] if workspace else []
@@ -77,4 +82,5 @@ class Pool:
             self.faulted -= set(surplus)
             self._changed.notify_all()
         for old in surplus:
+            context.announce("removing an old build")
             old.close()

@@ -16,10 +16,15 @@ from bisector.probe.hooks import Hooks
 from bisector.probe.job import Context, Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
 from bisector.probe.pool import Pool
+from bisector.probe.steps import Killed
 from bisector.probe.test_run import TestRun, last_match
+from bisector.probe.turns import Turns
 from bisector.probe.work_folder import WorkFolder
 from bisector.probe.workspace import Workspace
 from bisector.storage import cache, keys, locks
+
+_TRIES_IF_KILLED = 3
+_TRIES_IF_CRASHED = 2
 
 
 class Prober:
@@ -30,6 +35,7 @@ class Prober:
         self._environment = Environment(setup, work_folder, logs)
         self._hooks = Hooks(self._environment)
         self._pool = Pool(setup.recipe.build)
+        self._turns = Turns(work_folder.path / "turns.lock")
 
     @property
     def kept(self) -> list[KeptBuild]:
@@ -50,11 +56,14 @@ class Prober:
             raise Fault(str(error)) from error
 
     def shell(self, job: Job, context: Context) -> int:
-        with self._workspace(job, context) as (workspace, _):
-            tests = TestRun(workspace, self._hooks, {}, context.logs, context.cancel)
-            context.announce("")
-            folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
-            return workspace.runtime.shell(folder, tests.env)
+        try:
+            with self._workspace(job, context) as (workspace, _):
+                tests = TestRun(workspace, self._hooks, {}, context)
+                context.announce("")
+                folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
+                return workspace.runtime.shell(folder, tests.env)
+        except Killed as killed:
+            raise Untestable(f"{killed}:\n{killed.output}") from killed
 
     def close(self) -> str:
         """Returns a complaint if the `restore` hook fails."""
@@ -68,6 +77,21 @@ class Prober:
     def _probe(self, job: Job, context: Context) -> Probe:
         for build in job.distrusted:
             cache.discard("builds", build)
+        deaths: list[str] = []
+        while True:
+            started = time.monotonic()
+            try:
+                # After a death, with no other build of ours to take the memory.
+                with self._turns.take(context, alone=bool(deaths)):
+                    probe = self._attempt(replace(job, clean=job.clean or bool(deaths)), context)
+            except Killed as killed:
+                deaths.append(f"{job.point.label}: {killed}, and was tried again.")
+                if len(deaths) >= (_TRIES_IF_CRASHED if killed.crashed else _TRIES_IF_KILLED):
+                    return self._unprepared(job, killed.for_good(len(deaths)), context, started)
+            else:
+                return replace(probe, notes=tuple(map(text.redact, deaths[:1])))
+
+    def _attempt(self, job: Job, context: Context) -> Probe:
         started = time.monotonic()
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch)
         try:
@@ -84,10 +108,14 @@ class Prober:
                 )
                 return self._test(probe, job, workspace, context)
         except Untestable as error:
-            probe = replace(probe, build=job.logs, build_seconds=time.monotonic() - started)
-            if self._environment.setup.build_only and isinstance(error, BuildFailed):
-                return replace(probe, observations=(self._build_failure(error, context),))
-            return replace(probe, problem=text.redact(str(error)).strip())
+            return self._unprepared(job, error, context, started)
+
+    def _unprepared(self, job: Job, error: Untestable, context: Context, started: float) -> Probe:
+        probe = Probe(job.point, this_machine(), job.logs, batch=job.batch, build=job.logs)
+        probe = replace(probe, build_seconds=time.monotonic() - started)
+        if self._environment.setup.build_only and isinstance(error, BuildFailed):
+            return replace(probe, observations=(self._build_failure(error, context),))
+        return replace(probe, problem=text.redact(str(error)).strip())
 
     def _test(self, probe: Probe, job: Job, workspace: Workspace, context: Context) -> Probe:
         if self._environment.setup.build_only:
@@ -96,7 +124,7 @@ class Prober:
         with self._turn(context.cancel) as slot:
             context.announce("listing tests" if job.selectors else "testing")
             started = time.monotonic()
-            tests = TestRun(workspace, self._hooks, slot, context.logs, context.cancel)
+            tests = TestRun(workspace, self._hooks, slot, context)
             if job.selectors:
                 return replace(probe, listed=tests.expand(job.selectors))
             observations = tuple(tests.run(job.batch, job.alone))
@@ -136,13 +164,14 @@ class Prober:
         logs.mkdir(parents=True, exist_ok=True)
         for stale in logs.glob("test-*.*"):  # of an attempt that a fault cut short
             stale.unlink()
-        self._hooks.activate(job.point, logs, context.cancel)
-        workspace = self._pool.claim(job, context.cancel)
+        self._hooks.activate(job.point, context)
+        workspace = self._pool.claim(job, context)
         try:
             with locks.at_work(context.cancel):
                 origin = workspace and self._reuse(workspace, job, context)
                 if not (workspace and origin):
                     if workspace:
+                        context.announce("removing an old build")
                         workspace.close()
                     workspace = Workspace(self._environment, job)
                     origin = workspace.prepare(job, context)
@@ -153,7 +182,9 @@ class Prober:
             raise
         finally:
             # A build that is whole is kept, even if its point lacks a driver.
-            self._pool.release(job, workspace if workspace and workspace.build_key else None)
+            self._pool.release(
+                job, workspace if workspace and workspace.build_key else None, context
+            )
             if workspace and not workspace.build_key:
                 self._pool.faulted.discard(workspace)
                 workspace.close()

@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from threading import Event
 
 from bisector import faults, text
 from bisector.errors import Cancelled, Fault
 from bisector.model import IMPORT_PREFIX, TIMEOUT, Observation, Outcome
 from bisector.probe.hooks import Hooks
+from bisector.probe.job import Context
 from bisector.probe.watchdog import Watchdog
 from bisector.probe.workspace import Workspace
 from bisector.runners import RUNNERS
@@ -31,7 +31,7 @@ class TestRun:
     """The tests of one probe, in one slot."""
 
     def __init__(
-        self, workspace: Workspace, hooks: Hooks, slot: Mapping[str, str], logs: Path, cancel: Event
+        self, workspace: Workspace, hooks: Hooks, slot: Mapping[str, str], context: Context
     ) -> None:
         environment = workspace.environment
         self._settings = environment.setup.recipe.test
@@ -39,8 +39,9 @@ class TestRun:
         self._runtime = workspace.runtime
         self._checkout = workspace.checkout
         self._hooks = hooks
-        self._logs = logs
-        self._cancel = cancel
+        self._logs = context.logs
+        self._cancel = context.cancel
+        self._announce = context.announce
         self._numbers = count(1)
 
         variables = workspace.variables()
@@ -66,7 +67,7 @@ class TestRun:
         if self._settings.isolate or self._settings.metric or not self._runner.shares_process:
             batch, alone = (), (*batch, *alone)
         if self._hooks.sickness(self._hook_env, self._logs, self._cancel):
-            self._hooks.reset(self._hook_env, self._logs)
+            self._reset()
             self._check_health()
 
         missing = {t for t in (*batch, *alone) if self._runner.cannot_exist(t, self.workdir)}
@@ -112,7 +113,7 @@ class TestRun:
             exit = self._runtime.run(command, watchdog.overdue, self._cancel)
         except Cancelled:
             with suppress(Fault):  # a test that is killed can wedge a device, as one that hangs can
-                self._hooks.reset(self._hook_env, self._logs)
+                self._reset()
             raise
         watchdog.catch_up()
         return Finished(tests, exit, log, report, watchdog.seen), watchdog.late
@@ -169,12 +170,18 @@ class TestRun:
         if process.exit.hung_or_crashed or any(
             _HANG_OR_CRASH.search(f.signature) for f in failures
         ):
-            self._hooks.reset(self._hook_env, self._logs)
+            self._reset()
         if any(result.outcome is not Outcome.PASS for result in results):
             output = text.tail(process.log)
             asked_for = self._settings.match and re.search(self._settings.match, output)
             faults.raise_if_disk_full("" if asked_for else output, self._checkout)
         self._check_health()
+
+    def _reset(self) -> None:
+        if self._hooks.can_reset:
+            self._announce("resetting the device")
+            self._hooks.reset(self._hook_env, self._logs)
+            self._announce("testing")
 
     def _check_health(self) -> None:
         if complaint := self._hooks.sickness(self._hook_env, self._logs, self._cancel):

@@ -7,7 +7,7 @@ from threading import Lock
 from typing import TYPE_CHECKING
 
 from bisector.errors import Fault
-from bisector.runtimes.host import kill_marked
+from bisector.runtimes.marks import Mark
 from bisector.storage import home, locks
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def clear_abandoned_folders() -> int:
 
 
 def _clear(path: Path, engine: "Engine | None") -> None:
-    kill_marked(path.name)
+    Mark(path.name).kill_all()
     if (path / _USED_ENGINE).exists():
         from bisector.runtimes.engine import Engine
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisector import faults, text
 from bisector.errors import BuildFailed, Untestable
 from bisector.model import Origin
 from bisector.probe import cache_keys, sync
 from bisector.probe.environment import Environment
 from bisector.probe.job import Context, Job, KeptBuild
+from bisector.probe.steps import Killed
 from bisector.recipe import scripts
-from bisector.runtimes.base import Command, Exit, Runtime, after
+from bisector.runtimes.base import Command, Exit, Runtime
 from bisector.sources.project import Layout
 from bisector.storage import cache, home
 
@@ -57,7 +57,7 @@ class Workspace:
 
     def prepare(self, job: Job, context: Context) -> Origin:
         """From nothing."""
-        self.image = self.environment.image(job, context.logs / "image.log", context.cancel)
+        self.image = self.environment.image(job, context)
         context.announce("checking out")
         self.root.mkdir()
         self.layout = context.lay_out(job.point, self.root)
@@ -75,12 +75,14 @@ class Workspace:
             driver = self._driver.path.name if self._driver else None
             key = cache_keys.build_key(self.environment, self.point, self.image.id, driver)
             self._cached = CachedBuild(key, self.environment.folder.engine)
+            context.announce("looking for a cached build")
         restored = self._cached and self.image and self._cached.restore(self.root, self.image)
         image = restored or self.image
         self._runtime = self.environment.open(self.point, image, self.root, self.layout.borrowed)
         if not restored:
             self._build(context)
             if self._cached:
+                context.announce("caching the build")
                 self._cached.save(self.root, self._runtime, context.cancel)
         if self._cached:  # every copy of it is the same build
             self.build_id = self._cached.key
@@ -90,7 +92,7 @@ class Workspace:
 
     def move(self, job: Job, context: Context) -> Origin:
         """From the build of another point, which is rebuilt only if its inputs differ."""
-        image = self.environment.image(job, context.logs / "image.log", context.cancel)
+        image = self.environment.image(job, context)
         self.ready = False
         for stale in [self.root / "scratch", *self.root.rglob("__pycache__")]:
             home.remove_tree(stale)
@@ -160,6 +162,8 @@ class Workspace:
             if exit.status != 0:
                 raise Untestable(f"the driver does not install ({exit.signature}):\n{output}")
 
+        if not self._driver.complete:
+            context.announce("waiting for the driver's install")
         self._driver.ensure(install, context.cancel)
 
     def _build(self, context: Context) -> None:
@@ -174,7 +178,11 @@ class Workspace:
     def _verify(self, context: Context) -> None:
         """After the build, which could have pulled in another version of the driver."""
         if script := self._recipe.driver.verify:
-            exit, output = self._step(self.runtime, self.root, "verify", script, context)
+            context.announce("verifying the driver")
+            try:
+                exit, output = self._step(self.runtime, self.root, "verify", script, context)
+            except Killed as killed:  # as a broken driver does to it; a new build would not help
+                exit, output = killed.exit, killed.output
             if exit.status != 0:
                 raise Untestable(f"driver.verify failed for {self.point.driver}\n{output}")
 
@@ -183,13 +191,7 @@ class Workspace:
     ) -> tuple[Exit, str]:
         log = context.logs / f"{name}.log"
         command = Command(script, root / "src", self._variables(runtime, root), log)
-        exit = runtime.run(command, after(self._recipe.build.timeout), context.cancel)
-        if exit.status == 0:
-            return exit, ""
-        output = text.tail(log)
-        faults.raise_if_disk_full(output, self.root)
-        faults.raise_if_network_down(output)
-        return exit, text.excerpt(output)
+        return self.environment.steps.run(runtime, command, context.cancel)
 
     def _variables(self, runtime: Runtime, root: Path) -> dict[str, str]:
         folders = {

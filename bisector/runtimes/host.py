@@ -1,54 +1,68 @@
 """Steps as processes of the host."""
 
 import os
-import secrets
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 
 import psutil
 
+from bisector.runtimes import marks
 from bisector.runtimes.base import Command, Process, Runtime
 
-# Inherited by all that a step starts, so that even a daemon that left its session can be found.
-_MARK = "BISECTOR_STEP"
 _UNINTERRUPTIBLE_WAIT = 10  # a process stuck in a driver ignores SIGKILL until the device is reset
+_ONCE_MARKED = 'read -r _; exec /bin/sh -ec "$@" </dev/null'  # it waits until we close its input
 
 
 class Host(Runtime):
-    def __init__(self, owner: str) -> None:
-        self._mark = f"{owner}/{secrets.token_hex(4)}"
-        self.inherited = os.environ
+    def __init__(
+        self,
+        owner: str,
+        inherited: Mapping[str, str] = os.environ,
+        first_on_python_path: Path | None = None,
+    ) -> None:
+        self.inherited = inherited
+        self._first_on_python_path = first_on_python_path
+        self._mark = marks.Mark(owner).inner()
 
     def path(self, on_host: Path) -> str:
         return str(on_host)
 
     def start(self, command: Command) -> Process:
-        return _HostProcess(command, f"{self._mark}/{secrets.token_hex(4)}")
+        return _HostProcess(command, self._env(command.cwd, command.env), self._mark.inner())
 
     def shell(self, cwd: Path, env: Mapping[str, str]) -> int:
-        return subprocess.call([os.environ.get("SHELL", "sh")], cwd=cwd, env={**os.environ, **env})
+        return subprocess.call([os.environ.get("SHELL", "sh")], cwd=cwd, env=self._env(cwd, env))
 
     def close(self) -> None:
-        kill_marked(self._mark, since=psutil.Process().create_time())
+        self._mark.kill_all(since=psutil.Process().create_time())
+
+    def _env(self, cwd: Path, own: Mapping[str, str]) -> dict[str, str]:
+        env = {**self.inherited, "PWD": str(cwd), **own}
+        if first := self._first_on_python_path:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(first), env.get("PYTHONPATH")]))
+        return env
 
 
 class _HostProcess(Process):
-    def __init__(self, command: Command, mark: str) -> None:
+    def __init__(self, command: Command, env: Mapping[str, str], mark: marks.Mark) -> None:
         self._mark = mark
         with command.log.open("ab") as log:
             self._popen = subprocess.Popen(
-                ["/bin/sh", "-ec", command.script, "sh", *command.args],
+                ["/bin/sh", "-c", _ONCE_MARKED, "sh", command.script, "sh", *command.args],
                 cwd=command.cwd,
-                env={**os.environ, "PWD": str(command.cwd), **command.env, _MARK: mark},
-                stdin=subprocess.DEVNULL,
+                env={**env, marks.VARIABLE: str(mark)},
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
+        assert self._popen.stdin
+        with self._popen.stdin:
+            mark.put_on(self._popen.pid)
         # Popen.wait(timeout) polls, which would add up to 50 ms to every step and every timing.
         self._waiter = Thread(target=self._popen.wait, daemon=True)
         self._waiter.start()
@@ -60,32 +74,8 @@ class _HostProcess(Process):
 
     def kill(self) -> None:
         with suppress(psutil.Error):
-            _kill_tree(psutil.Process(self._popen.pid))
+            marks.kill_tree(psutil.Process(self._popen.pid))
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._popen.pid, signal.SIGKILL)
-        kill_marked(self._mark)
+        self._mark.kill_all()
         self._waiter.join(_UNINTERRUPTIBLE_WAIT)
-
-
-def kill_marked(prefix: str, since: float = 0) -> None:
-    """Kill all that steps with this mark started, and whatever that forks meanwhile."""
-    killed: set[int] = set()
-    while marked := [p for p in _marked(prefix, since) if p.pid not in killed]:
-        for process in marked:
-            killed.add(process.pid)
-            with suppress(psutil.Error):
-                _kill_tree(process)
-
-
-def _marked(prefix: str, since: float) -> Iterator[psutil.Process]:
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            young = process.create_time() >= since  # reading an environment is slow
-            if young and process.environ().get(_MARK, "").startswith(f"{prefix}/"):
-                yield process
-
-
-def _kill_tree(root: psutil.Process) -> None:
-    for process in [root, *root.children(recursive=True)]:
-        with suppress(psutil.Error):
-            process.kill()
