@@ -102,4 +102,5 @@ class Config:
             scripts={os.path.relpath(f, self.recipe_dir): keys.file_digest(f) for f in files},
             sources=keys.digest(self.sources.additions),
             build_only=self.options.build_only,
+            checkout=repository.worktree if repository else None,
         )

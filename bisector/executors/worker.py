@@ -10,6 +10,7 @@ from bisector import __version__
 from bisector.errors import Cancelled, Fault, UsageError
 from bisector.executors import archives
 from bisector.model import Machine, Point, Probe
+from bisector.probe.host.snapshot import restore_abandoned
 from bisector.probe.job import Context, Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
 from bisector.probe.prober import Prober
@@ -45,6 +46,7 @@ class _Search:
         self.cancels: dict[str, Event] = defaultdict(Event)
         self.working = Lock()
         self.folder = WorkFolder()
+        self.news = tuple(restore_abandoned())
         self.logs = self.folder.path / "logs"
         self.logs.mkdir()
         # At the same path for the same files, so that cache keys match those of earlier searches.
@@ -79,6 +81,7 @@ def probe(request: ProbeRequest) -> ProbeReply:
     with search.working:
         try:
             result = search.prober.probe(job, context)
+            result = replace(result, notes=(*search.news, *result.notes))
         except (Fault, UsageError, Cancelled) as error:
             result = error
         logs = archives.pack_logs(context.logs)
@@ -97,7 +100,7 @@ def renew(name: str) -> None:
 
 
 def end(name: str) -> str:
-    """Returns a complaint if the `restore` hook fails."""
+    """Returns what the user should know about the state that the machine is left in."""
     if not (search := _searches.pop(name, None)):
         return ""
     for event in list(search.cancels.values()):

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 
 from bisector.errors import Untestable
 from bisector.model import Point
+from bisector.probe.host.checkout import Checkout
+from bisector.probe.host.guard import Guard
+from bisector.probe.host.installs import Installs
 from bisector.probe.job import Context, Job, Setup
 from bisector.probe.steps import Steps
 from bisector.probe.work_folder import WorkFolder
@@ -32,6 +35,10 @@ class Environment:
         self.shared = cache.Entry("shared", setup.project)
         self.shared.ensure(lambda _: None)
         self.steps = Steps(setup.project, setup.recipe.build.timeout)
+        self.installs = Installs(setup.checkout)
+        self._checkout: Checkout | None = None
+        if setup.checkout and not setup.recipe.container and (setup.checkout / ".git").exists():
+            self._checkout = Checkout(setup.checkout, folder.path / "tracked")
         self._images: dict[str, Image] = {}
         self._image_locks: dict[str, Lock] = {}
 
@@ -100,6 +107,13 @@ class Environment:
                 image = images.obtain(engine, recorded or name, log, cancel)
             self._images[name] = image
             return image
+
+    def guard(self, point: Point, workspace: Path) -> Guard | None:
+        """None in a container, which sees nothing of the user's and keeps what it installs."""
+        if self.setup.recipe.container:
+            return None
+        variables = self.host_variables(point)
+        return Guard(self.setup, self._checkout, self.installs, workspace, variables)
 
     def open(
         self, point: Point, image: "Image | None", root: Path, borrowed: Sequence[Path]

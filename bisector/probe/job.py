@@ -22,6 +22,7 @@ class Setup:
     scripts: Mapping[str, str]  # the digests of the files that the recipe names, by path
     sources: str  # a digest of what is laid over every point
     build_only: bool = False
+    checkout: Path | None = None  # the user's own, from which no step may take the project's code
 
 
 @dataclass(frozen=True)

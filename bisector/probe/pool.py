@@ -51,6 +51,17 @@ class Pool:
                 self.idle.remove(workspace)
             return workspace
 
+    def drop_outdated(self, generation: int, context: Context) -> None:
+        """Remove the builds whose install another has replaced."""
+        with self._changed:
+            outdated = [w for w in self.idle if w.generation != generation]
+            self._forget(outdated)
+        _remove(outdated, context)
+
+    def _forget(self, workspaces: list[Workspace]) -> None:
+        self.idle = [w for w in self.idle if w not in workspaces]
+        self.faulted -= set(workspaces)
+
     def _can_share_soon(self, job: Job) -> bool:
         alike = any(other.build_key == job.build_key for other in self._busy)
         return alike and not (job.clean or job.rebuild)
@@ -78,9 +89,12 @@ class Pool:
             self.idle += [workspace] if workspace else []
             needed = [w for w in self.idle if w is workspace or w.point.content in job.keep]
             surplus = surplus_builds(self.idle, needed)
-            self.idle = [w for w in self.idle if w not in surplus]
-            self.faulted -= set(surplus)
+            self._forget(surplus)
             self._changed.notify_all()
-        for old in surplus:
-            context.announce("removing an old build")
-            old.close()
+        _remove(surplus, context)
+
+
+def _remove(workspaces: list[Workspace], context: Context) -> None:
+    for workspace in workspaces:
+        context.announce("removing an old build")
+        workspace.close()

@@ -1,18 +1,20 @@
 """Makes probes on one machine: brings a workspace to the point, then runs the tests there."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 from bisector import faults, text
 from bisector.errors import BuildFailed, Fault, Untestable
 from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
 from bisector.probe.environment import Environment
 from bisector.probe.hooks import Hooks
+from bisector.probe.host.installs import runs_installer
 from bisector.probe.job import Context, Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
 from bisector.probe.pool import Pool
@@ -27,6 +29,11 @@ _TRIES_IF_KILLED = 3
 _TRIES_IF_CRASHED = 2
 
 
+class _Turn(NamedTuple):
+    generation: int  # of the host's installs, as it began
+    undisturbed: Callable[[], bool]
+
+
 class Prober:
     """Owns one search's environment, hooks and workspaces on this machine. Thread-safe."""
 
@@ -35,7 +42,21 @@ class Prober:
         self._environment = Environment(setup, work_folder, logs)
         self._hooks = Hooks(self._environment)
         self._pool = Pool(setup.recipe.build)
-        self._turns = Turns(work_folder.path / "turns.lock")
+        self._installs = self._environment.installs
+        on_host, build = not setup.recipe.container, setup.recipe.build.run
+        # Until a probe has shown otherwise: two installers at once would wreck the environment.
+        self._expects_install = on_host and runs_installer(
+            [build or "", setup.recipe.test.run or ""]
+        )
+        shares_host = on_host and (build or self._expects_install)
+        self._turns = Turns(
+            locks.machine_lock("turns") if shares_host else work_folder.path / "turns"
+        )
+
+    @property
+    def one_at_a_time(self) -> bool:
+        """The host has one driver, and one install."""
+        return bool(self._recipe.hooks.activate_driver or self._installs.generation)
 
     @property
     def kept(self) -> list[KeptBuild]:
@@ -45,6 +66,7 @@ class Prober:
             workspace.build
             for workspace in list(self._pool.idle)
             if workspace.ready
+            and workspace.generation == self._installs.generation
             and (not switches or workspace.point.driver in (None, self._hooks.active_driver))
         ]
 
@@ -56,8 +78,9 @@ class Prober:
             raise Fault(str(error)) from error
 
     def shell(self, job: Job, context: Context) -> int:
+        self._begin(job, context)
         try:
-            with self._workspace(job, context) as (workspace, _):
+            with self._workspace(job, context, _Turn(0, lambda: True)) as (workspace, _):
                 tests = TestRun(workspace, self._hooks, {}, context)
                 context.announce("")
                 folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
@@ -66,36 +89,62 @@ class Prober:
             raise Untestable(f"{killed}:\n{killed.output}") from killed
 
     def close(self) -> str:
-        """Returns a complaint if the `restore` hook fails."""
+        """Returns what the user should know about the state that the machine is left in."""
         with ExitStack() as stack:
             stack.callback(self._trim_caches)
             stack.callback(self._environment.close)
+            # First, since the rest can take minutes. Other searches may be using that install.
+            if self._installs.look(after_step=True):
+                self._turns.disturb()
+            notes = self._installs.close()
             with ThreadPoolExecutor() as pool:
                 list(pool.map(Workspace.close, self._pool.idle))
-            return self._hooks.restore()
+            return "\n".join(filter(None, [*notes, self._hooks.restore()]))
 
-    def _probe(self, job: Job, context: Context) -> Probe:
+    def _begin(self, job: Job, context: Context) -> None:
+        context.logs.mkdir(parents=True, exist_ok=True)
         for build in job.distrusted:
             cache.discard("builds", build)
+        self._hooks.activate(job.point, context)
+
+    def _probe(self, job: Job, context: Context) -> Probe:
+        self._begin(job, context)
         deaths: list[str] = []
         while True:
             started = time.monotonic()
             try:
                 # After a death, with no other build of ours to take the memory.
-                with self._turns.take(context, alone=bool(deaths)):
-                    probe = self._attempt(replace(job, clean=job.clean or bool(deaths)), context)
+                probe = self._in_turn(job, context, alone=bool(deaths))
             except Killed as killed:
+                job = replace(job, clean=True)
                 deaths.append(f"{job.point.label}: {killed}, and was tried again.")
                 if len(deaths) >= (_TRIES_IF_CRASHED if killed.crashed else _TRIES_IF_KILLED):
                     return self._unprepared(job, killed.for_good(len(deaths)), context, started)
             else:
-                return replace(probe, notes=tuple(map(text.redact, deaths[:1])))
+                notes = deaths[:1] + ([self._installs.note] if self._installs.generation else [])
+                return replace(probe, notes=tuple(map(text.redact, notes)))
 
-    def _attempt(self, job: Job, context: Context) -> Probe:
+    def _in_turn(self, job: Job, context: Context, *, alone: bool) -> Probe:
+        """A probe is void if something was installed while it had company."""
+        while True:
+            alone = alone or self._expects_install or self._installs.generation > 0
+            with self._turns.take(context, alone=alone) as undisturbed:
+                generation = self._installs.look(after_step=False)
+                if generation and not alone:
+                    continue
+                self._pool.drop_outdated(generation, context)
+                probe = self._attempt(job, context, _Turn(generation, undisturbed))
+                if undisturbed() or self._installs.generation == generation:
+                    self._expects_install &= bool(probe.problem)
+                    return probe
+
+    def _attempt(self, job: Job, context: Context, turn: _Turn) -> Probe:
+        for stale in context.logs.glob("test-*.*"):  # of an attempt that did not count
+            stale.unlink()
         started = time.monotonic()
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch)
         try:
-            with self._workspace(job, context) as (workspace, origin):
+            with self._workspace(job, context, turn) as (workspace, origin):
                 probe = replace(
                     probe,
                     origin=origin,
@@ -121,15 +170,16 @@ class Prober:
         if self._environment.setup.build_only:
             return replace(probe, observations=(Observation(BUILD_TEST, Outcome.PASS, alone=True),))
         context.announce("waiting for its turn")
-        with self._turn(context.cancel) as slot:
+        with self._slot(context.cancel) as slot:
             context.announce("listing tests" if job.selectors else "testing")
             started = time.monotonic()
             tests = TestRun(workspace, self._hooks, slot, context)
-            if job.selectors:
-                return replace(probe, listed=tests.expand(job.selectors))
-            observations = tuple(tests.run(job.batch, job.alone))
+            with workspace.testing(tests.workdir, tests.env, context.logs) as results:
+                if job.selectors:
+                    return replace(probe, listed=tests.expand(job.selectors))
+                results += tests.run(job.batch, job.alone)
             return replace(
-                probe, observations=observations, test_seconds=time.monotonic() - started
+                probe, observations=tuple(results), test_seconds=time.monotonic() - started
             )
 
     def _build_failure(self, error: BuildFailed, context: Context) -> Observation:
@@ -142,7 +192,7 @@ class Prober:
         )
 
     @contextmanager
-    def _turn(self, cancel: Event) -> Iterator[Mapping[str, str]]:
+    def _slot(self, cancel: Event) -> Iterator[Mapping[str, str]]:
         """Wait for a slot and, to measure, for the whole machine."""
         recipe = self._recipe
         has_device = recipe.needs_device or recipe.hooks.reset or recipe.hooks.health
@@ -159,12 +209,9 @@ class Prober:
             yield {} if position is None else slots[position]
 
     @contextmanager
-    def _workspace(self, job: Job, context: Context) -> Iterator[tuple[Workspace, Origin]]:
-        logs = context.logs
-        logs.mkdir(parents=True, exist_ok=True)
-        for stale in logs.glob("test-*.*"):  # of an attempt that a fault cut short
-            stale.unlink()
-        self._hooks.activate(job.point, context)
+    def _workspace(
+        self, job: Job, context: Context, turn: _Turn
+    ) -> Iterator[tuple[Workspace, Origin]]:
         workspace = self._pool.claim(job, context)
         try:
             with locks.at_work(context.cancel):
@@ -173,6 +220,9 @@ class Prober:
                     if workspace:
                         context.announce("removing an old build")
                         workspace.close()
+                    if turn.generation:
+                        context.announce("undoing the last install")
+                        self._installs.reset()
                     workspace = Workspace(self._environment, job)
                     origin = workspace.prepare(job, context)
             yield workspace, origin
@@ -181,6 +231,9 @@ class Prober:
                 self._pool.faulted.add(workspace)
             raise
         finally:
+            latest = self._installs.look(after_step=True)
+            if workspace:
+                workspace.generation = latest if turn.undisturbed() else turn.generation
             # A build that is whole is kept, even if its point lacks a driver.
             self._pool.release(
                 job, workspace if workspace and workspace.build_key else None, context

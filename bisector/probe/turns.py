@@ -21,11 +21,16 @@ class Turns:
         with self._wait(self._path.with_suffix(".queue"), context, shared=False):
             first = not locks.is_locked(self._path)
             held = self._wait(self._path, context, shared=not alone)
-            with self._path.open("ab") as file:
-                file.write(b".")
-                size = file.tell()
+            size = self.disturb()
         with held:
-            yield lambda: alone or (first and self._path.stat().st_size == size)
+            yield lambda: (alone or first) and self._path.stat().st_size == size
+
+    def disturb(self) -> int:
+        """Tell the turns under way that they have company."""
+        self._path.parent.mkdir(exist_ok=True)
+        with self._path.open("ab", buffering=0) as file:
+            file.write(b".")
+            return file.tell()
 
     def _wait(self, path: Path, context: Context, *, shared: bool) -> locks.Lock:
         if held := locks.try_lock(path, shared=shared):

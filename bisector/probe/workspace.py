@@ -3,14 +3,18 @@
 import os
 import secrets
 import shutil
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bisector.errors import BuildFailed, Untestable
-from bisector.model import Origin
+from bisector.model import Observation, Origin
 from bisector.probe import cache_keys, sync
 from bisector.probe.environment import Environment
+from bisector.probe.host.guard import Guard
 from bisector.probe.job import Context, Job, KeptBuild
 from bisector.probe.steps import Killed
 from bisector.recipe import scripts
@@ -33,6 +37,8 @@ class Workspace:
         self.build_id = ""
         self.clean = True
         self.ready = False  # to run tests; one that is not may still hold a build to share
+        self.generation = 0  # of the host's installs, as it last left them
+        self._guard: Guard | None = None
         self.layout = Layout()
         self.image: Image | None = None
         self.root = environment.folder.path / secrets.token_hex(4)
@@ -66,6 +72,8 @@ class Workspace:
             self._manifest = sync.manifest(self.root)
         for folder in ("scratch", "home", "driver"):
             (self.root / folder).mkdir()
+        context.announce("looking at the environment")
+        self._guard = self.environment.guard(self.point, self.checkout)
         self._install_driver(context)
 
         # Only an image pins all that a build depends on; a host's tools can change unseen.
@@ -78,12 +86,12 @@ class Workspace:
             context.announce("looking for a cached build")
         restored = self._cached and self.image and self._cached.restore(self.root, self.image)
         image = restored or self.image
-        self._runtime = self.environment.open(self.point, image, self.root, self.layout.borrowed)
+        self._open(image)
         if not restored:
             self._build(context)
             if self._cached:
                 context.announce("caching the build")
-                self._cached.save(self.root, self._runtime, context.cancel)
+                self._cached.save(self.root, self.runtime, context.cancel)
         if self._cached:  # every copy of it is the same build
             self.build_id = self._cached.key
         self._verify(context)
@@ -106,9 +114,7 @@ class Workspace:
         if image != self.image:
             self.runtime.close()
             self.image = image
-            self._runtime = self.environment.open(
-                self.point, image, self.root, self.layout.borrowed
-            )
+            self._open(image)
         self.build_key = job.build_key if shared else ""
         self._install_driver(context)
         if not shared:
@@ -118,11 +124,26 @@ class Workspace:
         self.ready = True
         return "shared" if shared else "incremental"
 
+    def testing(
+        self, workdir: Path, env: Mapping[str, str], logs: Path
+    ) -> AbstractContextManager[list[Observation]]:
+        """Around a probe's tests, whose results the caller adds to the list."""
+        if self._guard is None:
+            return nullcontext([])
+        return self._guard.testing(self.point, workdir, env, logs)
+
     def close(self) -> None:
         for resource in (self._runtime, self._driver, self._cached):
             if resource:
                 resource.close()
         home.remove_tree(self.root)
+
+    def _open(self, image: "Image | None") -> None:
+        environment = self.environment
+        if self._guard:
+            self._runtime = self._guard.open(environment.folder.name)
+        else:
+            self._runtime = environment.open(self.point, image, self.root, self.layout.borrowed)
 
     def _move_files(self, job: Job, context: Context) -> None:
         context.announce("checking out")
@@ -170,7 +191,12 @@ class Workspace:
         if script := self._recipe.build.run:
             context.announce("building")
             self.build_id = secrets.token_hex(6)
+            started = time.time()
             exit, output = self._step(self.runtime, self.root, "build", script, context)
+            if self._guard:
+                self._guard.after_build(
+                    context.logs / "build.log", started, failed=exit.status != 0
+                )
             if exit.status != 0:
                 message = f"the build failed ({exit.signature}):\n{output}"
                 raise BuildFailed(message, signature=exit.signature)
