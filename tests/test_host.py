@@ -269,3 +269,15 @@ def test_only_the_latest_install_to_a_prefix_is_tested(repo, bisector, tmp_path,
         done.only["after"]["runs"],
     )
     assert f"not restored: {prefix}/bin/tool" in done.err
+
+
+def test_logs_and_caches_on_a_search_path_are_no_install(repo, bisector, marks, monkeypatch):
+    commits = repo.states((5, "exit 0"), (4, "exit 1"))
+    for number in range(150):
+        (marks / f"package{number}").mkdir()
+        (marks / f"package{number}/__init__.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(marks))
+    build = 'mkdir "$MARKS/cache$$"; touch "$MARKS/$$.log"'
+    done = bisector("commits", span(commits), "--build", build, "--run", ". ./state")
+    assert done.culprit == commits[5]
+    assert "installed outside" not in done.err

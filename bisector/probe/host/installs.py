@@ -2,8 +2,6 @@
 
 import os
 import re
-import stat
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +9,7 @@ from threading import RLock
 
 from bisector import text
 from bisector.probe.host import pythons
+from bisector.probe.host.places import Place
 from bisector.probe.host.redirect import CODE_PATHS
 from bisector.probe.host.shell_text import ShellText
 from bisector.probe.host.snapshot import Snapshot
@@ -20,11 +19,8 @@ _INSTALLER = r"\b(pip[\d.]*|uv|poetry|pdm|flit|maturin|setup\.py)\b.*\b(install|
 _ELSEWHERE = re.compile(r"--(target|prefix|root)\b|\s-t\s|\b(-m|uv) venv\b|m venv|virtualenv")
 _PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "include")
 _SYSTEM = re.compile(r"(/usr)?/(s?bin|lib(64)?|include)|.*/shims")
-_CODE = re.compile(r".*\.(so(\.\d+)*|dylib|a|jar|py|pth|egg-link|h|hpp|cuh|(dist|egg)-info)")
-_ENTRIES = 300  # looked at below each place, the nearest first; this is done at every probe
+_PATHS_IN_LOG = 300
 _LOG_BYTES = 1 << 20
-
-Stamps = dict[str, tuple[int, int, int]]
 
 
 class Installs:
@@ -37,9 +33,10 @@ class Installs:
     def __init__(self, checkout: Path | None) -> None:
         self.generation = 0
         self._checkout = checkout
-        self._places: dict[Path, Stamps] = {}
+        self._places: dict[Path, Place] = {}
         self._changed: dict[str, None] = {}  # in the order seen
         self._snapshots: dict[pythons.Python, Snapshot] = {}
+        self._claimed: set[Snapshot] = set()  # those of the environments that steps installed to
         self._runs_installer = False
         self._lock = RLock()
 
@@ -54,18 +51,14 @@ class Installs:
 
     def watch(self, commands: ShellText, env: Mapping[str, str], *, builds: bool) -> None:
         """Before a new workspace's first step."""
-        project = (
-            commands.folder.glob(f"{d}{name}")
-            for d in ("", "*/")
-            for name in ("setup.py", "pyproject.toml")
-        )
-        python = commands.lines_with(_INSTALLER) or (builds and any(map(any, project)))
+        python = commands.lines_with(_INSTALLER) or (builds and _is_python_project(commands.folder))
         if not (builds or python or commands.lines_with(r"\binstall\b")):
             return
         with self._lock:
             self._runs_installer |= runs_installer(commands.lines)
-            for each in pythons.within_reach(commands, env) if python else ():
-                if each not in self._snapshots and not _is_ours(each.packages[0]):
+            reachable = pythons.within_reach(commands, env) if python else []
+            for each in (found.writable for found in reachable):
+                if each not in self._snapshots and not all(map(_is_ours, each.packages)):
                     self._snapshots[each] = Snapshot(each)
                     self._snapshots[each].take()
                     self._add([*each.packages, *each.scripts])
@@ -86,45 +79,43 @@ class Installs:
         lines = re.findall(r"(?im)^.*?\b(?:install\w*|cp|ln)\b:? (.*)", text.tail(log, _LOG_BYTES))
         named = dict.fromkeys(re.findall(r"""(?<![^\s'"=])/[^\s'"]+""", "\n".join(lines)))
         with self._lock:
-            known = {path for stamps in self._places.values() for path in stamps}
-            for place in [p for p in map(Path, named) if not _is_ours(p)][-_ENTRIES:]:
-                stamps = {} if place in self._places else _stamps(place)
+            known = {file for place in self._places.values() for file in place.files}
+            paths = [p for p in map(Path, named) if not (_is_ours(p) or p in self._places)]
+            for path in paths[-_PATHS_IN_LOG:]:
+                place = Place(path)
                 with suppress(OSError):
-                    if new := {p for p in stamps.keys() - known if os.lstat(p).st_ctime >= started}:
-                        self._places[place] = {p: s for p, s in stamps.items() if p not in new}
+                    for file in place.files.keys() - known:
+                        if os.lstat(file).st_ctime >= started:
+                            del place.files[file]  # so the next look finds it
+                            self._places[path] = place
 
     def look(self, *, after_step: bool) -> int:
         """The generation, as of now."""
         with self._lock:
-            changed = []
-            for place, before in self._places.items():
-                self._places[place] = now = _stamps(place)
-                changed += sorted({path for path, _ in before.items() ^ now.items()})
+            changed = [path for place in self._places.values() for path in place.changes()]
             self._changed |= dict.fromkeys(changed)
             self.generation += bool(changed)
-            for snapshot in self._snapshots.values():
-                if after_step and any(map(snapshot.covers, changed)):
-                    snapshot.claim(surely=self._runs_installer)
+            touched = [s for s in self._snapshots.values() if any(map(s.covers, changed))]
+            if after_step:
+                self._claimed |= {s for s in touched if s.claim(surely=self._runs_installer)}
             return self.generation
 
     def close(self) -> list[str]:
         """Undo what can be undone. Returns what the user should know."""
         with self._lock:
             self.look(after_step=True)
-            outcomes = {snapshot: snapshot.restore() for snapshot in self._snapshots.values()}
-            for snapshot in outcomes:
+            notes = [snapshot.restore() for snapshot in self._snapshots.values()]
+            for snapshot in self._snapshots.values():
                 snapshot.close()
-            told = [snapshot for snapshot, outcome in outcomes.items() if outcome]
-            left = [path for path in self._changed if not any(s.covers(path) for s in told)]
-            remaining = (
-                f"Changed during the search, and not restored: {', '.join(text.abridged(left, 8))}."
-            )
-            return [*filter(None, outcomes.values()), *[remaining] * bool(left)]
+            if left := [p for p in self._changed if not any(s.covers(p) for s in self._claimed)]:
+                listed = ", ".join(text.abridged(left, 8))
+                notes.append(f"Changed during the search, and not restored: {listed}.")
+            return list(filter(None, notes))
 
     def _add(self, places: Iterable[Path]) -> None:
         for place in places:
             if place not in self._places and not _is_ours(place):
-                self._places[place] = _stamps(place)
+                self._places[place] = Place(place)
 
     def _likely_places(self, commands: ShellText, env: Mapping[str, str]) -> Iterator[Path]:
         entries = (entry for name in CODE_PATHS for entry in env.get(name, "").split(os.pathsep))
@@ -151,19 +142,6 @@ def _is_ours(path: Path) -> bool:
     return path.is_relative_to(home.work_dir()) or path.is_relative_to(home.cache_dir() / "drivers")
 
 
-def _stamps(place: Path) -> Stamps:
-    """Of programs, libraries and headers only: logs, counters and caches change all the time."""
-    stamps: Stamps = {}
-    waiting, room = deque([str(place)]), _ENTRIES
-    while waiting:
-        path = waiting.popleft()
-        with suppress(OSError):
-            status = os.stat(path)
-            is_folder = stat.S_ISDIR(status.st_mode)
-            if _CODE.fullmatch(path) or (stat.S_ISREG(status.st_mode) and status.st_mode & 0o111):
-                stamps[path] = status.st_ino, status.st_size, status.st_mtime_ns
-            room -= is_folder or path in stamps
-            if is_folder and room > len(waiting):
-                names = sorted(name for name in os.listdir(path) if name != "__pycache__")
-                waiting += (f"{path}/{name}" for name in names)
-    return stamps
+def _is_python_project(folder: Path) -> bool:
+    patterns = "setup.py", "pyproject.toml", "*/setup.py", "*/pyproject.toml"
+    return any(any(folder.glob(pattern)) for pattern in patterns)

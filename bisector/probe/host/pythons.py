@@ -33,6 +33,13 @@ class Python(NamedTuple):
     packages: tuple[Path, ...]
     scripts: tuple[Path, ...]
 
+    @property
+    def writable(self) -> "Python":
+        def can_write(folder: Path) -> bool:
+            return os.access(folder, os.W_OK) or not os.path.exists(folder)
+
+        return Python(*(tuple(filter(can_write, kind)) for kind in self))
+
 
 _asked: dict[Path, Python] = {}
 

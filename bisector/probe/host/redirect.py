@@ -91,7 +91,7 @@ class Redirect:
                 and folder.is_relative_to(recipe_dir)
                 and recipe_dir.is_relative_to(root)
             ):
-                yield from folder.glob("*.py")  # the recipe's helpers
+                yield from (*folder.glob("*.py"), *folder.glob("*.sh"))  # the recipe's helpers
             # pytest refuses a module that is not the very file that it was given.
             folders = relative, *relative.parents
             if tests := [root / p for p in folders if re.fullmatch(r"tests?|test_.*", p.name)]:

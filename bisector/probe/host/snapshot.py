@@ -46,11 +46,12 @@ class Snapshot:
             folders = [list(map(str, kind)) for kind in self._python]
             home.write_atomically(self._index, json.dumps([folders, files]).encode())
 
-    def claim(self, *, surely: bool) -> None:
+    def claim(self, *, surely: bool) -> bool:
         """It changed during a step: perhaps by the user's hand, unless it leads to a workspace."""
         with self._alone():
             if self._index.exists() and (surely or self._installed_at()):
                 self._claim.touch()
+            return self._claim.exists()
 
     def covers(self, path: str) -> bool:
         return any(map(Path(path).is_relative_to, (*self._python.packages, *self._python.scripts)))
