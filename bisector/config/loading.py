@@ -14,7 +14,7 @@ from bisector.config.options import DEFAULT_RECIPE, Options
 from bisector.config.overrides import overridden
 from bisector.errors import UsageError
 from bisector.model import BUILD_TEST, WHOLE_SUITE
-from bisector.progress import Progress
+from bisector.progress import Progress, waiting
 from bisector.recipe import scripts
 from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
@@ -110,12 +110,12 @@ def _check_that_ids_are_used(script: str, folder: Path, progress: Progress) -> N
 
 
 def _read_ids(name: str, recipe: Recipe, may_be_empty: bool, progress: Progress) -> IdFile:
+    label, source = ("standard input", sys.stdin.fileno()) if name == "-" else (name, name)
     try:
-        with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+        with waiting(f"test IDs from {label}"), open(source, "rb", closefd=name != "-") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"--tests-from {name}: {error.strerror}") from error
-    label = "standard input" if name == "-" else name
     found = read_ids(label, data, recipe.test.runner, may_be_empty=may_be_empty)
     for complaint in found.unusable:
         progress.note(complaint)

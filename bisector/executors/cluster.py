@@ -15,7 +15,7 @@ from bisector.errors import Cancelled, Fault, Untestable, UsageError
 from bisector.executors import archives, worker
 from bisector.executors.base import ThreadedExecutor
 from bisector.executors.worker import ProbeReply, ProbeRequest
-from bisector.model import Machine, Probe
+from bisector.model import Machine, Point, Probe
 from bisector.probe.job import Job, KeptBuild
 from bisector.probe.machine import this_machine
 from bisector.sources.checkout import make_self_contained
@@ -49,6 +49,7 @@ class Cluster(ThreadedExecutor):
         self._digests: dict[str, str] = {}  # of each image name, as the first worker resolved it
         self._recipe_files = archives.pack_recipe(self.setup)
         self._workers: dict[str, _Worker] = {}
+        self._last_at: dict[Point, _Worker] = {}  # by content, since two can hold a build of it
         self._host_drivers: set[str] = set()  # of all workers so far, lost ones too
         self._changed = Condition()
         self._closed = Event()
@@ -65,7 +66,7 @@ class Cluster(ThreadedExecutor):
 
     @property
     def kept(self) -> list[KeptBuild]:
-        return [kept for each in list(self._workers.values()) for kept in each.kept]
+        return [kept for each in list(self._workers.values()) for kept in self._in_use(each)]
 
     @property
     def machines(self) -> frozenset[str]:
@@ -83,7 +84,7 @@ class Cluster(ThreadedExecutor):
             with self._reserved(job, cancel, announce) as chosen:
                 announce(f"on {chosen.machine.name}")
                 reply = self._send(chosen, self._request(chosen, job), cancel)
-                chosen.kept = reply.kept
+                chosen.kept, self._last_at[job.point.content] = reply.kept, chosen
         except Untestable as error:
             problem = text.redact(str(error))
             return Probe(job.point, this_machine(), job.logs, problem=problem, build=job.logs)
@@ -186,12 +187,16 @@ class Cluster(ThreadedExecutor):
         return max(
             able,
             key=lambda each: (
-                any(kept.content == job.point.content for kept in each.kept),
+                any(kept.content == job.point.content for kept in self._in_use(each)),
                 not each.busy,
                 any(kept.build_key == job.build_key for kept in each.kept),
                 self.setup.recipe.build.incremental and len(each.kept),
             ),
         )
+
+    def _in_use(self, holder: _Worker) -> list[KeptBuild]:
+        """Repeats must go to the build that the search believes them to go to."""
+        return [kept for kept in holder.kept if self._last_at.get(kept.content, holder) is holder]
 
     def _refresh(self) -> None:
         with _cluster_faults("lost the scheduler"), self._changed:

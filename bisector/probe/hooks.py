@@ -9,6 +9,7 @@ from bisector.errors import Fault, Untestable
 from bisector.model import Point
 from bisector.probe.environment import Environment
 from bisector.probe.job import Context
+from bisector.progress import waiting
 from bisector.runtimes.base import Command, after
 from bisector.runtimes.host import Host
 from bisector.storage import locks
@@ -69,7 +70,8 @@ class Hooks:
         if not script:
             return 0, ""
         command = Command(script, self._environment.setup.recipe_dir, env, logs / f"{name}.log")
-        exit = self._host.run(command, after(_TIMEOUT), cancel)
+        with waiting(f"the {name} hook"):
+            exit = self._host.run(command, after(_TIMEOUT), cancel)
         if exit.status == 0:
             return 0, ""
         output = text.excerpt(text.tail(command.log))
