@@ -117,6 +117,8 @@ def test_sigterm_as_a_probe_starts(bisector, commits, marks, how):
 @pytest.mark.parametrize("module", ["bisector.errors", "typer", "pydantic", "git"])
 def test_ctrl_c_during_imports(bisector, commits, module):
     preamble = (
+        # A suite that was started in the background passes on an ignored SIGINT.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "sys.addaudithook(lambda event, args: event == 'import' "
         f"and args[0] == {module!r} and signal.raise_signal(signal.SIGINT))"
     )

@@ -47,7 +47,10 @@ class Checkout:
 
     @cached_property
     def _unedited_head(self) -> str:
-        edits = git(self.root, "status", "--porcelain", "--untracked-files=no")
+        try:
+            edits = git(self.root, "status", "--porcelain", "--untracked-files=no")
+        except GitError:  # as with a submodule that has lost its repository
+            return ""
         return "" if edits else git(self.root, "rev-parse", "--revs-only", "HEAD")
 
     @cached_property
