@@ -84,7 +84,7 @@ class Prober:
                 tests = TestRun(workspace, self._hooks, {}, context)
                 context.announce("")
                 folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
-                return workspace.runtime.shell(folder, tests.env)
+                return workspace.test_runtime.shell(folder, tests.env)
         except Killed as killed:
             raise Untestable(f"{killed}:\n{killed.output}") from killed
 

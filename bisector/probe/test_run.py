@@ -36,7 +36,7 @@ class TestRun:
         environment = workspace.environment
         self._settings = environment.setup.recipe.test
         self._runner = RUNNERS[self._settings.runner](self._settings)
-        self._runtime = workspace.runtime
+        self._runtime = workspace.test_runtime
         self._checkout = workspace.checkout
         self._hooks = hooks
         self._logs = context.logs
@@ -84,6 +84,10 @@ class TestRun:
     def _attempt(self, tests: list[str]) -> tuple[list[Observation], list[list[str]]]:
         """One process. Returns results, and the groups of tests to run again; each is smaller."""
         process, late = self._start(tests)
+        if process.exit.status in self._settings.fault_codes:
+            self._reset()
+            output = text.excerpt(text.tail(process.log))
+            raise Fault(f"the test command ended with {process.exit.signature}:\n{output}".strip())
         results = self._runner.results(process)
         again: list[list[str]] = []
         if not results and process.seen.running:

@@ -19,6 +19,7 @@ from bisector.probe.job import Context, Job, KeptBuild
 from bisector.probe.steps import Killed
 from bisector.recipe import scripts
 from bisector.runtimes.base import Command, Exit, Runtime
+from bisector.runtimes.host import Host
 from bisector.sources.project import Layout
 from bisector.storage import cache, home
 
@@ -45,6 +46,7 @@ class Workspace:
         self.checkout = self.root / "src"
         self._recipe = environment.setup.recipe
         self._runtime: Runtime | None = None
+        self._host = Host(environment.folder.name) if self._tests_leave_container else None
         self._driver: cache.Entry | None = None
         self._cached: CachedBuild | None = None
         self._manifest: sync.Manifest = {}
@@ -58,8 +60,17 @@ class Workspace:
         assert self._runtime, "the workspace has not been prepared"
         return self._runtime
 
+    @property
+    def test_runtime(self) -> Runtime:
+        return self._host or self.runtime
+
+    @property
+    def _tests_leave_container(self) -> bool:
+        return bool(self._recipe.container and self._recipe.test.on_host)
+
     def variables(self) -> dict[str, str]:
-        return self._variables(self.runtime, self.root)
+        """As the tests get them."""
+        return self._variables(self.test_runtime, self.root)
 
     def prepare(self, job: Job, context: Context) -> Origin:
         """From nothing."""
@@ -133,7 +144,7 @@ class Workspace:
         return self._guard.testing(self.point, workdir, env, logs)
 
     def close(self) -> None:
-        for resource in (self._runtime, self._driver, self._cached):
+        for resource in (self._runtime, self._host, self._driver, self._cached):
             if resource:
                 resource.close()
         home.remove_tree(self.root)
@@ -228,7 +239,7 @@ class Workspace:
             "BISECTOR_TESTS_DIR": root / "tests",
         }
         container = self._recipe.container
-        if container and not container.user and os.getuid():
+        if container and runtime is not self._host and not container.user and os.getuid():
             folders["HOME"] = root / "home"  # the image has none for the caller's user
         paths = {name: runtime.path(folder) for name, folder in folders.items()}
         return self.environment.variables(self.point, paths, runtime.inherited)

@@ -201,6 +201,10 @@ class Test(Section):
     skip_codes: list[int] = _key(
         [125], 'For the command runner: exits that mean "cannot be tested".'
     )
+    fault_codes: list[int] = _key(
+        [], "Exits that blame the machine, such as a board that cannot be reached."
+    )
+    on_host: bool = _key(False, "Build in the container, but run the tests on the host.")
     repo: str | None = _key(None, "Tests kept elsewhere, checked out at $BISECTOR_TESTS_DIR.")
     rev: Scalar = "HEAD"
     match: Regex | None = _key(None, "Count only failures whose output matches.")
