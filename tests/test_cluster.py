@@ -1,31 +1,50 @@
 """A real Dask scheduler and worker processes on loopback. Each worker has a home of its own."""
 
+import io
 import os
+import re
+import shlex
+import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
+import psutil
 import pytest
 import servers
 from distributed import Client
-from support import CHECK, CONFIRMING, FAIL, PASS, free_port, lines, span, wait_for
+from support import CHECK, CONFIRMING, FAIL, PASS, ROOT, Done, free_port, lines, span, wait_for
 
-DASK = (sys.executable, "-m", "dask")
+from bisector.errors import Fault
+from bisector.executors import archives
+
 LOOPBACK = ("--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0")
+OF_THE_NANNY = re.compile(r"\w+_NUM_THREADS|PYTHONHASHSEED|MALLOC_\w+|__DASK\w+")
+DEBIANS_PYTHON = "/usr/bin/python3.11"
+
+
+def as_documented(command, address):
+    line = re.search(rf"(?m)^dask {command} .*", (ROOT / "docs/speed.md").read_text())[0]
+    words = shlex.split(line.replace("tcp://127.0.0.1:8786", address), comments=True)
+    return ["-m", *words, *LOOPBACK]
 
 
 @pytest.fixture
 def cluster(tmp_path, stack):
     """Starts one worker for each string of resources. Returns the address, and them by name."""
 
-    def start(*resources):
+    def start(*resources, python=sys.executable, options=(), **variables):
         port, workers = free_port(), {}
         address = f"tcp://127.0.0.1:{port}"
-        stack.enter_context(servers.running(*DASK, "scheduler", f"--port={port}", *LOOPBACK))
+        scheduler = as_documented("scheduler", address)
+        stack.enter_context(servers.running(sys.executable, *scheduler, f"--port={port}"))
+        inherited = {n: value for n, value in os.environ.items() if not OF_THE_NANNY.fullmatch(n)}
         for name, offered in zip("abc", resources, strict=False):
-            env = os.environ | {"BISECTOR_HOME": str(tmp_path / name), "WORKER": name}
-            options = ["--no-nanny", "--nthreads=1", f"--resources={offered}", *LOOPBACK]
-            worker = servers.running(*DASK, "worker", address, *options, env=env, cwd=tmp_path)
-            workers[name] = stack.enter_context(worker)
+            env = inherited | variables | {"BISECTOR_HOME": str(tmp_path / name), "WORKER": name}
+            command = [*as_documented("worker", address), f"--resources={offered}", *options]
+            workers[name] = stack.enter_context(
+                servers.running(python, *command, env=env, cwd=tmp_path)
+            )
         with Client(address, timeout=90) as client:
             client.wait_for_workers(len(resources), timeout=90)
         return address, workers
@@ -48,7 +67,9 @@ def test_a_worker_is_killed_in_mid_build(repo, bisector, cluster, marks, tmp_pat
     repo.recipe(slots=[{}], overlay=["check.sh"], build={"run": build}, test={"run": "sh check.sh"})
     process = bisector.start("commits", span(commits), "--cluster", address, "--json")
     (victim,) = wait_for(lambda: lines(marks / "victim"))
-    workers[victim].kill()
+    nanny = psutil.Process(workers[victim].pid)
+    for each in (nanny, *nanny.children()):  # as when its machine goes down
+        each.kill()
 
     done = bisector.finish(process)
     assert done.culprit == commits[11]
@@ -71,3 +92,68 @@ def test_a_pool_of_hosts_bisects_their_drivers(repo, bisector, cluster):
     done = bisector("drivers", "1", "4", "--cluster", address)
     assert done.culprit == "3"
     assert "no worker has the resource driver-4" in done.notes
+
+
+def test_steps_have_the_users_variables_and_none_of_the_nannys(
+    repo, bisector, cluster, marks, monkeypatch
+):
+    """Nor after the nanny has replaced a worker that died."""
+    monkeypatch.setenv("BISECTOR_RETRY_PAUSE", "2")
+    own = {"MKL_NUM_THREADS": "1", "PYTHONHASHSEED": "7"}
+    configured = {"DASK_DISTRIBUTED__NANNY__ENVIRON": "{'OPENBLAS_NUM_THREADS': 4}"}
+    address, _ = cluster("device=1", **own, **configured)
+    commits = repo.states((1, PASS), (1, f'[ "$OMP_NUM_THREADS" = 1 ] || {{ {FAIL}; }}'))
+    build = 'env >> "$MARKS/env"; if mkdir "$MARKS/once"; then kill -9 $PPID; fi'
+    repo.recipe(build={"run": build}, test={"run": CHECK})
+    assert bisector("commits", span(commits), "--cluster", address).culprit == commits[1]
+    seen = {line for line in lines(marks / "env") if OF_THE_NANNY.match(line)}
+    assert seen == {"MKL_NUM_THREADS=1", "PYTHONHASHSEED=7", "OPENBLAS_NUM_THREADS=4"}
+
+
+def test_a_worker_with_no_nanny_keeps_its_variables(repo, bisector, cluster):
+    address, _ = cluster("device=1", options=["--no-nanny"], OMP_NUM_THREADS="1")
+    commits = repo.states((1, PASS), (1, '[ "$OMP_NUM_THREADS" != 1 ]'))
+    done = bisector("commits", span(commits), "--run", CHECK, "--cluster", address)
+    assert done.culprit == commits[1]
+
+
+@pytest.mark.skipif(
+    sys.version_info[:2] != (3, 11) or not os.path.exists(DEBIANS_PYTHON),
+    reason="needs Debian 12's Python, and packages that were installed for 3.11",
+)
+def test_the_oldest_python(repo, cluster, monkeypatch):
+    """Debian 12 has 3.11.2, whose tarfile has no filters."""
+    packages = [str(ROOT), *(path for path in sys.path if path.endswith("site-packages"))]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(packages))
+    address, _ = cluster("device=1", python=DEBIANS_PYTHON)
+    (repo.path / "shell").symlink_to("/bin/sh")
+    repo.git("add", "shell")
+    commits = [repo.commit({"state": state}) for state in (PASS, FAIL)]
+    run = '[ -z "$PYTHONHASHSEED" ] && ./shell state'
+    search = ["commits", span(commits), "--run", run, "--cluster", address, "--json"]
+    done = subprocess.run(
+        [DEBIANS_PYTHON, "-m", "bisector", *search], cwd=repo.path, capture_output=True, text=True
+    )
+    assert Done(done.returncode, done.stdout, done.stderr).culprit == commits[1]
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [("../outside", tarfile.REGTYPE, "")],
+        [("up", tarfile.SYMTYPE, ".."), ("up/outside", tarfile.REGTYPE, "")],
+        [("link", tarfile.LNKTYPE, "../outside")],
+        [("pipe", tarfile.FIFOTYPE, "")],
+    ],
+)
+def test_an_archive_holds_only_files_of_its_own_folder(tmp_path, members):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, kind, target in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, target
+            archive.addfile(member)
+    (tmp_path / "outside").write_text("untouched")
+    with pytest.raises(Fault, match=members[-1][0]):
+        archives.unpack(buffer.getvalue(), tmp_path / "folder")
+    assert (tmp_path / "outside").read_text() == "untouched"

@@ -3,9 +3,10 @@
 import io
 import os
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from bisector.errors import Fault
 from bisector.probe.job import Setup
 from bisector.recipe import scripts
 from bisector.sources.overlays import plain_files
@@ -51,9 +52,19 @@ def pack_logs(folder: Path) -> bytes:
 
 
 def unpack(data: bytes, folder: Path) -> None:
-    def as_ours(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo:
-        kept = tarfile.tar_filter(member, destination)
-        return kept.replace(uid=None, gid=None, uname=None, gname=None)  # type: ignore[arg-type]
-
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-        archive.extractall(folder, filter=as_ours)
+        # Python has filters only from 3.11.4. From 3.14, its default refuses a project's links.
+        archive.extraction_filter = lambda member, _: member
+        archive.extractall(folder, _as_ours(archive, folder.resolve()))
+
+
+def _as_ours(members: Iterable[tarfile.TarInfo], folder: Path) -> Iterator[tarfile.TarInfo]:
+    """One at a time, since a member's path may lead through a link that came before it."""
+    for member in members:
+        names = [member.name, member.linkname] if member.islnk() else [member.name]
+        paths = (Path(os.path.realpath(folder / name)) for name in names)
+        if member.isdev() or not all(path.is_relative_to(folder) for path in paths):
+            raise Fault(f"{member.name} in an archive from the cluster is no file inside it")
+        member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
+        member.mode &= 0o755
+        yield member

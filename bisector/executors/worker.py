@@ -8,7 +8,7 @@ from threading import Event, Lock, Thread
 
 from bisector import __version__
 from bisector.errors import Cancelled, Fault, UsageError
-from bisector.executors import archives
+from bisector.executors import archives, nanny
 from bisector.model import Machine, Point, Probe
 from bisector.probe.host.snapshot import restore_abandoned
 from bisector.probe.job import Context, Job, KeptBuild, Setup
@@ -42,6 +42,7 @@ class _Search:
     """One search's prober and folders on this worker, kept from one probe to the next."""
 
     def __init__(self, request: ProbeRequest) -> None:
+        nanny.restore_environment()
         self.heard = time.monotonic()
         self.cancels: dict[str, Event] = defaultdict(Event)
         self.working = Lock()

@@ -1,0 +1,29 @@
+"""Takes back the variables that Dask's nanny gives its worker, which steps would inherit.
+
+With one thread and a fixed hash seed, a race or an order-dependent failure never shows.
+"""
+
+import multiprocessing
+import os
+
+import dask.config
+import psutil
+
+_FIXED_IN_CODE = {"PYTHONHASHSEED": "6640"}
+
+
+def restore_environment() -> None:
+    """A value other than Dask's default stays: a launcher or the user's configuration chose it."""
+    os.environ.pop("__DASK_PARENT_PID", None)
+    if not (nanny := multiprocessing.parent_process()):
+        return
+    # The nanny has changed its own variables too, but the kernel keeps those that it started with.
+    original = psutil.Process(nanny.pid).environ()
+    defaults = dask.config.merge(*dask.config.defaults)["distributed"]["nanny"]
+    for name, value in {**_FIXED_IN_CODE, **defaults["pre-spawn-environ"]}.items():
+        if os.environ.get(name) != str(value):
+            continue
+        if name in original:
+            os.environ[name] = original[name]
+        else:
+            del os.environ[name]
