@@ -1,6 +1,7 @@
 """Servers that tests start for themselves, on loopback or on a socket of their own."""
 
 import json
+import os
 import re
 import shutil
 import socket
@@ -61,6 +62,67 @@ def file_server(folder):
     return web_server(partial(SimpleHTTPRequestHandler, directory=folder))
 
 
+@contextmanager
+def forge(folder, token=None):
+    """Serves the repositories in `folder` and their LFS files by HTTP, to those who have `token`.
+
+    Yields its URL, and the Authorization headers of each request so far.
+    """
+    seen = []
+
+    class Forge(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            seen.append(offered := self.headers.get_all("Authorization", []))
+            path, _, query = self.path.partition("?")
+            project, is_lfs, rest = path.partition(".git/info/lfs/")
+            if token and [header.split()[-1] for header in offered] != [token]:
+                refusal = json.dumps({"message": f"refused {offered}"}).encode()
+                self.reply(401, refusal, {"WWW-Authenticate": 'Basic realm="forge"'})
+            elif not is_lfs:
+                self.git(path, query, body)
+            elif rest == "objects/batch":
+                base = f"http://{self.headers['Host']}{project}.git/info/lfs"
+                objects = [
+                    each | {"actions": {"download": {"href": f"{base}/{each['oid']}"}}}
+                    for each in json.loads(body)["objects"]
+                ]
+                self.reply(200, json.dumps({"objects": objects}).encode())
+            else:
+                (file,) = Path(f"{folder}{project}/.git/lfs/objects").rglob(rest)
+                self.reply(200, file.read_bytes())
+
+        do_POST = do_GET
+
+        def git(self, path, query, body):
+            request = {
+                "PATH": os.environ["PATH"],
+                "GIT_PROJECT_ROOT": str(folder),
+                "GIT_HTTP_EXPORT_ALL": "1",
+                "GIT_PROTOCOL": self.headers["Git-Protocol"] or "",
+                "REQUEST_METHOD": self.command,
+                "PATH_INFO": path,
+                "QUERY_STRING": query,
+                "CONTENT_TYPE": self.headers["Content-Type"] or "",
+                "HTTP_CONTENT_ENCODING": self.headers["Content-Encoding"] or "",
+            }
+            answer = subprocess.check_output(["git", "http-backend"], input=body, env=request)
+            head, _, content = answer.partition(b"\r\n\r\n")
+            headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
+            self.reply(int(headers.pop("Status", "200")[:3]), content, headers)
+
+        def reply(self, status, content, headers=()):
+            self.send_response(status)
+            usual = {"Content-Type": "application/vnd.git-lfs+json", "Content-Length": len(content)}
+            for name, value in (usual | dict(headers)).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(content)
+
+    with web_server(Forge) as url:
+        yield url, seen
+
+
 def connect(address):
     def client():
         with suppress(docker.errors.DockerException):
@@ -101,21 +163,23 @@ def registry(folder, auth=None):
 
 
 @contextmanager
-def paging(registry_address, pages):
+def paging(registry_address, pages, knows=("link", "last")):
     """Debian's registry lists all tags at once. This front cuts its answer into pages."""
 
     class Front(BaseHTTPRequestHandler):
         def do_GET(self):
             headers = {name: self.headers[name] for name in ("Authorization", "Accept")}
-            reply = requests.get(f"http://{registry_address}{self.path}", headers=headers)
+            url = f"http://{registry_address}{self.path}"
+            reply = requests.get(url, headers=headers, auth=lambda request: request)  # no ~/.netrc
             path, _, query = self.path.partition("?")
             body, extra = reply.content, {}
             if reply.ok and path.endswith("/tags/list"):
                 asked = dict(parse_qsl(query))
-                tags = sorted(tag for tag in reply.json()["tags"] if tag > asked.get("last", ""))
-                pages.append(page := tags[: int(asked["n"])])
+                last = asked.get("last", "") if "last" in knows else ""
+                tags = sorted(tag for tag in reply.json()["tags"] if tag > last)
+                pages.append(page := tags[: int(asked.get("n", len(tags)))])
                 body = json.dumps({"tags": page}).encode()
-                if page != tags:
+                if page != tags and "link" in knows:
                     extra = {"Link": f'<{path}?n={asked["n"]}&last={page[-1]}>; rel="next"'}
             self.send_response(reply.status_code)
             reply.headers.pop("Transfer-Encoding", None)

@@ -5,6 +5,8 @@ import os
 import pytest
 from support import lines, span
 
+from bisector.sources.versions import natural_order
+
 FIXED_AT_914_20 = """\
 driver:
   versions: [803.29, 821.35, 881.19, 914.2, 914.20, 914.27]
@@ -48,6 +50,27 @@ def test_bad_ends(bisector, project, ends, message):
     done = bisector("drivers", *ends)
     assert done.status == 2
     assert message in done.err
+
+
+@pytest.mark.parametrize(
+    "ordered",
+    [
+        "1.0.0 1.1.0rc1 1.1.0rc2 1.1.0 1.1.0.post1 1.1.0.1 1.1.1",
+        "1.1.dev3 1.1a1.dev1 1.1a1 1.1a2 1.1b1 1.1rc2 1.1rc2.post1 1.1rc10 1.1 1.1.post1.dev1",
+        "v1.0.0-alpha v1.0.0-alpha.1 v1.0.0-beta.2 v1.0.0-beta.11 v1.0.0-RC.1 v1.0.0 v1.0.1-rc.1",
+        "v0.58.1 v0.59.0-dev20250601 v0.59.0-dev20250602 v0.59.0-rc1 v0.59.0",
+        "1.1.0rc1-py3 1.1.0-py3 1.1.0.post1-py3 1.2.0rc1-py3",
+        "cuda12.4-torch2.5.0rc1 cuda12.4-torch2.5.0 cuda12.6-torch2.4.0",
+        "2.0.0rc1 2.0 2.0.0 2.0.1",
+        "1.1.1 1.1.1a 1.1.1b 1.1.2",
+        "12.4 12.4-a100 12.4-b200 12.4-devel 12.4-precise 12.10",
+        "535.54.03 535.104.05 550.54 550.54.14 914.2 914.20",
+        "23.12 24.01 24.10 latest nightly-2024-09-30 nightly-2024-10-01",
+    ],
+)
+def test_the_order_of_tags(ordered):
+    tags = ordered.split()
+    assert natural_order(tags[::-1]) == natural_order(tags) == tags
 
 
 def test_dry_run_builds_nothing(bisector, project, marks):

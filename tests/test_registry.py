@@ -18,6 +18,7 @@ pytestmark = needs("docker-registry", "htpasswd", "openssl")
 
 PASSWORD = "swordfish"
 LOGIN = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
+IDENTITY = "a-refresh-token"
 MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 
 
@@ -49,9 +50,20 @@ def bearer(folder, stack):
         def do_GET(self):
             known = self.headers["Authorization"] == f"Basic {LOGIN}"
             scopes = parse_qs(urlsplit(self.path).query).get("scope", []) if known else []
-            self.send_response(200)
+            self.reply(200, token=token(scopes))
+
+        def do_POST(self):
+            form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            wanted = {"grant_type": "refresh_token", "refresh_token": IDENTITY, "service": "test"}
+            if "client_id" in form and all(form.get(key) == [wanted[key]] for key in wanted):
+                self.reply(200, access_token=token(form["scope"]))
+            else:
+                self.reply(400, error="invalid_grant")
+
+        def reply(self, status, **fields):
+            self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps({"token": token(scopes)}).encode())
+            self.wfile.write(json.dumps(fields).encode())
 
     realm = stack.enter_context(servers.web_server(Tokens))
     trust = {"service": "test", "issuer": "test", "rootcertbundle": str(certificate)}
@@ -72,25 +84,42 @@ def publish(engine, busybox, address, tags):
         ).raise_for_status()
 
 
-@pytest.mark.parametrize("auth", [basic, bearer])
-def test_tags_behind_authentication(repo, bisector, engine, busybox, tmp_path, stack, auth):
+def log_in(address, **entry):
+    config = Path(os.environ["DOCKER_CONFIG"], "config.json")
+    config.parent.mkdir(exist_ok=True)
+    config.write_text(json.dumps({"auths": {address: entry}}))
+
+
+@pytest.mark.parametrize(
+    ("auth", "login", "knows"),
+    [
+        (basic, {"auth": LOGIN}, ["link", "last"]),
+        (bearer, {"auth": LOGIN}, []),
+        (bearer, {"identitytoken": IDENTITY}, ["last"]),
+    ],
+)
+def test_tags_behind_authentication(
+    repo, bisector, engine, busybox, tmp_path, stack, monkeypatch, auth, login, knows
+):
     with servers.registry(tmp_path) as address:
         publish(engine, busybox, address, [f"1.{n}-py3" for n in range(1, 251)] + ["latest"])
     guarded, pages = stack.enter_context(servers.registry(tmp_path, auth(tmp_path, stack))), []
-    address = stack.enter_context(servers.paging(guarded, pages))
+    address = stack.enter_context(servers.paging(guarded, pages, knows))
     repo.commit()
     repo.recipe(
         driver={"tags": r"^\d+\.\d+$"},
         container={"image": f"{address}/team/ci:${{BISECTOR_DRIVER}}-py3", "network": "none"},
         test={"run": "[ ${BISECTOR_DRIVER#1.} -lt 100 ]"},
     )
-    refused = bisector("drivers", "1.1", "1.250", "--dry-run")
-    assert refused.status == 2
-    assert f"docker login {address}" in refused.err
+    (tmp_path / "netrc").write_text("default login anonymous password guest")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    for entry in ({}, {"identitytoken": "expired"}):
+        log_in(address, **entry)
+        refused = bisector("drivers", "1.1", "1.250", "--dry-run")
+        assert refused.status == 2
+        assert f"docker login {address}" in refused.err
 
-    config = Path(os.environ["DOCKER_CONFIG"], "config.json")
-    config.parent.mkdir()
-    config.write_text(json.dumps({"auths": {address: {"auth": LOGIN}}}))
+    log_in(address, **login)
     assert bisector("drivers", "1.1", "1.250", "--dry-run").report["points"] == 250
     assert len(pages) == 3
 
@@ -101,6 +130,21 @@ def test_tags_behind_authentication(repo, bisector, engine, busybox, tmp_path, s
     for written in (done.out, *(file.read_text(errors="replace") for file in stored)):
         assert PASSWORD not in written
         assert LOGIN not in written
+        assert IDENTITY not in written
+
+
+def test_candidates_lie_inside_the_range(repo, bisector, engine, busybox, tmp_path):
+    """With `seed`, the tags fill exactly one page."""
+    tags = ["1.0.0", "1.1.0rc1", "1.1.0rc2", "1.1.0", "1.1.0.post1"]
+    repo.commit()
+    with servers.registry(tmp_path) as address:
+        publish(engine, busybox, address, [*tags, *(f"0.{n}" for n in range(94))])
+        repo.recipe(
+            driver={"tags": r"^\d"},
+            container={"image": f"{address}/team/ci:${{BISECTOR_DRIVER}}", "network": "none"},
+            test={"run": "case $BISECTOR_DRIVER in 1.0.0|*rc1) ;; *) exit 1; esac"},
+        )
+        assert bisector("drivers", "1.0.0", "1.1.0").culprit == "1.1.0rc2"
 
 
 def test_a_version_with_no_image_is_stepped_round(repo, bisector, engine, busybox, tmp_path):

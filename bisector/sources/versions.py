@@ -14,6 +14,14 @@ from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
 
 _LIST_TIMEOUT = 600
+_STAGES = ("dev nightly snapshot", "alpha a", "beta b", "rc preview pre c", "", "post")
+_RANKS = {word: rank for rank, words in enumerate(_STAGES) for word in words.split(" ")}
+_WORDS = "|".join(word for word in _RANKS if len(word) > 1)
+# A lone letter is a stage in 1.0a1, but not in 1.1.1a or 1.0-a100. Nor is `dev` in 12.4-devel.
+_STAGE = re.compile(
+    rf"[-_.]?({_WORDS}|(?<=\d)[abc](?=\d))(?![a-z])(?:[-_.]?(\d+))?", re.ASCII | re.IGNORECASE
+)
+_RELEASE = re.compile(rf"(\d+(?:\.\d+)*)((?:{_STAGE.pattern})*)", _STAGE.flags)
 
 
 def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> list[str]:
@@ -58,9 +66,18 @@ def position(version: str, versions: Sequence[str]) -> int:
 
 
 def natural_order(versions: Sequence[str]) -> list[str]:
+    """Numbers count by value. A release comes after its candidates, and before its `post`s."""
     from natsort import natsorted
 
-    return natsorted(versions)
+    return natsorted(sorted(versions), key=partial(_RELEASE.sub, _with_stages_as_numbers))
+
+
+def _with_stages_as_numbers(release: re.Match[str]) -> str:
+    """1.1.0rc2 becomes `1.1 3 2 4 0`, and 1.1.0 becomes `1.1 4 0`."""
+    words = [re.sub(r"(\.0+)+$", "", release[1])]
+    for stage in _STAGE.finditer(release.string, *release.span(2)):
+        words += [str(_RANKS[stage[1].lower()]), stage[2] or "0"]
+    return " ".join([*words, str(_RANKS[""]), "0"])
 
 
 def _from_tags(image: str, pattern: str, env: dict[str, str]) -> list[str]:
