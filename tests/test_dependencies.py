@@ -61,6 +61,32 @@ def test_a_held_submodule_stays_put(repo, lib, bisector):
     assert "not a submodule" in bisector("run", "--run", IN_LIB, "--submodule", "typo=HEAD").err
 
 
+@pytest.mark.parametrize("where", [".gitmodules", ".git/config"])
+def test_a_submodule_with_update_none_is_skipped(repo, lib, bisector, where):
+    inner = lib.states((2, PASS))
+    bump(repo, inner[0])
+    repo.git("config", "-f", where, "submodule.lib.update", "none")
+    repo.git("add", ".gitmodules")
+    outer = [bump(repo, inner[0], {"state": PASS}), bump(repo, inner[1], {"state": FAIL})]
+    assert bisector("run", "--run", IN_LIB, "--submodule", f"lib={inner[0]}").status == 0
+
+    for folder in (lib.path, repo.path / "lib", repo.path / ".git/modules"):
+        shutil.rmtree(folder)
+    repo.recipe(build={"run": "git submodule update --init; rmdir lib"}, test={"run": CHECK})
+    done = bisector("commits", span(outer))
+    assert done.culprit == outer[1]
+    assert "lib" not in done.notes
+
+
+def test_the_clone_overrides_update_none(repo, lib, bisector):
+    bump(repo, lib.commit({"state": PASS}))
+    repo.git("config", "-f", ".gitmodules", "submodule.lib.update", "none")
+    repo.git("commit", "-qam", "Make it optional")
+    assert bisector("run", "--run", "[ -e lib/state ]").status == 1
+    repo.git("config", "submodule.lib.update", "checkout")
+    assert bisector("run", "--run", "[ -e lib/state ]").status == 0
+
+
 def test_the_search_goes_on_inside_a_pinned_dependency(repo, lib, bisector):
     inner = lib.states((5, PASS), (4, FAIL))
     outer = [

@@ -2,15 +2,24 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from bisector import faults
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
+from bisector.sources.access import Setting, config_text, lfs_settings, reach
 from bisector.sources.clones import Clones, object_format_option
 from bisector.sources.repository import GitError, Repository, git
 from bisector.storage import cache
+
+# A commit's files must not depend on who checks it out: builds are cached by the commit alone.
+AS_COMMITTED = {
+    "core.autocrlf": "false",
+    "core.eol": "lf",
+    "core.symlinks": "true",
+    "core.attributesFile": os.devnull,
+    "core.fsmonitor": "false",
+}
 
 
 def check_out(
@@ -27,15 +36,21 @@ def check_out(
             _pull_lfs_files(repository, folder)
 
     borrowed = list(repository.object_dirs)
-    submodules = repository.submodules(commit) if (folder / ".gitmodules").exists() else {}
-    for path, recorded in submodules.items():
+    if not (folder / ".gitmodules").exists():
+        return borrowed
+    declared = repository.declared_submodules(commit)
+    for path, recorded in repository.submodules(commit).items():
+        if path not in declared:  # it stays empty
+            continue
         wanted = holds.get(path, recorded)
         nested = {p[len(path) + 1 :]: c for p, c in holds.items() if p.startswith(f"{path}/")}
-        # A gitlink with no entry in .gitmodules stays empty.
-        with suppress(LookupError), waiting(f"the submodule {path}"):
+        # Builds often run `git submodule update`, which must find nothing to fetch or undo.
+        if declared[path].skipped and not (path in holds or nested):
+            git(folder, "config", f"submodule.{declared[path].name}.update", "none")
+            continue
+        with waiting(f"the submodule {path}"):
             inner = clones.submodule(repository, commit, path, wanted)
             borrowed += check_out(clones, inner, wanted, folder / path, nested)
-            # Builds often run `git submodule update`, which must find nothing to undo.
             git(folder, "update-index", "--cacheinfo", f"160000,{wanted},{path}")
     return borrowed
 
@@ -55,6 +70,8 @@ def _initialise(repository: Repository, commit: str, folder: Path) -> None:
     options = ("-q", "--template=", object_format_option(commit))
     git(folder, "init", *options, env={"GIT_DEFAULT_REF_FORMAT": "files"})
     git_dir = folder / ".git"
+    with (git_dir / "config").open("a") as config:  # a build's own git commands must agree
+        config.write(config_text(Setting(*item) for item in AS_COMMITTED.items()))
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(repository.object_dirs[0]))
     if repository.tags:  # builds take their version from `git describe`
         (git_dir / "packed-refs").write_bytes(os.fsencode(repository.tags + "\n"))
@@ -70,12 +87,14 @@ def _pull_lfs_files(repository: Repository, folder: Path) -> None:
         raise UsageError("this repository uses Git LFS; install git-lfs") from error
     with cache.Entry("repos", "lfs") as store:
         store.ensure(lambda _: None)
-        settings = {"lfs.storage": store.path, "remote.origin.url": repository.url}
-        options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
+        # Not on the command line, from where it would reach a file:// remote's side too.
+        git(folder, "config", "lfs.storage", str(store.path))
+        settings = lfs_settings(repository)
         try:
-            git(folder, *options, "lfs", "pull")
+            reach(folder / ".git", repository.lineage, "lfs", "pull", "origin", extra=settings)
         except GitError as error:
             faults.raise_if_network_down(str(error))
             faults.raise_if_disk_full(str(error), folder)
             raise Untestable(f"LFS files are missing: {error}") from error
+        git(folder, "config", "--unset", "lfs.storage")  # a container cannot see it
         store.measure()

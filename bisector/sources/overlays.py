@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from bisector.errors import Untestable, UsageError
+from bisector.sources.checkout import AS_COMMITTED
 from bisector.sources.repository import GitError, Repository, git_bytes
 from bisector.storage import home
 
@@ -97,12 +98,12 @@ class LoadedPatch:
     def _refusal(self, checkout: Path, *options: str) -> str | None:
         place = [f"--directory={self.folder}"] if self.folder else []
         ceiling = {"GIT_CEILING_DIRECTORIES": str(checkout.parent)}
-        command = ("apply", "--whitespace=nowarn", *place, *options)
+        command = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace", *place, *options)
         with tempfile.TemporaryFile() as diff:
             diff.write(self.diff)
             diff.seek(0)
             try:
-                git_bytes(checkout, *command, stdin=diff, env=ceiling)
+                git_bytes(checkout, *command, stdin=diff, env=ceiling, config=AS_COMMITTED)
             except GitError as error:
                 return str(error)
         return None

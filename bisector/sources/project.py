@@ -71,7 +71,7 @@ class Sources:
 
         self._tests: tuple[Repository, str] | None = None
         if recipe.test.repo:
-            tests = self.clones.open(expand(recipe.test.repo), recipe_dir)
+            tests = self.clones.open(expand(recipe.test.repo), recipe_dir, self.repository)
             self._tests = tests, tests.resolve(expand(recipe.test.rev))
         self.overlays: list[OverlayFile] = []
         for spec in recipe.overlay:
@@ -151,7 +151,7 @@ class Sources:
         return Layout(patched, tuple(dict.fromkeys(borrowed)))
 
     def dependency(self, pin: Pin) -> Repository:
-        return self.clones.open(self._expand(pin.repo), self._recipe_dir)
+        return self.clones.open(self._expand(pin.repo), self._recipe_dir, self.repository)
 
     def pinned(self, pin: Pin, commit: str) -> dict[str, str]:
         """The commits of its repository that a pin's files name: as spelled, and in full."""

@@ -17,9 +17,17 @@ from bisector.errors import Fault, UsageError
 from bisector.model import Commit
 
 _GITLINK = "160000"
-_FORGE_REMOTE = re.compile(
+FORGE_REMOTE = re.compile(
     r"(?:(?:https?|ssh|git)://(?:[^@/]+@)?|[^@/]+@)([\w.-]+)(?::\d+)?[:/](.+)"
 )
+
+# The user's settings that would change what our commands do, or leave processes behind.
+_CONFIG = {"core.hooksPath": os.devnull, "submodule.recurse": "false", "maintenance.auto": "false"}
+_ENV = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_OPTIONAL_LOCKS": "0",
+    **{f"GIT_{mode}_PATHSPECS": "0" for mode in ("LITERAL", "GLOB", "NOGLOB", "ICASE")},
+}
 
 
 class GitError(Fault):
@@ -27,12 +35,18 @@ class GitError(Fault):
 
 
 def git_bytes(
-    folder: Path, *args: str, env: Mapping[str, str] | None = None, stdin: BinaryIO | None = None
+    folder: Path,
+    *args: str,
+    env: Mapping[str, str] | None = None,
+    config: Mapping[str, str] | None = None,
+    stdin: BinaryIO | None = None,
 ) -> bytes:
+    settings = {**_CONFIG, **(config or {})}
+    options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
     status, out, err = Git(folder).execute(
-        ["git", "-c", f"core.hooksPath={os.devnull}", *args],
+        ["git", *options, *args],
         istream=stdin,
-        env={"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
+        env={**_ENV, **(env or {})},
         with_extended_output=True,
         with_exceptions=False,
         stdout_as_string=False,
@@ -43,8 +57,13 @@ def git_bytes(
     return out
 
 
-def git(folder: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
-    return os.fsdecode(git_bytes(folder, *args, env=env)).removesuffix("\n")
+def git(
+    folder: Path,
+    *args: str,
+    env: Mapping[str, str] | None = None,
+    config: Mapping[str, str] | None = None,
+) -> str:
+    return os.fsdecode(git_bytes(folder, *args, env=env, config=config)).removesuffix("\n")
 
 
 class Revision(NamedTuple):
@@ -58,12 +77,32 @@ class TreeEntry(NamedTuple):
     path: str
 
 
-class Repository:
-    """A git directory, with the working tree that the user has of it, if any."""
+class Submodule(NamedTuple):
+    name: str
+    url: str  # may be relative
+    skipped: bool  # by `update = none`
 
-    def __init__(self, git_dir: Path, *, worktree: Path | None = None, url: str | None = None):
+
+class Repository:
+    """A git directory, with the working tree that the user has of it, if any.
+
+    `clone` is the user's own clone, where this is a copy that stands in for it. `outer` are the
+    repositories that led to it, such as a submodule's parents, nearest first.
+    """
+
+    def __init__(
+        self,
+        git_dir: Path,
+        *,
+        worktree: Path | None = None,
+        url: str | None = None,
+        clone: "Repository | None" = None,
+        outer: Sequence["Repository"] = (),
+    ):
         self.git_dir = git_dir
         self.worktree = worktree
+        self.clone: Repository = clone or self
+        self.lineage: tuple[Repository, ...] = (self.clone, *outer)
         self._url = url
 
     def git(self, *args: str) -> str:
@@ -85,9 +124,15 @@ class Repository:
         return (self.git_dir / self.git("rev-parse", "--git-common-dir")).resolve()
 
     @cached_property
+    def remote(self) -> str:
+        """`origin`, unless it has only remotes of other names."""
+        names = (self.ask("remote") or "").split()
+        return "origin" if "origin" in names or not names else names[0]
+
+    @cached_property
     def url(self) -> str:
         """Where it came from, or else where it is."""
-        origin = self._url or self.ask("config", "remote.origin.url")
+        origin = self._url or self.ask("config", f"remote.{self.remote}.url")
         return origin or str(self.worktree or self.git_dir)
 
     @cached_property
@@ -180,11 +225,29 @@ class Repository:
     def submodules(self, commit: str) -> dict[str, str]:
         return {e.path: e.hash for e in self.entries(commit) if e.mode == _GITLINK}
 
+    def declared_submodules(self, commit: str) -> dict[str, Submodule]:
+        """Those in .gitmodules, by path. The user's settings override it, as they do for git."""
+        declared = _table(self.ask("config", "-z", "--list", "--blob", f"{commit}:.gitmodules"))
+        settings = declared | _table(self.clone.ask("config", "-z", "--get-regexp", "^submodule"))
+        return {
+            path: Submodule(
+                section[1],
+                settings.get(f"submodule.{section[1]}.url", ""),
+                settings.get(f"submodule.{section[1]}.update") == "none",
+            )
+            for key, path in declared.items()
+            if (section := re.fullmatch(r"submodule\.(.+)\.path", key))
+        }
+
     def moved_submodules(self, before: str, after: str) -> dict[str, tuple[str, str]]:
+        """Without those that are skipped, since no test has seen them."""
         diff = self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", before, after)
         cells = diff.split("\0")
         changes = zip(map(str.split, cells[0::2]), cells[1::2], strict=False)
-        return {path: (c[2], c[3]) for c, path in changes if c[:2] == [f":{_GITLINK}", _GITLINK]}
+        moved = {path: (c[2], c[3]) for c, path in changes if c[:2] == [f":{_GITLINK}", _GITLINK]}
+        declared = self.declared_submodules(after) if moved else {}
+        skipped = {path for path, submodule in declared.items() if submodule.skipped}
+        return {path: move for path, move in moved.items() if path not in skipped}
 
     def read(self, commit: str, path: str) -> bytes | None:
         try:
@@ -206,10 +269,12 @@ class Repository:
         return tracked not in (None, self._ask_worktree("hash-object", "--", path))
 
     def describe(self, commit: str) -> Commit:
-        row = self.git_bytes("rev-list", "-1", "--format=%aN%x00%s", commit, "--")
+        row = self.git_bytes(
+            "rev-list", "-1", "--encoding=UTF-8", "--format=%aN%x00%s", commit, "--"
+        )
         author, subject = row.decode(errors="replace").split("\n", 1)[1].rstrip("\n").split("\0")
         link = None
-        if remote := _FORGE_REMOTE.fullmatch(self.url):
+        if remote := FORGE_REMOTE.fullmatch(self.url):
             project = remote[2].rstrip("/").removesuffix(".git")
             page = "commits" if "bitbucket" in remote[1] else "commit"
             link = f"https://{remote[1]}/{project}/{page}/{commit}"
@@ -220,4 +285,9 @@ class Repository:
 
     def _rows(self, *selection: str) -> list[str]:
         """For each commit, newest first: its hash, its tree and its parents."""
-        return self.git("rev-list", "--format=%H %T %P", *selection, "--").splitlines()[1::2]
+        rows = self.git("rev-list", "--encoding=UTF-8", "--format=%H %T %P", *selection, "--")
+        return rows.splitlines()[1::2]
+
+
+def _table(listing: str | None) -> dict[str, str]:
+    return dict(row.partition("\n")[::2] for row in (listing or "").split("\0"))
