@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 # Each name is a module of `bisector.runners`. Listing it here is all that registers it.
-RunnerName = Literal["pytest", "gtest", "ctest", "junit", "command"]
+RunnerName = Literal["pytest", "gtest", "ctest", "lit", "catch2", "bazel", "junit", "command"]
 AxisKind = Literal["commits", "drivers"]
 Change = Literal["broke", "fixed"]
 Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]
@@ -16,6 +16,8 @@ Origin = Literal["clean", "incremental", "shared", "cached", "kept"]
 # Failure signatures with a meaning of their own.
 TIMEOUT = "timeout"
 IMPORT_PREFIX = "on import: "
+EXIT_PREFIX = "at exit: "  # the test said that it passed, and then its process failed
+RETRIED = "retried"  # a runner tried it again, and kept no record of how it had failed
 
 WHOLE_SUITE = "*"
 BUILD_TEST = "build"  # the one "test" of --build-only

@@ -12,7 +12,15 @@ import durationpy
 _CHUNK = 1 << 20
 _EXCERPT_LINES = 20
 _EXCERPT_CHARS = 2000
-_ESCAPES = re.compile(r"(?:\x1b|\^\[)(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
+_ERROR_CHARS = 300
+_ERROR = re.compile(
+    r"(^|: )((fatal|internal compiler|Fatal Python) )?error(\[\w+\]| C?\d+)?: |^CMake Error"
+    r"|^(==\d+==)?(LLVM )?ERROR: |WARNING: \w+Sanitizer|undefined reference to "
+)
+# Colours and cursor moves; then titles, links and Buildkite's timestamps. `gh` spells ESC as ^[.
+_ESCAPES = re.compile(
+    r"(?:\x1b|\^\[)(?:\[[0-?]*[ -/]*[@-~]|\(B|[]_][^\x07\x1b\n^]*(?:\x07|\^G|(?:\x1b|\^\[)\\)?)"
+)
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
 
@@ -50,10 +58,20 @@ def tail(log: Path, size: int = 16_384) -> str:
         return file.read(size).decode(errors="replace")
 
 
-def excerpt(output: str) -> str:
-    """The last lines, where failures explain themselves."""
-    lines = redact(plain(output)).rstrip().splitlines()[-_EXCERPT_LINES:]
-    return "\n".join(lines)[-_EXCERPT_CHARS:].strip("\n")
+def excerpt(output: str, most: int = _EXCERPT_LINES) -> str:
+    """The last lines, where failures explain themselves, after the first error if that is above."""
+    lines = redact(plain(output)).rstrip().splitlines()
+    errors = (number for number, line in enumerate(lines[:-most]) if _ERROR.search(line))
+    head = []
+    if (first := next(errors, None)) is not None:
+        head = [*(line[:_ERROR_CHARS] for line in lines[first : first + most // 2]), "..."]
+    last = "\n".join(lines[len(head) - most :])[-_EXCERPT_CHARS:].strip("\n")
+    return "\n".join([*head, last])
+
+
+def explanation(log: Path) -> str:
+    """A parallel build goes on long after its first error."""
+    return excerpt(tail(log, _CHUNK))
 
 
 def headline(message: str) -> str:
@@ -61,7 +79,7 @@ def headline(message: str) -> str:
 
 
 def strip_colour(text: str) -> str:
-    return _ESCAPES.sub("", text) if "[" in text or "]" in text else text  # logs can be huge
+    return _ESCAPES.sub("", text) if "\x1b" in text or "^[" in text else text  # logs can be huge
 
 
 def plain(text: str) -> str:

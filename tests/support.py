@@ -214,3 +214,27 @@ def fails_at_rate(percent):
         'echo $seed > "$MARKS/seed"\n'
         f"[ $(( seed / 65536 % 100 )) -ge {percent} ] || {{ echo wrong result; exit 1; }}"
     )
+
+
+def outcomes(done):
+    """For each test: pass, untestable, or the kind of failure."""
+    return {
+        r["test"].rpartition(".py::")[2]: r["excerpt"].split("\n")[0]
+        if r["fails"]
+        else r["outcome"]
+        for r in done.results
+    }
+
+
+def compiled(folder, source, *options):
+    program = folder / "tests"
+    compiler = ["g++", "-x", "c++", "-", "-o", program, "-pthread", *options]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    return program
+
+
+def from_conda(*libraries):
+    """Compiler options for Catch2 3 and GoogleTest 1.10, which Debian lacks."""
+    prefix = os.environ.get("BISECTOR_TEST_LIBRARIES") or pytest.skip("see docs/contributing.md")
+    folders = f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"
+    return [*folders, *(f"-l{name}" for name in libraries)]

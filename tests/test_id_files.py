@@ -7,6 +7,7 @@ import pytest
 from support import PYTEST, span
 
 from bisector.errors import UsageError
+from bisector.runners import RUNNERS
 from bisector.runners.idfiles import read_ids
 
 SUITE = """
@@ -124,9 +125,143 @@ def test_as_windows_and_editors_save_them(save, content, runner, expected):
     assert ids(save(content), runner) == expected
 
 
+PREFIXES = {
+    "none": "",
+    "Buildkite": "\x1b_bk;t=19000000000{n:02}\x07",
+    "GitLab": "2031-01-02T03:04:{n:02}.000001Z 0{n}O ",
+    "Jenkins": "[2031-01-02T03:04:{n:02}.001Z] ",
+    "a clock": "03:04:{n:02} ",
+    "compose": "gpu-tests-1  | ",
+    "BuildKit": "#12 {n}.34 ",
+    "syslog": "Jan  2 03:04:{n:02} rig7 nightly[81]: ",
+    "kubectl": "[pod/ci-7f9c/main] ",
+    "TeamCity": "[03:04:{n:02}]i:\t [Step 2/3] ",
+}
+LOGS = {
+    "gtest": (GTEST_LOG, ["Sizes/Conv.Matches/0", "Math.Crashes"]),
+    "ctest": (
+        CTEST_LOG + "    Start 5: never ends\n",
+        ["conv [fp16]", "slow", "dependent", "never ends"],
+    ),
+    "lit": (
+        """\
+PASS: K :: a.mlir (1 of 3)
+FAIL: K :: b.mlir (2 of 3)
+[  FAILED  ] Inner.Name (0 ms)
+Unsupported Tests (1):
+  K :: c.mlir
+Timed Out Tests (1):
+  K Unit :: ./Tests/0/1
+
+Total :: none
+""",
+        ["K :: b.mlir", "K Unit :: ./Tests/0/1"],
+    ),
+    "bazel": (
+        """\
+FAIL: //a:cut_off (see /logs/test.log)
+FAILED a/inner.py::test_x - assert 0
+//a:fine            (cached) PASSED in 0.4s
+//a:unbuilt         FAILED TO BUILD
+@@//a:flaky         FLAKY, failed in 1 out of 2 in 2.0s
+@lib//b/c:slow      TIMEOUT in 300.0s
+""",
+        ["//a:cut_off", "//a:flaky", "@lib//b/c:slow"],
+    ),
+    "pytest": (
+        """\
+===== test session starts =====
+collecting ... collected 6 items
+Running 2 items in this shard: a.py::test_1, a.py::test_listed
+a.py::test_1 <- test/a.py PASSED [0.1s] [ 10%]
+a.py::test_2[x y] FAILED [1.2s] [ 20%]
+a.py::test_3 opening the device
+PASSED
+a.py::test_4
+----- live log call -----
+ERROR    root:a.py:3 harmless
+FAILED                         [ 40%]
+===== FAILURES =====
+E       FAILED inner.py::test_quoted - assert 0
+===== warnings summary =====
+a.py::test_warns
+===== short test summary info =====
+SKIPPED [1] a.py:3: no device
+FAILED [0.4200s] a.py::T::test_5[1] - ValueError: see [b.py::c]
+SUBFAILED(i=1) a.py::test_6 - AssertionError
+FAILED CONSISTENTLY: a.py::test_7
+ERROR b.py - ImportError
+===== test session starts =====
+scheduling tests via LoadGroupScheduling
+a.py::test_hangs
+b.py::test_8@gpu0
+[gw1] [ 50%] FAILED b.py::test_8@gpu0
+""",
+        [
+            *(
+                f"a.py::{name}"
+                for name in ("test_2[x y]", "test_4", "T::test_5[1]", "test_6", "test_7")
+            ),
+            *("b.py", "b.py::test_8", "a.py::test_hangs"),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("prefix", PREFIXES.values(), ids=PREFIXES)
+@pytest.mark.parametrize("runner", LOGS)
+def test_logs_behind_any_prefix(runner, prefix):
+    log, expected = LOGS[runner]
+    data = "".join(f"{prefix.format(n=n)}{line}\n" for n, line in enumerate(log.splitlines()))
+    assert ids(data.encode(), runner) == ids(data.encode(), None) == expected
+    assert read_ids("file", data.encode(), None).writer == runner
+
+
 @pytest.mark.parametrize(
-    "content", ["", "# nothing\n", "===== 3 passed in 0.1s =====\n", "make: *** Error 1"]
+    ("runner", "content", "expected"),
+    [
+        (
+            "command",
+            "# board A\nimage.blit,Fail\nspec@a (b, c),Crash",
+            ["image.blit", "spec@a (b, c)"],
+        ),
+        (
+            "command",
+            "tests/a.sh\n./b.sh  # FAILED c.py::d\nfp16 large",
+            ["tests/a.sh", "./b.sh", "fp16 large"],
+        ),
+        ("ctest", "conv [fp16]\nS.T/(1,2,3)", ["conv [fp16]", "S.T/(1,2,3)"]),
+        ("catch2", "Scenario: it adds.\n[gpu]", ["Scenario: it adds.", "[gpu]"]),
+        ("pytest", "a.py::b\na.py::c\n\n2 tests collected in 0.1s", ["a.py::b", "a.py::c"]),
+        ("lit", "K :: a/b.mlir\ntest/c.ll", ["K :: a/b.mlir", "test/c.ll"]),
+        ("bazel", "//a:b\n//c/...", ["//a:b", "//c/..."]),
+    ],
 )
+def test_lists(runner, content, expected):
+    assert ids(content.encode(), runner) == expected
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[ 12%] Building CXX object lib/a.o",
+        "[3/40] Linking liba.so",
+        "-- The C compiler identification is GNU 12.2.0",
+        "g++ -O2 -c a.cc",
+        "make: *** [Makefile:3: all] Error 1",
+        "2031-01-02T03:04:05Z Cloning",
+        "smoke,unit.test_gemm.TestGemm,test_int8",
+        '{"tests": ["a"]}',
+        "\x00\x01",
+    ],
+)
+def test_what_is_no_list_is_refused_at_its_first_odd_line(runner, line):
+    with pytest.raises(UsageError, match="file:3: not a test ID"):
+        ids(f"# a comment\nfirst\n{line}\nlast\n".encode(), runner)
+
+
+@pytest.mark.parametrize("content", ["", "# nothing\n", "===== 3 passed in 0.1s =====\n"])
 def test_a_file_with_no_ids_says_what_was_looked_for(content):
     with pytest.raises(UsageError, match="Looked for pytest's FAILED"):
         ids(content.encode(), "pytest")
@@ -134,12 +269,11 @@ def test_a_file_with_no_ids_says_what_was_looked_for(content):
 
 def test_files_and_standard_input_fold_and_follow_workdir(repo, bisector):
     repo.commit({"python/test/test_a.py": ""})
-    repo.write({"skip.txt": "python/test/test_a.py::test_1\nsee the ticket\ntest_a.py::test_2\n"})
+    repo.write({"skip.txt": "python/test/test_a.py::test_1\ntest_a.py::test_2\n"})
     repo.recipe(test={"runner": "pytest", "workdir": "python/test"})
     sources = ("--tests-from", "skip.txt", "--tests-from", "-")
     done = bisector("run", "--dry-run", *sources, input="FAILED test/test_a.py::test_1 - boom\n")
     assert done.report["tests"] == ["test_a.py::test_1", "test_a.py::test_2"]
-    assert "skip.txt:2: not a test ID: see the ticket" in done.err
 
 
 def test_the_log_says_which_failure_is_meant(repo, bisector):

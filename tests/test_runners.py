@@ -1,10 +1,9 @@
 """Real pytest, GoogleTest and CTest, judged test by test."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
-from support import PYTEST, lines, needs, span
+from support import PYTEST, compiled, from_conda, lines, needs, outcomes, span
 
 ODD_PARAMETERS = ["a b", "x::y", "$(touch pwned)", "q'\"", "]", "p - q", "é", "a/b.c"]
 SUITE = f"""
@@ -29,16 +28,6 @@ def test_odd(value): assert value != "]"
 """
 
 
-def outcomes(done):
-    """For each test: pass, untestable, or the kind of failure."""
-    return {
-        r["test"].rpartition(".py::")[2]: r["excerpt"].split("\n")[0]
-        if r["fails"]
-        else r["outcome"]
-        for r in done.results
-    }
-
-
 @pytest.fixture
 def suite(repo, marks):
     repo.commit(
@@ -56,7 +45,7 @@ def test_pytest_no_id_costs_another_its_result(bisector, suite, options):
         "test_crashes": "crash" if "xdist" in options else "SIGSEGV",
         "test_skips": "untestable",
         "test_hangs": "timeout",
-        "test_xfails": "untestable",
+        "test_xfails": "AssertionError",
         "TestClass::test_method": "pass",
         "test_passes": "pass",
     }
@@ -167,6 +156,9 @@ TEST(S, Exits) { exit(0); }
 TEST(S, Skips) { GTEST_SKIP(); }
 TEST(S, Throws) { throw std::runtime_error("no"); }
 TEST(S, DISABLED_Off) {}
+struct Odd : testing::Test { void TestBody() override { FAIL(); } };
+auto odd = testing::RegisterTest("smoke/Conv", "Run/IS=(1.3, -30)_prec:f32", nullptr, nullptr,
+    __FILE__, __LINE__, [] { return static_cast<testing::Test*>(new Odd); });
 TEST(S, FailsFirst) { static int runs; EXPECT_GT(runs++, 0); }
 struct Leaky : testing::Test { static void TearDownTestSuite() { abort(); } };
 TEST_F(Leaky, T) {}
@@ -194,10 +186,7 @@ auto device = testing::AddGlobalTestEnvironment(new Device);
 def gtest(tmp_path_factory):
     if not Path("/usr/include/gtest").exists():
         pytest.skip("needs GoogleTest")
-    program = tmp_path_factory.mktemp("gtest") / "tests"
-    compiler = ["g++", "-x", "c++", "-", "-o", program, "-lgtest", "-lgtest_main", "-pthread"]
-    subprocess.run(compiler, input=GTEST, text=True, check=True)
-    return program
+    return compiled(tmp_path_factory.mktemp("gtest"), GTEST, "-lgtest", "-lgtest_main")
 
 
 def test_gtest_no_id_costs_another_its_result(repo, bisector, gtest):
@@ -213,6 +202,7 @@ def test_gtest_no_id_costs_another_its_result(repo, bisector, gtest):
         "S.DISABLED_Off": "untestable",
         "Leaky.T": "SIGABRT",
         "Unready.T": "assertion",
+        "smoke/Conv.Run/IS=(1.3, -30)_prec:f32": "assertion",
         "S.Missing": "untestable",
         "S.Odd-S.Passes": "untestable",
     }
@@ -232,6 +222,26 @@ def test_gtest_reports_that_look_like_a_pass(repo, bisector, gtest, command, out
     repo.commit()
     done = bisector("run", "S.FailsFirst", "--runner=gtest", "--run", command.format(gtest))
     assert outcomes(done) == {"S.FailsFirst": outcome}
+
+
+def test_gtest_settings_that_hide_tests(repo, bisector, gtest, monkeypatch):
+    repo.commit()
+    monkeypatch.setenv("GTEST_BRIEF", "1")
+    command = f"{gtest} --gtest_fail_fast"
+    done = bisector("run", "S.Fails", "S.Crashes", "S.Throws", "--runner=gtest", "--run", command)
+    assert outcomes(done) == {
+        "S.Fails": "assertion",
+        "S.Crashes": "SIGSEGV",
+        "S.Throws": "exception",
+    }
+
+
+def test_gtest_a_skip_in_version_1_10(repo, bisector, tmp_path):
+    source = "#include <gtest/gtest.h>\nTEST(S, Skips) { GTEST_SKIP(); }\nTEST(S, Passes) {}"
+    program = compiled(tmp_path, source, *from_conda("gtest_main", "gtest"))
+    repo.commit()
+    done = bisector("run", "--runner=gtest", "--run", program)
+    assert outcomes(done) == {"S.Skips": "untestable", "S.Passes": "pass"}
 
 
 def test_gtest_a_failure_in_seven_runs_of_a_hundred(repo, bisector, gtest, marks):
@@ -279,6 +289,42 @@ def test_ctest_no_id_costs_another_its_result(repo, bisector):
     }
 
 
+@needs("ctest")
+def test_ctest_settings(repo, bisector):
+    tests = """
+    add_test(regex echo nothing)
+    set_tests_properties(regex PROPERTIES PASS_REGULAR_EXPRESSION "timeout;other")
+    add_test(slow sleep 1.5)
+    add_test(slower sleep 1.5)
+    add_test(third sh -c "echo x >> tries; [ $(wc -l < tries) = 3 ]")
+    """
+    repo.commit({"CTestTestfile.cmake": tests})
+    run = "--run=ctest --repeat until-pass:3 --stop-on-failure"
+    done = bisector("run", "--runner=ctest", run, "--timeout=2.5s")
+    counts = {test: (each["fails"], each["runs"]) for test, each in done.by_test.items()}
+    assert counts == {"regex": (3, 3), "slow": (0, 1), "slower": (0, 1), "third": (2, 3)}
+    assert outcomes(done)["regex"] == "failed"
+
+
+@needs("ctest")
+def test_ctest_a_fixture_that_fails_is_found_by_halving(repo, bisector):
+    def files(n):
+        return {
+            "CTestTestfile.cmake": f"""
+            add_test(prepare {"false" if n >= 7 else "true"})
+            add_test(use true)
+            set_tests_properties(prepare PROPERTIES FIXTURES_SETUP device)
+            set_tests_properties(use PROPERTIES FIXTURES_REQUIRED device)
+            """
+        }
+
+    commits = repo.line(16, files)
+    done = bisector("commits", span(commits), "use", "--runner=ctest", "--min-rate=0.9")
+    assert done.only["summary"] == f"stops running at commit {commits[7][:12]} (skipped)"
+    assert (done.only["verdict"], done.only["candidates"]) == ("range", commits[7:])
+    assert done.builds <= 6
+
+
 REPORT = """<testsuites><testsuite>
 <testcase classname="a.B" name="ok"/><testcase classname="a.B" name="off"><skipped/></testcase>
 <testcase classname="a.B" name="bad"><error type="java.io.IOException" message="line 7"/></testcase>
@@ -306,6 +352,22 @@ def test_junit_goes_by_the_report_whatever_the_exit(repo, bisector):
         assert outcomes(bisector("run", "ok", "--runner=junit", "--run", script)) == {
             "ok": "untestable"
         }
+
+
+def test_junit_retries_sections_and_near_names(repo, bisector):
+    report = """<testsuite>
+    <testcase classname="A" name="flaky"><flakyFailure type="a.BadError"/></testcase>
+    <testcase classname="A" name="bad"><failure/><rerunFailure/><rerunFailure/></testcase>
+    <testcase classname="A" name="whole"/>
+    <testcase classname="A" name="whole/part"><failure/></testcase>
+    <testcase classname="A" name="only/a/part"/>
+    </testsuite>"""
+    repo.commit({"report.xml": report})
+    ids = "flaky", "bad", "whole", "A.only", "A.flakey"
+    done = bisector("run", *ids, "--runner=junit", '--run=cp report.xml "$BISECTOR_JUNIT"')
+    counts = [(each["fails"], each["runs"]) for each in done.results]
+    assert counts == [(1, 2), (3, 3), (1, 1), (0, 1), (0, 0)]
+    assert "the nearest names: A.flaky" in done.by_test["A.flakey"]["excerpt"]
 
 
 def test_junit_a_crash_is_pinned_on_one_id(repo, bisector):

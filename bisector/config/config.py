@@ -103,4 +103,5 @@ class Config:
             sources=keys.digest(self.sources.additions),
             build_only=self.options.build_only,
             checkout=repository.worktree if repository else None,
+            selectors=tuple(self.selectors),
         )

@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -42,6 +43,14 @@ def load_config(
 
         recipe, recipe_dir = load(path), path.resolve().parent
     recipe = overridden(recipe, options)
+    chosen = options.runner or recipe.test.run or recipe.test.runner != "command"
+    wanted = recipe.test.runner if chosen else None
+    files = [_read_ids(name, wanted, may_be_empty) for name in options.tests_from]
+    if writer := next((file.writer for file in files if not chosen and file.writer), None):
+        progress.note(f"Taking --runner {writer}, which wrote the log.")
+        options = replace(options, runner=writer)
+        recipe = overridden(recipe, options)
+        files = [read_ids(f.name, f.data, writer, may_be_empty=may_be_empty) for f in files]
     if needs_tests:
         _require_commands(options, recipe, has_recipe)
 
@@ -58,7 +67,6 @@ def load_config(
         sources.hold(os.path.normpath(submodule), rev, sources.history.resolve(commit or "HEAD"))
 
     runner = RUNNERS[recipe.test.runner](recipe.test)
-    files = [_read_ids(name, recipe, may_be_empty, progress) for name in options.tests_from]
     given = [*tests, *(entry.test for file in files for entry in file.entries)]
     if options.build_only:
         given = [BUILD_TEST]
@@ -67,9 +75,7 @@ def load_config(
     if not all(given):
         raise UsageError("a test ID is empty")
     selectors = list(dict.fromkeys(given))
-    if not (
-        runner.shares_process or options.build_only or selectors in ([], [runner.unnamed_test])
-    ):
+    if not (runner.takes_batches or options.build_only or selectors in ([], [runner.unnamed_test])):
         _check_that_ids_are_used(runner.script, sources.worktree / recipe.test.workdir, progress)
     return Config(options, recipe, recipe_dir, variables, sources, runner, selectors, files, commit)
 
@@ -79,7 +85,7 @@ def _require_commands(options: Options, recipe: Recipe, has_recipe: bool) -> Non
         if not recipe.build.run:
             raise UsageError("--build-only needs a build command: give --build, or build.run")
     elif not RUNNERS[recipe.test.runner](recipe.test).script:
-        if has_recipe:
+        if has_recipe or options.runner:
             raise UsageError("there is no test command: give --run, or test.run in the recipe")
         folders = (Path.cwd(), *Path.cwd().parents)
         nearby = next((f for folder in folders for f in folder.glob("bisector.y*ml")), None)
@@ -109,14 +115,11 @@ def _check_that_ids_are_used(script: str, folder: Path, progress: Progress) -> N
         )
 
 
-def _read_ids(name: str, recipe: Recipe, may_be_empty: bool, progress: Progress) -> IdFile:
+def _read_ids(name: str, runner: str | None, may_be_empty: bool) -> IdFile:
     label, source = ("standard input", sys.stdin.fileno()) if name == "-" else (name, name)
     try:
         with waiting(f"test IDs from {label}"), open(source, "rb", closefd=name != "-") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"--tests-from {name}: {error.strerror}") from error
-    found = read_ids(label, data, recipe.test.runner, may_be_empty=may_be_empty)
-    for complaint in found.unusable:
-        progress.note(complaint)
-    return found
+    return read_ids(label, data, runner, may_be_empty=may_be_empty)

@@ -53,9 +53,8 @@ def expand(
     """From the first of `points` that has any. A selector that has none stands for itself."""
     spelled, runner = config.spelled(points[0] if points else Point()), config.runner
     has_patterns = any(map(is_pattern, spelled.values()))
-    if config.options.build_only or not (
-        runner.markers or (runner.shares_process and has_patterns)
-    ):
+    lists = runner.lists_cheaply or (runner.takes_batches and has_patterns)
+    if config.options.build_only or not lists:
         return {selector: (name,) for selector, name in spelled.items()}
 
     found: Expansion = {}

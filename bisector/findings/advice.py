@@ -1,6 +1,5 @@
 """Commands and options that a finding suggests."""
 
-import os
 import shlex
 
 from bisector import text
@@ -25,17 +24,3 @@ def reproduce(config: Config, point: Point, test: str, repeat: int = 1) -> str:
     if test != config.runner.unnamed_test and not options.build_only:
         words += ["--", test] if test.startswith("-") else [test]
     return text.redact(shlex.join(words))
-
-
-def overlay(config: Config, point: Point, test: str) -> str | None:
-    """REV:PATH of the file that holds the test at `point`."""
-    if not point.commit or config.recipe.test.repo:
-        return None
-    history, runner = config.sources.history, config.runner
-    if named := runner.paths(test):
-        paths = (os.path.normpath(os.path.join(runner.settings.workdir, p)) for p in named if p)
-        files = (path for path in paths if history.read(point.commit, path) is not None)
-    else:
-        hits = history.ask("grep", "-lzwF", "-e", runner.symbol(test), point.commit, "--") or ""
-        files = (hit.partition(":")[2] for hit in hits.split("\0") if hit)
-    return next((f"{point.commit[:12]}:{file}" for file in files), None)

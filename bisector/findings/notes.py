@@ -1,6 +1,5 @@
 """What the reader of a finding should know besides its verdict."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,7 +7,7 @@ from bisector import text
 from bisector.config.config import Config
 from bisector.engine import news
 from bisector.engine.result import Result
-from bisector.findings import advice
+from bisector.findings import overlay
 from bisector.model import Note, NoteKind, Outcome
 from bisector.storage.journal import JournalView
 
@@ -84,8 +83,8 @@ class Notes:
                 stepped = f"The {age} end, {axis.label(end)}, was stepped round: {obstacle.brief}."
                 yield Note(NoteKind.OBSTACLE, stepped)
             absent = obstacle.brief == Outcome.ABSENT and axis.kind == "commits"
-            if absent and (spec := advice.overlay(self._config, axis.points[other], self._test)):
-                carry = f"To carry it there, add: --overlay {shlex.quote(spec)}"
+            points = axis.points[other], axis.points[end]
+            if absent and (carry := overlay.advise(self._config, self._test, *points)):
                 yield Note(NoteKind.ADVICE, f"The test is absent at the {age} end. {carry}")
 
     def _warnings(self) -> Iterator[str]:

@@ -8,7 +8,7 @@ from bisector.config.config import Config
 from bisector.engine.result import Result, Results
 from bisector.findings import advice
 from bisector.findings.notes import Notes
-from bisector.model import Finding, Mark, NoteKind, Outcome, Probe, Side, Strip
+from bisector.model import RETRIED, Finding, Mark, NoteKind, Outcome, Probe, Side, Strip
 from bisector.search.terms import ANY_FAILURE, MATCHED, Seen
 from bisector.storage.journal import JournalView
 
@@ -91,6 +91,9 @@ class _Wording:
                 return f"{verb} at {axis.kind.removesuffix('s')} {after}"
             case "range" if answer.gradual:
                 return f"{verb} gradually after {before}, up to {after}: no one {axis.noun} did it"
+            case "range" if why := self._why_it_stops_running():
+                edge = axis.label(answer.unusable[0])
+                return f"stops running at {axis.kind.removesuffix('s')} {edge} ({why})"
             case "range" if candidates == 1 and answer.behaviour == "fail":
                 return f"fails at {after}, and cannot be tested before it"
             case "range":
@@ -107,6 +110,17 @@ class _Wording:
                 return f"undecided: {before} and {after} have not both been tested yet"
             case _:
                 return f"undecided: no difference seen so far between {before} and {after}"
+
+    def _why_it_stops_running(self) -> str | None:
+        """It passes up to a point, and at the very next one the runner does not run it."""
+        axis, answer = self._axis, self._answer
+        if answer.behaviour != "pass" or not answer.unusable:
+            return None
+        if len(axis.candidates(answer.before, edge := answer.unusable[0])) > 1:
+            return None
+        obstacle = self._journal.obstacle(axis.points[edge], self._test)
+        unrun = Outcome.SKIPPED, Outcome.ABSENT, Outcome.NO_RESULT
+        return obstacle.brief if obstacle and obstacle.brief in unrun else None
 
     def _seen(self, index: int) -> Seen:
         return self._answer.seen.get(index, Seen())
@@ -128,9 +142,11 @@ class _Wording:
         """A failure of the kind asked about; or else what kept a point from giving a result."""
         wanted, points = self._answer.signature, self._axis.points
         runs = self._journal.runs_at(points[index], self._test)
-        for probe, seen in sorted(runs, key=lambda run: run[1].after_failure):
+        for probe, seen in sorted(
+            runs, key=lambda r: (r[1].after_failure, r[1].signature == RETRIED)
+        ):
             kinds = ANY_FAILURE, MATCHED if seen.matched else seen.signature
-            if seen.outcome is Outcome.FAIL and wanted in kinds:
+            if seen.outcome is Outcome.FAIL and (wanted in kinds or seen.signature == RETRIED):
                 return seen.detail, seen.signature, probe
         if self._verdict in ("range", "untestable"):
             for unusable in reversed(self._answer.unusable):

@@ -74,5 +74,5 @@ class Hooks:
             exit = self._host.run(command, after(_TIMEOUT), cancel)
         if exit.status == 0:
             return 0, ""
-        output = text.excerpt(text.tail(command.log))
+        output = text.explanation(command.log)
         return exit.status, f"the {name} hook failed ({exit.signature})\n{output}".strip()

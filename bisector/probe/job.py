@@ -23,6 +23,7 @@ class Setup:
     sources: str  # a digest of what is laid over every point
     build_only: bool = False
     checkout: Path | None = None  # the user's own, from which no step may take the project's code
+    selectors: tuple[str, ...] = ()  # the tests as the user named them
 
 
 @dataclass(frozen=True)

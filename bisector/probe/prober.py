@@ -18,8 +18,9 @@ from bisector.probe.host.installs import runs_installer
 from bisector.probe.job import Context, Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
 from bisector.probe.pool import Pool
+from bisector.probe.reading import last_match
 from bisector.probe.steps import Killed
-from bisector.probe.test_run import TestRun, last_match
+from bisector.probe.test_run import TestRun
 from bisector.probe.turns import Turns
 from bisector.probe.work_folder import WorkFolder
 from bisector.probe.workspace import Workspace

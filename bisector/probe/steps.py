@@ -63,7 +63,7 @@ class Steps:
         faults.raise_if_disk_full(end, command.cwd)
         harmless = record.read_text().splitlines() if record.exists() else []
         news = _without(harmless, text.strip_colour(text.tail(command.log, _EXPLAINING)))
-        excerpt = text.excerpt(end)
+        excerpt = text.explanation(command.log)
         if exit.status and (death := _death(exit, news, oom_kill=_oom_kills() > oom_kills)):
             raise Killed(command.log.stem, death, exit, excerpt)
         if not faults.has_compile_error(news):

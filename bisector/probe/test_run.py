@@ -1,7 +1,6 @@
 """Runs tests so that one that is missing, crashes or hangs costs no other its result."""
 
 import glob
-import math
 import re
 import shutil
 from collections import deque
@@ -14,14 +13,15 @@ from pathlib import Path
 from bisector import faults, text
 from bisector.errors import Cancelled, Fault
 from bisector.model import IMPORT_PREFIX, TIMEOUT, Observation, Outcome
+from bisector.probe import reading
 from bisector.probe.hooks import Hooks
 from bisector.probe.job import Context
 from bisector.probe.watchdog import Watchdog
 from bisector.probe.workspace import Workspace
 from bisector.runners import RUNNERS
-from bisector.runners.base import Call, Finished, absent
+from bisector.runners.base import Call, Finished, Listing, absent
 from bisector.runners.selection import select
-from bisector.runtimes.base import Command, after
+from bisector.runtimes.base import Command, Exit, after
 
 _HANG_OR_CRASH = re.compile(rf"{TIMEOUT}|crash|SIG[A-Z]+")
 _LISTING_TIME = 600  # at least; collecting a whole suite is not one test
@@ -35,7 +35,7 @@ class TestRun:
     ) -> None:
         environment = workspace.environment
         self._settings = environment.setup.recipe.test
-        self._runner = RUNNERS[self._settings.runner](self._settings)
+        self._runner = RUNNERS[self._settings.runner](self._settings, environment.setup.selectors)
         self._runtime = workspace.test_runtime
         self._checkout = workspace.checkout
         self._hooks = hooks
@@ -56,63 +56,103 @@ class TestRun:
         self._collect = [environment.expand(on_host, pattern) for pattern in self._settings.collect]
 
     def expand(self, selectors: Sequence[str]) -> dict[str, tuple[str, ...]]:
-        queries = [selector for selector in selectors if self._runner.is_query(selector)]
-        others = [selector for selector in selectors if selector not in queries]
-        selected = {query: tuple(self._list([query])) for query in queries}
-        return selected | (select(self._runner, others, self._list(others)) if others else {})
+        runner = self._runner
+        names = [selector for selector in selectors if not runner.is_query(selector)]
+        selected = select(runner, names, self._list(names)[0]) if names else {}
+        for selector in selectors:
+            if runner.is_query(selector) or (
+                runner.may_be_query(selector) and not selected[selector]
+            ):
+                selected[selector] = tuple(self._list([selector])[0])
+        return selected
 
     def run(self, batch: Sequence[str], alone: Sequence[str]) -> list[Observation]:
         if not self.workdir.is_dir():
             return absent((*batch, *alone), f"this point has no folder {self._settings.workdir}")
-        if self._settings.isolate or self._settings.metric or not self._runner.shares_process:
+        if self._settings.isolate or self._settings.metric or not self._runner.takes_batches:
             batch, alone = (), (*batch, *alone)
         if self._hooks.sickness(self._hook_env, self._logs, self._cancel):
             self._reset()
             self._check_health()
 
         missing = {t for t in (*batch, *alone) if self._runner.cannot_exist(t, self.workdir)}
-        observations = absent(sorted(missing))
-        queue = deque(self._fitting([test for test in batch if test not in missing]))
-        queue += ([test] for test in alone if test not in missing)
+        batches = self._runner.batches([test for test in batch if test not in missing])
+        groups = [group for each in batches for group in self._fitting(each)]
+        groups += ([test] for test in alone if test not in missing)
+        observations = absent(sorted(missing)) + self._run_all(groups)
+        by_themselves = {*alone, *(batch if len(batch) == 1 else ())}
+        return [replace(o, alone=True) if o.test in by_themselves else o for o in observations]
+
+    def _run_all(self, groups: Sequence[list[str]]) -> list[Observation]:
+        observations, queue = [], deque(groups)
         while queue:
             results, again = self._attempt(queue.popleft())
             observations += results
             queue += filter(None, again)
-        by_themselves = {*alone, *(batch if len(batch) == 1 else ())}
-        return [replace(o, alone=True) if o.test in by_themselves else o for o in observations]
+        return observations
 
     def _attempt(self, tests: list[str]) -> tuple[list[Observation], list[list[str]]]:
         """One process. Returns results, and the groups of tests to run again; each is smaller."""
         process, late = self._start(tests)
         if process.exit.status in self._settings.fault_codes:
             self._reset()
-            output = text.excerpt(text.tail(process.log))
+            output = text.explanation(process.log)
             raise Fault(f"the test command ended with {process.exit.signature}:\n{output}".strip())
         results = self._runner.results(process)
         again: list[list[str]] = []
         if not results and process.seen.running:
             results, again = self._blame_running_test(process, late)
         elif results:
+            if self._runner.selects:
+                results = reading.without_the_cut_short(results)
             done = {result.test for result in results}
             again = [[test for test in tests if test not in done]]
         else:
             results, again = self._explain_silence(process)
         self._look_after_machine(process, results)
 
-        results = list(self._in_context(results, process))
+        results = list(reading.in_context(results, process, self._settings))
+        if failure := reading.failure_at_exit(results, process, self._runner):
+            results, others = self._blame_exit(process, results, failure)
+            again.append(others)
         if len(tests) > 1 and self._settings.match:
             # The pattern may be in output that the report does not assign to any test.
-            unsure = [r for r in results if r.outcome is Outcome.FAIL and not r.matched]
-            if unsure and last_match(self._settings.match, process.log):
-                again += [[result.test] for result in unsure]
-                results = [result for result in results if result not in unsure]
+            unsure = dict.fromkeys(
+                r.test for r in results if r.outcome is Outcome.FAIL and not r.matched
+            )
+            if unsure and reading.last_match(self._settings.match, process.log):
+                again += [[test] for test in unsure]
+                results = [result for result in results if result.test not in unsure]
         return results, again
+
+    def _blame_exit(
+        self, process: Finished, results: list[Observation], failure: Observation
+    ) -> tuple[list[Observation], list[str]]:
+        """Finds the tests that cause it. Returns results, and tests to run without the others."""
+        outcomes = reading.last_outcomes(results)
+        passed = [test for test, outcome in outcomes.items() if outcome is Outcome.PASS]
+        settled = [result for result in results if outcomes[result.test] is not Outcome.PASS]
+        if self._runner.selects and len(passed) < len(process.tests):
+            return settled, passed
+        # If the runner ends so without running a test, halving would only find them all.
+        if self._runner.selects and len(passed) > 1 and not self._ends_alike_unused(process):
+            middle = len(passed) // 2
+            halves = self._run_all([passed[:middle], passed[middle:]])
+            if any(result.outcome is Outcome.FAIL for result in halves):
+                return halves, []
+            failure = replace(failure, after_failure=True)  # it is flaky, or needs them together
+        return settled + [replace(failure, test=test) for test in passed], []
+
+    def _ends_alike_unused(self, process: Finished) -> bool:
+        _, exit = self._list(process.tests) if process.exit.status else ([], None)
+        return exit is not None and exit.status == process.exit.status
 
     def _start(self, tests: list[str]) -> tuple[Finished, str | None]:
         log = self._logs / f"test-{next(self._numbers)}.log"
         report = log.with_suffix(".xml")
-        watchdog = Watchdog(self._runner, tests, log)
-        command = self._command(self._runner.call(tests, self._runtime.path(report)), log)
+        watchdog = Watchdog(self._runner, tests, report if self._runner.follows_report else log)
+        call = self._runner.call(tests, self.workdir, self._runtime.path(report))
+        command = self._command(call, log)
         try:
             exit = self._runtime.run(command, watchdog.overdue, self._cancel)
         except Cancelled:
@@ -133,7 +173,7 @@ class TestRun:
         again = [ended, [test for test in others if test not in process.seen.ended]]
         if len(running) > 1:
             return [], [*([test] for test in running), *again]
-        output = text.excerpt(text.tail(process.log))
+        output = text.explanation(process.log)
         if process.exit.status == 0:
             why = f"the process exited with 0 before the test ended\n{output}"
             return [Observation(running[0], Outcome.NO_RESULT, detail=why)], again
@@ -146,20 +186,27 @@ class TestRun:
     def _explain_silence(self, process: Finished) -> tuple[list[Observation], list[list[str]]]:
         """No test ran, whatever the exit status says."""
         tests, exit = list(process.tests), process.exit
-        output = text.excerpt(text.tail(process.log))
-        present = set() if exit.hung_or_crashed else set(self._list(tests))
+        output = text.explanation(process.log)
+        present = set() if exit.hung_or_crashed else set(self._list(tests)[0])
         missing = [t for t in tests if present.isdisjoint([t, *self._runner.groups(t)])]
         if present and missing:
-            return absent(missing), [[test for test in tests if test not in missing]]
+            return absent(missing, present=present), [
+                [test for test in tests if test not in missing]
+            ]
+        # lit does not say what it starts, but it says what has ended.
+        unended = [test for test in tests if test not in process.seen.ended]
+        if exit.status is None and self._runner.level and process.seen.ended and unended:
+            return [], [list(process.seen.ended), *([test] for test in unended)]
         if exit.hung_or_crashed and process.seen.ended:  # between tests, as in a suite's teardown
             if len(tests) == 1:
                 return [Observation(tests[0], Outcome.FAIL, exit.signature, output)], []
             *earlier, last = process.seen.ended
-            return [], [earlier, [last], [test for test in tests if test not in process.seen.ended]]
+            return [], [earlier, [last], unended]
         if len(groups := self._runner.split(tests)) > 1:
             return [], groups
-        if exit.hung_or_crashed and (self._runner.markers or len(tests) == 1):
-            signature = (IMPORT_PREFIX if self._runner.markers else "") + exit.signature
+        announces = bool(self._runner.markers) and not self._runner.level
+        if exit.hung_or_crashed and not self._runner.keeps_time and (announces or len(tests) == 1):
+            signature = IMPORT_PREFIX * announces + exit.signature
             return [Observation(test, Outcome.FAIL, signature, output) for test in tests], []
         sign = self._runner.absent_sign
         outcome = Outcome.ABSENT if sign and sign in output else Outcome.NO_RESULT
@@ -191,31 +238,15 @@ class TestRun:
         if complaint := self._hooks.sickness(self._hook_env, self._logs, self._cancel):
             raise Fault(f"the machine is sick: {complaint}")
 
-    def _in_context(self, results: list[Observation], process: Finished) -> Iterator[Observation]:
-        """Add what the process as a whole tells about each result."""
-        match, only = self._settings.match, len(process.tests) == 1
-        failed_before = False
-        for result in results:
-            if result.outcome is Outcome.FAIL:
-                on_import = result.signature.startswith(IMPORT_PREFIX)
-                ran = not on_import or result.test in process.seen.ended
-                matched = result.matched or bool(match and only and last_match(match, process.log))
-                after_failure = result.after_failure or (failed_before and ran)
-                result = replace(result, matched=matched, after_failure=after_failure)
-                failed_before |= ran
-            elif result.outcome is Outcome.PASS and self._settings.metric:
-                result = _measured(result, self._settings.metric.pattern, process.log)
-            yield result
-
-    def _list(self, selectors: Sequence[str]) -> list[str]:
+    def _list(self, selectors: Sequence[str]) -> tuple[list[str], Exit | None]:
         log = self._logs / f"list-{next(self._numbers)}.log"
         report = log.with_suffix(".xml")
         call = self._runner.list_call(selectors, self.workdir, self._runtime.path(report))
         if call is None or not self.workdir.is_dir():
-            return []
+            return [], None
         allowed = max(_LISTING_TIME, self._settings.startup + self._settings.timeout)
-        self._runtime.run(self._command(call, log), after(allowed), self._cancel)
-        return self._runner.listed(log, report)
+        exit = self._runtime.run(self._command(call, log), after(allowed), self._cancel)
+        return self._runner.listed(Listing(selectors, self.workdir, log, report)), exit
 
     def _command(self, call: Call, log: Path) -> Command:
         return Command(call.script, self.workdir, {**self.env, **call.env}, log, call.args)
@@ -241,21 +272,3 @@ class TestRun:
                         copy = target / name.lstrip("/").replace("../", "")
                         copy.parent.mkdir(parents=True, exist_ok=True)
                         shutil.copyfile(base / name, copy)
-
-
-def last_match(pattern: str, log: Path) -> re.Match[str] | None:
-    last: deque[re.Match[str]] = deque(maxlen=1)
-    for chunk in text.chunks(log):
-        last.extend(re.finditer(pattern, text.strip_colour(chunk), re.M))
-    return last[0] if last else None
-
-
-def _measured(result: Observation, pattern: str, log: Path) -> Observation:
-    if pattern == "duration":
-        return replace(result, value=result.seconds)
-    if match := last_match(pattern, log):
-        with suppress(ValueError, TypeError):
-            if math.isfinite(value := float(match[1 if match.re.groups else 0])):
-                return replace(result, value=value)
-    why = f"no number matches the metric {pattern!r} in:\n{text.excerpt(text.tail(log))}"
-    return replace(result, outcome=Outcome.NO_RESULT, detail=why)

@@ -8,6 +8,7 @@ from bisector.runners.base import Runner, Transcript
 
 _CHUNK = 1 << 20
 _LONGEST_LINE = 8192
+_TIME_TO_BUILD = 4 * 3600  # for a runner that keeps time itself
 _READING_TIME = 0.5  # a test that prints without end must not keep us from the clock
 
 
@@ -29,6 +30,7 @@ class Watchdog:
         settings, now = self._runner.settings, time.monotonic()
         # With no news of single tests, the whole batch has the time of all its tests.
         allowed = settings.timeout * (1 if self._runner.markers else len(self.seen.tests))
+        allowed += _TIME_TO_BUILD * self._runner.keeps_time
         oldest = min(self.seen.running, key=self.seen.running.__getitem__, default=None)
         since = self.seen.running[oldest] if oldest else self._last_news
         if now <= max(since, self._started + settings.startup) + allowed:
@@ -37,7 +39,7 @@ class Watchdog:
         return True
 
     def catch_up(self, deadline: float = float("inf")) -> None:
-        if not self._markers:
+        if not self._markers or not self._log.exists():
             return
         ended = len(self.seen.ended)
         with self._log.open("rb") as file:

@@ -18,6 +18,7 @@ from bisector.probe.host.guard import Guard
 from bisector.probe.job import Context, Job, KeptBuild
 from bisector.probe.steps import Killed
 from bisector.recipe import scripts
+from bisector.runners import RUNNERS
 from bisector.runtimes.base import Command, Exit, Runtime
 from bisector.runtimes.host import Host
 from bisector.sources.project import Layout
@@ -147,6 +148,8 @@ class Workspace:
         for resource in (self._runtime, self._host, self._driver, self._cached):
             if resource:
                 resource.close()
+        if self._host or not self._recipe.container:
+            RUNNERS[self._recipe.test.runner](self._recipe.test).clean_up(self.checkout)
         home.remove_tree(self.root)
 
     def _open(self, image: "Image | None") -> None:

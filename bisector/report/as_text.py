@@ -47,7 +47,7 @@ def _group(view: View, group: Group) -> Iterator[str]:
         yield from _field("candidates", text.abridged(lead.candidates, _MOST_ROWS))
     yield from _field("evidence", list(filter(None, [group.evidence])))
     yield from _field("note", text.abridged(group.notes, _MOST_ROWS))
-    excerpt = [f"| {line}" for line in lead.excerpt.splitlines()[-_EXCERPT_LINES:]]
+    excerpt = [f"| {line}" for line in text.excerpt(lead.excerpt, _EXCERPT_LINES).splitlines()]
     yield from _field(
         "failure" if lead.signature else "output", [*filter(None, [lead.signature]), *excerpt]
     )

@@ -3,15 +3,23 @@
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
-from bisector.model import Observation, Outcome
+from bisector.model import RETRIED, Observation, Outcome
 from bisector.recipe.schema import Test
 from bisector.runners.reports import Case
 from bisector.runtimes.base import Exit
+
+_MOST_HINTED = 5  # finding the nearest names is slow in a large suite
+# What the output of tools, prose and tables have, and the names of tests do not.
+_NO_NAME = re.compile(
+    r"^[^\w./*?\[(@]|^\[[\d%/: .TZ-]+\]|\d\d:\d\d:\d\d|\t|  | --?[A-Za-z]|\.\.\.|[:;,{]$"
+    r"|^[^\s,(\[<]*,[^\s,(\[<]*,| \.?/\w|://|\w:\d+:|\*\*\*|^.{400}"
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +35,26 @@ def uses_ids(script: str) -> bool:
     return bool(re.search(r"\$\{?[@*1]|BISECTOR_TEST\b", script))
 
 
-def absent(tests: Iterable[str], why: str = "no such test") -> list[Observation]:
-    return [Observation(test, Outcome.ABSENT, detail=why) for test in tests]
+def absent(
+    tests: Iterable[str], why: str = "no such test", present: Collection[str] = ()
+) -> list[Observation]:
+    def detail(number: int, test: str) -> str:
+        nearest = get_close_matches(test, present, cutoff=0.4) if number < _MOST_HINTED else []
+        return f"{why}; the nearest names: {', '.join(nearest)}" if nearest else why
+
+    return [Observation(t, Outcome.ABSENT, detail=detail(n, t)) for n, t in enumerate(tests)]
+
+
+def with_retries(last: Observation, retries: int) -> list[Observation]:
+    """Each try is a run. Where the last one failed too, the others are taken to have failed so."""
+    why = "It failed, and the runner tried it again without saying how it had failed."
+    failure = replace(last, outcome=Outcome.FAIL, signature=RETRIED, detail=why)
+    return [*[last if last.outcome is Outcome.FAIL else failure] * retries, last]
+
+
+def could_be_a_name(entry: str) -> bool:
+    """For runners whose IDs are free text."""
+    return not _NO_NAME.search(entry)
 
 
 class Transcript:
@@ -61,6 +87,15 @@ class Finished:
     seen: Transcript
 
 
+class Listing(NamedTuple):
+    """A call that was to list the tests of `selectors`, and what it left."""
+
+    selectors: Sequence[str]
+    workdir: Path
+    log: Path
+    report: Path
+
+
 class Entry(NamedTuple):
     """A test that a log, report or list names."""
 
@@ -76,24 +111,46 @@ class Runner(ABC):
     default_command = ""
     # Each line that `follow` cares for holds one of these. Empty: tests are not announced.
     markers: tuple[str, ...] = ()
-    shares_process = True
+    follows_report = False  # those lines are in its report, and not in its output
+    takes_batches = True
+    lists_cheaply = True  # so every name is looked up, and not only patterns
+    # 0: its tests run inside its process. More: each is a process, which may be a runner of a
+    # lower level, with names of its own for what failed.
+    level = 0
+    keeps_time = False  # it ends a test that runs for too long, and may build before it tests
     absent_sign: str | None = None  # in the output of a call for an ID that does not exist
-    log_sign: str | None = None  # a regular expression for a line that only its logs have
+    log_sign: str | None = None  # a regular expression for the start of lines that only it writes
     report_sign: str | None = None  # in its JUnit XML, and in no other runner's
-    wraps_runners = False  # its log holds theirs, with their own names for the tests
     unnamed_test: str | None = None  # what to call the test if no ID is given; None: all of them
     argument_room = 500_000  # characters of IDs in one call
 
-    def __init__(self, test: Test) -> None:
+    def __init__(self, test: Test, selectors: Sequence[str] = ()) -> None:
         self.settings = test
+        self.selectors = selectors  # as the user gave them
         self.script = (test.run or self.default_command).strip()
 
     @abstractmethod
-    def call(self, tests: Sequence[str], report: str) -> Call: ...
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call: ...
 
     @abstractmethod
     def results(self, process: Finished) -> list[Observation]:
-        """In the order in which they ran. Tests that it knows nothing of are left out."""
+        """One for each try, in the order in which they ran. Unknown tests are left out."""
+
+    @property
+    def selects(self) -> bool:
+        """It runs only the tests that it is given."""
+        return True
+
+    def batches(self, tests: Sequence[str]) -> list[list[str]]:
+        """The tests, in as few groups as can each share a call."""
+        return [list(tests)]
+
+    def excuses_exit(self, process: Finished) -> bool:
+        """Its exit status tells of something else than the tests that it was given."""
+        return False
+
+    def clean_up(self, checkout: Path) -> None:  # noqa: B027
+        """Remove what it keeps outside a checkout on the host, before that is removed."""
 
     def follow(self, line: str, seen: Transcript) -> None:  # noqa: B027
         """Note a test's start or end."""
@@ -117,7 +174,7 @@ class Runner(ABC):
         """A call that lists at least the test IDs that `selectors` stand for."""
         return None
 
-    def listed(self, log: Path, report: Path) -> list[str]:
+    def listed(self, listing: Listing) -> list[str]:
         return []
 
     def is_placeholder(self, listed: str) -> bool:
@@ -126,6 +183,10 @@ class Runner(ABC):
 
     def is_query(self, selector: str) -> bool:
         """A selector that only the runner itself can evaluate."""
+        return False
+
+    def may_be_query(self, selector: str) -> bool:
+        """One that is worth asking the runner about, if no listed test has that name."""
         return False
 
     def groups(self, test: str) -> Iterable[str]:
@@ -145,7 +206,10 @@ class Runner(ABC):
         return {selector: selector for selector in selectors}
 
     def paths(self, test: str) -> list[str]:
-        """The files, from `workdir`, that may hold the test. If none, `symbol` is searched for."""
+        """The files, from `workdir`, that may hold the test; **/ stands for any folder.
+
+        If there are none, `symbol` is searched for.
+        """
         return []
 
     def symbol(self, test: str) -> str:
@@ -153,7 +217,7 @@ class Runner(ABC):
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterable[Entry]:
-        """The tests that failed in a log that the user brings."""
+        """The tests that failed or never ended in a log. Lines come indented, with no prefix."""
         return ()
 
     @staticmethod
@@ -162,9 +226,10 @@ class Runner(ABC):
         return Entry(case.full_name, 0)
 
     @staticmethod
-    def read_list_entry(entry: str) -> list[str]:
-        """The selectors on one line of a skip list; none if it is something else."""
-        return [entry]
+    def read_list_entry(entry: str) -> list[str] | None:
+        """The selectors on one line of a list. None: no list has such a line."""
+        is_sentence = re.search(r": | .*[.!]$", entry)
+        return [entry] if could_be_a_name(entry) and not is_sentence else None
 
     def with_arguments(self, *args: str, **env: str) -> Call:
         """The arguments go where the script says "$@", or else at its end."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from bisector import text
 from bisector.model import Observation, Outcome
@@ -17,24 +18,25 @@ _CANNOT_OPEN = re.compile(
 
 
 class CommandRunner(Runner):
-    shares_process = False
+    takes_batches = False
+    lists_cheaply = False
 
-    def __init__(self, test: Test) -> None:
-        super().__init__(test)
+    def __init__(self, test: Test, selectors: Sequence[str] = ()) -> None:
+        super().__init__(test, selectors)
         long = "\n" in self.script or len(self.script) > 60
         self.unnamed_test = "test" if long else text.redact(self.script)
 
     def paths(self, test: str) -> list[str]:
         return [test, *scripts.words(f"{self.script} {test}")]
 
-    def call(self, tests: Sequence[str], report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         return Call(self.script, tests, {"BISECTOR_TEST": tests[0]})
 
     def results(self, process: Finished) -> list[Observation]:
         test, exit = process.tests[0], process.exit
         if exit.status == 0:
             return [Observation(test, Outcome.PASS, seconds=exit.seconds)]
-        output = text.excerpt(text.tail(process.log))
+        output = text.explanation(process.log)
         no_result = {
             _CANNOT_EXECUTE: Outcome.NO_RESULT,
             _NOT_FOUND: Outcome.ABSENT,

@@ -1,17 +1,30 @@
 """CTest 3.21 or later. Its report does not say how a test failed; its output does."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bisector import text
-from bisector.model import TIMEOUT, Observation
-from bisector.runners.base import Call, Entry, Finished, Runner, Transcript, absent
+from bisector.model import TIMEOUT, Observation, Outcome
+from bisector.runners.base import (
+    Call,
+    Entry,
+    Finished,
+    Listing,
+    Runner,
+    Transcript,
+    absent,
+    with_retries,
+)
 from bisector.runners.reports import read_cases
 
-_RESULT_LINE = re.compile(r"\s*(?:\d+/\d+ +)?Test +#\d+: (.*?) \.{3,} *(.*?) *[\d.]+ sec")
+# Only the status's first words: a regular expression that was not found follows, over many lines.
+_RESULT_LINE = re.compile(
+    r"\s*(?:\d+/\d+ +)?Test +#\d+: (.*?) \.{3,} *(Passed|[\w ]*\*{3}\w+(?:: \w+| Run)?)"
+)
 _START_LINE = re.compile(r"\s*Start +\d+: (.*)")
-_SUMMARY_LINE = re.compile(r"\d+ - (.+) \((?!Skipped|Disabled)([\w ]+)\)(?: {2,}.*)?$")
+_SUMMARY_LINE = re.compile(r"\s*\d+ - (.+) \((?!Skipped|Disabled)([\w ]+)\)(?: {2,}.*)?$")
 _FAILURES = {
     "timeout": TIMEOUT,
     "segfault": "SIGSEGV",
@@ -28,11 +41,13 @@ class CTest(Runner):
 
     default_command = "ctest"
     markers = ("Start ", " #")
-    log_sign = "^Test project "
-    wraps_runners = True
+    level = 2
+    log_sign = (
+        r"Test project /|(?:\d+/\d+ +)?Test +#\d+: |Start +\d+: \S|The following tests FAILED:"
+    )
     argument_room = 8000  # its regular expressions have a size limit, and fail with exit 0
 
-    def call(self, tests: Sequence[str], report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         names = "|".join(re.sub(r"([^\w])", r"\\\1", test) for test in tests)
         verbosity = "--verbose" if self.settings.metric else "--output-on-failure"
         return self.with_arguments("-R", f"^({names})$", "--output-junit", report, verbosity)
@@ -48,23 +63,43 @@ class CTest(Runner):
         if cases is None:
             return []
         named = {case.name: case for case in cases if case.name in process.seen.tests}
-        kinds, match = process.seen.ended, self.settings.match
-        results = [case.observed(t, kinds.get(t) or "failed", match) for t, case in named.items()]
+        lines = (line for chunk in text.chunks(process.log) for line in chunk.splitlines())
+        ends = filter(None, map(_RESULT_LINE.match, lines))
+        failures = Counter(end[1] for end in ends if _failure_kind(end[2]))  # --repeat until-pass
+        results = []
+        for test, case in named.items():
+            last = case.observed(
+                test, process.seen.ended.get(test) or "failed", self.settings.match
+            )
+            results += with_retries(last, failures[test] - (last.outcome is Outcome.FAIL))
         return results + absent(test for test in process.tests if test not in named)
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
         return self.with_arguments("-N")
 
-    def listed(self, log: Path, report: Path) -> list[str]:
+    def listed(self, listing: Listing) -> list[str]:
         line = re.compile(r"^ *Test +#\d+: (.*?)(?: \(Disabled\))?$", re.M)
-        return [name for chunk in text.chunks(log) for name in line.findall(chunk)]
+        return [name for chunk in text.chunks(listing.log) for name in line.findall(chunk)]
+
+    def symbol(self, test: str) -> str:
+        return test
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+        running: dict[str, Entry] = {}  # one that never ends has hung
+        in_summary = False
         for number, line in enumerate(lines, 1):
-            match = _RESULT_LINE.match(line) or _SUMMARY_LINE.match(line)
-            if match and ((kind := _failure_kind(match[2])) or match.re is _SUMMARY_LINE):
-                yield Entry(match[1], number, kind)
+            in_summary |= "The following tests FAILED:" in line
+            if start := _START_LINE.match(line):
+                running[start[1]] = Entry(start[1], number)
+            elif end := _RESULT_LINE.match(line):
+                running.pop(end[1], None)
+                if kind := _failure_kind(end[2]):
+                    yield Entry(end[1], number, kind)
+            elif (end := _SUMMARY_LINE.match(line)) and (in_summary or _failure_kind(end[2])):
+                yield Entry(end[1], number, _failure_kind(end[2]))
+        if any("Test project " in line or _RESULT_LINE.match(line) for line in lines):
+            yield from running.values()
 
 
 def _failure_kind(status: str) -> str | None:

@@ -7,22 +7,29 @@ from pathlib import Path
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Entry, Finished, Runner, Transcript, absent
+from bisector.runners.base import Call, Entry, Finished, Listing, Runner, Transcript, absent
 from bisector.runners.reports import Case, read_cases
 
-_STATUS_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+\.[^\s,]+)")
+# Projects patch GoogleTest to allow any name, such as smoke/Conv.Run/IS=(1.3.30)_prec=f32.
+_STATUS_LINE = re.compile(
+    r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,.]+\.\S.*?)(?:, where .*| \(\d+ ms\).*)?\s*$"
+)
+_LISTED = re.compile(r"^(  )?(\S.*?)(?:  # .*)?$", re.M)
+_FILTER_SYNTAX = re.compile(r"[-:*]")  # it has no escapes, but ? matches any character
 
 
 class GoogleTest(Runner):
     """An ID is Suite.Name, where either part may have a /parameter."""
 
     markers = (" ] ",)
-    log_sign = r"^\[=+\] |^\[ +(RUN|OK|PASSED) +\]"
+    log_sign = r"\[={10}\] |\[ +(?:RUN|OK|PASSED|FAILED|SKIPPED) +\] "
     argument_room = 100_000  # the filter is one argument, and Linux allows one 128 KiB
 
-    def call(self, tests: Sequence[str], report: str) -> Call:
-        selection = f"--gtest_filter={':'.join(tests)}"
-        return self.with_arguments(selection, f"--gtest_output=xml:{report}", "--gtest_color=no")
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+        selection = ":".join(_FILTER_SYNTAX.sub("?", test) for test in tests)
+        options = f"--gtest_filter={selection}", f"--gtest_output=xml:{report}", "--gtest_color=no"
+        # As a flag, this would keep versions before 1.11 from running anything.
+        return self.with_arguments(*options, GTEST_BRIEF="0")
 
     def follow(self, line: str, seen: Transcript) -> None:
         if status := _STATUS_LINE.search(line):
@@ -56,18 +63,15 @@ class GoogleTest(Runner):
     def unit(self, test: str) -> str:
         return test.partition(".")[0]
 
-    def cannot_exist(self, test: str, workdir: Path) -> bool:
-        return bool(re.search(r"[-:*?]", test))  # the filter's own syntax
-
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
         return self.with_arguments("--gtest_list_tests")
 
-    def listed(self, log: Path, report: Path) -> list[str]:
+    def listed(self, listing: Listing) -> list[str]:
         tests, suite = [], ""
-        for chunk in text.chunks(log):
-            for indent, name in re.findall(r"(?m)^(  )?([\w/]+\.?)(?:  # .*)?$", chunk):
+        for chunk in text.chunks(listing.log):
+            for indent, name in _LISTED.findall(chunk):
                 if not indent:
-                    suite = name if name.endswith(".") else ""
+                    suite = name if re.fullmatch(r"[^\s.]+\.", name) else ""
                 elif suite:
                     tests.append(suite + name)
         return tests
@@ -84,17 +88,20 @@ class GoogleTest(Runner):
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterator[Entry]:
-        running: list[Entry] = []  # one that never ends has crashed or hung
+        running: dict[str, Entry] = {}  # one that never ends has crashed or hung
         for number, line in enumerate(lines, 1):
             if match := _STATUS_LINE.search(line):
-                entry = [Entry(match[2], number)]
-                yield from {"RUN": running, "FAILED": entry}.get(match[1], ())
-                running = entry if match[1] == "RUN" else []
-        yield from running
+                status, entry = match[1], Entry(match[2], number)
+                unended = running.pop(entry.test, None)
+                if status == "FAILED" or (status == "RUN" and unended):
+                    yield entry
+                if status == "RUN":
+                    running[entry.test] = entry
+        yield from running.values()
 
     @staticmethod
-    def read_list_entry(entry: str) -> list[str]:
-        return [entry] if re.fullmatch(r"[\w/.*?]+", entry) else []
+    def read_list_entry(entry: str) -> list[str] | None:
+        return [entry] if re.fullmatch(r"[\w/.*?]+|[\w/*?]+\.[\w*?]+/\S+", entry) else None
 
 
 def _fixture(suite: str) -> str:

@@ -1,7 +1,8 @@
 """Finds test IDs in what users have: CI logs, JUnit reports, skip lists and waives."""
 
 import re
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, replace
 from itertools import chain
 from xml.etree.ElementTree import ParseError
 
@@ -9,90 +10,114 @@ from bisector import text
 from bisector.errors import UsageError
 from bisector.model import Outcome
 from bisector.runners import RUNNERS
-from bisector.runners.base import Entry, Runner
+from bisector.runners.base import Entry
+from bisector.runners.prefixes import without_prefixes
 from bisector.runners.reports import parse_cases
 
 MAX_BYTES = 256 << 20
 _MAX_LINE = 4096
+_LOOKED_FOR = (
+    "Looked for pytest's FAILED lines and their like from the other runners, failures in JUnit "
+    "XML, and a list with one ID a line."
+)
 
-_CI_PREFIX = re.compile(
-    r"^(?:[^\t]*\t[^\t]*\t)?\ufeff?\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]? ?(?:##\[error\])?"
-)
-_LOG_SIGN = re.compile(
-    "|".join(runner.log_sign for runner in RUNNERS.values() if runner.log_sign)
-    + r"|^##\[group\]|^(g?make(\[\d+\])?|ninja): |: (fatal )?(error|warning): |^Traceback \(most"
-)
 _WAIVE = re.compile(r"(?:full:([^/\s]+)/)?(.*?)(?:[ \t,]+(?:SKIP|XFAIL|TIMEOUT|ISOLATION)\b.*)?$")
+# As Mesa's *-fails.txt and deqp-runner's results have it. Such a name may hold anything.
+_WITH_STATUS = re.compile(
+    r"(\S.*),(Fail|Crash|Timeout|Flake|KnownFlake|Missing|Warn|Skip|Pass|"
+    r"(?:Une|E)xpected(?:Fail|Pass|Improvement\(\w+\)))(?:,[\d.]+)?"
+)
 
 
-@dataclass
+@dataclass(frozen=True)
 class IdFile:
     name: str
     data: bytes
-    entries: list[Entry] = field(default_factory=list)
-    unusable: list[str] = field(default_factory=list)
+    entries: list[Entry]
     is_list: bool = False  # a skip list, as opposed to a log or a report
+    writer: str | None = None  # the runner that wrote it, if that shows
 
 
-def read_ids(name: str, data: bytes, runner: str, *, may_be_empty: bool = False) -> IdFile:
+def read_ids(name: str, data: bytes, runner: str | None, *, may_be_empty: bool = False) -> IdFile:
+    """With no `runner`, a log or a report is read for the one that wrote it."""
     if len(data) > MAX_BYTES:
         raise UsageError(f"{name}: a file of test IDs may have at most {MAX_BYTES >> 20} MiB")
-    content = text.decode(data)
-    found = IdFile(name, data)
-    if content.lstrip().startswith("<"):
-        found.entries = _from_report(name, content.lstrip(), RUNNERS[runner])
+    content, found = text.decode(data), IdFile(name, data, [])
+    lines = [
+        text.strip_colour(line[:_MAX_LINE]).replace("\ufeff", "").rstrip()
+        for line in re.split(r"\r*\n|\r", content)
+    ]
+    if re.match(r"\s*<[?!a-zA-Z]", content):
+        found = _from_report(found, content.lstrip(), runner)
+        lack = "no test failed in this JUnit report"
+    elif log := without_prefixes(lines):
+        found = _from_log(found, log, runner)
+        lack = "no test failed in this log, and none was left running"
     else:
-        raw = re.split(r"\r\n|\r|\n", content)
-        lines = [_CI_PREFIX.sub("", text.strip_colour(line[:_MAX_LINE])).strip() for line in raw]
-        found.entries = _from_log(lines, RUNNERS[runner])
-        if not found.entries and not any(map(_LOG_SIGN.search, lines)):
-            found.is_list = True
-            _read_list(lines, RUNNERS[runner], found)
-    if not found.entries and not (may_be_empty and found.is_list and not found.unusable):
-        raise UsageError(
-            "\n".join([*found.unusable[:10], ""])
-            + f"{name}: no test IDs found. Looked for pytest's "
-            "FAILED and ERROR lines, GoogleTest's [  FAILED  ] lines, CTest's failed tests, "
-            "failures in JUnit XML, and a list with one ID a line."
-        )
+        found = replace(found, entries=_from_list(name, lines, runner or "command"), is_list=True)
+        lack = "it has only comments and empty lines"
+    if not found.entries and not (may_be_empty and found.is_list):
+        raise UsageError(f"{name}: no test IDs found: {lack}.\n{_LOOKED_FOR}")
     return found
 
 
-def _from_report(name: str, xml: str, runner: type[Runner]) -> list[Entry]:
+def _from_report(file: IdFile, xml: str, runner: str | None) -> IdFile:
     try:
         cases = parse_cases(xml)
     except ParseError as error:
-        raise UsageError(f"{name}: not well-formed JUnit XML: {error}") from error
-    writer = runner
-    if not runner.shares_process:  # a plain command takes IDs as the report's writer spells them
-        signed = (each for each in RUNNERS.values() if each.report_sign and each.report_sign in xml)
-        writer = next(signed, runner)
-    entries = (writer.read_case(case) for case in cases if case.outcome is Outcome.FAIL)
-    return [entry if writer is runner else entry._replace(signature=None) for entry in entries]
+        raise UsageError(f"{file.name}: not well-formed JUnit XML: {error}") from error
+    signed = (
+        name for name, each in RUNNERS.items() if each.report_sign and each.report_sign in xml
+    )
+    writer, reader = next(signed, None), runner or "command"
+    if not RUNNERS[reader].takes_batches:  # a plain command takes IDs as their writer spells them
+        reader = writer or reader
+    failed = (case for case in cases if case.outcome is Outcome.FAIL or case.retries)
+    entries = list(map(RUNNERS[reader].read_case, failed))
+    is_own = runner in (reader, None)
+    return replace(file, entries=entries if is_own else _unsigned(entries), writer=writer)
 
 
-def _from_log(lines: list[str], runner: type[Runner]) -> list[Entry]:
-    """The runner's own lines, or else those of the outermost runner that wrote any."""
-    found = {each: list(each.read_log(lines)) for each in RUNNERS.values()}
-    outer = [entry for each in found if each.wraps_runners for entry in found[each]]
-    others = outer or sorted(chain(*found.values()), key=lambda entry: entry.line)
-    return found[runner] or [entry._replace(signature=None) for entry in others]
+def _from_log(file: IdFile, lines: list[str], runner: str | None) -> IdFile:
+    """The runner's own lines, or else those of the outermost runners that wrote any."""
+    found = {name: own for name, each in RUNNERS.items() if (own := list(each.read_log(lines)))}
+    if not found:
+        return file
+    top = max(RUNNERS[name].level for name in found)
+    outer = {name: entries for name, entries in found.items() if RUNNERS[name].level == top}
+    writer = Counter({name: len(entries) for name, entries in outer.items()}).most_common()[0][0]
+    others = sorted(chain(*outer.values()), key=lambda entry: entry.line)
+    return replace(file, entries=found.get(runner or writer) or _unsigned(others), writer=writer)
 
 
-def _read_list(lines: list[str], runner: type[Runner], found: IdFile) -> None:
-    for number, line in enumerate(lines, 1):
+def _unsigned(entries: list[Entry]) -> list[Entry]:
+    """Another runner has other names for the kinds of failure."""
+    return [entry._replace(signature=None) for entry in entries]
+
+
+def _from_list(name: str, lines: list[str], runner: str) -> list[Entry]:
+    entries = []
+    for number, line in enumerate(map(str.strip, lines), 1):
         if not line or line.startswith("#"):
             continue
-        # Inside the brackets of an ID, "#" and "SKIP" are text.
-        parameters = re.match(r"[^\s\[]*\[.*?\](?=\s+(#|SKIP|XFAIL|TIMEOUT|ISOLATION)|$)", line)
-        hidden = line[line.index("[") : parameters.end()] if parameters else ""
-        bare = re.sub(r"\s+#.*", "", line.replace(hidden, "\0", 1) if hidden else line)
-        scope, test = _WAIVE.match(bare).groups()  # type: ignore[union-attr]
-        test = test.replace("\0", hidden)
-        is_text = test and test == text.plain(test) and "\ufffd" not in test
-        if is_text and (tests := runner.read_list_entry(test)):
-            found.entries += [Entry(each, number, scope=scope) for each in tests]
+        scope, test = _without_remarks(line)
+        if with_status := _WITH_STATUS.fullmatch(test):
+            tests: list[str] | None = [with_status[1]]
         else:
-            found.unusable.append(
-                f"{found.name}:{number}: not a test ID: {text.one_line(line)[:120]}"
+            tests = RUNNERS[runner].read_list_entry(test) if test else None
+        if tests is None or test != text.plain(test) or "\ufffd" in test:
+            raise UsageError(
+                f"{name}:{number}: not a test ID: {text.one_line(line)[:120]}\n"
+                f"{_LOOKED_FOR} As a list for the {runner} runner, it does not fit from there."
             )
+        entries += [Entry(each, number, scope=scope) for each in tests]
+    return entries
+
+
+def _without_remarks(line: str) -> tuple[str | None, str]:
+    """A waive's hardware, and its ID. Inside the brackets of an ID, # and SKIP are text."""
+    parameters = re.match(r"[^\s\[]*\[.*?\](?=\s+(#|SKIP|XFAIL|TIMEOUT|ISOLATION)|$)", line)
+    hidden = line[line.index("[") : parameters.end()] if parameters else ""
+    bare = re.sub(r"\s+#.*", "", line.replace(hidden, "\0", 1) if hidden else line)
+    scope, test = _WAIVE.match(bare).groups()  # type: ignore[union-attr]
+    return scope, test.replace("\0", hidden) if hidden else test

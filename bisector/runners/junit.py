@@ -1,19 +1,21 @@
 """Any runner that writes JUnit XML to $BISECTOR_JUNIT."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from bisector.errors import UsageError
-from bisector.model import Observation
-from bisector.runners.base import Call, Finished, Runner, absent, uses_ids
-from bisector.runners.reports import Case, exception_name, read_cases
+from bisector.model import Observation, Outcome
+from bisector.runners.base import Call, Finished, Listing, Runner, absent, uses_ids
+from bisector.runners.reports import Case, exception_name, read_cases, worst
 
 
 class JUnit(Runner):
-    """An ID is a case's name, with or without its classname."""
+    """An ID is a case's name, with or without its classname. `name/section` is part of `name`."""
 
-    def call(self, tests: Sequence[str], report: str) -> Call:
+    lists_cheaply = False
+
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         only = {"BISECTOR_TEST": tests[0]} if len(tests) == 1 else {}
         return Call(self.script, tests, {"BISECTOR_JUNIT": report, **only})
 
@@ -21,34 +23,62 @@ class JUnit(Runner):
         cases = read_cases(process.report)
         if not cases:
             return []
-        observations = []
-        meanings: dict[str, list[Case]] = defaultdict(list)
+        parts: dict[str, list[Case]] = defaultdict(list)
         for case in cases:
-            spellings = {case.name, *(f"{case.classname}{s}{case.name}" for s in (".", "::", "#"))}
-            for test in spellings & process.seen.tests:
-                meanings[test].append(case)
-                kind = exception_name(case.kind) or exception_name(case.message) or case.kind
-                observations.append(case.observed(test, kind, self.settings.match))
-        for test, meant in meanings.items():
-            if len(meant) > 1:
-                raise UsageError(f"{test!r} is ambiguous: {', '.join(c.full_name for c in meant)}")
+            for test in process.seen.tests.intersection(_spellings(case)):
+                parts[test].append(case)
+        observations = []
+        for test, meant in parts.items():
+            if len(by_class := {case.classname: case.full_name for case in meant}) > 1:
+                raise UsageError(f"{test!r} is ambiguous: {', '.join(by_class.values())}")
+            last = worst(meant)
+            retries = [retry for case in meant for retry in case.retries]
+            observations += [self._observed(test, each) for each in (*retries, last)]
         if not process.exit.hung_or_crashed:
-            observations += absent(sorted({*process.tests} - {*meanings}), "not in the report")
+            names = [case.full_name for case in cases]
+            observations += absent(sorted({*process.tests} - {*parts}), "not in the report", names)
         return observations
 
+    def _observed(self, test: str, case: Case) -> Observation:
+        kind = exception_name(case.kind) or exception_name(case.message) or _plain(case.kind)
+        return case.observed(test, kind, self.settings.match)
+
+    @property
+    def selects(self) -> bool:
+        return uses_ids(self.script)
+
+    def excuses_exit(self, process: Finished) -> bool:
+        """Other tests than those asked for may have failed."""
+        failed = any(case.outcome is Outcome.FAIL for case in read_cases(process.report) or [])
+        return failed and not process.exit.hung_or_crashed
+
     def unit(self, test: str) -> str:
-        """Only a script that looks at its IDs runs fewer tests when it is given fewer."""
-        return test if uses_ids(self.script) else ""
+        return test if self.selects else ""
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
         """Listing takes a whole run, so it is done for patterns only."""
-        return self.call((), report) if any("*" in selector for selector in selectors) else None
+        has_patterns = any("*" in selector for selector in selectors)
+        return self.call((), workdir, report) if has_patterns else None
 
-    def listed(self, log: Path, report: Path) -> list[str]:
-        return [case.full_name for case in read_cases(report) or []]
+    def listed(self, listing: Listing) -> list[str]:
+        return [case.full_name for case in read_cases(listing.report) or []]
 
     def short_names(self, test: str) -> Mapping[str, str]:
         return {test.rpartition(".")[2]: test}
+
+
+def _spellings(case: Case) -> Iterator[str]:
+    """Its own, and those of the tests that it may be a section of, as in Catch2 and Go."""
+    sections = case.name.split("/")
+    for name in ("/".join(sections[:depth]) for depth in range(1, len(sections) + 1)):
+        yield name
+        yield from (f"{case.classname}{separator}{name}" for separator in (".", "::", "#"))
+
+
+def _plain(kind: str) -> str:
+    """A rerunFailure is a failure, and a flakyError an error."""
+    bare = kind.removeprefix("flaky").removeprefix("rerun")
+    return kind if bare == kind else bare.lower()
 
 
 RUNNER = JUnit

@@ -1,6 +1,7 @@
 """Reads JUnit XML in the dialects of pytest, GoogleTest, CTest and others."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,8 +10,11 @@ from bisector import text
 from bisector.model import Observation, Outcome
 
 MAX_REPORT_BYTES = 64 << 20
+_EXPLAINING = 1 << 16
 
 _EXCEPTION = re.compile(r"(?:\w+\.)*([A-Z]\w*)(?=:|$)", re.M)
+_RETRY_TAGS = ("flakyFailure", "flakyError", "rerunFailure", "rerunError")  # Surefire's
+_NOT_RUN = {"notrun", "disabled", "skipped", "suppressed"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Case:
     body: str = ""
     seconds: float = 0.0
     file: str = ""
+    retries: tuple["Case", ...] = ()  # its other tries, which all failed
 
     @property
     def full_name(self) -> str:
@@ -35,7 +40,7 @@ class Case:
             test,
             self.outcome,
             signature if failed else "",
-            text.excerpt(output[-8000:]) if self.outcome is not Outcome.PASS else "",
+            text.excerpt(output[-_EXPLAINING:]) if self.outcome is not Outcome.PASS else "",
             self.seconds,
             matched=bool(failed and match and re.search(match, output, re.M)),
         )
@@ -54,13 +59,15 @@ def read_cases(report: Path) -> list[Case] | None:
 
 def parse_cases(xml: str | bytes) -> list[Case]:
     """One case for each name: where it ran twice, or its teardown failed too, the first failure."""
-    cases: dict[tuple[str, str], Case] = {}
-    for element in ElementTree.fromstring(xml).iter("testcase"):
-        case = _case(element)
-        earlier = cases.get((case.classname, case.name))
-        if case.name and (not earlier or _rank(case) > _rank(earlier)):
-            cases[case.classname, case.name] = case
-    return list(cases.values())
+    by_name: dict[tuple[str, str], list[Case]] = {}
+    for case in map(_case, ElementTree.fromstring(xml).iter("testcase")):
+        by_name.setdefault((case.classname, case.name), []).append(case)
+    return [worst(cases) for (_, name), cases in by_name.items() if name]
+
+
+def worst(cases: Iterable[Case]) -> Case:
+    ranks = Outcome.SKIPPED, Outcome.PASS, Outcome.FAIL
+    return max(cases, key=lambda case: ranks.index(case.outcome))
 
 
 def exception_name(message: str) -> str | None:
@@ -68,26 +75,29 @@ def exception_name(message: str) -> str | None:
     return match[1] if match else None
 
 
-def _rank(case: Case) -> int:
-    return [Outcome.SKIPPED, Outcome.PASS, Outcome.FAIL].index(case.outcome)
-
-
 def _case(element: ElementTree.Element) -> Case:
-    children = {child.tag: child for child in reversed(element)}
-    tag = next((tag for tag in ("failure", "error", "skipped") if tag in children), None)
-    outcome = Outcome.PASS if tag is None else Outcome.SKIPPED if tag == "skipped" else Outcome.FAIL
-    cause = children[tag] if tag else ElementTree.Element("none")
-    message = cause.get("message", "")
-    if not tag and element.get("status") in ("notrun", "disabled", "skipped"):
-        outcome, message = Outcome.SKIPPED, "disabled"
     time = element.get("time", "")
-    return Case(
-        element.get("classname", ""),
-        element.get("name", ""),
-        outcome,
-        cause.get("type") or cause.tag,
-        message,
-        cause.text or (element.findtext("system-out", "") if tag else ""),
-        float(time) if re.fullmatch(r"\d*\.?\d+(e-?\d+)?", time) else 0.0,
-        element.get("file", ""),
-    )
+
+    def case(outcome: Outcome, cause: ElementTree.Element, *retries: Case) -> Case:
+        body = cause.findtext("stackTrace") or (cause.text or "").strip("\n")
+        return Case(
+            element.get("classname", ""),
+            element.get("name", ""),
+            outcome,
+            cause.get("type") or cause.tag,
+            cause.get("message", ""),
+            body or element.findtext("system-out", ""),
+            float(time) if re.fullmatch(r"\d*\.?\d+(e-?\d+)?", time) else 0.0,
+            element.get("file", ""),
+            retries,
+        )
+
+    retries = [case(Outcome.FAIL, child) for child in element if child.tag in _RETRY_TAGS]
+    for tag in ("failure", "error", "skipped"):
+        if (cause := element.find(tag)) is not None:
+            return case(Outcome.SKIPPED if tag == "skipped" else Outcome.FAIL, cause, *retries)
+    # GoogleTest 1.10 marks a skip by `result` alone.
+    if why := next((s for s in map(element.get, ("status", "result")) if s in _NOT_RUN), None):
+        message = "skipped" if why == "skipped" else "disabled"
+        return case(Outcome.SKIPPED, ElementTree.Element("skipped", message=message))
+    return case(Outcome.PASS, ElementTree.Element("none"), *retries)

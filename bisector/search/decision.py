@@ -274,7 +274,12 @@ class Decision:
         return [i for i in first if low < i < high and not self.evidence.settled(i)][:1]
 
     def _step_round(self, low: int, high: int, taken: Collection[int] = ()) -> int | None:
-        return splits.step_round(self.question, low, high, self.evidence.broken, taken)
+        broken = self.evidence.broken
+        inside = {index for index in broken if low < index < high}
+        # Where a test does not run from an end onwards, only the edge of that is worth builds.
+        if (low < 0) != (high == self.question.size) and self.evidence.never_ran(inside):
+            low, high = (max(inside), high) if low < 0 else (low, min(inside))
+        return splits.step_round(self.question, low, high, broken, taken)
 
     def _end_tallies(self) -> tuple[Tally, Tally]:
         return self.evidence.tallies[self.probed[0]], self.evidence.tallies[self.probed[-1]]

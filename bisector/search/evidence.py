@@ -1,14 +1,14 @@
 """Reads a test's runs as passes and fails: which failure is meant, and which runs to believe."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
-from bisector.model import IMPORT_PREFIX, Outcome
+from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, RETRIED, Outcome
 from bisector.search import builds
 from bisector.search.builds import BuildAt, Setting
 from bisector.search.constants import REFUTED
 from bisector.search.posterior import Tally
-from bisector.search.terms import ANY_FAILURE, Question, Run, Runs, Seen, SetAside
+from bisector.search.terms import ANY_FAILURE, MATCHED, Question, Run, Runs, Seen, SetAside
 
 
 class Evidence:
@@ -20,8 +20,11 @@ class Evidence:
     def __init__(self, runs: Runs, question: Question, machines: frozenset[str]) -> None:
         self._question = question
         self.runs = runs
-        self.signature = question.signature or _end_signature(runs)
         self.set_aside: list[SetAside] = []
+        if question.signature != ANY_FAILURE and _exit_is_beside_the_point(runs):
+            self.set_aside.append(SetAside.EXIT)
+            self.runs = _by_their_own_word(runs)
+        self.signature = question.signature or _end_signature(self.runs)
         self.machine: str | None = None
         self._set_misleading_runs_aside(machines)
 
@@ -50,9 +53,16 @@ class Evidence:
         """Whether the run shows the behaviour asked about; None if it is neither good nor bad."""
         if run.outcome is Outcome.FAIL and self.signature in (ANY_FAILURE, run.signature):
             return True
+        if run.signature == RETRIED and self.signature != MATCHED:
+            return True
         if run.outcome is Outcome.PASS or (self._question.others_pass and _is_own_failure(run)):
             return False
         return None
+
+    def never_ran(self, indices: Collection[int]) -> bool:
+        """The test is skipped or absent at all of these: by design, and not by chance."""
+        outcomes = {run.outcome for run in self.runs if run.at in indices}
+        return bool(outcomes) and outcomes <= {Outcome.SKIPPED, Outcome.ABSENT}
 
     def showing(self, index: int, *, failed: bool) -> list[Run]:
         return [run for run in self.runs if run.at == index and self.failed(run) == failed]
@@ -135,6 +145,29 @@ def _is_own_failure(run: Run) -> bool:
     return run.outcome is Outcome.FAIL and not run.signature.startswith(IMPORT_PREFIX)
 
 
+def _exit_is_beside_the_point(runs: Runs) -> bool:
+    """The test itself passes at one end and fails at the other, but no process there ends well."""
+    results = [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
+    at_exit = [run.at for run in results if run.signature.startswith(EXIT_PREFIX)]
+    if not at_exit:
+        return False
+    ends = min(run.at for run in results), max(run.at for run in results)
+    others = [run for run in results if not run.signature.startswith(EXIT_PREFIX)]
+    return any(
+        all(run.at != end for run in others)
+        and any(run.at == other and _is_own_failure(run) for run in others)
+        for end, other in (ends, ends[::-1])
+    )
+
+
+def _by_their_own_word(runs: Runs) -> Runs:
+    counts: Counter[Run] = Counter()
+    for run, count in runs.items():
+        passed = run._replace(outcome=Outcome.PASS, signature="", after_failure=False)
+        counts[passed if run.signature.startswith(EXIT_PREFIX) else run] += count
+    return counts
+
+
 def _up_to_the_first_change(tallies: dict[int, Tally]) -> dict[int, Tally]:
     """Without the points that show a second change; parallel probes can come upon those."""
     if not tallies:
@@ -169,6 +202,9 @@ def _end_signature(runs: Runs) -> str | None:
             own, share = shares.get((run.at, run.signature), (False, 0.0))
             share += runs[run] / totals[run.at]
             shares[run.at, run.signature] = own or not run.after_failure, share
+
+    if any(signature != RETRIED for _, signature in shares):
+        shares = {key: share for key, share in shares.items() if key[1] != RETRIED}
 
     def rank(key: tuple[int, str]) -> tuple[bool, bool, float, tuple[int, str]]:
         own_elsewhere = any(k[0] == key[0] and own for k, (own, _) in shares.items())

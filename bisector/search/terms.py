@@ -19,6 +19,7 @@ class SetAside(StrEnum):
 
     BATCHED = "Runs after another test's failure were set aside: that alone makes it fail."
     REUSED_BUILD = "A clean build disagreed with a reused one, so only clean builds count."
+    EXIT = "The process fails at exit on the good side too, so only the test's own result counts."
     OTHER_MACHINE = "Machines disagreed about it, so only the runs on one of them count."
 
 

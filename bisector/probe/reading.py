@@ -1,0 +1,94 @@
+"""What a runner's process as a whole says about its tests, beyond their own results."""
+
+import math
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from bisector import text
+from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, Observation, Outcome
+from bisector.recipe.schema import Test
+from bisector.runners.base import Finished, Runner
+
+# Memory and race checkers report as the process exits, often with the status of a failed test.
+_CHECKER = re.compile(r"(?:ERROR|WARNING|SUMMARY): (\w+Sanitizer)|ERROR SUMMARY: [1-9]")
+_SILENCE = "It printed nothing, or its output was lost in a buffer."
+
+
+def without_the_cut_short(results: list[Observation]) -> list[Observation]:
+    """A runner that stops at a failure leaves the later tests out, or calls them skipped."""
+    failures = (at for at, result in enumerate(results) if result.outcome is Outcome.FAIL)
+    first = next(failures, len(results))
+    unrun = Outcome.ABSENT, Outcome.SKIPPED
+    return results[:first] + [result for result in results[first:] if result.outcome not in unrun]
+
+
+def in_context(
+    results: list[Observation], process: Finished, settings: Test
+) -> Iterator[Observation]:
+    """With each one's metric, its match, and whether another test had failed before it."""
+    failed: set[str] = set()
+    for result in results:
+        if result.outcome is Outcome.FAIL:
+            on_import = result.signature.startswith(IMPORT_PREFIX)
+            ran = not on_import or result.test in process.seen.ended
+            another_failed = len(failed) > (result.test in failed)
+            result = replace(
+                result,
+                detail=result.detail or _last_words(process),
+                matched=result.matched or (len(process.tests) == 1 and _matches(settings, process)),
+                after_failure=result.after_failure or (another_failed and ran),
+            )
+            if ran:
+                failed.add(result.test)
+        elif result.outcome is Outcome.PASS and settings.metric:
+            result = _measured(result, settings.metric.pattern, process.log)
+        yield result
+
+
+def failure_at_exit(
+    results: list[Observation], process: Finished, runner: Runner
+) -> Observation | None:
+    """Of no test yet: the process ended badly after passes, and no failure accounts for that."""
+    outcomes = last_outcomes(results).values()
+    if process.exit.status == 0 or Outcome.PASS not in outcomes or runner.excuses_exit(process):
+        return None
+    checker = None if runner.level else _CHECKER.search(text.tail(process.log))
+    if Outcome.FAIL in outcomes and not (checker or process.exit.hung_or_crashed):
+        return None
+    kind = (checker[1] or "Valgrind") if checker else process.exit.signature
+    matched = _matches(runner.settings, process)
+    return Observation("", Outcome.FAIL, EXIT_PREFIX + kind, _last_words(process), matched=matched)
+
+
+def last_outcomes(results: list[Observation]) -> dict[str, Outcome]:
+    return {result.test: result.outcome for result in results}
+
+
+def _matches(settings: Test, process: Finished) -> bool:
+    return bool(settings.match and last_match(settings.match, process.log))
+
+
+def _last_words(process: Finished) -> str:
+    return text.explanation(process.log) or (_SILENCE if process.exit.hung_or_crashed else "")
+
+
+def last_match(pattern: str, log: Path) -> re.Match[str] | None:
+    last: deque[re.Match[str]] = deque(maxlen=1)
+    for chunk in text.chunks(log):
+        last.extend(re.finditer(pattern, text.strip_colour(chunk), re.M))
+    return last[0] if last else None
+
+
+def _measured(result: Observation, pattern: str, log: Path) -> Observation:
+    if pattern == "duration":
+        return replace(result, value=result.seconds)
+    if match := last_match(pattern, log):
+        with suppress(ValueError, TypeError):
+            if math.isfinite(value := float(match[1 if match.re.groups else 0])):
+                return replace(result, value=value)
+    why = f"no number matches the metric {pattern!r} in:\n{text.explanation(log)}"
+    return replace(result, outcome=Outcome.NO_RESULT, detail=why)

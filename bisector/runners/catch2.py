@@ -1,0 +1,172 @@
+"""Catch2 2 and 3. Its own XML is written as the tests run, and keeps sections inside their case."""
+
+import html
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+from xml.etree import ElementTree
+
+from bisector import text
+from bisector.model import Observation, Outcome
+from bisector.runners.base import (
+    Call,
+    Entry,
+    Finished,
+    Listing,
+    Runner,
+    Transcript,
+    absent,
+    could_be_a_name,
+)
+from bisector.runners.reports import MAX_REPORT_BYTES, Case
+
+_START = re.compile(r'<TestCase name="([^"]*)"')
+_RULE = "-" * 79
+_FAILED = re.compile(r"\S(?::\d+|\(\d+\)): FAILED:")
+_TAGS = re.compile(r"(~?\[[^]]+\],?)+")
+_CAUSES = {"FatalErrorCondition": "crash", "Exception": "exception", "Failure": "assertion"}
+# Version 2 lists by another option, and the count of tests is its exit status.
+_LIST = """\
+tests() {{ {script}
+}}
+if tests --help | grep -q -e --list-test-names-only; then tests --list-test-names-only "$@" || true
+else tests --list-tests --reporter xml "$@"; fi"""
+
+
+class Catch2(Runner):
+    """An ID is the name of a test case. `[tag]` stands for those that have it."""
+
+    markers = ("<TestCase ", "</TestCase>")
+    follows_report = True
+    log_sign = r"-{79}$|(?:test cases|assertions): +\d+ \| |All tests passed \(\d+ assertion"
+    argument_room = 50_000  # the names are one argument, and escapes can double it
+
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+        names = ",".join(re.sub(r'[][\\,"~:]|^-', r"\\\g<0>", test) for test in tests)
+        options = "--reporter", "xml", "--out", report, "--durations", "yes"
+        return self.with_arguments(names, *options)
+
+    def follow(self, line: str, seen: Transcript) -> None:
+        start = _START.search(line)
+        name = html.unescape(start[1]) if start else None
+        for test in [test for test in seen.running if test != name]:
+            seen.end(test)
+        if name and name not in seen.running:
+            seen.start(name)
+
+    def results(self, process: Finished) -> list[Observation]:
+        try:
+            if process.report.stat().st_size > MAX_REPORT_BYTES:
+                return []
+            root = ElementTree.parse(process.report)
+        except (FileNotFoundError, ElementTree.ParseError):
+            return []
+        elements = [e for e in root.iter("TestCase") if e.get("name") in process.seen.tests]
+        cases = [self._case(element) for element in elements]
+        with process.log.open("a") as log:  # the reporter took their output, where a metric may be
+            log.writelines(f"{case.name}: {case.outcome}\n{case.body}\n" for case in cases)
+        results = [case.observed(case.name, case.kind, self.settings.match) for case in cases]
+        ran = {case.name for case in cases}
+        return results + absent(test for test in process.tests if test not in ran)
+
+    def _case(self, element: ElementTree.Element) -> Case:
+        name, overall = element.get("name", ""), element.find("OverallResult")
+        facts = overall.attrib if overall is not None else {}
+        causes = [e for e in element.iter() if e.tag in _CAUSES or _is_false(e)]
+        # [!mayfail] and [!shouldfail] turn the result round, unless the user asks for this test.
+        expected = re.search(r"\[!(may|should)fail\]", element.get("tags", ""))
+        if expected and name in self.selectors:
+            outcome = Outcome.FAIL if causes else Outcome.PASS
+        elif facts.get("success") != "true":
+            outcome = Outcome.FAIL
+        elif (expected and causes) or facts.get("skips", "0") != "0":
+            outcome = Outcome.SKIPPED
+        else:
+            outcome = Outcome.PASS
+        output = [element.findtext(f"OverallResult/{s}", "").strip() for s in ("StdOut", "StdErr")]
+        said = map(_worded, [*causes, *element.iter("Skip")])
+        body = "\n".join(filter(None, [*output, *said]))
+        seconds = float(facts.get("durationInSeconds", 0))
+        return Case("", name, outcome, _signature(causes), body=body, seconds=seconds)
+
+    def unit(self, test: str) -> str:
+        return test
+
+    def is_query(self, selector: str) -> bool:
+        return bool(_TAGS.fullmatch(selector))
+
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
+        query = selectors[:1] if self.is_query(selectors[0]) else ()
+        return Call(_LIST.format(script=self.with_arguments().script), query)
+
+    def listed(self, listing: Listing) -> list[str]:
+        output = "".join(text.chunks(listing.log))
+        with suppress(ValueError):
+            xml = output[output.index("<MatchingTests") :]
+            return [html.unescape(name) for name in re.findall(r"<Name>(.*)</Name>", xml)]
+        if re.search(r"^(sh|error): ", output, re.M | re.I):
+            return []
+        return [line.strip('"') if line[:2] == '"#' else line for line in output.splitlines()]
+
+    def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
+        """A JUnit report adds /section to a name. A log wraps a name, with or without a space."""
+        names = {"".join(name.split()): name for name in groups}
+        parts = "".join(selector.split()).split("/")
+        spellings = ("/".join(parts[:depth]) for depth in range(len(parts), 0, -1))
+        return next(([names[each]] for each in spellings if each in names), None)
+
+    def symbol(self, test: str) -> str:
+        return test.removeprefix("Scenario: ").partition(" - ")[0]
+
+    @staticmethod
+    def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+        """A failure stands below its test's name and sections, which stand between two rules."""
+        rules = [number for number, line in enumerate(lines) if line.endswith(_RULE)]
+        for top, bottom, end in zip(rules, rules[1:], [*rules[2:], len(lines)], strict=False):
+            if any(map(_FAILED.search, lines[bottom:end])) and top + 1 < bottom:
+                margin = len(lines[top]) - len(_RULE)
+                yield Entry(_name([line[margin:] for line in lines[top + 1 : bottom]]), top + 2)
+
+    @staticmethod
+    def read_case(case: Case) -> Entry:
+        return Entry(case.name, 0)
+
+    @staticmethod
+    def read_list_entry(entry: str) -> list[str] | None:
+        return [entry] if could_be_a_name(entry) else None
+
+
+def _is_false(element: ElementTree.Element) -> bool:
+    return element.tag == "Expression" and element.get("success") == "false"
+
+
+def _worded(cause: ElementTree.Element) -> str:
+    place = f"{cause.get('filename')}:{cause.get('line')}: "
+    if cause.tag != "Expression":
+        return place + (cause.text or cause.tag).strip()
+    original, expanded = (cause.findtext(tag, "").strip() for tag in ("Original", "Expanded"))
+    return f"{place}{cause.get('type')}( {original} )\n  with expansion: {expanded}"
+
+
+def _signature(causes: Sequence[ElementTree.Element]) -> str:
+    for tag, kind in _CAUSES.items():
+        if found := [cause for cause in causes if cause.tag == tag]:
+            signal = re.search(r"SIG[A-Z]+", found[0].text or "") if kind == "crash" else None
+            return signal[0] if signal else kind
+    return "assertion"
+
+
+def _name(heading: Sequence[str]) -> str:
+    """A long name wraps to the margin, or to behind its first colon. Sections are indented less."""
+    first, *rest = heading
+    hanging = first.find(": ") + 2 if ": " in first else 0
+
+    def goes_on(line: str) -> bool:
+        return len(line) - len(line.lstrip()) == hanging
+
+    return " ".join(line.strip() for line in (first, *takewhile(goes_on, rest)))
+
+
+RUNNER = Catch2

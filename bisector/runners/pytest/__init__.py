@@ -1,0 +1,5 @@
+"""pytest, with or without xdist."""
+
+from bisector.runners.pytest.runner import Pytest
+
+RUNNER = Pytest

@@ -1,0 +1,114 @@
+"""Node IDs. Arguments and progress lines spell them from the working directory, as we do.
+
+Reports and listings spell them from pytest's rootdir. Setting that would change which conftest
+files load and what they see, so it is worked out from the names instead.
+"""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path, PurePosixPath
+
+from bisector.errors import UsageError
+from bisector.runners.reports import Case
+from bisector.runners.selection import is_pattern
+
+_Address = tuple[str, str]  # a classname and a name
+_Offset = tuple[tuple[str, ...], tuple[str, ...]]
+
+
+def file_of(test: str) -> str:
+    return test.partition("[")[0].partition("::")[0]
+
+
+def without_group(test: str) -> str:
+    """xdist's --dist loadgroup adds @group to a name."""
+    return re.sub(r"@[^\]:/]*$", "", test)
+
+
+def by_address(names: Iterable[str], cases: Sequence[Case]) -> dict[_Address, str]:
+    """The test or module that each case of a report stands for.
+
+    One folder is the root for them all, so the right difference between two spellings is the one
+    that fits the most cases.
+    """
+    by_last_part: dict[str, list[tuple[list[str], str]]] = defaultdict(list)
+    for name in names:
+        *path, last = _parts(name)
+        by_last_part[last].append((path, name))
+
+    options: dict[_Address, dict[_Offset, str]] = {}
+    for case in cases:
+        scopes = [*case.classname.split("."), without_group(case.name)]
+        *path, last = scopes if case.classname else case.name.split(".")
+        options[case.classname, case.name] = {
+            _offset(own, path): name for own, name in by_last_part[last]
+        }
+    fits = Counter(offset for each in options.values() for offset in each)
+
+    def rank(offset: _Offset) -> tuple[int, int]:
+        return fits[offset], -sum(map(len, offset))
+
+    return {address: each[max(each, key=rank)] for address, each in options.items() if each}
+
+
+def listed_from(workdir: Path, targets: Sequence[str], listed: Sequence[str]) -> list[str]:
+    """IDs from the rootdir, as IDs from `workdir`. The rootdir holds all the targets."""
+    wanted = [Path(os.path.normpath(workdir / target)) for target in targets or ["."]]
+    files = set(map(file_of, listed))
+
+    def found_from(root: Path) -> tuple[int, int, bool]:
+        present = [root / file for file in files if (root / file).exists()]
+        asked_for = [file for file in present if any(map(file.is_relative_to, wanted))]
+        return len(present), len(asked_for), root == workdir
+
+    roots = dict.fromkeys(root for path in (workdir, *wanted) for root in (path, *path.parents))
+    root = max(roots, key=found_from)
+    paths = {file: os.path.relpath(root / file, workdir) for file in files}
+    return [paths[file_of(test)] + test[len(file_of(test)) :] for test in listed]
+
+
+def may_be_anywhere(target: str, workdir: Path) -> bool:
+    """A pattern or a bare name, as opposed to a path."""
+    is_path = "/" in target or target.endswith(".py") or (workdir / target).exists()
+    return "*" in target or "?" in target or not is_path
+
+
+def from_workdir(written: str, workdir: tuple[str, ...], known: Collection[str]) -> str:
+    path = PurePosixPath(written.replace("\\", "/"))
+    if is_pattern(written):
+        return written
+    if len(path.parts) < 2 and path.suffix != ".py":
+        return str(path) if str(path) in known else written
+    tails = ["/".join(path.parts[start:]) for start in range(1, len(path.parts))]
+    from_above = [
+        tail
+        for length, tail in enumerate(tails, 1)
+        if workdir and path.parts[:length][-len(workdir) :] == workdir[-length:]
+    ]
+    if existing := [each for each in (str(path), *from_above) if each in known]:
+        return existing[0]
+    from_below = sorted(each for each in known if each.endswith(f"/{path}"))
+    if len(from_below) > 1:
+        raise UsageError(f"{written} is ambiguous; give one of: {', '.join(from_below[:10])}")
+    # From another checkout, such as CI's. A file's bare name is too little to go by.
+    from_elsewhere = [
+        tail for tail in tails if tail in known and ("/" in tail or path.is_absolute())
+    ]
+    return [*from_below, *from_above, *from_elsewhere, str(path)][0]
+
+
+def _parts(test: str) -> list[str]:
+    """As pytest's report cuts an ID up."""
+    function, bracket, parameters = test.partition("[")
+    path, *scopes = function.split("::")
+    parts = [*re.split("[./]", path.removesuffix(".py")), *scopes]
+    return [*parts[:-1], parts[-1] + bracket + parameters]
+
+
+def _offset(own: Sequence[str], theirs: Sequence[str]) -> _Offset:
+    """What is left of each without the end that they share."""
+    while own and theirs and own[-1] == theirs[-1]:
+        own, theirs = own[:-1], theirs[:-1]
+    return tuple(own), tuple(theirs)

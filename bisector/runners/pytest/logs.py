@@ -1,0 +1,95 @@
+"""Reads pytest's own words about failures: in a log that the user brings, and in a report."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from bisector.model import IMPORT_PREFIX, TIMEOUT
+from bisector.runners.base import Entry
+from bisector.runners.pytest.ids import without_group
+from bisector.runners.reports import exception_name
+
+_PATH = r"[\w./\\~+@-]+\.py"
+_BAD = r"(?:SUB)?(?:FAILED|FAIL|ERROR)"
+_RESULT = rf"(?:{_BAD}|(?:SUB)?(?:PASSED|SKIPPED)|XFAIL|XPASS|RERUN|RETRY)"
+# Plugins and projects put things between a result and its ID: a time, a subtest, a word or two.
+_DECORATION = r"(?: ?\[.*?\]| ?\(.*?\)| [A-Z]+){0,3}:?"
+_WORKER = r"\[gw\d+\] (?:\[[^]]*\] )?"
+_SESSION = r"=+ test session starts|(?:collecting \.\.\. )?collected \d+ items?|\d+ workers? \["
+_SECTION = r"=+ (?:FAILURES|ERRORS|(?:short test|warnings) summary|slowest |.* in [\d.]+s)"
+_NODE = rf"{_PATH}::[^\s\[]+(?:\[.*?\](?:@\S+)?(?= |$))?"
+
+SIGN = (
+    rf"{_SESSION}|{_SECTION}|{_WORKER}|\d+ (?:passed|failed)\b.* in [\d.]+s"
+    rf"|{_BAD}{_DECORATION} {_PATH}(?:::| - |$)"
+    rf"|{_NODE}(?: <- \S+)? (?:{_RESULT}\b|Fatal Python error)"
+)
+
+_SUMMARY = re.compile(rf"(?:{_WORKER})?({_RESULT}){_DECORATION} ({_PATH}(?:::.*| - .*)?)$")
+_PROGRESS = re.compile(rf"({_NODE})(?: <- \S+)?(?: (.*))?$")
+# With -s or live logs, a test's output comes between its ID and its result.
+_LATE_RESULT = re.compile(rf"({_RESULT})(?: \(.*\)| +\[[^]]*\]| +[\d.]+m?s)*$")
+_DEATH = re.compile(r"Fatal Python error: |\+{3} Timeout \+{3}|^Timeout \(\d")
+_TEST_FRAME = re.compile(r'File "([^"]*/?test[^"/]*\.py|[^"]*_test\.py)", line \d+,? in (test\w*)')
+_FIXTURE_ERROR = re.compile(r'^failed on (?:setup|teardown) with "')
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
+
+
+def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+    running: dict[str, Entry] = {}
+    # Outside the list of progress, a line that starts with an ID is something else.
+    in_progress = side_by_side = dying = False
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if (session := re.match(_SESSION, line)) or re.match(_SECTION, line):
+            yield from running.values()
+            running, in_progress, side_by_side = {}, bool(session), False
+        elif summary := _SUMMARY.match(line):
+            test, message = _split_summary(summary[2])
+            running.pop(test := without_group(test), None)
+            if re.match(_BAD, summary[1]):
+                cut_short = message.endswith("...") and not re.search("[: ]", message)
+                yield Entry(test, number, None if cut_short else failure_kind(message))
+        elif progress := _PROGRESS.match(line):
+            test, rest = without_group(progress[1]), progress[2] or ""
+            result = re.match(rf"({_RESULT})(?: +[\[(].*)?$", rest) or _LATE_RESULT.search(rest)
+            in_progress |= bool(result or _DEATH.search(rest))
+            if in_progress and not side_by_side:
+                running.clear()
+            if in_progress and not result:
+                running[test] = Entry(test, number)
+            elif result and re.match(_BAD, result[1]):
+                yield Entry(test, number)
+        elif running and not side_by_side and (result := _LATE_RESULT.search(line)):
+            _, entry = running.popitem()
+            if re.match(_BAD, result[1]):
+                yield entry
+        elif dying and (frame := _TEST_FRAME.search(line)):
+            dying = False
+            yield Entry(f"{frame[1]}::{frame[2]}", number)
+        side_by_side |= line.startswith(("[gw", "scheduling tests via "))
+        # Without -v, only the traceback says which test died.
+        dying = (dying or bool(_DEATH.search(line))) and not running and not side_by_side
+    yield from running.values()
+
+
+def failure_kind(message: str) -> str | None:
+    """The signature in a one-line summary of a failure."""
+    message = _FIXTURE_ERROR.sub("", message)
+    if re.match(r"worker '\w+' crashed", message):
+        return "crash"
+    if message.startswith("Failed: Timeout"):
+        return TIMEOUT
+    if message.startswith("assert "):
+        return "AssertionError"
+    name = exception_name(message.removesuffix('"'))
+    return IMPORT_PREFIX + "ImportError" if name in _IMPORT_ERRORS else name
+
+
+def _split_summary(summary: str) -> tuple[str, str]:
+    """An ID and its message. The dash between them can also occur inside either."""
+    head, _, message = summary.partition(" - ")
+    if "[" not in head:
+        return head, message
+    ends = [match.start() + 1 for match in re.finditer(r"\](?= - |$)", summary)]
+    balanced = (end for end in ends if summary.count("[", 0, end) <= summary.count("]", 0, end))
+    end = next(balanced, ends[0] if ends else len(summary))
+    return summary[:end], summary[end + 3 :]
