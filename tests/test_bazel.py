@@ -3,7 +3,6 @@
 import os
 import subprocess
 
-import pytest
 from support import needs, outcomes, span
 
 pytestmark = needs("bazel")

@@ -105,7 +105,7 @@ def test_a_user_who_is_not_root_is_left_no_files_of_root(bisector, engine, busyb
             container: {{image: {busybox}, network: none, user: {user or ""} }}
             driver: {{versions: [1], install: 'touch "$BISECTOR_DRIVER_DIR/lib"'}}
             build: {{run: 'mkdir -m 700 out; touch out/a "$BISECTOR_CACHE/b" "$HOME/c"'}}
-            test: {{run: 'test $(id -u) = {0 if user else 4321}'}}
+            test: {{run: 'test $(id -u) = {0 if user else 4321}; {"" if user else "whoami"}'}}
         """)
         subprocess.run(["chown", "-R", "4321:4321", folder], check=True)
         socket_group = os.stat(os.environ["DOCKER_HOST"].removeprefix("unix://")).st_gid

@@ -87,8 +87,21 @@ def test_init_lists_suggests_and_overwrites_nothing(repo, bisector):
 
 
 @needs(*APT, "gpg")
-def test_intel_gpu(repo, bisector, start, proxy, tmp_path, stack):
-    repo.commit(PYTHON_PROJECT)
+def test_intel_gpu(repo, bisector, start, proxy, engine, debian, tmp_path, stack):
+    """With the setuptools of Ubuntu 22.04, and a project that has only pyproject.toml."""
+    project = '[project]\nname = "lib"\nversion = "1"'
+    test = PYTHON_PROJECT["tests/test_a.py"]
+    repo.commit(
+        {"pyproject.toml": project, "src/lib.py": PYTHON_PROJECT["lib.py"], "tests/test_a.py": test}
+    )
+    pip = {"PIP_CERT": "/etc/ssl/certs/ca-certificates.crt", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
+    downgrade = "python3 -m pip install setuptools==59.6.0"
+    donor = engine.containers.run(
+        debian, downgrade, environment=pip, network_mode="host", detach=True
+    )
+    assert donor.wait()["StatusCode"] == 0, donor.logs()
+    donor.commit("bisector-test/vendor", "jammy")
+    donor.remove()
     site, fake_dri = tmp_path / "site", tmp_path / "dri"
     (fake_dri / "by-path").mkdir(parents=True)
     (fake_dri / "renderD128").touch()
@@ -106,6 +119,7 @@ def test_intel_gpu(repo, bisector, start, proxy, tmp_path, stack):
         for suite in suites:
             sign(site, site / "ubuntu/dists" / suite, index)
         container = recipe["container"]
+        container["args"]["BASE"] = "bisector-test/vendor:jammy"
         container["args"]["REPOSITORY"] = stack.enter_context(servers.file_server(site))
         for key in ("groups", "mounts"):
             container[key] = [each.replace("/dev/dri", str(fake_dri), 1) for each in container[key]]
@@ -174,10 +188,10 @@ def test_cudnn(repo, bisector, start, proxy, vendor_image, tmp_path, stack):
         packages = {}
         for version in recipe["driver"]["versions"]:
             header = {"usr/include/cudnn.h": f"#define MINOR {version.split('.')[1]}"}
-            packages |= {
-                f"libcudnn9-cuda-12={version}": {},
-                f"libcudnn9-dev-cuda-12={version}": header,
-            }
+            holder = "headers" if version.startswith("9.10") else "dev"
+            packages |= {f"libcudnn9{part}-cuda-12={version}": {} for part in ("", "-dev")}
+            packages[f"libcudnn9-{holder}-cuda-12={version}"] = header
+        recipe["driver"]["versions"] = ["9.2.1.18-1", "9.10.2.21-1"]
         publish_packages(tmp_path / "site", packages, ["Packages"])
         source = (
             f"deb [trusted=yes] {stack.enter_context(servers.file_server(tmp_path / 'site'))} /"
@@ -185,8 +199,8 @@ def test_cudnn(repo, bisector, start, proxy, vendor_image, tmp_path, stack):
         recipe["container"]["args"]["BASE"] = vendor_image("cudnn", "/etc/apt/sources.list", source)
 
     start("cudnn", fit)
-    done = bisector("drivers", "9.2.1.18-1", "9.3.0.75-1", "Conv.*")
-    assert (done.culprit, done.only["test"]) == ("9.3.0.75-1", "Conv.Matches")
+    done = bisector("drivers", "9.2.1.18-1", "9.10.2.21-1", "Conv.*")
+    assert (done.culprit, done.only["test"]) == ("9.10.2.21-1", "Conv.Matches")
     (gpus,) = proxy.requested[-1]["DeviceRequests"]
     assert (gpus["Count"], gpus["Capabilities"]) == (-1, [["gpu"]])
 
@@ -256,6 +270,18 @@ def test_gcc_cmake(repo, bisector, start, tmp_path):
     ).by_test
     assert results["test_a.sh"]["culprit"] == commits[2]
     assert results["test_gpu.sh"]["verdict"] == "untestable"
+
+
+@needs("cmake")
+def test_cmake_ctest(repo, bisector):
+    project = "project(a C)\nenable_testing()\nadd_executable(a a.c)\nadd_test(runs a)"
+    commits = repo.line(
+        3, lambda n: {"CMakeLists.txt": project, "a.c": f"int main() {{ return {n // 2}; }}"}
+    )
+    assert "bisector init cmake-ctest" in bisector.text("init").out
+    bisector.text("init", "cmake-ctest")
+    assert bisector.text("check").status == 0
+    assert bisector("commits", span(commits)).culprit == commits[2]
 
 
 def test_pip_package(repo, bisector, monkeypatch):

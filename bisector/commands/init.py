@@ -16,6 +16,7 @@ TEMPLATES = {
     "intel-gpu": ("Intel's driver by package versions; pytest", r"\bxpu\b|level.zero|oneapi"),
     "cudnn": ("cuDNN package versions; Bazel and GoogleTest", r"^WORKSPACE|^MODULE\.bazel"),
     "cuda-pytest": ("image tags; GPUs, pytest, waives", r"\bcuda\b|nvidia|tensorrt"),
+    "cmake-ctest": ("commits only; CMake and CTest", r"enable_testing|include\(CTest|add_test"),
     "gcc-cmake": ("compiler versions; CMake, ccache, test scripts", r"^CMakeLists\.txt"),
     "pip-package": ("any wheel's versions; no container", r""),
 }

@@ -1,6 +1,7 @@
 """Where a point's steps run, and with which variables: the host, or a container of its image."""
 
 import os
+import shlex
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -86,7 +87,8 @@ class Environment:
         from bisector.runtimes import images
 
         name, engine = self.image_name(job.point), self.folder.engine
-        log, cancel = context.logs / "image.log", context.cancel
+        timeout, log = self.setup.recipe.build.timeout, context.logs / "image.log"
+        transfer = images.Transfer(self.folder.name, timeout, log, context.cancel)
         if name not in self._images:
             context.announce("building the image" if container.dockerfile else "pulling the image")
         with self._image_locks.setdefault(name, Lock()):
@@ -98,15 +100,22 @@ class Environment:
                     engine,
                     self.setup.recipe_dir / container.dockerfile,
                     self._build_args(job.point),
-                    network=container.network and self.expand({}, container.network),
-                    timeout=self.setup.recipe.build.timeout,
-                    log=log,
-                    cancel=cancel,
+                    container.network and self.expand({}, container.network),
+                    transfer,
                 )
             else:
-                image = images.obtain(engine, recorded or name, log, cancel)
+                image = images.obtain(engine, recorded or name, transfer)
             self._images[name] = image
             return image
+
+    def warnings(self, image: "Image | None") -> list[str]:
+        container = self.setup.recipe.container
+        if not (image and image.entrypoint and container and container.entrypoint is None):
+            return []
+        return [
+            f"Warning: the image's ENTRYPOINT, {shlex.join(image.entrypoint)}, is not run. Set "
+            "container.entrypoint to true if it sets up the environment, or else to false."
+        ]
 
     def guard(self, point: Point, workspace: Path) -> Guard | None:
         """None in a container, which sees nothing of the user's and keeps what it installs."""
@@ -143,7 +152,15 @@ class Environment:
                 container, fill_in, self.setup.recipe_dir, engine.podman_version
             )
         user = container.user and fill_in(container.user)
-        return Container(engine, image, shares, settings, user=user, owner=self.folder.lock_file)
+        return Container(
+            engine,
+            image,
+            shares,
+            settings,
+            user=user,
+            entrypoint=bool(container.entrypoint),
+            owner=self.folder.lock_file,
+        )
 
     def close(self) -> None:
         self.steps.close()

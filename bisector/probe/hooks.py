@@ -23,6 +23,7 @@ class Hooks:
 
     def __init__(self, environment: Environment) -> None:
         self.active_driver: str | None = None
+        self.activations = 0
         self._environment = environment
         self._scripts = environment.setup.recipe.hooks
         self.can_reset = bool(self._scripts.reset)
@@ -40,6 +41,7 @@ class Hooks:
         # The host has one driver, so other searches that switch it wait until this one ends.
         self._driver_lock = self._driver_lock or locks.lock(locks.machine_lock("driver"), cancel)
         self.active_driver = None
+        self.activations += 1
         status, complaint = self._run("activate_driver", self._last_variables, logs, cancel)
         if status == _NO_SUCH_DRIVER:
             raise Untestable(complaint)

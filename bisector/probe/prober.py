@@ -123,7 +123,7 @@ class Prober:
                     return self._unprepared(job, killed.for_good(len(deaths)), context, started)
             else:
                 notes = deaths[:1] + ([self._installs.note] if self._installs.generation else [])
-                return replace(probe, notes=tuple(map(text.redact, notes)))
+                return replace(probe, notes=tuple(map(text.redact, [*probe.notes, *notes])))
 
     def _in_turn(self, job: Job, context: Context, *, alone: bool) -> Probe:
         """A probe is void if something was installed while it had company."""
@@ -154,6 +154,7 @@ class Prober:
                     patched=workspace.layout.patched,
                     image_name=self._environment.image_name(job.point),
                     image=workspace.image.digest if workspace.image else "",
+                    notes=tuple(self._environment.warnings(workspace.image)),
                     build_seconds=time.monotonic() - started,
                 )
                 return self._test(probe, job, workspace, context)
@@ -226,6 +227,7 @@ class Prober:
                         self._installs.reset()
                     workspace = Workspace(self._environment, job)
                     origin = workspace.prepare(job, context)
+            workspace.activations = self._hooks.activations
             yield workspace, origin
         except Fault:
             if workspace:
@@ -246,6 +248,8 @@ class Prober:
     def _reuse(self, workspace: Workspace, job: Job, context: Context) -> Origin | None:
         if job.rebuild or (job.clean and not workspace.clean):
             return None
+        if workspace.activations != self._hooks.activations:
+            workspace.runtime.restart()  # NVIDIA's runtime mounts the host's libraries at the start
         if workspace.ready and workspace.point.content == job.point.content:
             workspace.point = job.point
             return "kept"

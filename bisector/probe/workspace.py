@@ -40,6 +40,7 @@ class Workspace:
         self.clean = True
         self.ready = False  # to run tests; one that is not may still hold a build to share
         self.generation = 0  # of the host's installs, as it last left them
+        self.activations = 0  # of a driver on the host, when its runtime last started
         self._guard: Guard | None = None
         self.layout = Layout()
         self.image: Image | None = None

@@ -135,6 +135,9 @@ class Container(Section):
     dockerfile: str | None = _key(None, "A path from the recipe. Its folder is the build context.")
     args: Variables = _key({}, "The Dockerfile's build arguments.")
     user: Scalar | None = _key(None, "Default: you.")
+    entrypoint: bool | None = _key(
+        None, "true: steps get the environment that the image's ENTRYPOINT sets up."
+    )
     gpus: Scalar | list[GpuRequest] | None = _key(
         None, "all, a count, device=0,1, or a list of requests."
     )

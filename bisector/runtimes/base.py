@@ -74,6 +74,9 @@ class Runtime(ABC):
     def close(self) -> None:
         """End whatever its steps left running."""
 
+    def restart(self) -> None:  # noqa: B027
+        """Take up what has changed on the host since it was opened."""
+
     def recover(self) -> bool:
         """After a fault: get ready to run steps again. False if what it held is lost."""
         return True

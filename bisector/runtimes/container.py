@@ -14,7 +14,8 @@ from docker.types import Mount
 
 from bisector.errors import Fault, UsageError
 from bisector.runtimes.base import Command, Process, Runtime
-from bisector.runtimes.engine import Engine, engine_faults
+from bisector.runtimes.engine import Engine, engine_faults, unseen_folders
+from bisector.runtimes.entrypoint import Entrypoint
 from bisector.runtimes.images import BUILDS, Image
 
 # Output and status go to files on a bind mount. A step that leaves no status was cut off by the
@@ -23,6 +24,23 @@ _WRAPPER = """log=$1 status=$2 script=$3; shift 3
 sh -ec "$script" sh "$@" >>"$log" 2>&1 </dev/null
 echo $? >"$status"
 """
+# Python's getpass, Bazel and ssh all fail for a user with no name.
+_NAME_THE_USER = """user=$1 group=$2 home=$3
+has() { while IFS=: read -r _ _ id _; do [ "$id" != "$2" ] || return 0; done < "$1"; return 1; }
+has /etc/passwd "$user" || echo "bisector:x:$user:$group::$home:/bin/sh" >> /etc/passwd
+has /etc/group "$group" || echo "bisector:x:$group:" >> /etc/group
+"""
+# The checkout is the caller's. Git before 2.38 takes this from a file only, and conda's git has a
+# system file of its own.
+_TRUST_CHECKOUTS = "printf '\\n[safe]\\ndirectory = *\\n' >> /etc/gitconfig"
+_TRUSTING = {"GIT_CONFIG_PARAMETERS": "'safe.directory=*'"}
+_OUR_CHANGES = (
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/gitconfig",
+    "/sbin/docker-init",
+    "/usr/sbin/docker-init",
+)
 _ENGINE_CHECK_INTERVAL = 0.5
 
 
@@ -35,7 +53,10 @@ class Share(NamedTuple):
 
 
 class Container(Runtime):
-    """Owns one container, which idles between the steps that are executed in it."""
+    """Owns one container, which idles between the steps that are executed in it.
+
+    The first share is its own folder.
+    """
 
     def __init__(
         self,
@@ -45,41 +66,83 @@ class Container(Runtime):
         settings: Mapping[str, Any],
         *,
         user: str | None,
+        entrypoint: bool,
         owner: Path,
     ) -> None:
         self.inherited = image.env
         self._engine = engine
         self._shares = shares
         self._base = image
+        self._entrypoint = None
+        start: dict[str, Any] = {
+            "entrypoint": ["sh", "-c"],
+            "command": ["read forever"],
+            "working_dir": "/",
+        }
+        if entrypoint and image.entrypoint:
+            self._entrypoint = Entrypoint(shares[0].on_host, shares[0].inside)
+            start = {"entrypoint": list(image.entrypoint), "command": [self._entrypoint.command]}
         mounts = [
             Mount(share.inside, str(share.on_host), type="bind", read_only=not share.writable)
             for share in shares
         ]
-        with engine_faults():
+        with engine_faults(), unseen_folders():
             self._user = user or engine.own_user
             self._foreign = (
                 self._user.split(":")[0].replace("root", "0") != engine.own_user.split(":")[0]
             )
+            # SELinux would deny the shares, and relabelling would change the user's own files.
+            labelled = engine.podman_version or "selinux" in engine.security
             host_config = engine.api.create_host_config(
                 **{**settings, "mounts": [*settings["mounts"], *mounts]},
                 init=not engine.podman_version,  # Podman's init is a separate package
+                security_opt=["label=disable"] if labelled else None,
             )
+            if engine.podman_version and "rootless" in engine.security and settings["group_add"]:
+                # The host's groups have no number inside. This is `--group-add keep-groups`.
+                host_config.update(GroupAdd=[], Annotations={"run.oci.keep_original_groups": "1"})
             self.id: str = engine.api.create_container(
                 image.id,
-                entrypoint=["sh", "-c"],
-                command=["read forever"],
+                **start,
                 stdin_open=True,
                 user=self._user,
-                working_dir="/",
                 host_config=host_config,
                 labels=engine.container_labels(owner),
                 healthcheck={"test": ["NONE"]},
             )["Id"]
             try:
-                engine.api.start(self.id)
+                self._start()
+                self._settle_user_in()
             except BaseException:
                 engine.remove(self.id)
                 raise
+
+    def _start(self) -> None:
+        api = self._engine.api
+        if self._entrypoint:
+            self._entrypoint.before_start()
+        api.start(self.id)
+        if self._entrypoint:
+            self.inherited = self._entrypoint.environment(
+                lambda: api.inspect_container(self.id)["State"]["Running"],
+                lambda: api.logs(self.id, tail=50).decode(errors="replace"),
+            )
+
+    def _settle_user_in(self) -> None:
+        user, _, group = self._user.partition(":")
+        if user.isdigit() and int(user):
+            home = f"{self._shares[0].inside}/home"
+            self._as_root(_NAME_THE_USER, user, group if group.isdigit() else "0", home)
+        if self._foreign:
+            self._as_root(_TRUST_CHECKOUTS)
+
+    def _variables(self, own: Mapping[str, str]) -> dict[str, str]:
+        """The engine adds the image's own."""
+        return {
+            **(_TRUSTING if self._foreign else {}),
+            **(self.inherited if self._entrypoint else {}),
+            **own,
+        }
 
     def path(self, on_host: Path) -> str:
         for share in self._shares:
@@ -94,7 +157,10 @@ class Container(Runtime):
         argv = ["sh", "-c", _WRAPPER, "sh", *files, command.script, *command.args]
         with engine_faults():
             step = self._engine.api.exec_create(
-                self.id, argv, environment=dict(command.env), workdir=self.path(command.cwd)
+                self.id,
+                argv,
+                environment=self._variables(command.env),
+                workdir=self.path(command.cwd),
             )
             self._engine.api.exec_start(step["Id"], detach=True)
         return _Step(self, step["Id"], status)
@@ -112,7 +178,7 @@ class Container(Runtime):
         """The engine cannot kill one exec. This kills them all, and keeps the files."""
         with engine_faults():
             self._engine.api.stop(self.id, timeout=0)
-            self._engine.api.start(self.id)
+            self._start()
         self._hand_files_to(self._engine.own_user)
 
     def recover(self) -> bool:
@@ -129,7 +195,7 @@ class Container(Runtime):
             targets = [
                 Path(mount["Destination"]) for mount in api.inspect_container(self.id)["Mounts"]
             ]
-            targets += [Path("/sbin/docker-init"), Path("/usr/sbin/docker-init")]
+            targets += map(Path, _OUR_CHANGES)
             changed = (Path(change["Path"]) for change in api.diff(self.id) or [])
             if all(any(t.is_relative_to(path) for t in targets) for path in changed):
                 return 0
@@ -144,7 +210,11 @@ class Container(Runtime):
         if not shutil.which(client[0]):
             raise UsageError(f"--shell needs the `{client[0]}` command")
         self._hand_files_to(self._user)
-        variables = [word for name, value in env.items() for word in ("-e", f"{name}={value}")]
+        variables = [
+            word
+            for name, value in self._variables(env).items()
+            for word in ("-e", f"{name}={value}")
+        ]
         options = ["-it" if os.isatty(0) else "-i", "-w", self.path(cwd), *variables]
         best_shell = "command -v bash >/dev/null && exec bash; exec sh"
         return subprocess.call([*client, "exec", *options, self.id, "sh", "-c", best_shell])

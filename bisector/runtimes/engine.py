@@ -1,7 +1,10 @@
 """The connection to Docker or Podman, and what bisector has left there."""
 
 import os
+import re
+import secrets
 import socket
+import tarfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -11,13 +14,15 @@ import docker
 import requests
 import urllib3
 from docker.errors import APIError, DockerException, NotFound
+from docker.types import Mount
 
-from bisector.errors import Fault
+from bisector.errors import Fault, UsageError
 from bisector.storage import home, locks
 
 _OWNER = "bisector.owner"  # the lock file of the search that a container belongs to
 _HOST = "bisector.host"
 _HOME = "bisector.home"  # whose cache an image belongs to
+_NO_SUCH_SOURCE = re.compile(r"bind source path does not exist: (.+)|statfs (.+): no such file")
 _SLOW_CALL = 600  # committing or removing a large container takes minutes
 
 
@@ -36,6 +41,21 @@ def engine_faults() -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def unseen_folders() -> Iterator[None]:
+    """An engine whose socket is mounted into a CI container looks for folders on its own host."""
+    try:
+        yield
+    except APIError as error:
+        missing = _NO_SUCH_SOURCE.search(str(error.explanation))
+        if not missing or not os.path.exists(folder := missing[1] or missing[2]):
+            raise
+        fix = "Mount it at the same path in the container that bisector runs in"
+        if any(map(Path(folder).is_relative_to, (home.work_dir().parent, home.cache_dir()))):
+            fix = "Set BISECTOR_HOME to a folder that has the same path here and there"
+        raise UsageError(f"the container engine's machine has no {folder}. {fix}.") from error
+
+
 class Engine:
     """Owns the SDK's client, and the labels by which our containers and images are found."""
 
@@ -51,12 +71,29 @@ class Engine:
         return None
 
     @cached_property
+    def security(self) -> set[str]:
+        """Such as rootless and selinux."""
+        options = " ".join(self.api.info().get("SecurityOptions") or [])
+        return set(re.findall(r"name=(\w+)", options))
+
+    @property
     def own_user(self) -> str:
         """The user in a container whose files belong to the caller on the host."""
-        rootless = any(
-            "rootless" in option for option in self.api.info().get("SecurityOptions") or []
-        )
-        return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+        return "0:0" if "rootless" in self.security else f"{os.getuid()}:{os.getgid()}"
+
+    def try_mounts(self, folders: Collection[Path], owner: Path) -> None:
+        """In an empty image, so that none has to be pulled."""
+        name = f"bisector-empty:{secrets.token_hex(4)}"
+        mounts = [Mount(f"/{n}", str(path), type="bind") for n, path in enumerate(folders)]
+        with engine_faults(), unseen_folders():
+            self.api.import_image_from_data(bytes(tarfile.RECORDSIZE), name)
+            try:
+                settings = self.api.create_host_config(mounts=mounts, network_mode="none")
+                labels = self.container_labels(owner)
+                made = self.api.create_container(name, "-", host_config=settings, labels=labels)
+                self.remove(made["Id"])
+            finally:
+                self.api.remove_image(name)
 
     def container_labels(self, owner: Path) -> dict[str, str]:
         return {_OWNER: str(owner), _HOST: socket.gethostname()}

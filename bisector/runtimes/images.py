@@ -1,19 +1,29 @@
 """Pulls or builds the image of a point, and names it by its digest."""
 
-import io
+import json
+import os
 import re
-from collections.abc import Iterable, Mapping
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from threading import Event
 from typing import Any
 
+from docker.auth import resolve_repository_name
 from docker.errors import APIError, NotFound
 from docker.utils import parse_repository_tag
 
 from bisector import faults, text
-from bisector.errors import Cancelled, Fault, Untestable, UsageError
+from bisector.errors import Fault, Untestable, UsageError
+from bisector.runtimes import api_client
+from bisector.runtimes.base import Command, Exit, after
 from bisector.runtimes.engine import Engine, engine_faults
+from bisector.runtimes.host import Host
 from bisector.storage import keys
 
 ENVIRONMENTS = "bisector-env"
@@ -22,10 +32,16 @@ BUILDS = "bisector-build"
 _NO_SUCH_IMAGE = re.compile(
     r"manifest unknown|not found|does not exist|name unknown|no matching manifest"
 )
+# A registry does not tell those who are not logged in whether an image exists.
 _REGISTRY_TROUBLE = re.compile(
-    r"dial tcp|toomanyrequests|unauthorized|no basic auth|unexpected HTTP status"
+    r"dial tcp|toomanyrequests|[Uu]nauthorized|no basic auth|unexpected HTTP status|docker login"
+    r"|access (to the resource is )?denied|authorization failed|failed to authorize|403 Forbidden"
 )
-_NEEDS_CONTEXT = re.compile(rb"(?im)^\s*(COPY|ADD|ONBUILD)\b")
+_KILLED = re.compile(r"(non-zero code|exit code|exit status):? 137")
+_BAD_DOCKERFILE = re.compile(r"parse error|unknown (instruction|flag)|requires BuildKit", re.I)
+_NEEDS_CONTEXT = re.compile(rb"(?im)^\s*(COPY|ADD|ONBUILD)\b|--mount")
+_IMPORTS = {"PYTHONPATH": os.pathsep.join(sys.path)}
+NO_BUILDKIT = "`RUN --mount` and the like take BuildKit: install the `docker` command with buildx"
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,33 @@ class Image:
     digest: str  # name@sha256:... if it came from a registry, or else the ID
     env: Mapping[str, str]
     size: int
+    entrypoint: Sequence[str] = ()
+
+
+class Transfer:
+    """Runs a client of the engine, which ends when its time is up or the search stops."""
+
+    def __init__(self, owner: str, timeout: float, log: Path, cancel: Event) -> None:
+        self.timeout, self.log = timeout, log
+        self._host, self._cancel = Host(owner), cancel
+
+    def run(self, words: Sequence[str], env: Mapping[str, str]) -> Exit:
+        self.log.unlink(missing_ok=True)  # of an earlier try
+        command = Command('exec "$@"', Path.cwd(), env, self.log, words)
+        return self._host.run(command, after(self.timeout), self._cancel)
+
+    def by_api(self, **request: Any) -> Exit:
+        with tempfile.NamedTemporaryFile("w") as file:  # build arguments may be secrets
+            json.dump(request, file)
+            file.flush()
+            exit = self.run([sys.executable, "-P", api_client.__file__, file.name], _IMPORTS)
+        if exit.status == api_client.NO_ANSWER:
+            raise Fault(self.last_line)
+        return exit
+
+    @property
+    def last_line(self) -> str:
+        return text.excerpt(text.tail(self.log)).rpartition("\n")[2]
 
 
 def inspect(engine: Engine, name: str) -> Image | None:
@@ -46,28 +89,33 @@ def inspect(engine: Engine, name: str) -> Image | None:
             if "invalid reference" in str(error):
                 raise UsageError(f"{name!r} is not the name of an image") from error
             raise
-    repository = parse_repository_tag(name)[0]
-    digests = [d for d in found.get("RepoDigests") or [] if d.startswith(f"{repository}@")]
-    env = dict(entry.partition("=")[::2] for entry in (found.get("Config") or {}).get("Env") or [])
-    return Image(found["Id"], (digests or [found["Id"]])[0], env, found.get("Size", 0))
+    known = found.get("RepoDigests") or []
+    digests = [digest for digest in known if _repository(digest) == _repository(name)]
+    config = found.get("Config") or {}
+    return Image(
+        found["Id"],
+        (digests or [found["Id"]])[0],
+        dict(entry.partition("=")[::2] for entry in config.get("Env") or []),
+        found.get("Size", 0),
+        tuple(config.get("Entrypoint") or ()),
+    )
 
 
-def obtain(engine: Engine, name: str, log: Path, cancel: Event) -> Image:
+def _repository(name: str) -> tuple[str, str]:
+    """The same for debian:12 and docker.io/library/debian@sha256:..."""
+    registry, path = resolve_repository_name(parse_repository_tag(name.partition("@")[0])[0])
+    return registry, path.removeprefix("library/")
+
+
+def obtain(engine: Engine, name: str, transfer: Transfer) -> Image:
     """As `docker run` does: the local image, or else the registry's."""
     if image := inspect(engine, name):
         return image
     if name.startswith("sha256:"):
         raise Fault(f"the image {name} that this search began with is not here; use --fresh")
-    repository, tag = parse_repository_tag(name)
-    with engine_faults():
-        try:
-            # images.pull() would swallow the errors in this stream.
-            stream = engine.api.pull(repository, tag or "latest", stream=True, decode=True)
-            error = _follow(stream, log, cancel)
-        except APIError as refusal:
-            error = str(refusal.explanation)
-    if error or not (image := inspect(engine, name)):
-        raise _refusal(name, error)
+    exit = transfer.by_api(pull=name)
+    if exit.status != 0 or not (image := inspect(engine, name)):
+        raise _refusal(name, transfer.last_line if exit.status else exit.signature)
     return image
 
 
@@ -92,61 +140,73 @@ def _refusal(name: str, error: str) -> Exception:
 
 
 def build(
-    engine: Engine,
-    dockerfile: Path,
-    args: dict[str, str],
-    *,
-    network: str | None,
-    timeout: float,
-    log: Path,
-    cancel: Event,
+    engine: Engine, dockerfile: Path, args: dict[str, str], network: str | None, transfer: Transfer
 ) -> Image:
-    source = dockerfile.read_bytes()
-    name = f"{ENVIRONMENTS}:{keys.digest(engine.image_labels(), str(dockerfile), source, args)}"
-    # The folder is often a whole checkout: send it only if the Dockerfile can use it.
-    context: dict[str, Any] = {"fileobj": io.BytesIO(source)}
-    if _NEEDS_CONTEXT.search(source):
-        context = {"path": str(dockerfile.parent), "dockerfile": dockerfile.name}
-    with engine_faults():
-        try:
-            stream = engine.api.build(
-                **context,
-                tag=name,
-                buildargs=args,
-                labels=engine.image_labels(),
-                network_mode=network,
-                rm=True,
-                forcerm=True,
-                timeout=int(timeout) + 1,
-                decode=True,
-            )
-            error = _follow(stream, log, cancel)
-        except APIError as refusal:
-            if "parse error" in str(refusal):
-                raise UsageError(f"{dockerfile}: {refusal.explanation}") from refusal
-            raise
-    if error:
-        output = text.tail(log)
-        faults.raise_if_disk_full(output, log.parent)
-        faults.raise_if_network_down(output)
-        if _REGISTRY_TROUBLE.search(error) or "non-zero code: 137" in error:
-            raise Fault(f"the image's build was cut short: {error}")
-        raise Untestable(f"the image does not build:\n{text.excerpt(output)}")
+    source, labels = dockerfile.read_bytes(), engine.image_labels()
+    name = f"{ENVIRONMENTS}:{keys.digest(labels, str(dockerfile), source, args)}"
+    if client := buildkit_client(engine, network):
+        # Anyone can read a command line, so a secret's value goes by the environment.
+        secrets = {key: value for key, value in args.items() if text.is_secret(key, value)}
+        options = [f"--build-arg={k}" + ("" if k in secrets else f"={v}") for k, v in args.items()]
+        options += [f"--label={key}={value}" for key, value in labels.items()]
+        options += [f"--network={network}"] if network in ("host", "none") else []
+        words = [client, "build", "--progress=plain", f"--tag={name}", f"--file={dockerfile}"]
+        # An attestation would give the image a new ID at every build.
+        settings = {"DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
+        exit = transfer.run([*words, *options, str(dockerfile.parent)], settings | secrets)
+    else:
+        # The folder is often a whole checkout: send it only if the Dockerfile can use it.
+        context = {"path": str(dockerfile.parent)} if _NEEDS_CONTEXT.search(source) else {}
+        exit = transfer.by_api(
+            **context,
+            dockerfile=str(dockerfile),
+            tag=name,
+            buildargs=args,
+            labels=labels,
+            network_mode=network,
+            timeout=int(transfer.timeout) + 60,
+        )
+    if exit.status != 0:
+        raise _build_failure(dockerfile, exit, transfer, has_buildkit=bool(client))
     if not (image := inspect(engine, name)):
         raise Fault(f"the engine built {dockerfile}, but has no image of it")
     return image
 
 
-def _follow(events: Iterable[dict[str, Any]], log: Path, cancel: Event) -> str:
-    """Write the engine's progress to the log, and return its error, if any."""
-    with log.open("a", errors="replace") as file:
-        for event in events:
-            if cancel.is_set():
-                raise Cancelled
-            if "error" in event:
-                file.write(f"{event['error']}\n")
-                return str(event["error"])
-            if not event.get("progress"):
-                file.write(event.get("stream") or f"{event.get('status', '')}\n")
-                file.flush()
-    return ""
+def buildkit_client(engine: Engine, network: str | None) -> str | None:
+    """BuildKit needs a session with its client, which the SDK lacks. It has no named networks."""
+    with engine_faults():
+        if engine.podman_version or network not in (None, "", "bridge", "default", "host", "none"):
+            return None
+    clients = filter(None, (shutil.which("docker", path=folder) for folder in os.get_exec_path()))
+    return next(filter(_has_buildkit, clients), None)
+
+
+@cache
+def _has_buildkit(client: str) -> bool:
+    """Up to version 20 it is built in; from 23 it is the buildx plugin."""
+    version = subprocess.run([client, "--version"], capture_output=True, text=True).stdout
+    built_in = re.match(r"Docker version (19|20)\.", version)
+    return (
+        bool(built_in)
+        or not subprocess.run([client, "buildx", "version"], capture_output=True).returncode
+    )
+
+
+def _build_failure(
+    dockerfile: Path, exit: Exit, transfer: Transfer, *, has_buildkit: bool
+) -> Exception:
+    output, error = text.tail(transfer.log), transfer.last_line
+    if exit.status is None:
+        return Untestable(f"the image's build ran out of build.timeout:\n{text.excerpt(output)}")
+    faults.raise_if_disk_full(output, transfer.log.parent)
+    faults.raise_if_network_down(output)
+    # buildx prints a link after its error. An error may quote the Dockerfile's own words.
+    error = (re.findall(r"(?m)^ERROR: .*", output) or [error])[-1]
+    verdict = re.sub(r"""\[/bin/.*\]|(process|command|STEP) ["'].*["']""", "", error)
+    if _BAD_DOCKERFILE.search(verdict):
+        return UsageError(f"{dockerfile}: {error}" + ("" if has_buildkit else f"\n{NO_BUILDKIT}"))
+    lost = re.search(r"Cannot connect to the Docker|error during connect|Unavailable|EOF$", verdict)
+    if lost or exit.crashed or _REGISTRY_TROUBLE.search(verdict) or _KILLED.search(verdict):
+        return Fault(f"the image's build was cut short: {error}")
+    return Untestable(f"the image does not build:\n{text.excerpt(output)}")

@@ -46,7 +46,6 @@ def host_settings(
     return {
         "device_requests": requests,
         "devices": [device for device in devices if device not in cdi],
-        "security_opt": ["label=disable"] if podman else None,
         "group_add": [gid for group in container.groups for gid in _group_ids(expand(group))],
         "mounts": [mount(expand(spec), recipe_dir) for spec in container.mounts],
         "network_mode": container.network and expand(container.network),

@@ -11,6 +11,7 @@ container:
   dockerfile: bisector.Dockerfile
   args:
     BASE: nvidia/cuda:${BISECTOR_DRIVER}-cudnn-devel-ubuntu24.04
+  entrypoint: true  # NVIDIA's images set up their environment there
   gpus: all
   ipc: host
   ulimits: {memlock: -1, stack: 67108864}

@@ -9,7 +9,10 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
 RUN command -v bazel \
     || { apt-get install -y --no-install-recommends npm && npm install --global @bazel/bazelisk; }
 
+# From 9.10, the headers are a package of their own.
 ARG CUDNN
 RUN apt-get update \
+    && headers=$(apt-cache madison libcudnn9-headers-cuda-12 | grep -F " ${CUDNN:?} " || true) \
     && apt-get install -y --no-install-recommends --allow-downgrades --allow-change-held-packages \
-        "libcudnn9-cuda-12=${CUDNN:?}" "libcudnn9-dev-cuda-12=${CUDNN}"
+        "libcudnn9-cuda-12=${CUDNN}" "libcudnn9-dev-cuda-12=${CUDNN}" \
+        ${headers:+"libcudnn9-headers-cuda-12=${CUDNN}"}

@@ -9,6 +9,7 @@ driver:
   verify: test "$("$CC" -dumpfullversion)" = "$BISECTOR_DRIVER"
 container:
   dockerfile: bisector.Dockerfile
+  entrypoint: false  # the base's would activate its own environment
 env:
   CC: ${BISECTOR_DRIVER_DIR}/gcc/bin/x86_64-conda-linux-gnu-gcc
   CXX: ${BISECTOR_DRIVER_DIR}/gcc/bin/x86_64-conda-linux-gnu-g++

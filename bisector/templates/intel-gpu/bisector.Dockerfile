@@ -5,6 +5,9 @@ ENV DEBIAN_FRONTEND=noninteractive
 # Add what your project builds and runs with here, above the layers that each release changes.
 RUN apt-get update && apt-get install -y --no-install-recommends \
     ca-certificates cmake curl g++ git make python3-pip python3-pytest python3-setuptools python3-wheel
+# Ubuntu 22.04's setuptools cannot read pyproject.toml, and would build an empty UNKNOWN-0.0.0.
+RUN python3 -c 'import setuptools.config.pyprojecttoml' 2>/dev/null \
+    || python3 -m pip install --upgrade packaging pip setuptools wheel
 
 ARG REPOSITORY=https://repositories.intel.com/gpu
 RUN curl -fsS "${REPOSITORY}/intel-graphics.key" -o /usr/share/keyrings/intel-graphics.asc

@@ -1,0 +1,60 @@
+"""Pulls or builds an image through the engine's API, as a process of its own.
+
+The SDK blocks for as long as the engine is silent, and only a process can be stopped at any time.
+The engine drops the work when the connection goes.
+"""
+
+import json
+import sys
+from collections.abc import Iterable
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError
+from docker.utils import parse_repository_tag
+
+from bisector.errors import Fault
+from bisector.runtimes.engine import Engine, engine_faults
+
+NO_ANSWER = 3
+
+
+def _events(request: dict[str, Any]) -> Iterable[dict[str, Any]]:
+    api = Engine().api
+    if name := request.get("pull"):
+        repository, tag = parse_repository_tag(name)
+        # images.pull() would swallow the errors in this stream.
+        return api.pull(repository, tag or "latest", stream=True, decode=True)
+    if "path" not in request:
+        request["fileobj"] = BytesIO(Path(request.pop("dockerfile")).read_bytes())
+    return api.build(**request, rm=True, forcerm=True, decode=True)
+
+
+def _follow(request: dict[str, Any]) -> str:
+    """Print the engine's progress, and return its error, if any."""
+    try:
+        for event in _events(request):
+            # Moby is dropping `error` and `progress`, and older engines have no details.
+            if error := (event.get("errorDetail") or {}).get("message") or event.get("error"):
+                return str(error)
+            if not (event.get("progressDetail") or event.get("progress")):
+                print(event.get("stream") or f"{event.get('status', '')}\n", end="", flush=True)
+    except APIError as refusal:
+        return str(refusal.explanation)
+    return ""
+
+
+def main() -> int:
+    try:
+        with engine_faults():
+            error = _follow(json.loads(Path(sys.argv[1]).read_text()))
+    except Fault as fault:
+        print(fault)
+        return NO_ANSWER
+    print(error)
+    return int(bool(error))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
