@@ -229,11 +229,19 @@ class _ProxyHandler(socketserver.StreamRequestHandler):
             body = json.dumps(request).encode()
             head = head.replace(length[0], b"Content-Length: %d" % len(body))
         head = head.replace(b"Connection: keep-alive", b"Connection: close")
-        with socket.socket(socket.AF_UNIX) as engine, suppress(ConnectionError):
+        with socket.socket(socket.AF_UNIX) as engine, suppress(OSError):
             engine.connect(self.server.engine_path)
             engine.sendall(head + b"\r\n" + body)
+            threading.Thread(target=self.pass_on_the_rest, args=[engine], daemon=True).start()
             while chunk := engine.recv(65536):
                 self.wfile.write(chunk)
+            self.connection.shutdown(socket.SHUT_RDWR)
+
+    def pass_on_the_rest(self, engine):
+        """BuildKit's client goes on talking."""
+        with suppress(OSError, ValueError):
+            while chunk := self.rfile.read1(65536):
+                engine.sendall(chunk)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ def init(
 
 @with_options(*POINT_OPTIONS)
 def check(options: Options) -> None:
-    """Check the recipe, the repository, the engine and the images."""
+    """Check the recipe, the repository, the steps' files, the engine and the images."""
     from bisector.cli.progress import showing_progress
     from bisector.commands.check import check
 

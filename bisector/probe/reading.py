@@ -73,7 +73,7 @@ def _matches(settings: Test, process: Finished) -> bool:
 
 
 def _last_words(process: Finished) -> str:
-    return text.explanation(process.log) or (_SILENCE if process.exit.hung_or_crashed else "")
+    return text.explanation(process.log) or (_SILENCE if process.exit.crashed else "")
 
 
 def last_match(pattern: str, log: Path) -> re.Match[str] | None:

@@ -25,10 +25,11 @@ def _events(request: dict[str, Any]) -> Iterable[dict[str, Any]]:
     if name := request.get("pull"):
         repository, tag = parse_repository_tag(name)
         # images.pull() would swallow the errors in this stream.
-        return api.pull(repository, tag or "latest", stream=True, decode=True)
+        yield from api.pull(repository, tag or "latest", stream=True, decode=True)
+        return
     if "path" not in request:
         request["fileobj"] = BytesIO(Path(request.pop("dockerfile")).read_bytes())
-    return api.build(**request, rm=True, forcerm=True, decode=True)
+    yield from api.build(**request, rm=True, forcerm=True, decode=True)
 
 
 def _follow(request: dict[str, Any]) -> str:
