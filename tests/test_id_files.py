@@ -69,6 +69,7 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "copied from a page": lambda text: text.replace(" ", "\xa0").encode(),
     "trailing spaces": lambda text: text.replace("\n", "  \n").rstrip().encode(),
 }
 STAMP = "2026-05-25T01:35:35.2997019Z "
@@ -222,7 +223,7 @@ def test_logs_behind_any_prefix(runner, prefix):
     [
         (
             "command",
-            "# board A\nimage.blit,Fail\nspec@a (b, c),Crash",
+            "# board A\nimage.blit, FAIL\nspec@a (b, c),Crash",
             ["image.blit", "spec@a (b, c)"],
         ),
         (

@@ -24,8 +24,9 @@ _LOOKED_FOR = (
 _WAIVE = re.compile(r"(?:full:([^/\s]+)/)?(.*?)(?:[ \t,]+(?:SKIP|XFAIL|TIMEOUT|ISOLATION)\b.*)?$")
 # As Mesa's *-fails.txt and deqp-runner's results have it. Such a name may hold anything.
 _WITH_STATUS = re.compile(
-    r"(\S.*),(Fail|Crash|Timeout|Flake|KnownFlake|Missing|Warn|Skip|Pass|"
-    r"(?:Une|E)xpected(?:Fail|Pass|Improvement\(\w+\)))(?:,[\d.]+)?"
+    r"(\S.*?) *[,;\t] *(Fail|Crash|Timeout|Flake|KnownFlake|Missing|Warn|Skip|Pass|"
+    r"(?:Une|E)xpected(?:Fail|Pass|Improvement\(\w+\)))(?:,[^,]*)?",
+    re.IGNORECASE,
 )
 
 
@@ -44,7 +45,7 @@ def read_ids(name: str, data: bytes, runner: str | None, *, may_be_empty: bool =
         raise UsageError(f"{name}: a file of test IDs may have at most {MAX_BYTES >> 20} MiB")
     content, found = text.decode(data), IdFile(name, data, [])
     lines = [
-        text.strip_colour(line[:_MAX_LINE]).replace("\ufeff", "").rstrip()
+        text.strip_colour(line[:_MAX_LINE]).replace("\ufeff", "").replace("\xa0", " ").rstrip()
         for line in re.split(r"\r*\n|\r", content)
     ]
     if re.match(r"\s*<[?!a-zA-Z]", content):
