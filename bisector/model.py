@@ -1,12 +1,12 @@
 """The plain values that the layers pass to each other, and that the journal stores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
 # Each name is a module of `bisector.runners`. Listing it here is all that registers it.
 RunnerName = Literal["pytest", "gtest", "ctest", "lit", "catch2", "bazel", "junit", "command"]
-AxisKind = Literal["commits", "drivers"]
+AxisKind = Literal["commits", "drivers", "env", "order"]
 Change = Literal["broke", "fixed"]
 Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]
 Behaviour = Literal["pass", "fail", "flaky"]
@@ -39,18 +39,32 @@ class Point:
     tree: str = ""
     patches: tuple[int, ...] = ()  # positions in the recipe's list
     holds: tuple[Hold, ...] = ()
+    source: str | None = None  # the commit that the driver is built from
+    changes: tuple[str, ...] = ()  # `env`: the names of the lines that are as BAD has them
+    release: str | None = None  # `env`: name==version, in place of that package's line
+    after: tuple[str, ...] | None = None  # each test gets a process in which just these run first
 
     @property
     def content(self) -> "Point":
         """Points with equal content are one experiment, and share their results."""
-        return Point(None, self.driver, self.tree, self.patches, self.holds)
+        return replace(self, commit=None)
+
+    def has_build_of(self, other: "Point") -> bool:
+        return replace(self.content, after=other.after) == other.content
 
     @property
     def label(self) -> str:
         parts = [(self.commit or "")[:12], *(f"{h.path}@{h.commit[:12]}" for h in self.holds)]
         if self.driver is not None:
-            parts.append(f"driver {self.driver}")
+            parts.append(f"driver {self.driver}" + (f"@{self.source[:12]}" if self.source else ""))
+        if self.changes:
+            parts.append(f"with {_several(self.changes)} changed")
+        parts += [self.release or "", f"after {_several(self.after)}" if self.after else ""]
         return " ".join(filter(None, parts)) or "the folder"
+
+
+def _several(names: tuple[str, ...]) -> str:
+    return names[-1] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
 
 
 class Outcome(StrEnum):
@@ -177,6 +191,7 @@ class Finding:
     commit: str | None = None
     driver: str | None = None
     via: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()  # the other lines or tests without which it does not show
     details: Commit | None = None
     behaviour: Behaviour | None = None
     before: Side | None = None

@@ -3,9 +3,11 @@ import os
 import shutil
 import tarfile
 from contextlib import ExitStack
+from functools import partial
 
 import docker
 import pytest
+import wheels
 from support import BUSYBOX, DEBIAN, Bisector, Repo, wait_for
 
 
@@ -47,6 +49,13 @@ def marks(tmp_path):
     """$MARKS: a folder where steps leave traces of what they did."""
     (tmp_path / "marks").mkdir()
     return tmp_path / "marks"
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Puts a wheel on the only index that pip knows."""
+    wheels.use_index(tmp_path / "index", monkeypatch)
+    return partial(wheels.write_wheel, tmp_path / "index")
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -164,6 +165,10 @@ class Bisector:
 
     def __call__(self, command, *args, **options):
         return self.text(command, "--json", *args, **options)
+
+    def as_printed(self, command):
+        """Run a command line that a report gives."""
+        return self(*shlex.split(command)[1:])
 
     def kill_all(self):
         for process in self._started:

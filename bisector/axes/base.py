@@ -26,6 +26,8 @@ class Axis:
     via: tuple[str, ...] = ()  # the outer commits, where the axis lies in a dependency
     first: Sequence[str] = ()  # to probe before any other point between the ends
     no_change_notes: Sequence[Note] = ()
+    further_back = "If it ever passed, give an older end to look further back."
+    has_one_build = False  # its points differ only in how the tests are run
 
     def __init__(self, points: list[Point], names: list[str], skipped: Collection[str] = ()):
         self.points = points
@@ -47,6 +49,10 @@ class Axis:
 
     def label(self, index: int) -> str:
         return self.names[index]
+
+    def place(self, index: int) -> str:
+        """Where a change lies, to follow "broke"."""
+        return f"at {self.kind.removesuffix('s')} {self.label(index)}"
 
     def candidates(self, before: int, after: int) -> Sequence[str]:
         """All that may be the culprit, if the change lies between these two points."""

@@ -1,5 +1,6 @@
 """Git history as axes: first parents, and inside a step the merged branches or dependencies."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -14,6 +15,7 @@ from bisector.sources.project import Sources
 from bisector.sources.repository import Repository, Revision
 
 _MOST_HINT_FILES = 20
+_HASH = re.compile(r"\b[0-9a-f]{7,64}\b")
 _route = partial(Note, NoteKind.ROUTE)
 
 
@@ -45,6 +47,7 @@ class History:
     pins: Sequence[Pin] = ()
     prefix: str = ""  # the path of the submodule that this is the history of
     via: tuple[str, ...] = ()
+    is_under_test: bool = True  # False: it is the driver's, whose own dependencies cannot be held
 
     def axis(self, good: str, bad: str, kind: "type[CommitAxis] | None" = None) -> Axis:
         repository = self.repository
@@ -124,7 +127,19 @@ class CommitAxis(Axis):
         if after <= self._base_at:
             yield self._history.axis(self.names[1], self.names[0], _WayBackAxis)
         else:  # where a merge is to blame although its parents are not, no dependency is either
-            yield from list(self._branches(after)) or self._dependencies(after)
+            finer = list(self._branches(after)) or list(self._squashed(after))
+            yield from finer or self._dependencies(after)
+
+    def _squashed(self, after: int) -> Iterator[Axis]:
+        """A nightly branch has one commit a day, whose subject names the commit that it copies."""
+        repository, history = self._repository, self._history
+        hashes = (_HASH.findall(self.describe(at).subject) for at in (after - 1, after))
+        old, new = (each and history.sources.clones.obtain(repository, each[-1]) for each in hashes)
+        if not (old and new) or old == new or history.scope.first_parent:
+            return
+        in_order = repository.merge_base(old, new) == old
+        if in_order and repository.merge_base(new, self.names[after]) != new:
+            yield replace(history, via=(*self.via, self.names[after])).axis(old, new, _SquashedAxis)
 
     def _branches(self, after: int) -> Iterator[Axis]:
         repository, previous, merge = self._repository, self.names[after - 1], self.names[after]
@@ -145,7 +160,8 @@ class CommitAxis(Axis):
 
     def _dependencies(self, after: int) -> Iterator[Axis | Note]:
         history, previous = self._history, self.names[after - 1]
-        for path, old, new, opener in history.moves(previous, self.names[after]):
+        moves = history.moves(previous, self.names[after]) if history.is_under_test else ()
+        for path, old, new, opener in moves:
             if path in dict(history.sources.holds):
                 continue
             try:
@@ -182,6 +198,14 @@ class _WayBackAxis(CommitAxis):
             f"So the change lies on the way from there to {self.label(-1)}."
         )
         return Attribution(True, _route(why))
+
+
+class _SquashedAxis(CommitAxis):
+    def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
+        day = f"the commits that {self.via[-1][:12]} copies"
+        if super().attribute(answer, outer).replaces_outer and not answer.behaviour:
+            return Attribution(True, _route(f"Among {day}."))
+        return Attribution(False, _route(f"The change does not show among {day}."))
 
 
 class _BranchAxis(CommitAxis):

@@ -1,14 +1,19 @@
-"""Driver versions, with the commit fixed."""
+"""Driver versions with the commit fixed, and inside a step the commits of the driver's source."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 
-from bisector.axes.base import Axis
-from bisector.model import Note, NoteKind
+from bisector.axes.base import Attribution, Axis
+from bisector.axes.commits import CommitAxis, History
+from bisector.errors import UsageError
+from bisector.model import Change, Note, NoteKind, Point
+from bisector.search.terms import Answer
 from bisector.sources.project import Sources
 from bisector.sources.repository import Revision
 
 _TRY_ALL = "A bug that came and went between the ends shows only with `drivers --all`."
+_route = partial(Note, NoteKind.ROUTE)
 
 
 class VersionAxis(Axis):
@@ -20,7 +25,40 @@ class VersionAxis(Axis):
     ) -> None:
         super().__init__([sources.point(at, version) for version in versions], versions, skip)
         self.no_change_notes = [Note(NoteKind.TRY_ALL, _TRY_ALL)] * (len(versions) > 2)
+        self._sources = sources
         self._rebuilt = partial(VersionAxis, sources, at, skip=skip)
 
     def part(self, first: int, last: int) -> "VersionAxis":
         return self._rebuilt(self.names[first : last + 1])
+
+    def finer(self, after: int) -> Iterator[Axis | Note]:
+        sources, (old, new) = self._sources, self.names[after - 1 : after + 1]
+        if not sources.has_driver_history:
+            return
+        point = partial(_from_source, self.points[after])
+        history = History(sources, sources.driver_history, point, via=(new,), is_under_test=False)
+        try:
+            yield history.axis(sources.release(old), sources.release(new), _SourceAxis)
+        except UsageError as error:
+            yield _route(f"The commits between {old} and {new} cannot be searched: {error}")
+
+
+class _SourceAxis(CommitAxis):
+    """Its ends are the two releases, built from their source."""
+
+    def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
+        if super().attribute(answer, outer).replaces_outer and not answer.behaviour:
+            return Attribution(
+                True, _route(f"In the driver's source, first released in {self.via[0]}.")
+            )
+        ends = f"Built from source, {self.label(0)} and {self.label(-1)}"
+        why = "do not behave as their releases do, so the cause may be in how those were built"
+        if not all(
+            end in answer.seen and answer.seen[end].runs for end in (0, len(self.names) - 1)
+        ):
+            why = "do not both give a result, so the commits between them were not searched"
+        return Attribution(False, _route(f"{ends} {why}."))
+
+
+def _from_source(release: Point, revision: Revision) -> Point:
+    return replace(release, source=revision.commit)

@@ -23,7 +23,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (searches.commits, searches.drivers, searches.triage, searches.watch, searches.run):
+for command in (searches.commits, searches.drivers, searches.env, searches.order):
+    app.command()(command)
+for command in (searches.triage, searches.watch, searches.run):
     app.command()(command)
 for command in (tools.report, tools.init, tools.check, tools.clean, tools.demo):
     app.command()(command)

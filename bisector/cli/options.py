@@ -15,7 +15,9 @@ _TESTS = "Test IDs, files, names or patterns. Default: the recipe's, or all."
 Tests = Annotated[list[str] | None, Argument(metavar="[TEST]...", help=_TESTS)]
 Commit = Annotated[str | None, Option("--commit", metavar="REV", help="Default: HEAD.")]
 Driver = Annotated[str | None, Option("--driver", metavar="V", help="The driver version to use.")]
-Span = Annotated[str, Argument(metavar="GOOD..BAD", help="The older commit and the newer one.")]
+Span = Annotated[
+    str, Argument(metavar="GOOD..BAD", help="The older commit, if known, and the newer one.")
+]
 OldDriver = Annotated[str, Argument(metavar="OLD", help="The older driver version.")]
 NewDriver = Annotated[str, Argument(metavar="NEW", help="The newer driver version.")]
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from bisector.cli.options import Commit, Driver, NewDriver, OldDriver, Span, Tests, with_options
 from bisector.config.options import Options
@@ -26,12 +26,15 @@ def commits(
     suspect: Annotated[
         list[str] | None, Option(metavar="REV", help="Try this commit first.")
     ] = None,
+    since: Annotated[
+        str | None, Option(metavar="DATE", help="With ..BAD: go back no further.")
+    ] = None,
 ) -> None:
     """Find the commit that broke or fixed each test."""
     from bisector.cli.output import search
     from bisector.commands.commits import bisect_commits
 
-    flags = first_parent, path or (), skip or (), suspect or ()
+    flags = first_parent, path or (), skip or (), suspect or (), since
     raise Exit(search(options, tests, lambda each: bisect_commits(each, span, driver, *flags)))
 
 
@@ -52,6 +55,39 @@ def drivers(
     from bisector.commands.drivers import bisect_drivers
 
     command = partial(bisect_drivers, old=old, new=new, commit=commit, every=every, skip=skip or ())
+    raise Exit(search(options, tests, command))
+
+
+@with_options()
+def env(
+    options: Options,
+    good: Annotated[str, Argument(metavar="GOOD", help="Packages, NAME=value lines, or an image.")],
+    bad: Annotated[str, Argument(metavar="BAD", help="The same, of the other environment.")],
+    tests: Tests = None,
+    commit: Commit = None,
+    driver: Driver = None,
+) -> None:
+    """Find the package or variable that broke or fixed each test."""
+    from bisector.cli.output import search
+    from bisector.commands.env import bisect_environments
+
+    command = partial(bisect_environments, good=good, bad=bad, commit=commit, driver=driver)
+    raise Exit(search(options, tests, command))
+
+
+@with_options()
+def order(
+    options: Options,
+    victim: Annotated[str, Argument(metavar="VICTIM", help="A test that passes by itself.")],
+    tests: Tests = None,
+    commit: Commit = None,
+    driver: Driver = None,
+) -> None:
+    """Find the earlier test that makes this one fail."""
+    from bisector.cli.output import search
+    from bisector.commands.order import find_spoilers
+
+    command = partial(find_spoilers, victim=victim, commit=commit, driver=driver)
     raise Exit(search(options, tests, command))
 
 
@@ -91,6 +127,10 @@ def run(
     tests: Tests = None,
     commit: Commit = None,
     driver: Driver = None,
+    env: Annotated[
+        Path | None,
+        Option(metavar="FILE", exists=True, dir_okay=False, help="Packages and variables to use."),
+    ] = None,
     repeat: Annotated[int, Option(min=1, metavar="N", help="Run the tests N times.")] = 1,
     shell: Annotated[
         bool, Option("--shell", help="Open a shell in the built point instead.")
@@ -101,7 +141,9 @@ def run(
     from bisector.commands.run import open_shell, run_point
 
     if not shell or options.dry_run:
-        raise Exit(search(options, tests, lambda each: run_point(each, commit, driver, repeat)))
+        raise Exit(
+            search(options, tests, lambda each: run_point(each, commit, driver, env, repeat))
+        )
     with invoked(options, (), live=False) as invocation:
-        status = open_shell(invocation, commit, driver)
+        status = open_shell(invocation, commit, driver, env)
     raise Exit(1 if status else 0)

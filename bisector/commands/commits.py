@@ -1,17 +1,24 @@
 """`bisector commits`: the first commit with the new behaviour."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
+from bisector.axes.base import Axis
 from bisector.axes.commits import History, Scope
 from bisector.commands.invocation import Invocation, preview
+from bisector.commands.spoilers import with_spoilers
 from bisector.config import typed_paths
 from bisector.config.config import Config
-from bisector.engine.expansion import tests_on
+from bisector.engine.expansion import expand, tests_on, with_signatures
+from bisector.engine.look_back import look_back, stops
+from bisector.engine.result import Results
+from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.errors import UsageError
+from bisector.findings import advice
 from bisector.findings.wording import findings_of
 from bisector.model import Preview
+from bisector.sources.build_names import last_before
 from bisector.sources.project import Sources
 from bisector.storage.journal import JournalView
 
@@ -24,36 +31,82 @@ def bisect_commits(
     paths: Sequence[str] = (),
     skip: Sequence[str] = (),
     suspects: Sequence[str] = (),
+    since: str | None = None,
 ) -> JournalView | Preview:
-    config, good, bad = configure_range(invocation, span)
-    repository, driver = config.sources.history, config.driver(driver)
+    looks_back = span.startswith("..")
+    if since and not looks_back:
+        raise UsageError("--since bounds a search with no good end: write the range as ..BAD")
+    config, good, bad = configure_range(invocation, span, since, may_be_open=True)
+    repository, pinned = config.sources.history, config.driver(driver)
     scope = Scope(
         first_parent,
         tuple(_outer_path(config.sources, bad, path) for path in paths),
         frozenset(commit for spec in skip for commit in repository.resolve_range(spec)),
         tuple(map(repository.resolve, suspects)),
     )
-    axis = history_at(config, driver, scope).axis(good, bad)
+
+    def axis_from(start: str, config: Config = config) -> Axis:
+        axis = history_at(config, pinned, scope).axis(start, bad)
+        axis.further_back = "" if looks_back else advice.further_back(config, start, driver)
+        return axis
+
     if scope.paths and not repository.touching(good, bad, scope.paths):
         raise UsageError(f"--path: no commit in the range touches {', '.join(paths)}")
-    title = f"commits {span}" + (f" with driver {driver}" if driver else "")
-    if config.options.dry_run:
+    title = f"commits {span}" + (f" with driver {pinned}" if pinned else "")
+    axis = None if looks_back and not config.options.dry_run else axis_from(good)
+    if axis and config.options.dry_run:
         return preview(config, title, axis.points[-1], axis.length)
 
-    identity = good, bad, config.variables_of([driver] if driver else []), first_parent
+    older = f"since {since}" if looks_back else good  # "3 weeks ago" moves, and must still resume
+    identity = older, bad, config.variables_of([pinned] if pinned else []), first_parent
     session = invocation.start(config, "commits", title, identity)
-    trust_ends = config.options.trust_ends
-    results = trace(session, axis, tests_on(session, config, axis, trust_ends), trust_ends)
+    if axis:
+        trust_ends = config.options.trust_ends
+        results = trace(session, axis, tests_on(session, config, axis, trust_ends), trust_ends)
+    else:
+        results = _look_back(
+            session, config, history_at(config, pinned, scope), good, bad, axis_from
+        )
+    results = with_spoilers(session, config, results, lambda behind: axis_from(good, behind))
     return session.conclude(findings_of(config, session.journal, results))
 
 
-def configure_range(invocation: Invocation, span: str) -> tuple[Config, str, str]:
-    """The configuration, and the commits at the two ends."""
+def _look_back(
+    session: Session,
+    config: Config,
+    history: History,
+    oldest: str,
+    bad: str,
+    axis_from: Callable[[str], Axis],
+) -> Results:
+    repository, skipped = history.repository, history.scope.skipped
+    ancestors = repository.ancestors(bad)
+    allowed = [
+        bad,
+        *(c for c in ancestors[1 : ancestors.index(oldest)] if c not in skipped),
+        oldest,
+    ]
+    point = cache(lambda commit: history.point(repository.revision(commit)))
+    tests = with_signatures(config, expand(session, config, [point(bad)]))
+    return look_back(
+        session, [bad, *stops(allowed, repository.releases())], point, axis_from, tests
+    )
+
+
+def configure_range(
+    invocation: Invocation, span: str, since: str | None = None, *, may_be_open: bool = False
+) -> tuple[Config, str, str]:
+    """The configuration, and the commits at the two ends. With no older one: the oldest allowed."""
     older, dots, newer = span.partition("..")
-    if not older or not dots or newer.startswith("."):
+    if not (older or may_be_open) or not dots or newer.startswith("."):
         raise UsageError(f"write the range as GOOD..BAD, such as v1.0..HEAD, not {span!r}")
-    config = invocation.configure(newer)
-    good, bad = map(config.sources.history.resolve, (older, newer or "HEAD"))
+    config = invocation.configure(newer, needs_history=True)
+    history = config.sources.history
+    bad = history.resolve(newer or "HEAD")
+    floor = last_before(history, bad, since, end_of_day=False) if since else None
+    good = history.resolve(older) if older else floor or history.ancestors(bad)[-1]
+    if good == bad and not older:
+        raise UsageError(f"{bad[:12]} has no older commit" + (f" since {since}" if since else ""))
     config.sources.check_inputs((bad, good))
     return config, good, bad
 

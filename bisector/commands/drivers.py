@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from bisector.axes.versions import VersionAxis
 from bisector.commands.invocation import Invocation, preview
+from bisector.commands.spoilers import with_spoilers
 from bisector.config.config import Config
 from bisector.engine.descent import Descent
 from bisector.engine.expansion import tests_on
@@ -29,6 +30,12 @@ def bisect_drivers(
 ) -> JournalView | Preview:
     config = invocation.configure(commit)
     versions, revision = between(old, new, config.versions), config.revision
+    if config.recipe.driver.package and not config.recipe.driver.versions:
+        from bisector.sources.index import without_prereleases
+
+        versions = without_prereleases(versions)
+    if config.recipe.driver.source:
+        config.sources.driver_history  # noqa: B018 (a wrong URL is to show before the first build)
     for version in skip:
         position(version, config.versions)
     axis = VersionAxis(config.sources, revision, versions, skip)
@@ -41,7 +48,12 @@ def bisect_drivers(
     trust_ends = config.options.trust_ends and not every
     tests = tests_on(session, config, axis, trust_ends)
     if not every:
-        results = trace(session, axis, tests, trust_ends)
+        results = with_spoilers(
+            session,
+            config,
+            trace(session, axis, tests, trust_ends),
+            lambda behind: VersionAxis(behind.sources, revision, versions, skip),
+        )
         return session.conclude(findings_of(config, session.journal, results))
     findings = _every_change(session, config, axis, tests)
     swept = all(session.journal.probes_at(p) or p.driver in skip for p in axis.points)

@@ -1,19 +1,24 @@
 """`bisector run`: one point."""
 
+from dataclasses import replace
+from pathlib import Path
+
 from bisector.commands.invocation import Invocation, preview
+from bisector.config.config import Config
+from bisector.config.environments import with_mix
 from bisector.engine.expansion import expand, with_signatures
 from bisector.errors import Untestable, UsageError
 from bisector.executors.local import Local
-from bisector.model import Preview
+from bisector.model import Point, Preview
 from bisector.probe.job import Job
+from bisector.sources.lists import read_list
 from bisector.storage.journal import JournalView
 
 
 def run_point(
-    invocation: Invocation, commit: str | None, driver: str | None, repeat: int
+    invocation: Invocation, commit: str | None, driver: str | None, env: Path | None, repeat: int
 ) -> JournalView | Preview:
-    config = invocation.configure(commit)
-    point = config.sources.point(config.revision, config.driver(driver))
+    config, point = _point(invocation.configure(commit), driver, env)
     title = f"run at {point.label}"
     if config.options.dry_run:
         return preview(config, title, point, 1)
@@ -25,11 +30,12 @@ def run_point(
     return session.conclude((), tests=tests)
 
 
-def open_shell(invocation: Invocation, commit: str | None, driver: str | None) -> int:
+def open_shell(
+    invocation: Invocation, commit: str | None, driver: str | None, env: Path | None
+) -> int:
     if invocation.options.cluster:
         raise UsageError("--shell works on this machine only: drop --cluster")
-    config = invocation.configure(commit, needs_tests=False)
-    point = config.sources.point(config.revision, config.driver(driver))
+    config, point = _point(invocation.configure(commit, needs_tests=False), driver, env)
     session = invocation.start(config, "run", f"shell at {point.label}")
     assert isinstance(session.executor, Local)
     try:
@@ -39,3 +45,15 @@ def open_shell(invocation: Invocation, commit: str | None, driver: str | None) -
         status = 1
     session.conclude(())
     return status
+
+
+def _point(config: Config, driver: str | None, env: Path | None) -> tuple[Config, Point]:
+    source = None
+    if driver and "@" in driver and config.recipe.driver.source:
+        driver, _, rev = driver.rpartition("@")
+        source = config.sources.driver_history.resolve(rev)
+    if env:
+        config = with_mix(config, [], read_list(env))
+    point = config.sources.point(config.revision, config.driver(driver))
+    changes = tuple(config.mix.differences) if config.mix else ()
+    return config, replace(point, source=source, changes=changes)

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from bisector.config.options import Options
 from bisector.errors import UsageError
-from bisector.model import Point
+from bisector.model import IMPORT_PREFIX, Point
 from bisector.probe.job import Setup
 from bisector.recipe import scripts
 from bisector.recipe.schema import Recipe
@@ -17,6 +17,7 @@ from bisector.runners.base import Runner
 from bisector.runners.idfiles import IdFile
 from bisector.search.terms import ANY_FAILURE, MATCHED, Metric, Question
 from bisector.sources import versions
+from bisector.sources.mix import Mix
 from bisector.sources.project import Sources
 from bisector.sources.repository import Revision
 from bisector.storage import keys
@@ -35,6 +36,7 @@ class Config:
     selectors: list[str]  # the tests as the user named them, each once
     id_files: Sequence[IdFile]
     commit: str | None  # the one to pin, or the newer end, as typed
+    mix: Mix | None = None  # the two environments of `env`
 
     @cached_property
     def revision(self) -> Revision | None:
@@ -52,9 +54,18 @@ class Config:
         version = wanted or expand(self.recipe.driver.default or "", self.variables)
         if version and self.versions:
             versions.position(version, self.versions)
-        if not (version or self.versions) and self.recipe.driver.install:
+        if not version and self.recipe.driver.package and not self.recipe.driver.versions:
+            from bisector.sources.index import newest
+
+            return newest(self.versions)
+        installs_mix = self.mix and self.mix.handed_over
+        if not (version or self.versions or installs_mix) and self.recipe.driver.install:
             raise UsageError("driver.install needs a version: give --driver, or driver.versions")
         return version or (self.versions[-1] if self.versions else None)
+
+    def behind(self, tests: Sequence[str]) -> "Config":
+        """For a search in which these tests run first at every point."""
+        return replace(self, sources=self.sources.behind(tests))
 
     def variables_of(self, chosen: Sequence[str]) -> dict[str, dict[str, str]]:
         return {version: self.recipe.driver.versions.get(version, {}) for version in chosen}
@@ -67,7 +78,9 @@ class Config:
     def signatures(self) -> dict[str, str]:
         """How the logs say that each test failed. A crash has other names in other runs."""
         entries = (entry for file in self.id_files for entry in file.entries)
-        return {e.test: e.signature for e in entries if e.signature and e.signature != "crash"}
+        known = {e.test: e.signature for e in entries if e.signature and e.signature != "crash"}
+        # Among mixes, failed imports are told apart by more than a log says.
+        return {t: s for t, s in known.items() if not (self.mix and s.startswith(IMPORT_PREFIX))}
 
     @cached_property
     def question(self) -> Question:
@@ -104,4 +117,5 @@ class Config:
             build_only=self.options.build_only,
             checkout=repository.worktree if repository else None,
             selectors=tuple(self.selectors),
+            mix=self.mix,
         )

@@ -35,6 +35,7 @@ def load_config(
     outputs: Sequence[Path] = (),  # folders that are no part of the sources
     needs_tests: bool = True,
     may_be_empty: bool = False,
+    needs_history: bool = False,
 ) -> Config:
     cache.limit()  # refuse a bad limit before an hour's build, not after it
     path, recipe, recipe_dir = options.recipe or DEFAULT_RECIPE, Recipe(), Path.cwd()
@@ -54,6 +55,8 @@ def load_config(
     if needs_tests:
         _require_commands(options, recipe, has_recipe)
 
+    if not (needs_history or commit or recipe.repo or recipe.folder or _is_in_a_repository()):
+        recipe = recipe.changed(folder=str(Path.cwd()))
     variables = {**os.environ, "BISECTOR_RECIPE_DIR": str(recipe_dir)}
     sources = Sources(recipe, recipe_dir, partial(expand, variables=variables), outputs)
     if not has_recipe and (here := typed_paths.current_folder(sources)).parts:
@@ -78,6 +81,12 @@ def load_config(
     if not (runner.takes_batches or options.build_only or selectors in ([], [runner.unnamed_test])):
         _check_that_ids_are_used(runner.script, sources.worktree / recipe.test.workdir, progress)
     return Config(options, recipe, recipe_dir, variables, sources, runner, selectors, files, commit)
+
+
+def _is_in_a_repository() -> bool:
+    """One that git will not open counts, since the user must hear why."""
+    folders = (Path.cwd(), *Path.cwd().parents)
+    return any((each / ".git").exists() or (each / "HEAD").is_file() for each in folders)
 
 
 def _require_commands(options: Options, recipe: Recipe, has_recipe: bool) -> None:

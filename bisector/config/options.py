@@ -50,6 +50,8 @@ class Options:
     build: str | None = _option("CMD", "The build command.")
     image: str | None = _option("IMAGE", "Run the steps in this image.")
     no_container: bool = _flag("Run the steps on the host.")
+    package: str | None = _option("NAME[,NAME]", "The driver is this Python package.")
+    source: str | None = _option("URL", "The driver's repository, to go on into its commits.")
     overlay: tuple[str, ...] = _option("[REV:]PATH", "Lay this over every point.", ())
     submodule: tuple[str, ...] = _option("PATH=REV", "Hold a submodule there at every point.", ())
     tests_from: tuple[str, ...] = _option("FILE", "Read IDs from a log or list; - is stdin.", ())

@@ -1,5 +1,6 @@
 """The options that take the place of a recipe's keys."""
 
+import os
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,11 +15,15 @@ def overridden(recipe: Recipe, options: Options) -> Recipe:
     build = {"run": options.build} if options.build else {}
     try:
         return recipe.changed(
-            test=_test(recipe, options), build=build, **_container(recipe, options)
+            test=_test(recipe, options),
+            build=build,
+            driver=_driver(recipe, options),
+            **_container(recipe, options),
         )
     except ValidationError as error:
         mistake = error.errors()[0]
-        option = "better" if "better" in mistake["loc"] else mistake["loc"][1]
+        place = [*mistake["loc"], "source" if options.source else "package"]
+        option = "better" if "better" in place else place[1]
         raise UsageError(f"--{option}: {explain(mistake)}") from error
 
 
@@ -33,6 +38,19 @@ def _test(recipe: Recipe, options: Options) -> dict[str, Any]:
             raise UsageError("--better needs --metric")
         test["metric"] = dict(recipe.test.metric or {}) | metric
     return test
+
+
+def _driver(recipe: Recipe, options: Options) -> dict[str, Any]:
+    driver = _given(package=options.package)
+    if options.package:  # it takes the place of the recipe's driver
+        driver |= {
+            "versions": {},
+            **dict.fromkeys(("list", "tags", "default", "install", "verify")),
+        }
+    if source := options.source:
+        here = os.path.abspath(source) if os.path.isdir(source) else source
+        driver["source"] = dict(recipe.driver.source or {}) | {"repo": here}
+    return driver
 
 
 def _container(recipe: Recipe, options: Options) -> dict[str, Any]:

@@ -80,7 +80,12 @@ def _listed(
 ) -> Expansion:
     """Slots that the listing leaves free start on the builds that come next."""
     probes_at = session.journal.probes_at
-    if not any(probe.problem or probe.listed is not None for probe in probes_at(point)):
+
+    def listings() -> list[Expansion]:
+        known = (probe.listed for probe in probes_at(point) if probe.listed is not None)
+        return [each for each in known if each.keys() >= {*selectors}]
+
+    if not (listings() or any(probe.problem for probe in probes_at(point))):
         extra = [each for each in prebuild if not probes_at(each)][: session.free_slots - 1]
         session.probe_all([Job(point, selectors=selectors), *map(Job, extra)])
-    return next((probe.listed for probe in probes_at(point) if probe.listed), {})
+    return next(iter(listings()), {})

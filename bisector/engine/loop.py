@@ -86,8 +86,11 @@ class _Loop:
         session, at = self._session, self._positions.like
         build, run = self._costs()
         live = (task for task in session.tasks if not task.cancel.is_set())
+        built = {i: Build(b.id, b.clean) for b in session.executor.kept for i in at(b.content)}
+        if self._axis.has_one_build and built:
+            built = dict.fromkeys(range(self._question.size), next(iter(built.values())))
         return Situation(
-            built={i: Build(b.id, b.clean) for b in session.executor.kept for i in at(b.content)},
+            built=built,
             build_cost=build / run if run else 1.0,
             pending=frozenset(i for task in live for i in at(task.job.point)),
             free_slots=max(1, session.free_slots),

@@ -8,8 +8,6 @@ from bisector.engine.result import Result
 from bisector.search.no_change import runs_to_rule_out
 from bisector.search.terms import Answer, Question, Seen
 
-LOOK_FURTHER_BACK = "If it ever passed, give an older end to look further back."
-
 
 def out_of_budget(flag: str) -> str:
     return f"The budget ran out. The same command with a larger {flag} goes on."
@@ -39,7 +37,7 @@ def ruling_out(axis: Axis, tests: Sequence[str], so_far: Answer, question: Quest
     message = (
         f"{subject} {verb} at both {ends}. Up to {more} rule out a {rare} rate of {rate * 100:g}%."
     )
-    return f"{message} {LOOK_FURTHER_BACK}" if new.fails else message
+    return f"{message} {axis.further_back}".strip() if new.fails else message
 
 
 def likely(result: Result, tests: Sequence[str]) -> str:

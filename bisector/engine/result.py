@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from bisector.axes.base import Axis
-from bisector.model import Note
+from bisector.model import Note, Point
 from bisector.probe.job import Job
 from bisector.search.terms import Answer
 
@@ -20,6 +20,8 @@ class Result:
     notes: tuple[Note, ...] = ()
     to_confirm: tuple[Job, ...] = ()  # the probes that it takes to be sure, in order
     other_edge: "Result | None" = None  # where the failure changed its form
+    needs: tuple[str, ...] = ()  # as in Finding
+    smallest: Point | None = None  # with only the culprit and what it needs
 
     def noted(self, *notes: Note | None) -> "Result":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *filter(None, notes)))))

@@ -1,26 +1,54 @@
 """Commands and options that a finding suggests."""
 
 import shlex
+from pathlib import Path
 
 from bisector import text
 from bisector.config.config import Config
-from bisector.model import Point
+from bisector.model import WHOLE_SUITE, Point
+from bisector.storage import keys
 
-_PASSED_ON = ("recipe", "run", "runner", "build", "image", "timeout", "metric", "better")
+_PASSED_ON = (
+    *("recipe", "run", "runner", "build", "image", "package", "source"),
+    *("timeout", "metric", "better", "no_container", "build_only"),
+)
 
 
-def reproduce(config: Config, point: Point, test: str, repeat: int = 1) -> str:
+def reproduce(
+    config: Config, point: Point, test: str, repeat: int = 1, mix: Path | None = None
+) -> str:
     """The `bisector run` that prepares and tests a point as the search did."""
+    driver = f"{point.driver}@{point.source}" if point.source else point.driver
+    pairs: list[tuple[str, object]] = [("commit", point.commit), ("driver", driver), ("env", mix)]
+    pairs += [("submodule", f"{hold.path}={hold.commit}") for hold in point.holds]
+    pairs.append(("repeat", repeat > 1 and repeat))
+    return _command(config, ["run"], pairs, [*(point.after or ()), test])
+
+
+def further_back(config: Config, good: str, driver: str | None) -> str:
+    options = config.options
+    pairs: list[tuple[str, object]] = [("driver", driver), ("match", options.match)]
+    pairs += [("tests_from", name) for name in options.tests_from]
+    tests = [] if options.tests_from else [t for t in config.selectors if t != WHOLE_SUITE]
+    command = _command(config, ["commits", f"..{good[:12]}"], pairs, tests)
+    return f"If it ever passed, look further back: {command}"
+
+
+def mix_file(logs: Path, point: Point) -> Path:
+    """Where `env` leaves the list that a point stands for."""
+    return logs / f"env-{keys.digest(point.changes, point.release)[:8]}.txt"
+
+
+def _command(
+    config: Config, start: list[str], own: list[tuple[str, object]], tests: list[str]
+) -> str:
     options = config.options
     pairs = [(name, getattr(options, name)) for name in _PASSED_ON]
     pairs += [("overlay", spec) for spec in options.overlay]
-    pairs += [("no-container", options.no_container), ("build-only", options.build_only)]
-    pairs += [("commit", point.commit), ("driver", point.driver)]
-    pairs += [("submodule", f"{hold.path}={hold.commit}") for hold in point.holds]
-    words = ["bisector", "run"]
-    for name, value in [*pairs, ("repeat", repeat > 1 and repeat)]:
+    words = ["bisector", *start]
+    for name, value in [*pairs, *own]:
         if value:
-            words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
-    if test != config.runner.unnamed_test and not options.build_only:
-        words += ["--", test] if test.startswith("-") else [test]
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    if tests != [config.runner.unnamed_test] and not options.build_only:
+        words += ["--", *tests] if any(test.startswith("-") for test in tests) else tests
     return text.redact(shlex.join(words))

@@ -32,8 +32,8 @@ class Notes:
             yield Note(NoteKind.COVERAGE, f"Ruled out, at {sure}: {answer.ruled_out}.")
         if verdict == "no_change":
             yield from self._axis.no_change_notes
-        if verdict == "no_change" and answer.behaviour == "fail":
-            yield Note(NoteKind.ADVICE, news.LOOK_FURTHER_BACK)
+        if verdict == "no_change" and answer.behaviour == "fail" and self._axis.further_back:
+            yield Note(NoteKind.ADVICE, self._axis.further_back)
         if verdict in ("range", "untestable") and not answer.gradual:
             yield from (Note(NoteKind.OBSTACLE, each) for each in self._on_range())
         yield from self._on_ends()

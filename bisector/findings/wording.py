@@ -30,7 +30,11 @@ class _Wording:
     def __init__(self, config: Config, journal: JournalView, test: str, result: Result) -> None:
         self._config, self._journal, self._test = config, journal, test
         self._axis, self._answer, self._verdict = result.axis, result.answer, result.answer.verdict
-        self._other_edge = result.other_edge
+        self._other_edge, self._needs, self._smallest = (
+            result.other_edge,
+            result.needs,
+            result.smallest,
+        )
         self._notes = Notes(config, journal, test, result)
 
     def finding(self, without: Collection[NoteKind]) -> Finding:
@@ -52,6 +56,7 @@ class _Wording:
             commit=point.commit,
             driver=point.driver,
             via=axis.via,
+            needs=self._needs,
             details=axis.describe(answer.after) if found else None,
             behaviour=answer.behaviour,
             before=self._side(answer.before),
@@ -64,11 +69,16 @@ class _Wording:
             notes=tuple(note for note in self._notes if note.kind not in without),
             excerpt=excerpt,
             logs=probe.logs if probe else None,
-            reproduce=advice.reproduce(
-                self._config, axis.points[bad], self._test, self._runs_to_see(bad)
-            ),
+            reproduce=self._reproduce(bad),
             strip=self._strip(),
         )
+
+    def _reproduce(self, bad: int) -> str:
+        point = self._axis.points[bad]
+        if self._smallest and (self._answer.change == "broke" or self._axis.kind != "env"):
+            point = self._smallest
+        mix = advice.mix_file(self._journal.logs, point) if self._config.mix else None
+        return advice.reproduce(self._config, point, self._test, self._runs_to_see(bad), mix)
 
     def _edges(self) -> tuple[str | None, str | None]:
         """Where it first fails at all, and where it first fails in the way asked about."""
@@ -88,12 +98,11 @@ class _Wording:
             verb = "got worse" if answer.change == "broke" else "got better"
         match self._verdict:
             case "found":
-                return f"{verb} at {axis.kind.removesuffix('s')} {after}"
+                return f"{verb} {axis.place(answer.after)}"
             case "range" if answer.gradual:
                 return f"{verb} gradually after {before}, up to {after}: no one {axis.noun} did it"
             case "range" if why := self._why_it_stops_running():
-                edge = axis.label(answer.unusable[0])
-                return f"stops running at {axis.kind.removesuffix('s')} {edge} ({why})"
+                return f"stops running {axis.place(answer.unusable[0])} ({why})"
             case "range" if candidates == 1 and answer.behaviour == "fail":
                 return f"fails at {after}, and cannot be tested before it"
             case "range":

@@ -20,10 +20,9 @@ _HOST_VARIABLES = re.compile(r"PATH|CC|CXX|VIRTUAL_ENV|CONDA_PREFIX|PYENV_VERSIO
 
 
 def driver_key(
-    environment: Environment, point: Point, image_id: str | None, files: Iterable[Path]
+    environment: Environment, point: Point, script: str, image_id: str | None, files: Iterable[Path]
 ) -> str:
     """`files`: those of the checkout that the install script names."""
-    script = environment.setup.recipe.driver.install or ""
     if "BISECTOR_COMMIT" not in script:
         point = replace(point, commit=None)
     named = [(file.name, keys.file_digest(file)) for file in files]
@@ -42,7 +41,12 @@ def build_key(environment: Environment, point: Point, image_id: str, driver: str
     setup = environment.setup
     build = setup.recipe.build.run, setup.recipe.hooks.activate_driver
     return keys.digest(
-        build, point, setup.sources, image_id, driver, _surroundings(environment, point)
+        build,
+        replace(point, after=None),
+        setup.sources,
+        image_id,
+        driver,
+        _surroundings(environment, point),
     )
 
 
@@ -55,7 +59,8 @@ def _surroundings(environment: Environment, point: Point) -> object:
         if mode == "ro":  # a toolchain, say; what is mounted writable is state
             mounted.append(_fingerprint(setup.recipe_dir / Path(source).expanduser()))
     settings = container and expand(container.model_dump_json(), {**setup.caller, **variables})
-    return sorted(variables.items()), settings, mounted, sorted(setup.scripts.items())
+    installed = point.source, setup.mix and setup.mix.text(point)
+    return sorted(variables.items()), installed, settings, mounted, sorted(setup.scripts.items())
 
 
 def _fingerprint(path: Path) -> str:

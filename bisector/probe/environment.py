@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from bisector.errors import Untestable
 from bisector.model import Point
+from bisector.probe import packages
 from bisector.probe.host.checkout import Checkout
 from bisector.probe.host.guard import Guard
 from bisector.probe.host.installs import Installs
@@ -20,6 +21,7 @@ from bisector.probe.work_folder import WorkFolder
 from bisector.recipe.variables import expand, extends_search_path
 from bisector.runtimes.base import Runtime
 from bisector.runtimes.host import Host
+from bisector.sources.mix import REST_OF_IMAGE
 from bisector.storage import cache, home, keys
 
 if TYPE_CHECKING:
@@ -56,7 +58,8 @@ class Environment:
         for name, value in [*versions.get(point.driver or "", {}).items(), *recipe.env.items()]:
             extended = {name: inherited.get(name, "")} if extends_search_path(name) else {}
             own[name] = expand(value, ChainMap(own, extended, dict(self.setup.caller)))
-        return own
+        folder = paths["BISECTOR_DRIVER_DIR"]
+        return own | packages.variables(self.setup, point, folder, {**inherited, **own})
 
     def expand(self, variables: Mapping[str, str], template: str) -> str:
         return expand(template, {**self.setup.caller, **variables})
@@ -67,6 +70,7 @@ class Environment:
             "BISECTOR_RECIPE_DIR": str(self.setup.recipe_dir),
             "BISECTOR_CACHE": str(self.shared.path),
             **dict.fromkeys(("BISECTOR_DRIVER_DIR", "BISECTOR_SCRATCH", "BISECTOR_TESTS_DIR"), ""),
+            **({"BISECTOR_ENV_FILE": ""} if self.setup.mix else {}),
         }
         return self.variables(point, paths, os.environ)
 
@@ -74,6 +78,8 @@ class Environment:
         container = self.setup.recipe.container
         if container is None:
             return ""
+        if self.setup.mix and self.setup.mix.bad_image and REST_OF_IMAGE in point.changes:
+            return self.setup.mix.bad_image
         if container.image:
             return self.expand(self.host_variables(point), container.image)
         # Journals hold this name, and a resumed search finds its image by it.

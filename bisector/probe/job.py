@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bisector.model import Point
 from bisector.recipe.schema import Recipe
+from bisector.sources.mix import Mix
 from bisector.sources.project import Layout
 
 
@@ -24,6 +25,7 @@ class Setup:
     build_only: bool = False
     checkout: Path | None = None  # the user's own, from which no step may take the project's code
     selectors: tuple[str, ...] = ()  # the tests as the user named them
+    mix: Mix | None = None
 
 
 @dataclass(frozen=True)

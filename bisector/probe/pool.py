@@ -5,6 +5,7 @@ from threading import Condition
 from typing import TypeVar
 
 from bisector.errors import Cancelled
+from bisector.model import Point
 from bisector.probe.job import Context, Job
 from bisector.probe.workspace import Workspace
 from bisector.recipe.schema import Build
@@ -68,7 +69,7 @@ class Pool:
 
     def _best_start(self, job: Job) -> Workspace | None:
         build, idle = self._build, [w for w in self.idle if w not in self.faulted]
-        same = next((w for w in idle if w.point.content == job.point.content), None)
+        same = next((w for w in idle if w.point.has_build_of(job.point)), None)
         if same or job.clean or job.rebuild:
             return same
         idle = [
@@ -78,6 +79,7 @@ class Pool:
             return sharing
         # A build system does not see that the driver has changed.
         related = [w for w in idle if not build.per_driver or w.point.driver == job.point.driver]
+        related = [w for w in related if _installed(w.point) == _installed(job.point)]
         if not build.incremental or not related:
             return None
         distance = {content: rank for rank, content in enumerate(job.nearest)}
@@ -92,6 +94,10 @@ class Pool:
             self._forget(surplus)
             self._changed.notify_all()
         _remove(surplus, context)
+
+
+def _installed(point: Point) -> object:
+    return point.source, point.changes, point.release
 
 
 def _remove(workspaces: list[Workspace], context: Context) -> None:

@@ -179,7 +179,12 @@ class Prober:
             with workspace.testing(tests.workdir, tests.env, context.logs) as results:
                 if job.selectors:
                     return replace(probe, listed=tests.expand(job.selectors))
-                results += tests.run(job.batch, job.alone)
+                if job.point.after is None:
+                    results += tests.run(job.batch, job.alone)
+                else:
+                    for victim in (*job.batch, *job.alone):
+                        with workspace.forgetting_new_files():
+                            results += tests.run_after(job.point.after, victim)
             return replace(
                 probe, observations=tuple(results), test_seconds=time.monotonic() - started
             )
@@ -250,7 +255,7 @@ class Prober:
             return None
         if workspace.activations != self._hooks.activations:
             workspace.runtime.restart()  # NVIDIA's runtime mounts the host's libraries at the start
-        if workspace.ready and workspace.point.content == job.point.content:
+        if workspace.ready and workspace.point.has_build_of(job.point):
             workspace.point = job.point
             return "kept"
         with suppress(BuildFailed):  # it may be the leftovers' fault, so a clean build follows

@@ -15,6 +15,7 @@ from bisector.runners.base import Finished, Runner
 
 # Memory and race checkers report as the process exits, often with the status of a failed test.
 _CHECKER = re.compile(r"(?:ERROR|WARNING|SUMMARY): (\w+Sanitizer)|ERROR SUMMARY: [1-9]")
+_IMPORT_ERROR = re.compile(r"(?m)^(?:E +)?(?:ModuleNotFound|Import)Error: ([^(/\n]*[^(/\s])")
 _SILENCE = "It printed nothing, or its output was lost in a buffer."
 
 
@@ -62,6 +63,12 @@ def failure_at_exit(
     kind = (checker[1] or "Valgrind") if checker else process.exit.signature
     matched = _matches(runner.settings, process)
     return Observation("", Outcome.FAIL, EXIT_PREFIX + kind, _last_words(process), matched=matched)
+
+
+def by_failed_import(result: Observation) -> Observation:
+    """Mixes of packages fail to import in many ways, of which at most one is the user's failure."""
+    errors = _IMPORT_ERROR.findall(result.detail) if result.outcome is Outcome.FAIL else []
+    return replace(result, signature=IMPORT_PREFIX + errors[-1]) if errors else result
 
 
 def last_outcomes(results: list[Observation]) -> dict[str, Outcome]:

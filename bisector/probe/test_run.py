@@ -43,6 +43,7 @@ class TestRun:
         self._cancel = context.cancel
         self._announce = context.announce
         self._numbers = count(1)
+        self._moves_packages = bool(environment.setup.mix)
 
         variables = workspace.variables()
         slot = {name: environment.expand(variables, value) for name, value in slot.items()}
@@ -83,6 +84,25 @@ class TestRun:
         by_themselves = {*alone, *(batch if len(batch) == 1 else ())}
         return [replace(o, alone=True) if o.test in by_themselves else o for o in observations]
 
+    def run_after(self, earlier: Sequence[str], victim: str) -> list[Observation]:
+        """Its results from one process that runs the others first, but for any that stop it."""
+        if not self._runner.takes_batches or not self.workdir.is_dir():
+            return [each for each in self.run((), (*earlier, victim)) if each.test == victim]
+        self._runner.in_order = True
+        tests = [t for t in earlier if not self._runner.cannot_exist(t, self.workdir)]
+        why = "it gave no result after the other tests"
+        while len(list(self._fitting([*tests, victim]))) == 1:
+            results, _ = self._attempt([*tests, victim])
+            if own := [each for each in results if each.test == victim]:
+                return [replace(each, alone=True, after_failure=False) for each in own]
+            in_the_way = {each.test for each in results if each.outcome is not Outcome.PASS}
+            if in_the_way.isdisjoint(tests):
+                break
+            tests = [test for test in tests if test not in in_the_way]
+        else:
+            why = f"the {len(tests)} tests before it do not fit on one command line; name fewer"
+        return [Observation(victim, Outcome.NO_RESULT, detail=why)]
+
     def _run_all(self, groups: Sequence[list[str]]) -> list[Observation]:
         observations, queue = [], deque(groups)
         while queue:
@@ -111,7 +131,12 @@ class TestRun:
             results, again = self._explain_silence(process)
         self._look_after_machine(process, results)
 
+        if self._runner.in_order and process.seen.side_by_side:
+            why = "the order of tests is lost when they run side by side: add -n0 to the command"
+            return [Observation(tests[-1], Outcome.NO_RESULT, detail=why)], []
         results = list(reading.in_context(results, process, self._settings))
+        if self._moves_packages:
+            results = list(map(reading.by_failed_import, results))
         if failure := reading.failure_at_exit(results, process, self._runner):
             results, others = self._blame_exit(process, results, failure)
             again.append(others)

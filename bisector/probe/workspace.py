@@ -4,15 +4,15 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bisector.errors import BuildFailed, Untestable
 from bisector.model import Observation, Origin
-from bisector.probe import cache_keys, sync
+from bisector.probe import cache_keys, packages, sync
 from bisector.probe.environment import Environment
 from bisector.probe.host.guard import Guard
 from bisector.probe.job import Context, Job, KeptBuild
@@ -21,12 +21,14 @@ from bisector.recipe import scripts
 from bisector.runners import RUNNERS
 from bisector.runtimes.base import Command, Exit, Runtime
 from bisector.runtimes.host import Host
-from bisector.sources.project import Layout
+from bisector.sources.project import DRIVER, Layout
 from bisector.storage import cache, home
 
 if TYPE_CHECKING:
     from bisector.probe.build_cache import CachedBuild
     from bisector.runtimes.images import Image
+
+_LIST = "env.txt"
 
 
 class Workspace:
@@ -85,6 +87,7 @@ class Workspace:
             self._manifest = sync.manifest(self.root)
         for folder in ("scratch", "home", "driver"):
             (self.root / folder).mkdir()
+        self._write_list(self.root)
         context.announce("looking at the environment")
         self._guard = self.environment.guard(self.point, self.checkout)
         self._install_driver(context)
@@ -121,7 +124,7 @@ class Workspace:
 
         # Until the files are whole again, an exception leaves no build to share.
         shared, self.build_key = job.build_key == self.build_key, ""
-        if replace(job.point, driver=self.point.driver).content != self.point.content:
+        if not replace(job.point, driver=self.point.driver).has_build_of(self.point):
             self._move_files(job, context)
         self.point = job.point
         if image != self.image:
@@ -144,6 +147,22 @@ class Workspace:
         if self._guard is None:
             return nullcontext([])
         return self._guard.testing(self.point, workdir, env, logs)
+
+    @contextmanager
+    def forgetting_new_files(self) -> Iterator[None]:
+        """A file that one test leaves must not spoil the runs that are made without that test."""
+
+        def files() -> set[Path]:
+            return {*self.checkout.rglob("*"), *(self.root / "scratch").rglob("*")}
+
+        before = files()
+        try:
+            yield
+        finally:
+            for path in sorted(files() - before, reverse=True):
+                if "__pycache__" not in path.parts:
+                    with suppress(OSError):
+                        path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
 
     def close(self) -> None:
         for resource in (self._runtime, self._host, self._driver, self._cached):
@@ -170,13 +189,16 @@ class Workspace:
         self.clean = False
 
     def _install_driver(self, context: Context) -> None:
-        script = self._recipe.driver.install
-        if not script or self.point.driver is None:
+        script = packages.install_script(
+            self.environment.setup, self.point, self.environment.folder.name
+        )
+        if not script:
             return
-        files = list(scripts.relative_files(script, self.checkout))
+        own = "" if self.point.source else self._recipe.driver.install or ""
+        files = list(scripts.relative_files(own, self.checkout))
         image_id = self.image.id if self.image else None
         named = (self.checkout / file for file in files)
-        key = cache_keys.driver_key(self.environment, self.point, image_id, named)
+        key = cache_keys.driver_key(self.environment, self.point, script, image_id, named)
         if self._driver:
             self._driver.close()
         self._driver = cache.Entry("drivers", key)
@@ -189,18 +211,28 @@ class Workspace:
                 (stage / folder).mkdir(parents=True, exist_ok=True)
             for file in files:
                 shutil.copy2(self.checkout / file, stage / "src" / file)
-            runtime = self.environment.open(self.point, self.image, stage, ())
+            if self.point.source:
+                shutil.copytree(
+                    self.root / DRIVER, stage / "src", symlinks=True, dirs_exist_ok=True
+                )
+            self._write_list(stage)
+            runtime = self.environment.open(self.point, self.image, stage, self.layout.borrowed)
             try:
                 exit, output = self._step(runtime, stage, "install", script, context)
             finally:
                 runtime.close()
                 home.remove_tree(stage)
             if exit.status != 0:
-                raise Untestable(f"the driver does not install ({exit.signature}):\n{output}")
+                what = "this mix" if self.environment.setup.mix else "the driver"
+                raise Untestable(f"{what} does not install ({exit.signature}):\n{output}")
 
         if not self._driver.complete:
             context.announce("waiting for the driver's install")
         self._driver.ensure(install, context.cancel)
+
+    def _write_list(self, root: Path) -> None:
+        if mix := self.environment.setup.mix:
+            (root / _LIST).write_text(mix.text(self.point))
 
     def _build(self, context: Context) -> None:
         if script := self._recipe.build.run:
@@ -218,7 +250,7 @@ class Workspace:
 
     def _verify(self, context: Context) -> None:
         """After the build, which could have pulled in another version of the driver."""
-        if script := self._recipe.driver.verify:
+        if not self.point.source and (script := self._recipe.driver.verify):
             context.announce("verifying the driver")
             try:
                 exit, output = self._step(self.runtime, self.root, "verify", script, context)
@@ -242,6 +274,8 @@ class Workspace:
             "BISECTOR_RECIPE_DIR": self.environment.setup.recipe_dir,
             "BISECTOR_TESTS_DIR": root / "tests",
         }
+        if self.environment.setup.mix:
+            folders["BISECTOR_ENV_FILE"] = root / _LIST
         container = self._recipe.container
         if container and runtime is not self._host and not container.user and os.getuid():
             folders["HOME"] = root / "home"  # the image has none for the caller's user

@@ -58,6 +58,14 @@ def _version_table(value: object) -> object:
     raise ValueError("expected a list of versions, or a mapping from version to variables")
 
 
+def _package_names(value: object) -> object:
+    names = [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    for name in names if isinstance(names, list) else ():
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w.-]+\])?", str(name)):
+            raise ValueError(f"{name!r} is not the name of a package")
+    return names
+
+
 def _supported(version: int) -> int:
     if version != VERSION:
         raise ValueError(
@@ -76,6 +84,9 @@ Duration = Annotated[float, BeforeValidator(_duration), WithJsonSchema(_SCALAR)]
 Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction), WithJsonSchema(_SCALAR)]
 Timeout = Annotated[Duration, Field(gt=0)]
 Variables = dict[Annotated[str, AfterValidator(_variable_name)], Scalar]
+Packages = Annotated[
+    tuple[str, ...], BeforeValidator(_package_names), WithJsonSchema({"type": ["array", "string"]})
+]
 Versions = Annotated[
     dict[str, Variables],
     BeforeValidator(_version_table),
@@ -102,7 +113,17 @@ class Section(BaseModel):
         return self
 
 
+class Source(Section):
+    repo: str
+    tag: Scalar | None = _key(None, "A version's commit. Default: its name, with or without a v.")
+    install: Script | None = _key(
+        None, "Runs in that checkout, and fills $BISECTOR_DRIVER_DIR. Default for a package: pip."
+    )
+
+
 class Driver(Section):
+    package: Packages = _key((), "Releases on the Python index, moved together.")
+    source: Source | None = _key(None, "Go on from two neighbouring versions into their commits.")
     versions: Versions = _key(
         {}, "Oldest first: a list, or a mapping from each version to its variables."
     )
@@ -115,6 +136,9 @@ class Driver(Section):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         self._at_most_one("versions", "list", "tags")
+        self._at_most_one("package", "install")
+        if self.source and not (self.source.install or self.package):
+            raise ValueError("source needs its own install, unless the driver is a package")
         return self
 
 

@@ -10,7 +10,7 @@ Key = tuple[str | int, ...]
 
 PROVIDED = {
     f"BISECTOR_{name}"
-    for name in ("COMMIT", "DRIVER", "DRIVER_DIR", "CACHE", "SCRATCH", "RECIPE_DIR", "TESTS_DIR")
+    for name in "COMMIT DRIVER DRIVER_DIR CACHE SCRATCH RECIPE_DIR TESTS_DIR ENV_FILE".split()  # noqa: SIM905
 }
 _REFERENCE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
@@ -42,7 +42,7 @@ def references(recipe: Recipe) -> Iterator[tuple[Key, str, bool]]:
         include={
             **dict.fromkeys(("repo", "folder", "container", "env", "overlay"), True),
             **dict.fromkeys(("patches", "pins", "slots"), True),
-            "driver": {"versions", "default"},
+            "driver": {"versions": True, "default": True, "source": {"repo", "tag"}},
             "test": {"workdir", "repo", "rev", "collect"},
         }
     )

@@ -35,7 +35,7 @@ def _result(view: View, finding: Finding) -> dict[str, Any]:
     copied = (
         "test verdict axis change culprit candidates confidence commit driver via summary "
         "behaviour cause signature first_failure first_matching_failure excerpt reproduce "
-        "ratio_interval"
+        "ratio_interval needs"
     )
     return {name: getattr(finding, name) for name in copied.split()} | {
         "notes": [note.text for note in finding.notes],

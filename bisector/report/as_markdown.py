@@ -65,6 +65,7 @@ def _group(view: View, group: Group) -> Iterator[str]:
         )
         facts["Culprit"] = f"{link} {_code(commit.subject)} by {_code(commit.author)}"
     facts["Via"] = ", ".join(lead.via)
+    facts["Needs"] = ", ".join(lead.needs)
     facts["Tests"] = ", ".join(map(_code, text.abridged(group.tests, _MOST_ROWS)))
     if lead.verdict == "range":
         facts["Candidates"] = ", ".join(map(_code, text.abridged(lead.candidates, _MOST_ROWS)))

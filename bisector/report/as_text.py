@@ -40,6 +40,7 @@ def _group(view: View, group: Group) -> Iterator[str]:
         yield from _field("author", [lead.details.author])
         yield from _field("subject", [lead.details.subject])
     yield from _field("via", lead.via)
+    yield from _field("needs", text.abridged(lead.needs, _MOST_ROWS))
     yield from _field(
         "tests" if len(group.tests) > 1 else "test", text.abridged(group.tests, _MOST_ROWS)
     )
@@ -66,7 +67,13 @@ def _single_point(view: View) -> Iterator[str]:
         tally = f"  ({each.tally})" if len(each.runs) > 1 or each.median is not None else ""
         yield f"{each.outcome.upper():<10} {each.test}{tally}"
         lines = each.detail.splitlines()
-        yield from (f"  | {line}" for line in [*lines[:1], *lines[1:][-_EXCERPT_LINES:]])
+        yield from (
+            f"  | {line}"
+            for line in [
+                *lines[:1],
+                *text.excerpt("\n".join(lines[1:]), _EXCERPT_LINES).splitlines(),
+            ]
+        )
     if view.tested:
         yield f"Logs: {view.logs()}"
 

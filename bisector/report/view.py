@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import median
+from typing import get_args
 
 from bisector import text
 from bisector.model import AxisKind, Conclusion, Finding, Observation, Outcome, Probe, Side
@@ -14,6 +15,7 @@ from bisector.storage import keys
 from bisector.storage.journal import JournalView
 
 _TESTS_IN_COMMAND = 5
+_AXES: dict[str, AxisKind] = {kind: kind for kind in get_args(AxisKind)}  # by command
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,6 @@ class Tested:
 class View:
     """The result of a search. Commands with another kind of result have a subclass."""
 
-    axis: AxisKind = "commits"
     tested: Sequence[Tested] = ()  # the tests of a single point
     problem = ""  # why that point could not be prepared
 
@@ -112,6 +113,7 @@ class View:
         self.seconds = journal.seconds or sum(
             p.build_seconds + p.test_seconds for p in journal.probes
         )
+        self.axis = _AXES.get(self.header.command, "commits")
         self.findings = self.conclusion.findings or self._unfinished()
         self.grid: dict[str, list[Tested]] = {}  # each version's column
         self.own_json: dict[str, object] = {}  # keys that only this kind of result has
@@ -120,7 +122,8 @@ class View:
     def groups(self) -> list[Group]:
         alike: dict[object, list[Finding]] = defaultdict(list)
         for finding in self.findings:
-            alike[finding.summary, finding.commit, finding.driver, finding.cause].append(finding)
+            place = finding.commit, finding.driver, finding.cause, finding.needs
+            alike[finding.summary, place].append(finding)
         return sorted(map(Group, alike.values()), key=lambda group: group.lead.change is None)
 
     @property
@@ -167,8 +170,6 @@ class View:
 
 
 class _DriversView(View):
-    axis = "drivers"
-
     def __init__(self, journal: JournalView) -> None:
         super().__init__(journal)
         tests = [finding.test for finding in self.findings]

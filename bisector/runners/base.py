@@ -127,6 +127,7 @@ class Runner(ABC):
     def __init__(self, test: Test, selectors: Sequence[str] = ()) -> None:
         self.settings = test
         self.selectors = selectors  # as the user gave them
+        self.in_order = False  # the tests are to run as they are given, whatever the settings say
         self.script = (test.run or self.default_command).strip()
 
     @abstractmethod
@@ -218,6 +219,11 @@ class Runner(ABC):
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterable[Entry]:
         """The tests that failed or never ended in a log. Lines come indented, with no prefix."""
+        return ()
+
+    @staticmethod
+    def read_order(lines: Sequence[str]) -> Iterable[Sequence[str]]:
+        """The tests that each process in a log ran, in order."""
         return ()
 
     @staticmethod

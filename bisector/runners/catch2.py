@@ -46,7 +46,7 @@ class Catch2(Runner):
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         names = ",".join(re.sub(r'[][\\,"~:]|^-', r"\\\g<0>", test) for test in tests)
         options = "--reporter", "xml", "--out", report, "--durations", "yes"
-        return self.with_arguments(names, *options)
+        return self.with_arguments(names, *options, *("--order", "decl") * self.in_order)
 
     def follow(self, line: str, seen: Transcript) -> None:
         start = _START.search(line)

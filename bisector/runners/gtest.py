@@ -100,6 +100,12 @@ class GoogleTest(Runner):
         yield from running.values()
 
     @staticmethod
+    def read_order(lines: Sequence[str]) -> Iterator[list[str]]:
+        for process in "\n".join(lines).split("[==========] Running "):
+            statuses = map(_STATUS_LINE.search, process.splitlines())
+            yield [status[2] for status in statuses if status and status[1] == "RUN"]
+
+    @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:
         return [entry] if re.fullmatch(r"[\w/.*?]+|[\w/*?]+\.[\w*?]+/\S+", entry) else None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from xml.etree.ElementTree import ParseError
@@ -37,6 +38,7 @@ class IdFile:
     entries: list[Entry]
     is_list: bool = False  # a skip list, as opposed to a log or a report
     writer: str | None = None  # the runner that wrote it, if that shows
+    orders: Sequence[Sequence[str]] = ()  # the tests that each process in a log ran
 
 
 def read_ids(name: str, data: bytes, runner: str | None, *, may_be_empty: bool = False) -> IdFile:
@@ -88,7 +90,9 @@ def _from_log(file: IdFile, lines: list[str], runner: str | None) -> IdFile:
     outer = {name: entries for name, entries in found.items() if RUNNERS[name].level == top}
     writer = Counter({name: len(entries) for name, entries in outer.items()}).most_common()[0][0]
     others = sorted(chain(*outer.values()), key=lambda entry: entry.line)
-    return replace(file, entries=found.get(runner or writer) or _unsigned(others), writer=writer)
+    entries = found.get(runner or writer) or _unsigned(others)
+    orders = list(RUNNERS[runner if runner in found else writer].read_order(lines))
+    return replace(file, entries=entries, writer=writer, orders=orders)
 
 
 def _unsigned(entries: list[Entry]) -> list[Entry]:

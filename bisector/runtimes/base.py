@@ -4,13 +4,14 @@ import signal
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 
 from bisector.errors import Cancelled
 from bisector.model import TIMEOUT
 
+UNSET = "BISECTOR_UNSET"  # names the variables that a step is not to inherit
 _TICK = 0.05
 
 
@@ -85,6 +86,8 @@ class Runtime(ABC):
         if cancel.is_set():
             raise Cancelled
         command.log.touch()
+        if UNSET in command.env:
+            command = replace(command, script=f"unset ${UNSET}\n{command.script}")
         started = time.monotonic()
         process = self.start(command)
         while (status := process.wait(_TICK)) is None:

@@ -95,6 +95,19 @@ class Engine:
             finally:
                 self.api.remove_image(name)
 
+    def output_of(self, image: str, script: str) -> str:
+        with engine_faults():
+            settings = self.api.create_host_config(network_mode="none")
+            made = self.api.create_container(
+                image, [script], entrypoint=["sh", "-c"], host_config=settings
+            )
+            try:
+                self.api.start(made["Id"])
+                self.api.wait(made["Id"])
+                return str(self.api.logs(made["Id"], stderr=False).decode(errors="replace"))
+            finally:
+                self.remove(made["Id"])
+
     def container_labels(self, owner: Path) -> dict[str, str]:
         return {_OWNER: str(owner), _HOST: socket.gethostname()}
 

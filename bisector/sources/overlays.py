@@ -62,6 +62,7 @@ def plain_files(root: Path, without: Sequence[Path] = ()) -> Iterator[Path]:
     for parent, folders, names in os.walk(root):
         folders[:] = sorted({*folders} - {".git", "__pycache__"})
         folders[:] = [name for name in folders if Path(parent, name) not in unwanted]
+        folders[:] = [name for name in folders if not Path(parent, name, "pyvenv.cfg").exists()]
         yield from (file for name in sorted(names) if (file := Path(parent, name)).is_file())
 
 

@@ -16,12 +16,15 @@ from bisector.errors import Untestable, UsageError
 from bisector.model import Hold, Point
 from bisector.recipe import scripts
 from bisector.recipe.schema import Patch, Pin, Recipe
+from bisector.recipe.variables import expand as expand_variables
+from bisector.sources.build_names import commit_named
 from bisector.sources.checkout import check_out
 from bisector.sources.clones import Clones
 from bisector.sources.overlays import LoadedPatch, OverlayFile, plain_files, read_overlay
 from bisector.sources.repository import Repository, Revision
 from bisector.storage import keys
 
+DRIVER = "driver-src"  # beside `src` and `tests`, where the driver is built from its commits
 _HASH = re.compile(r"\b[0-9a-f]{7,64}\b")
 _COMMIT_VARIABLE = "BISECTOR_COMMIT"
 _ASKS_GIT = re.compile(r"\bgit\b.*\b(rev-parse|rev-list|describe|log|show)\b")
@@ -53,6 +56,7 @@ class Sources:
     ) -> None:
         self.clones = Clones()
         self.holds: tuple[Hold, ...] = ()
+        self._after: tuple[str, ...] | None = None
         self._recipe = recipe
         self._recipe_dir = recipe_dir
         self._expand = expand
@@ -115,7 +119,45 @@ class Sources:
     def point(self, revision: Revision | None, driver: str | None) -> Point:
         commit, tree = revision or (None, "")
         patches = self._patches_at(commit) if self._patches else ()
-        return Point(commit, driver, commit or "" if self._by_commit else tree, patches, self.holds)
+        tree = commit or "" if self._by_commit else tree
+        return Point(commit, driver, tree, patches, self.holds, after=self._after)
+
+    def behind(self, tests: Sequence[str]) -> "Sources":
+        """With points at which these tests run first."""
+        copied = copy(self)
+        copied._after = tuple(tests)
+        return copied
+
+    @property
+    def has_driver_history(self) -> bool:
+        return self._recipe.driver.source is not None
+
+    def release(self, version: str) -> str:
+        """The commit of a version of the driver."""
+        driver, history = self._recipe.driver, self.driver_history
+        if driver.source and driver.source.tag:
+            own = {"BISECTOR_DRIVER": version, **driver.versions.get(version, {})}
+            tag = expand_variables(driver.source.tag, {**os.environ, **own})
+            return self.clones.obtain(history, tag) or history.resolve(tag)
+        names = [name.partition("[")[0] for name in driver.package[:1]]
+        prefixes = [
+            "",
+            "v",
+            *(f"{n}{joint}" for n in names for joint in ("-v", "-", "_")),
+            "release-",
+        ]
+        tags = (
+            history.find(f"refs/tags/{prefix}{version.partition('+')[0]}") for prefix in prefixes
+        )
+        if commit := next(filter(None, tags), None) or commit_named(history, version):
+            return commit
+        raise UsageError(f"no tag {version} or v{version} in the source; set driver.source.tag")
+
+    @cached_property
+    def driver_history(self) -> Repository:
+        if not (source := self._recipe.driver.source):
+            raise UsageError("the driver has no repository: give --source, or driver.source")
+        return self.clones.open(self._expand(source.repo), self._recipe_dir, self.repository)
 
     def build_key(self, point: Point) -> str:
         build = self._recipe.build
@@ -123,7 +165,8 @@ class Sources:
         if build.inputs and point.commit:
             entries = self.history.entries(point.commit)
             files = [e for e in entries if any(_within(e.path, wanted) for wanted in build.inputs)]
-        return keys.digest(files, point.patches, point.holds, build.per_driver and point.driver)
+        environment = build.per_driver and point.driver, point.source, point.changes, point.release
+        return keys.digest(files, point.patches, point.holds, environment)
 
     def check_inputs(self, commits: Sequence[str]) -> None:
         """A misspelt input would let commits share a build that they must not."""
@@ -144,6 +187,8 @@ class Sources:
             self._copy_folder(checkout)
         if self._tests:
             borrowed += check_out(self.clones, *self._tests, root / "tests", {})
+        if point.source:
+            borrowed += check_out(self.clones, self.driver_history, point.source, root / DRIVER, {})
         patches = (self._patches[position] for position in point.patches)
         patched = tuple(patch.name for patch in patches if patch.apply(checkout))
         for file in self.overlays:

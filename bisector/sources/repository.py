@@ -15,6 +15,7 @@ from git import Git
 from bisector import text
 from bisector.errors import Fault, UsageError
 from bisector.model import Commit
+from bisector.sources.build_names import commit_named
 
 _GITLINK = "160000"
 FORGE_REMOTE = re.compile(
@@ -157,7 +158,7 @@ class Repository:
         return self.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{rev}^{{commit}}")
 
     def resolve(self, rev: str) -> str:
-        if commit := self.find(rev):
+        if commit := self.find(rev) or commit_named(self, rev):
             return commit
         advice = "this is a shallow clone: run `git fetch --unshallow --tags`"
         if not self.cut_off:
@@ -210,6 +211,18 @@ class Repository:
             chain.append(Revision(new, tree))
             new = next(p for p in parents if p == ancestor or p in descendants)
         return chain[::-1]
+
+    def ancestors(self, tip: str) -> list[str]:
+        """It and its first parents, newest first."""
+        return self.git("rev-list", "--first-parent", tip, "--").split()
+
+    def releases(self) -> set[str]:
+        """The commits that have a tag like v1.2."""
+        rows = self.git(
+            "for-each-ref", "--format=%(refname) %(*objectname) %(objectname)", "refs/tags"
+        )
+        tags = (row.split() for row in rows.splitlines())
+        return {commit for name, commit, *_ in tags if re.search(r"\d\.\d+$", name)}
 
     def descendants(self, commit: str, tip: str) -> set[str]:
         return {commit, *self.git("rev-list", "--ancestry-path", f"{commit}..{tip}", "--").split()}

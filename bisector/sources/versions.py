@@ -32,12 +32,16 @@ def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> lis
     if driver.list:
         with waiting("driver.list to print the versions"):
             return faults.persist(partial(_run_list, driver.list, recipe_dir, env))
+    if driver.package and not driver.versions:
+        from bisector.sources.index import releases
+
+        return releases(driver.package, for_any_python=bool(recipe.container))
     return list(driver.versions)
 
 
 def between(old: str, new: str, versions: list[str]) -> list[str]:
     if not versions:
-        raise UsageError("no driver versions are known: set driver.versions, list or tags")
+        raise UsageError("no driver versions are known: give --package, or set driver.versions")
     first, last = position(old, versions), position(new, versions)
     if first == last:
         raise UsageError(f"both ends are the same version, {old}")

@@ -1,10 +1,12 @@
 """One tick: test the tip, compare with what is known, trace what changed, and store the outcome."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from bisector import text
 from bisector.commands.invocation import Invocation, preview
+from bisector.commands.spoilers import MOST_VICTIMS, spoilers_of
 from bisector.commands.watch import changes, sampling, skiplist
 from bisector.commands.watch.changes import Suspicion, exists, point_at
 from bisector.commands.watch.sampling import Sample
@@ -151,6 +153,11 @@ class _Tick:
                 if (suspicion := self._suspicion(test, sample, test in skipped))
             }
             news = changes.trace_changes(session, self._config, place, suspicions)
+            for test, spoilers in self._spoilt(point, samples, suspicions).items():
+                suspicions[test] = changes.Suspicion(state.tests[test].last, "broke", certain=True)
+                behind, only = self._config.behind(spoilers), {test: suspicions[test]}
+                found = changes.trace_changes(session, behind, place, only)[test]
+                news[test] = [replace(finding, needs=spoilers) for finding in found]
             self._findings += [finding for each in news.values() for finding in each]
             self._newly_broken |= any(
                 _is_broken(suspicions[test], each) for test, each in news.items()
@@ -165,6 +172,23 @@ class _Tick:
             self._newly_broken |= not state.unbuilt
             state.unbuilt = True
         return True
+
+    def _spoilt(
+        self, point: Point, samples: Mapping[str, Sample], suspected: Collection[str]
+    ) -> dict[str, tuple[str, ...]]:
+        """Tests that failed for the first time, in the whole batch, and then passed without it."""
+        records, tests = self._state.tests, list(samples)
+        victims = [
+            test
+            for test, sample in samples.items()
+            if test not in suspected and test in records and not records[test].total.fails
+            if sample.results[:1] == [True] and not sample.runs[0].alone
+        ]
+        found = {
+            test: spoilers_of(self._session, point, test, tests[: tests.index(test)])
+            for test in victims[:MOST_VICTIMS]
+        }
+        return {test: spoilers for test, spoilers in found.items() if spoilers}
 
     def _tests_at(self, point: Point) -> list[str]:
         """Known tests run even if unlisted: a module that fails to import lists nothing."""

@@ -1,6 +1,7 @@
 """Reads pytest's own words about failures: in a log that the user brings, and in a report."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from bisector.model import IMPORT_PREFIX, TIMEOUT
@@ -69,6 +70,24 @@ def read_log(lines: Sequence[str]) -> Iterator[Entry]:
         # Without -v, only the traceback says which test died.
         dying = (dying or bool(_DEATH.search(line))) and not running and not side_by_side
     yield from running.values()
+
+
+def read_order(lines: Sequence[str]) -> Iterator[list[str]]:
+    """From a verbose log. Under xdist, each worker has an order of its own."""
+    by_worker: dict[str, dict[str, None]] = defaultdict(dict)
+    in_progress = True
+    for line in map(str.strip, [*lines, "= test session starts"]):
+        if re.match("=+ test session starts", line):
+            if len(by_worker) > 1:
+                by_worker.pop("", None)
+            yield from map(list, by_worker.values())
+            by_worker, in_progress = defaultdict(dict), True
+        elif re.match(_SECTION, line):
+            in_progress = False
+        elif line.startswith("[gw") and (summary := _SUMMARY.match(line)):
+            by_worker[line.partition("]")[0]][without_group(summary[2])] = None
+        elif in_progress and (progress := _PROGRESS.match(line)):
+            by_worker[""][progress[1]] = None
 
 
 def failure_kind(message: str) -> str | None:

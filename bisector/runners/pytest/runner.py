@@ -41,12 +41,15 @@ class Pytest(Runner):
     log_sign = logs.SIGN
     report_sign = 'name="pytest'
     read_log = staticmethod(logs.read_log)
+    read_order = staticmethod(logs.read_order)
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         options = ["--maxfail=0", f"--junitxml={report}", "-rfER"]
         if self.settings.metric:  # xdist's workers have no terminal, so -s would lose their output
             options += ["--capture=fd", "--show-capture=all", "--tb=short", "-rfERP"]
-        if self._is_named(tests[0]):
+        if self.in_order:
+            options += ["-p", "no:randomly"]
+        if self._is_named(tests[-1]):
             options.append("--runxfail")
         return self._call(1, *options, *tests)
 

@@ -1,0 +1,164 @@
+"""`bisector env`: the fewest differences between two environments that carry the failure."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from bisector import text
+from bisector.axes.sets import Changes, ReleaseAxis, SetAxis
+from bisector.commands.invocation import Invocation, preview
+from bisector.config import environments
+from bisector.config.config import Config
+from bisector.config.environments import Contents
+from bisector.engine.expansion import tests_on
+from bisector.engine.result import Result, Tests
+from bisector.engine.session import Session
+from bisector.engine.smallest_set import smallest_sets
+from bisector.engine.trace import trace
+from bisector.errors import UsageError
+from bisector.findings import advice
+from bisector.findings.wording import findings_of
+from bisector.model import Finding, Note, NoteKind, Preview
+from bisector.probe.job import Job
+from bisector.sources import index
+from bisector.sources.lists import read_list
+from bisector.sources.mix import REST_OF_IMAGE, Mix
+from bisector.storage import keys
+from bisector.storage.journal import JournalView
+
+_MOST_LISTED = 40
+_NO_INDEX = (
+    "If a pin is on no index, as with a local path or a +cu121 build, take it out of both lists, "
+    "or name its index in PIP_EXTRA_INDEX_URL."
+)
+
+
+def bisect_environments(
+    invocation: Invocation, good: str, bad: str, commit: str | None, driver: str | None
+) -> JournalView | Preview:
+    are_files = environments.is_file(good)
+    if are_files != environments.is_file(bad):
+        raise UsageError(f"{bad if are_files else good} is no file: give two files, or two images")
+    if invocation.options.package or (not are_files and invocation.options.image):
+        raise UsageError("GOOD and BAD say what is installed: drop --package and --image")
+    if not are_files:
+        invocation = replace(invocation, options=replace(invocation.options, image=good))
+    config = invocation.configure(commit)
+    old, new = (
+        Contents(read_list(Path(name))) if are_files else environments.read_image(name)
+        for name in (good, bad)
+    )
+    config = environments.with_mix(config, old.lines, new.lines, None if are_files else bad)
+    mix = config.mix
+    assert mix
+    if not (items := [*mix.differences, *[REST_OF_IMAGE] * (not are_files)]):
+        raise UsageError(
+            " ".join([f"{good} and {bad} differ in nothing to swap.", *_left_out(mix)])
+        )
+    base = config.sources.point(config.revision, config.driver(driver))
+    axis, title = Changes("env", base, items, mix.describe).axis(), f"env {good} to {bad}"
+    if config.options.dry_run:
+        return preview(config, title, base, len(items) + 1)
+
+    identity = config.revision, base.driver, keys.digest(mix.good, mix.bad, mix.bad_image)
+    session = invocation.start(config, "env", title, identity)
+    for note in (notes := tuple(_left_out(mix))):
+        session.tell(note)
+    _require_ends(session, mix, axis, (good, bad))
+    results = smallest_sets(session, axis, tests_on(session, config, axis))
+    results = {
+        test: _to_release(session, config, mix, test, each) for test, each in results.items()
+    }
+    for result in results.values():
+        sides = (result.axis.points[at] for at in (result.answer.before, result.answer.after))
+        for point in filter(None, [*sides, result.smallest]):
+            advice.mix_file(session.journal.logs, point).write_text(mix.text(point))
+    findings = findings_of(config, session.journal, results)
+    system = sorted(new.system - old.system) or sorted(old.system - new.system)
+    if system:
+        notes += (
+            f"System packages that differ: {', '.join(text.abridged(system, _MOST_LISTED))}.",
+        )
+    return session.conclude(
+        [_beyond_reach(each, system, good, bad) for each in findings], notes=notes
+    )
+
+
+def _left_out(mix: Mix) -> Iterator[str]:
+    lines = (mix.good | mix.bad).values()
+    local = [text.redact(line.text) for line in lines if line.kind == "local"]
+    if local and not mix.handed_over:
+        yield f"Not installed, since no index has them: {', '.join(text.abridged(local, 5))}."
+    if mix.unswappable:
+        names = ", ".join(text.abridged(list(map(mix.describe, mix.unswappable)), 5))
+        yield f"These differ but cannot be swapped, so they may hold the cause: {names}."
+
+
+def _require_ends(session: Session, mix: Mix, axis: SetAxis, names: tuple[str, str]) -> None:
+    """If a list does not install as it is, most mixes will not, and the user must know why."""
+    ends = (axis.points[0], axis.points[-1]) if mix.has_packages and not mix.layered else ()
+    session.probe_all(Job(point) for point in ends if not session.journal.probes_at(point))
+    for point, name in zip(ends, names, strict=False):
+        problems = (probe.problem for probe in session.journal.probes_at(point))
+        if problem := next((each for each in problems if each.startswith("this mix")), None):
+            raise UsageError(f"{problem.replace('this mix', name, 1)}\n{_NO_INDEX}")
+
+
+def _to_release(session: Session, config: Config, mix: Mix, test: str, result: Result) -> Result:
+    """Go on from a package's two versions to the release at which it changed."""
+    axis, answer = result.axis, result.answer
+    if not (result.smallest and isinstance(axis, SetAxis) and mix.has_packages):
+        return result
+    (key,) = axis.between(answer.before, answer.after)
+    old, new = mix.good.get(key), mix.bad.get(key)
+    if not (old and new and old.kind == "package" and old.value and new.value):
+        return result
+    moved = Note(NoteKind.ROUTE, f"The lists move {key} from {old.value} to {new.value}.")
+    try:
+        between = _releases_between(key, old.value, new.value, bool(config.recipe.container))
+    except UsageError as error:
+        return result.noted(moved, Note(NoteKind.OBSTACLE, text.headline(str(error))))
+    if not between:
+        return result.noted(moved)
+    without = axis.changes.point([each for each in result.smallest.changes if each != key])
+    pins = [f"{key}=={version}" for version in (old.value, *between, new.value)]
+    tests: Tests = {test: answer.signature}
+    inner = trace(session, ReleaseAxis(without, result.smallest, pins), tests)[test]
+    if inner.answer.verdict != "undecided" and (
+        inner.answer.change != answer.change or inner.answer.behaviour
+    ):
+        return result.noted(moved)
+    return replace(inner, needs=result.needs).noted(moved)
+
+
+def _releases_between(name: str, old: str, new: str, for_any_python: bool) -> list[str]:
+    with suppress(InvalidVersion):
+        low, high = sorted(map(Version, (old, new)))
+        known = index.releases([name], for_any_python=for_any_python)
+        inside = [version for version in known if low < Version(version) < high]
+        inside = index.without_prereleases([str(low), *inside, str(high)])[1:-1]
+        return inside if low == Version(old) else inside[::-1]
+    return []
+
+
+def _beyond_reach(finding: Finding, system: list[str], good: str, bad: str) -> Finding:
+    """The last step between two images is all that we cannot swap, which is no culprit."""
+    if finding.culprit != REST_OF_IMAGE:
+        return finding
+    why = (
+        f"With all of its Python packages and variables, {good} still behaves as before. "
+        "So the cause must lie among what could not be swapped: system packages, or other files."
+    )
+    return replace(
+        finding,
+        verdict="range",
+        summary=f"{finding.change} with something else in {bad}",
+        culprit=None,
+        candidates=tuple(system),
+        notes=(*finding.notes, Note(NoteKind.OBSTACLE, why)),
+        reproduce=finding.reproduce
+        and finding.reproduce.replace(f"--image {good}", f"--image {bad}"),
+    )

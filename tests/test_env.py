@@ -1,0 +1,180 @@
+"""`bisector env`, with real pip and an index of our own."""
+
+import pytest
+from support import fails_at_rate, lines
+
+from bisector.sources.lists import read_list
+
+QUIET = {f"SETTING_{number}": 0 for number in range(14)}
+
+
+@pytest.fixture
+def env(repo, bisector):
+    repo.commit()
+
+    def search(good, bad, *options):
+        repo.write({"good.txt": "\n".join(good), "bad.txt": "\n".join(bad)})
+        return bisector("env", "good.txt", "bad.txt", *options)
+
+    return search
+
+
+def settings(value, **more):
+    return [f"{name}={each}" for name, each in sorted((dict.fromkeys(QUIET, value) | more).items())]
+
+
+def test_one_variable_among_many(env):
+    done = env(settings(0), settings(1, NCCL_P2P_DISABLE=1), '--run=[ -z "$NCCL_P2P_DISABLE" ]')
+    assert (done.culprit, done.only["axis"], done.only["needs"]) == (
+        "NCCL_P2P_DISABLE=1",
+        "env",
+        [],
+    )
+    assert done.builds <= 4 + 4
+
+
+def test_a_pair_of_variables_and_resuming(env, bisector):
+    lists = settings(0), settings(1), "--run=[ $SETTING_2$SETTING_7 != 11 ]"
+    first = env(*lists, "--max-runs=5")
+    assert first.only["verdict"] == "undecided"
+    done = env(*lists)
+    assert (done.culprit, done.only["needs"]) == ("SETTING_7=1", ["SETTING_2=1"])
+    assert done.report["id"] == first.report["id"]
+    assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
+
+
+def test_a_variable_that_is_gone_is_not_inherited(env, monkeypatch):
+    monkeypatch.setenv("LICENSE_SERVER", "mine")
+    done = env(settings(0, LICENSE_SERVER="a"), settings(1), '--run=[ "$LICENSE_SERVER" ]', "-j3")
+    assert done.only["summary"] == "broke without LICENSE_SERVER=a"
+
+
+def test_a_flaky_failure(env, marks):
+    run = f"[ $SETTING_5 = 1 ] || exit 0\n{fails_at_rate(30)}"
+    done = env(settings(0), settings(1), "--run", run, "--confidence=0.999")
+    assert (done.culprit, done.only["needs"]) == ("SETTING_5=1", [])
+
+
+def test_a_secret_stays_out_of_the_report(env):
+    done = env(
+        ["HF_TOKEN=hf_oldoldold"], ["HF_TOKEN=hf_newnewnew"], "--run=echo $HF_TOKEN | grep -q old"
+    )
+    assert done.culprit == "HF_TOKEN=***"
+    assert "newnew" not in done.out + done.err
+
+
+def test_a_package_its_release_and_a_mix_that_cannot_be(env, publish):
+    """The new `app` breaks with the old `web`, in the same way, but says that it needs the new."""
+    for version in "12345":
+        publish("Web_Kit", version, f"BUG = {version >= '3'}")
+    for version in "12":
+        publish("middle", version)
+    publish("app", "1")
+    publish("app", "2", "import Web_Kit; assert Web_Kit.VERSION > '1'", ["web-kit>=2"])
+    good, bad = ["app==1", "middle==1", "Web_Kit==1"], ["app==2", "middle==2", "web.kit==5"]
+    done = env(good, bad, "--run=python -c 'import app, Web_Kit; assert not Web_Kit.BUG'")
+    assert (done.culprit, done.only["needs"]) == ("web-kit==3", [])
+
+
+def test_a_removed_package_that_the_user_has(env, publish):
+    for name, version in (("yaml", "1"), ("other", "1"), ("other", "2")):
+        publish(name, version)
+    done = env(
+        ["other==1", "yaml==1", "-e ."], ["other==2", "-e ."], "--run=python -c 'import yaml'"
+    )
+    assert done.culprit == "without yaml==1"
+    assert "no index has them: -e ." in done.notes
+
+
+def test_a_mix_that_does_not_import_is_not_guilty(env, publish):
+    """Neither declares that it needs the other."""
+    publish("a", "1")
+    publish("a", "2", "from b import NEW")
+    publish("b", "1")
+    publish("b", "2", "NEW = 1")
+    publish("c", "1", "BUG = 0")
+    publish("c", "2", "BUG = 1")
+    lists = ([f"{name}=={version}" for name in "abc"] for version in "12")
+    assert env(*lists, "--run=python -c 'import a, c; assert not c.BUG'").culprit == "c==2"
+
+
+def test_a_pin_that_no_index_has(env, publish):
+    publish("torch", "2.1")
+    done = env(["torch==2.1"], ["torch==2.2+cu121"], "--run=true")
+    assert done.status == 2
+    assert "bad.txt does not install" in done.err
+    assert "PIP_EXTRA_INDEX_URL" in done.err
+
+
+def test_any_other_list_goes_to_driver_install(repo, env, marks):
+    def dpkg(**versions):
+        rows = (
+            f"ii  {name}:amd64  {version}  amd64  A library" for name, version in versions.items()
+        )
+        return ["Desired=Unknown/Install", "||/ Name  Version", "+++-====", *rows]
+
+    lists = dpkg(igc=1, gmm=1, ze=1, same=1), dpkg(igc=2, gmm=2, ze=2, same=1)
+    assert "install $BISECTOR_ENV_FILE" in env(*lists, "--run=true").err
+    install = 'cp "$BISECTOR_ENV_FILE" "$BISECTOR_DRIVER_DIR/list"'
+    install += '; grep -c . "$BISECTOR_ENV_FILE" >> "$MARKS/sizes"'
+    repo.recipe(
+        driver={"install": install}, test={"run": 'grep "gmm:amd64  1" "$BISECTOR_DRIVER_DIR/list"'}
+    )
+    assert env(*lists).culprit == "ii gmm:amd64 2 amd64 A library"
+    assert set(lines(marks / "sizes")) == {"4"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Flask==3.0.0\ntyping_extensions==4.9\n",
+        "Package  Version\n-------- ---\nFlask    3.0.0\ntyping_extensions 4.9\n\n[notice] A new pip",
+        '[{"name": "Flask", "version": "3.0.0"}, {"name": "typing_extensions", "version": "4.9"}]',
+        "flask[async]==3.0.0 \\\n    --hash=sha256:00\n    # via app\ntyping-extensions==4.9 # b",
+    ],
+    ids=["freeze", "list", "json", "compiled"],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_kinds_of_package_list(tmp_path, content, encoding):
+    (tmp_path / "list").write_text(content, encoding, newline="\r\n")
+    assert [e.text for e in read_list(tmp_path / "list")] == [
+        "flask==3.0.0",
+        "typing-extensions==4.9",
+    ]
+
+
+@pytest.mark.parametrize("cause", ["package", "system"])
+def test_two_images(repo, bisector, engine, debian, publish, tmp_path, cause):
+    for version in "123":
+        publish("lib", version, f"BUG = {version > '1'}")
+    pip = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/index", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
+    mount = f"{tmp_path}/index:/index"
+    names = [f"bisector-test/env-{cause}:{tag}" for tag in ("good", "bad")]
+    scripts = "pip install lib==1", "pip install lib==3; dpkg --remove ccache"
+    for number, (name, script) in enumerate(zip(names, scripts, strict=True)):
+        options = {
+            "environment": pip | {"NIGHT": number},
+            "volumes": [mount],
+            "network_mode": "none",
+        }
+        donor = engine.containers.run(debian, ["sh", "-ec", script], detach=True, **options)
+        assert donor.wait()["StatusCode"] == 0, donor.logs()
+        donor.commit(*name.split(":"))
+        donor.remove()
+    run = (
+        "python3 -c 'import lib; assert not lib.BUG'"
+        if cause == "package"
+        else "ls /usr/bin/ccache"
+    )
+    repo.commit()
+    repo.recipe(
+        container={"image": debian, "network": "none", "mounts": [mount]}, test={"run": run}
+    )
+    done = bisector("env", *names)
+    assert "System packages that differ: ccache" in done.notes
+    if cause == "package":
+        assert done.culprit == "lib==2"
+    else:
+        assert (done.only["verdict"], done.only["culprit"]) == ("range", None)
+        assert "must lie among what could not be swapped" in done.notes
+    assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"

@@ -1,0 +1,106 @@
+"""Tests that fail only after others: `bisector order`, and the searches that find that out."""
+
+import subprocess
+
+import pytest
+from support import PYTEST, compiled, lines, span
+
+SUITE = """
+import os, pytest, lib
+with open(os.environ["MARKS"] + "/processes", "a") as processes:
+    processes.write("x\\n")
+state = set()
+@pytest.mark.parametrize("n", range({size}))
+def test_early(n):
+    if lib.N >= 5:
+        {spoil}
+def test_victim():
+    assert not ({spoilt})
+def test_late(): pass
+"""
+VICTIM = "test_a.py::test_victim"
+
+
+def early(number):
+    return f"test_a.py::test_early[{number}]"
+
+
+@pytest.fixture
+def suite(repo, marks):
+    def make(size=20, spoil="state.add(n)", spoilt="7 in state"):
+        test = SUITE.format(size=size, spoil=spoil, spoilt=spoilt)
+        commits = repo.line(8, lambda n: {"lib.py": f"N = {n}", "test_a.py": test})
+        repo.recipe(test={"runner": "pytest", "run": PYTEST})
+        return commits
+
+    return make
+
+
+def log_of(repo, *options):
+    command = [*PYTEST.split(), "-p", "no:cacheprovider", *options]
+    (repo.path / "ci.log").write_bytes(
+        subprocess.run(command, cwd=repo.path, capture_output=True).stdout
+    )
+    return "--tests-from=ci.log"
+
+
+def test_one_spoiler_among_a_thousand(bisector, suite, marks):
+    suite(1000, spoilt="613 in state")
+    done = bisector("order", "test_victim")
+    assert (done.culprit, done.only["axis"], done.only["needs"]) == (early(613), "order", [])
+    assert len(lines(marks / "processes")) <= 25
+    assert done.builds == 1
+    assert bisector.as_printed(done.only["reproduce"]).by_test[VICTIM]["outcome"] == "fail"
+
+
+def test_two_spoilers_and_resuming(bisector, suite):
+    suite(spoilt="{3, 11} <= state")
+    first = bisector("order", VICTIM, "--max-runs=4")
+    done = bisector("order", VICTIM)
+    assert (done.culprit, done.only["needs"]) == (early(11), [early(3)])
+    assert (first.only["verdict"], first.report["id"]) == ("undecided", done.report["id"])
+
+
+def test_a_file_that_is_left_and_a_test_that_crashes(bisector, suite):
+    suite(8, "n == 2 and os.abort(); open(f'left{n}', 'w')", "os.path.exists('left4')")
+    assert bisector("order", VICTIM).culprit == early(4)
+
+
+def test_the_order_of_a_log(repo, bisector, suite):
+    suite(6, spoilt="4 in state or 1 in state")
+    log = log_of(repo, "-v", *map(early, (5, 4, 3, 1)), VICTIM)
+    assert bisector("order", VICTIM, log).culprit == early(4)
+
+
+def test_gtest(repo, bisector, tmp_path):
+    tests = "".join(f"TEST(S, T{n}) {{ spoilt |= {n} == 6; }}\n" for n in range(12))
+    source = (
+        f"#include <gtest/gtest.h>\nbool spoilt;\n{tests}TEST(V, V) {{ EXPECT_FALSE(spoilt); }}"
+    )
+    program = compiled(tmp_path, source, "-lgtest", "-lgtest_main")
+    repo.commit()
+    assert bisector("order", "V.V", "--runner=gtest", "--run", program).culprit == "S.T6"
+
+
+@pytest.mark.parametrize("start", ["log", "file"])
+def test_commits_finds_the_spoiler_by_itself(repo, bisector, suite, start):
+    commits = suite(8)
+    tests = log_of(repo) if start == "log" else "test_a.py"
+    result = bisector("commits", span(commits), tests, "--min-rate=0.9").by_test[VICTIM]
+    assert (result["culprit"], result["needs"]) == (commits[5], [early(7)])
+    assert bisector.as_printed(result["reproduce"]).by_test[VICTIM]["outcome"] == "fail"
+
+
+def test_a_log_that_cannot_be_reproduced(repo, bisector, suite):
+    commits = suite(2)
+    repo.write({"ci.log": f"FAILED {VICTIM} - assert 0"})
+    done = bisector("commits", span(commits), "--tests-from=ci.log", "--min-rate=0.9")
+    assert "could not be reproduced here, alone or after the 2 tests before it" in done.notes
+
+
+def test_watch_finds_the_spoiler_by_itself(bisector, suite):
+    commits = suite(8)
+    assert bisector("watch", "--state=state", "--commit", commits[3]).status == 0
+    done = bisector("watch", "--state=state")
+    assert (done.status, done.culprit, done.only["needs"]) == (1, commits[5], [early(7)])
+    assert bisector("watch", "--state=state").status == 0

@@ -1,0 +1,77 @@
+"""A Python package as the driver, and going on from a driver's releases into its commits."""
+
+import pytest
+import wheels
+from support import Repo
+
+REPRO = "import lib; assert not lib.BUG"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """No repository, and no recipe."""
+    (tmp_path / "plain").mkdir()
+    (tmp_path / "plain/repro.py").write_text(REPRO)
+    return tmp_path / "plain"
+
+
+def test_releases_with_no_recipe(bisector, publish, folder):
+    publish("helper", "1")
+    for version in ("0.9", "0.10", "0.11rc1", "0.11", "0.12", "1.0"):
+        code = "import helper, twin; assert twin.VERSION == VERSION"
+        code += f"; BUG = {version not in ('0.9', '0.10')}"
+        publish("lib", version, code, ["helper", "pytest"])  # the index has no pytest, but we do
+        publish("twin", version)
+    publish("lib", "0.10.1")
+    search = "drivers", "0.9", "1.0", "--package=lib,twin", "--run=python repro.py"
+    assert bisector(*search, "--dry-run", cwd=folder).report["points"] == 5
+    first = bisector(*search, "--max-runs=3", cwd=folder)
+    done = bisector(*search, cwd=folder)
+    assert (done.culprit, done.report["id"]) == ("0.11", first.report["id"])
+    bisector.cwd = folder
+    assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
+    assert "pip lists no release of lbi" in bisector("run", "--package=lbi", "--run=true").err
+
+
+@pytest.mark.parametrize("in_source", [True, False])
+def test_on_into_the_commits(bisector, publish, folder, tmp_path, in_source):
+    source = Repo(tmp_path / "lib")
+    commits = source.line(4, lambda n: wheels.project("lib", f"BUG = {in_source and n >= 3}"))
+    for version, tag, commit in (("1.0", "v1.0", commits[0]), ("1.1", "1.1", commits[4])):
+        publish("lib", version, f"BUG = {version == '1.1'}")
+        source.git("tag", tag, commit)
+    bisector.cwd = folder
+    options = "--package=lib", f"--source={source.path}", "--run=python repro.py", "--min-rate=0.9"
+    done = bisector("drivers", "1.0", "1.1", *options)
+    if in_source:
+        assert (done.culprit, done.only["via"]) == (commits[3], ["1.1"])
+        assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
+    else:
+        assert done.culprit == "1.1"
+        assert "do not behave as their releases do" in done.notes
+
+
+@pytest.mark.parametrize("in_container", [False, True])
+def test_any_driver_that_builds_from_source(repo, bisector, tmp_path, request, in_container):
+    source = Repo(tmp_path / "compiler")
+    commits = source.line(8, lambda n: {})
+    versions = {str(n): {"REV": commits[n]} for n in (0, 4, 8)}
+    image = in_container and request.getfixturevalue("busybox")
+    repo.commit()
+    repo.recipe(
+        driver={
+            "versions": versions,
+            "install": 'echo $BISECTOR_DRIVER > "$BISECTOR_DRIVER_DIR/number"',
+            "verify": 'grep -x $BISECTOR_DRIVER "$BISECTOR_DRIVER_DIR/number"',
+            "source": {
+                "repo": "../compiler",
+                "tag": "${REV}",
+                "install": 'cp number "$BISECTOR_DRIVER_DIR"',
+            },
+        },
+        build={"run": 'cp "$BISECTOR_DRIVER_DIR/number" built'},
+        test={"run": "[ $(cat built) -lt 6 ]"},
+        **({"container": {"image": image, "network": "none"}} if image else {}),
+    )
+    done = bisector("drivers", "0", "8")
+    assert (done.culprit, done.only["via"], done.only["subject"]) == (commits[6], ["8"], "Commit 6")

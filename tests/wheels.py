@@ -1,0 +1,40 @@
+"""A package index of our own: a folder of wheels, which real pip lists and installs."""
+
+import inspect
+import os
+import sys
+from pathlib import Path
+
+
+def write_wheel(folder, name, version, code="", requires=()):
+    import zipfile
+
+    info, file = f"{name}-{version}.dist-info", f"{name}-{version}-py3-none-any.whl"
+    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+    files = {
+        f"{name}.py": f"VERSION = {version!r}\n{code}",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(f"{folder}/{file}", "w") as wheel:
+        for path, content in files.items():
+            wheel.writestr(path, content)
+    return file
+
+
+def project(name, code):
+    """Files that pip can build with nothing to download."""
+    build = f"def build_wheel(to, *_, **__): return write_wheel(to, {name!r}, '0', {code!r})"
+    settings = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    return {"pyproject.toml": settings, "backend.py": inspect.getsource(write_wheel) + build}
+
+
+def use_index(folder, monkeypatch):
+    folder.mkdir()
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    settings = {"CONFIG_FILE": os.devnull, "NO_INDEX": "1", "FIND_LINKS": folder}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"PIP_{name}", str(value))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
