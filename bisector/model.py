@@ -57,9 +57,10 @@ class Point:
         parts = [(self.commit or "")[:12], *(f"{h.path}@{h.commit[:12]}" for h in self.holds)]
         if self.driver is not None:
             parts.append(f"driver {self.driver}" + (f"@{self.source[:12]}" if self.source else ""))
-        if self.changes:
-            parts.append(f"with {_several(self.changes)} changed")
-        parts += [self.release or "", f"after {_several(self.after)}" if self.after else ""]
+        if self.release or self.changes:
+            parts.append(f"with {self.release or _several(self.changes) + ' changed'}")
+        if self.after is not None:
+            parts.append(f"after {_several(self.after)}" if self.after else "alone")
         return " ".join(filter(None, parts)) or "the folder"
 
 

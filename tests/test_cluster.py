@@ -13,7 +13,19 @@ import psutil
 import pytest
 import servers
 from distributed import Client
-from support import CHECK, CONFIRMING, FAIL, PASS, ROOT, Done, free_port, lines, span, wait_for
+from support import (
+    CHECK,
+    CONFIRMING,
+    FAIL,
+    PASS,
+    ROOT,
+    Done,
+    Repo,
+    free_port,
+    lines,
+    span,
+    wait_for,
+)
 
 from bisector.errors import Fault
 from bisector.executors import archives
@@ -157,3 +169,25 @@ def test_an_archive_holds_only_files_of_its_own_folder(tmp_path, members):
     with pytest.raises(Fault, match=members[-1][0]):
         archives.unpack(buffer.getvalue(), tmp_path / "folder")
     assert (tmp_path / "outside").read_text() == "untouched"
+
+
+def test_env_order_and_a_drivers_source(repo, bisector, cluster, tmp_path):
+    address, _ = cluster("device=1", "device=1")
+    source = Repo(tmp_path / "compiler")
+    commits = source.line(4, lambda n: {})
+    repo.commit({"good.txt": "A=0\nB=0\nC=0", "bad.txt": "A=1\nB=1\nC=1"})
+    on_cluster = "--cluster", address
+    assert bisector("env", "good.txt", "bad.txt", "--run=exit $B", *on_cluster).culprit == "B=1"
+    spoils = '--run=touch "ran-$1"; [ "$1" != v ] || [ ! -e ran-b ]'
+    assert bisector("order", "v", "a", "b", "c", spoils, *on_cluster).culprit == "b"
+    driver = {
+        "versions": {str(n): {"REV": commits[n]} for n in (0, 4)},
+        "install": 'echo $BISECTOR_DRIVER > "$BISECTOR_DRIVER_DIR/number"',
+        "source": {
+            "repo": "../compiler",
+            "tag": "${REV}",
+            "install": 'cp number "$BISECTOR_DRIVER_DIR"',
+        },
+    }
+    repo.recipe(driver=driver, test={"run": '[ $(cat "$BISECTOR_DRIVER_DIR/number") -lt 3 ]'})
+    assert bisector("drivers", "0", "4", *on_cluster).culprit == commits[3]

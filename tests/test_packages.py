@@ -33,6 +33,26 @@ def test_releases_with_no_recipe(bisector, publish, folder):
     assert "pip lists no release of lbi" in bisector("run", "--package=lbi", "--run=true").err
 
 
+def test_of_a_large_folder_only_the_scripts_are_copied(bisector, folder):
+    with (folder / "weights").open("wb") as sparse:
+        sparse.truncate(1 << 30)
+    (folder / "named.txt").touch()
+    done = bisector("run", "--run=ls named.txt repro.*; ! ls weight*", cwd=folder)
+    assert (done.status, "This folder is large" in done.err) == (0, True)
+
+
+def test_a_source_that_does_not_build_costs_only_its_ends(bisector, publish, folder, tmp_path):
+    source = Repo(tmp_path / "lib")
+    commits = source.line(9, lambda n: {})
+    for version, commit in (("1", commits[0]), ("2", commits[9])):
+        publish("lib", version, f"BUG = {version == '2'}")
+        source.git("tag", f"lib-{version}", commit)
+    options = "--package=lib", "--source=../lib", "--run=python repro.py"
+    done = bisector("drivers", "1", "2", *options, cwd=folder)
+    assert (done.culprit, done.builds) == ("2", 4)
+    assert "do not both give a result" in done.notes
+
+
 @pytest.mark.parametrize("in_source", [True, False])
 def test_on_into_the_commits(bisector, publish, folder, tmp_path, in_source):
     source = Repo(tmp_path / "lib")

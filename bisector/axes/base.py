@@ -27,6 +27,7 @@ class Axis:
     first: Sequence[str] = ()  # to probe before any other point between the ends
     no_change_notes: Sequence[Note] = ()
     further_back = "If it ever passed, give an older end to look further back."
+    needs_its_ends = False  # if one gives no result, the points between are not worth builds
     has_one_build = False  # its points differ only in how the tests are run
 
     def __init__(self, points: list[Point], names: list[str], skipped: Collection[str] = ()):

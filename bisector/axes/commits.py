@@ -130,16 +130,24 @@ class CommitAxis(Axis):
             finer = list(self._branches(after)) or list(self._squashed(after))
             yield from finer or self._dependencies(after)
 
-    def _squashed(self, after: int) -> Iterator[Axis]:
+    def _squashed(self, after: int) -> Iterator[Axis | Note]:
         """A nightly branch has one commit a day, whose subject names the commit that it copies."""
-        repository, history = self._repository, self._history
-        hashes = (_HASH.findall(self.describe(at).subject) for at in (after - 1, after))
-        old, new = (each and history.sources.clones.obtain(repository, each[-1]) for each in hashes)
-        if not (old and new) or old == new or history.scope.first_parent:
+        repository, history, nightly = self._repository, self._history, self.names[after]
+        subjects = [self.describe(index).subject for index in (after - 1, after)]
+        hashes = [found[-1] for found in map(_HASH.findall, subjects) if found]
+        if len(hashes) < 2 or history.scope.first_parent:
             return
-        in_order = repository.merge_base(old, new) == old
-        if in_order and repository.merge_base(new, self.names[after]) != new:
-            yield replace(history, via=(*self.via, self.names[after])).axis(old, new, _SquashedAxis)
+        says_so = "nightly" in subjects[1].lower()
+        old, new = (history.sources.clones.obtain(repository, each) for each in hashes)
+        if not (old and new):
+            missing = f"To search the commits that it copies, fetch {' and '.join(hashes)}."
+            yield from [_route(missing)] * says_so
+            return
+        # A revert and a backport name a commit too, but have other files than that one.
+        copies = says_so or repository.revision(new).tree == repository.revision(nightly).tree
+        is_later = old != new and repository.merge_base(old, new) == old
+        if copies and is_later and repository.merge_base(new, nightly) != new:
+            yield replace(history, via=(*self.via, nightly)).axis(old, new, _SquashedAxis)
 
     def _branches(self, after: int) -> Iterator[Axis]:
         repository, previous, merge = self._repository, self.names[after - 1], self.names[after]

@@ -60,9 +60,10 @@ class SetAxis(Axis):
         return f"all up to {self.names[index]}"
 
     def place(self, index: int) -> str:
-        return f"{'after' if self.has_one_build else 'with'} {self.names[index]}".replace(
-            "with without", "without"
-        )
+        name = self.names[index]
+        if self.kind == "order":
+            return f"after {name}"
+        return name if name.startswith("without ") else f"with {name}"
 
     def candidates(self, before: int, after: int) -> Sequence[str]:
         return list(map(self.changes.describe, self.between(before, after)))

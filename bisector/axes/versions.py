@@ -46,6 +46,8 @@ class VersionAxis(Axis):
 class _SourceAxis(CommitAxis):
     """Its ends are the two releases, built from their source."""
 
+    needs_its_ends = True
+
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         if super().attribute(answer, outer).replaces_outer and not answer.behaviour:
             return Attribution(

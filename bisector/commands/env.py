@@ -1,5 +1,6 @@
 """`bisector env`: the fewest differences between two environments that carry the failure."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +26,7 @@ from bisector.model import Finding, Note, NoteKind, Preview
 from bisector.probe.job import Job
 from bisector.sources import index
 from bisector.sources.lists import read_list
-from bisector.sources.mix import REST_OF_IMAGE, Mix
+from bisector.sources.mix import MIX_FAILS, REST_OF_IMAGE, Mix
 from bisector.storage import keys
 from bisector.storage.journal import JournalView
 
@@ -65,7 +66,7 @@ def bisect_environments(
 
     identity = config.revision, base.driver, keys.digest(mix.good, mix.bad, mix.bad_image)
     session = invocation.start(config, "env", title, identity)
-    for note in (notes := tuple(_left_out(mix))):
+    for note in (notes := (*_left_out(mix), *_bypassed(mix, config.runner.script))):
         session.tell(note)
     _require_ends(session, mix, axis, (good, bad))
     results = smallest_sets(session, axis, tests_on(session, config, axis))
@@ -97,14 +98,24 @@ def _left_out(mix: Mix) -> Iterator[str]:
         yield f"These differ but cannot be swapped, so they may hold the cause: {names}."
 
 
+def _bypassed(mix: Mix, command: str) -> Iterator[str]:
+    python = re.search(r"\S*/(python[\d.]*|pytest)\b", command)
+    if python and mix.has_packages and not mix.layered:
+        yield (
+            f"Warning: {python[0]} also sees its own packages, so one that a list lacks is still "
+            "there. Call plain `python3`."
+        )
+
+
 def _require_ends(session: Session, mix: Mix, axis: SetAxis, names: tuple[str, str]) -> None:
     """If a list does not install as it is, most mixes will not, and the user must know why."""
     ends = (axis.points[0], axis.points[-1]) if mix.has_packages and not mix.layered else ()
     session.probe_all(Job(point) for point in ends if not session.journal.probes_at(point))
     for point, name in zip(ends, names, strict=False):
         problems = (probe.problem for probe in session.journal.probes_at(point))
-        if problem := next((each for each in problems if each.startswith("this mix")), None):
-            raise UsageError(f"{problem.replace('this mix', name, 1)}\n{_NO_INDEX}")
+        if problem := next((each for each in problems if each.startswith(MIX_FAILS)), None):
+            output = problem.partition("\n")[2]
+            raise UsageError(f"{name} does not install:\n{output}\n{_NO_INDEX}")
 
 
 def _to_release(session: Session, config: Config, mix: Mix, test: str, result: Result) -> Result:

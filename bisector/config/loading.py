@@ -55,10 +55,12 @@ def load_config(
     if needs_tests:
         _require_commands(options, recipe, has_recipe)
 
+    only = None
     if not (needs_history or commit or recipe.repo or recipe.folder or _is_in_a_repository()):
+        only = typed_paths.few_files(recipe, tests, progress)
         recipe = recipe.changed(folder=str(Path.cwd()))
     variables = {**os.environ, "BISECTOR_RECIPE_DIR": str(recipe_dir)}
-    sources = Sources(recipe, recipe_dir, partial(expand, variables=variables), outputs)
+    sources = Sources(recipe, recipe_dir, partial(expand, variables=variables), outputs, only)
     if not has_recipe and (here := typed_paths.current_folder(sources)).parts:
         build = options.build and f"cd ./{shlex.quote(str(here))}\n{options.build}"
         recipe = recipe.changed(test={"workdir": str(here)}, build={"run": build})

@@ -1,14 +1,18 @@
 """Files that the command line names. Their paths are from the current folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from bisector.config.options import Options
 from bisector.progress import Progress
 from bisector.recipe import scripts
-from bisector.sources.overlays import read_overlay
+from bisector.recipe.schema import Recipe
+from bisector.sources.overlays import plain_files, read_overlay
 from bisector.sources.project import Sources
+
+_MOST_FILES, _MOST_BYTES = 2000, 200 << 20
 
 
 def current_folder(sources: Sources) -> Path:
@@ -21,6 +25,21 @@ def from_root(sources: Sources, path: str) -> str:
     """A path that names nothing here is taken to be from the root already."""
     inside = Path(path).exists() and Path(path).resolve().is_relative_to(sources.worktree)
     return os.path.relpath(path, sources.worktree) if inside else path
+
+
+def few_files(recipe: Recipe, tests: Sequence[str], progress: Progress) -> list[Path] | None:
+    """The current folder may be a home, or hold datasets. None if it is small enough to copy."""
+    here = Path.cwd()
+    some = list(islice(plain_files(here), _MOST_FILES))
+    if len(some) < _MOST_FILES and sum(file.stat().st_size for file in some) < _MOST_BYTES:
+        return None
+    progress.note(
+        "This folder is large, so points get only its *.py and the files that the commands name. "
+        "Add others with --overlay."
+    )
+    commands = "\n".join(filter(None, (recipe.build.run, recipe.test.run, *tests)))
+    named = scripts.relative_files(commands.replace("::", " "), here)
+    return sorted({*here.glob("*.py"), *(here / file for file in named)})
 
 
 def lay_over(sources: Sources, options: Options, progress: Progress) -> None:

@@ -70,7 +70,7 @@ def _fails_alike(session: Session, newest: Point, point: Point, test: str) -> bo
     if old is None or old.outcome not in (Outcome.PASS, Outcome.FAIL):
         return None
     if old.outcome is Outcome.PASS or new is None or new.outcome is not Outcome.FAIL:
-        return old.outcome is Outcome.FAIL
+        return False
     return (old.signature, old.matched) == (new.signature, new.matched) or None
 
 

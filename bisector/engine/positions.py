@@ -49,6 +49,7 @@ class Positions:
         return replace(
             common,
             size=len(self._firsts),
+            needs_ends=axis.needs_its_ends,
             first=self._of(index for name in axis.first for index in axis.indices([name])),
             hints=self.hints(()),
             skipped=frozenset(self._of(axis.skipped)),

@@ -11,7 +11,7 @@ from bisector.axes.sets import SetAxis
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
-from bisector.model import Note, NoteKind, Outcome, Point
+from bisector.model import RETRIED, Note, NoteKind, Observation, Outcome, Point
 from bisector.probe.job import Job
 from bisector.search.builds import runs_to_judge
 from bisector.search.terms import ANY_FAILURE, MATCHED, Answer
@@ -28,24 +28,24 @@ def fails_at(session: Session, point: Point, test: str, answer: Answer) -> bool:
     """Whether it fails there, in as many runs as would show the failure that `answer` is about."""
     failing = [seen for seen in answer.seen.values() if seen.fails]
     rate = sum(seen.fails for seen in failing) / max(1, sum(seen.runs for seen in failing))
-    return any(_alone(session, point, test, answer.signature, runs_to_judge(rate or 1)))
+    return Outcome.FAIL in _alone(session, point, test, answer.signature, runs_to_judge(rate or 1))
 
 
 def _alone(
-    session: Session, point: Point, test: str, kind: str | None, most: int
-) -> list[bool | None]:
-    """For each run by itself, up to the first failure: whether it failed so. None: no result."""
+    session: Session, point: Point, test: str, signature: str | None, most: int
+) -> list[Outcome]:
+    """Runs it by itself until it fails so. A failure of another kind is no result."""
+
+    def outcome(seen: Observation) -> Outcome:
+        is_meant = signature in (ANY_FAILURE, MATCHED if seen.matched else seen.signature)
+        is_other = seen.outcome is Outcome.FAIL and not (is_meant or seen.signature == RETRIED)
+        return Outcome.NO_RESULT if is_other else seen.outcome
+
     while True:
-        runs = [seen for _, seen in session.journal.runs_at(point, test) if seen.alone]
-        shown = [
-            kind in (None, ANY_FAILURE, MATCHED if seen.matched else seen.signature) or None
-            if seen.outcome is Outcome.FAIL
-            else (False if seen.outcome is Outcome.PASS else None)
-            for seen in runs
-        ]
+        outcomes = [outcome(seen) for _, seen in session.journal.runs_at(point, test) if seen.alone]
         unbuilt = any(probe.problem for probe in session.journal.probes_at(point))
-        if any(shown) or len(shown) >= most or unbuilt or session.spent:
-            return shown
+        if Outcome.FAIL in outcomes or len(outcomes) >= most or unbuilt or session.spent:
+            return outcomes
         session.probe_all([Job(point, alone=(test,))])
 
 
@@ -101,5 +101,5 @@ def _is_enough(session: Session, point: Point, test: str, answer: Answer) -> boo
         return False
     if answer.change == "fixed":
         steady = not any(seen.passes for seen in old)
-        return steady and False in _alone(session, point, test, answer.signature, 1)
+        return steady and Outcome.PASS in _alone(session, point, test, answer.signature, 1)
     return not any(seen.fails for seen in old) and fails_at(session, point, test, answer)

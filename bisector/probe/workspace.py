@@ -21,6 +21,7 @@ from bisector.recipe import scripts
 from bisector.runners import RUNNERS
 from bisector.runtimes.base import Command, Exit, Runtime
 from bisector.runtimes.host import Host
+from bisector.sources.mix import MIX_FAILS
 from bisector.sources.project import DRIVER, Layout
 from bisector.storage import cache, home
 
@@ -160,9 +161,10 @@ class Workspace:
             yield
         finally:
             for path in sorted(files() - before, reverse=True):
+                remove = path.rmdir if path.is_dir() and not path.is_symlink() else path.unlink
                 if "__pycache__" not in path.parts:
-                    with suppress(OSError):
-                        path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+                    with suppress(OSError):  # a folder that holds bytecode
+                        remove()
 
     def close(self) -> None:
         for resource in (self._runtime, self._host, self._driver, self._cached):
@@ -223,8 +225,10 @@ class Workspace:
                 runtime.close()
                 home.remove_tree(stage)
             if exit.status != 0:
-                what = "this mix" if self.environment.setup.mix else "the driver"
-                raise Untestable(f"{what} does not install ({exit.signature}):\n{output}")
+                if self.environment.setup.mix:
+                    cause = output.rpartition("\n")[2].removeprefix("ERROR: ")
+                    raise Untestable(f"{MIX_FAILS}: {cause}\n{output}")
+                raise Untestable(f"the driver does not install ({exit.signature}):\n{output}")
 
         if not self._driver.complete:
             context.announce("waiting for the driver's install")

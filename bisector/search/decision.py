@@ -41,6 +41,8 @@ class Decision:
         last = self.question.size - 1
         if unseen := [end for end in (last, 0) if not self.evidence.settled(end)]:
             return self._start(unseen)
+        if self.question.needs_ends and self.evidence.broken & {0, last}:
+            return self._answer("untestable", 0, last)
         return self._weigh()
 
     @property

@@ -74,6 +74,7 @@ class Question:
     hints: tuple[Hint, ...] = ()
     skipped: frozenset[int] = frozenset()  # never probed, though they may be the culprit
     trust_ends: bool = False
+    needs_ends: bool = False  # an end that gives no result is not stepped round
     build_only: bool = False  # the build is the test, so running it again tells nothing
     builds_vary: bool = False  # the user says that two builds of a point can differ
     confirm_clean: bool = True  # a verdict may not rest on reused builds alone

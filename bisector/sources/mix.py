@@ -8,6 +8,7 @@ from bisector import text
 from bisector.model import Point
 from bisector.sources.lists import Line, package
 
+MIX_FAILS = "this mix does not install"
 REST_OF_IMAGE = "the rest of the image"  # the last change between two images: take BAD itself
 # A dump of `env` has these, and they would be wrong in any other shell.
 _OF_THE_SHELL = re.compile(r"\$(_|(OLD)?PWD|SHLVL|HOME|USER|HOSTNAME|TMPDIR|BISECTOR_\w+)")

@@ -53,6 +53,7 @@ class Sources:
         recipe_dir: Path,
         expand: Callable[[str], str],
         outputs: Sequence[Path],
+        only: Sequence[Path] | None = None,  # of a folder's files
     ) -> None:
         self.clones = Clones()
         self.holds: tuple[Hold, ...] = ()
@@ -67,7 +68,7 @@ class Sources:
             self.worktree = (recipe_dir / expand(recipe.folder)).resolve()
             if not self.worktree.is_dir():
                 raise UsageError(f"folder: {self.worktree} does not exist")
-            files = plain_files(self.worktree, outputs)
+            files = plain_files(self.worktree, outputs) if only is None else only
             self._folder_files = {file.relative_to(self.worktree): file for file in files}
         else:
             self.repository = self.clones.open(expand(recipe.repo or str(Path.cwd())), recipe_dir)

@@ -62,6 +62,11 @@ def _repository(config: Config) -> str:
 
 def _drivers(config: Config) -> str:
     default, versions = config.driver(None), config.versions
+    if config.sources.has_driver_history and default:
+        try:
+            config.sources.release(default)
+        except UsageError as error:
+            raise Untestable(f"driver.source: {error}") from error
     if not versions:
         return "none listed"
     number = text.count(len(versions), "version")

@@ -33,7 +33,8 @@ def watch(
         raise UsageError("watch follows no metric; search one with `commits` or `drivers`")
     if write_to and [file.is_list for file in config.id_files] != [True]:
         raise UsageError("--write-skiplist needs exactly one --tests-from, which is a skip list")
-    newest = config.driver(driver or (config.versions[-1] if config.versions else None))
+    listed = [] if config.recipe.driver.package else config.versions  # no release candidate
+    newest = config.driver(driver or (listed[-1] if listed else None))
     tip = config.sources.point(config.revision, newest)
     title = f"watch at {tip.label}"
     if config.options.dry_run:
