@@ -128,7 +128,7 @@ def test_any_other_list_goes_to_driver_install(repo, env, marks):
     "content",
     [
         "Flask==3.0.0\ntyping_extensions==4.9\n",
-        "Package  Version\n-------- ---\nFlask    3.0.0\ntyping_extensions 4.9\n\n[notice] A new pip",
+        "Package  Version\n-------- ---\nFlask    3.0.0\ntyping_extensions 4.9\n\n[notice] Upgrade",
         '[{"name": "Flask", "version": "3.0.0"}, {"name": "typing_extensions", "version": "4.9"}]',
         "flask[async]==3.0.0 \\\n    --hash=sha256:00\n    # via app\ntyping-extensions==4.9 # b",
     ],
@@ -171,7 +171,7 @@ def test_two_images(repo, bisector, engine, debian, publish, tmp_path, cause):
         container={"image": debian, "network": "none", "mounts": [mount]}, test={"run": run}
     )
     done = bisector("env", *names)
-    assert "System packages that differ: ccache" in done.notes
+    assert "System packages that differ: without ccache" in done.notes
     if cause == "package":
         assert done.culprit == "lib==2"
     else:

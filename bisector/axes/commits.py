@@ -127,8 +127,8 @@ class CommitAxis(Axis):
         if after <= self._base_at:
             yield self._history.axis(self.names[1], self.names[0], _WayBackAxis)
         else:  # where a merge is to blame although its parents are not, no dependency is either
-            finer = list(self._branches(after)) or list(self._squashed(after))
-            yield from finer or self._dependencies(after)
+            branches: list[Axis | Note] = [*self._branches(after)]
+            yield from branches or [*self._squashed(after)] or self._dependencies(after)
 
     def _squashed(self, after: int) -> Iterator[Axis | Note]:
         """A nightly branch has one commit a day, whose subject names the commit that it copies."""

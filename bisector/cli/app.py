@@ -44,7 +44,7 @@ def _root(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Find the commit or driver version that broke or fixed a test."""
+    """Find the commit, driver version or package that broke or fixed a test."""
     if not shutil.which("git"):
         raise UsageError("git is not on the PATH; install it")
 

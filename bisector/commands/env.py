@@ -78,8 +78,7 @@ def bisect_environments(
         for point in filter(None, [*sides, result.smallest]):
             advice.mix_file(session.journal.logs, point).write_text(mix.text(point))
     findings = findings_of(config, session.journal, results)
-    system = sorted(new.system - old.system) or sorted(old.system - new.system)
-    if system:
+    if system := _system_differences(old, new):
         notes += (
             f"System packages that differ: {', '.join(text.abridged(system, _MOST_LISTED))}.",
         )
@@ -96,6 +95,12 @@ def _left_out(mix: Mix) -> Iterator[str]:
     if mix.unswappable:
         names = ", ".join(text.abridged(list(map(mix.describe, mix.unswappable)), 5))
         yield f"These differ but cannot be swapped, so they may hold the cause: {names}."
+
+
+def _system_differences(old: Contents, new: Contents) -> list[str]:
+    kept = {row.split()[0] for row in new.system}
+    gone = (f"without {row}" for row in sorted(old.system) if row.split()[0] not in kept)
+    return [*sorted(new.system - old.system), *gone]
 
 
 def _bypassed(mix: Mix, command: str) -> Iterator[str]:

@@ -30,7 +30,7 @@ class Header:
     version: int
     id: str
     key: str  # a digest of all that must stay the same for the search to resume
-    command: str  # commits, drivers, triage, watch or run
+    command: str  # as it is typed
     title: str
     started: str
 
