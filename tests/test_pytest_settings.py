@@ -134,3 +134,12 @@ def test_the_log_of_a_crash(repo, bisector, dist):
         "run", "--tests-from=-", f"--run={PYTEST}", "--runner=pytest", input=log.stdout.decode()
     )
     assert outcomes(done) == {"TestDevice::test_open": "SIGABRT"}
+
+
+def test_a_command_that_runs_other_tests_too(repo, bisector):
+    """Their failures, and their names, are not taken for those of the test that is asked for."""
+    files = {f"tests/{name}.py": "def test_it(): assert 0" for name in ("test_b", "x/test_a")}
+    repo.commit(files | {"tests/test_a.py": "def test_it(): pass"})
+    run = f"--run={PYTEST} --import-mode=importlib tests"
+    done = bisector("run", "tests/test_a.py::test_it", "--runner=pytest", run)
+    assert (done.only["outcome"], done.only["runs"]) == ("pass", 1)

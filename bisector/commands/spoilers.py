@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from bisector.axes.base import Axis
 from bisector.axes.sets import Changes
@@ -10,7 +11,7 @@ from bisector.engine.expansion import expand
 from bisector.engine.result import Result, Results
 from bisector.engine.session import Session
 from bisector.engine.smallest_set import fails_at, smallest_sets
-from bisector.engine.trace import trace
+from bisector.engine.trace import trace, unfinished
 from bisector.model import WHOLE_SUITE, Note, NoteKind, Outcome, Point
 from bisector.probe.job import Job
 
@@ -24,6 +25,8 @@ _NOT_REPRODUCED = (
 def with_spoilers(
     session: Session, config: Config, results: Results, axis_for: Callable[[Config], Axis]
 ) -> Results:
+    if config.question.metric or config.question.build_only:
+        return results
     results = {test: _with_needs(session, test, result) for test, result in results.items()}
     logged = {e.test for file in config.id_files if not file.is_list for e in file.entries}
     spelled = config.spelled(next(iter(results.values())).axis.points[-1]) if logged else {}
@@ -38,7 +41,10 @@ def with_spoilers(
                 results[test] = replace(result, needs=spoilers)
                 continue
             how = f", alone or after the {len(earlier)} tests before it" if earlier else ""
-        results[test] = results[test].noted(Note(NoteKind.ADVICE, _NOT_REPRODUCED.format(how)))
+        if spent := session.spent:
+            results[test] = unfinished(results[test], spent, "It may fail only after other tests.")
+        else:
+            results[test] = results[test].noted(Note(NoteKind.ADVICE, _NOT_REPRODUCED.format(how)))
     return results
 
 
@@ -46,11 +52,11 @@ def spoilers_of(
     session: Session, point: Point, victim: str, earlier: Sequence[str]
 ) -> tuple[str, ...]:
     """The fewest of `earlier` after which it fails. None, unless one run after them all fails."""
-    axis = Changes("order", point, earlier).axis() if earlier else None
-    if axis and not session.journal.runs_at(axis.points[-1], victim):
+    axis = Changes("order", point, earlier).axis()
+    runs = partial(session.journal.runs_at, axis.points[-1], victim)
+    if earlier and not runs():
         session.probe_all([Job(axis.points[-1], (victim,))])
-    runs = session.journal.runs_at(axis.points[-1], victim) if axis else ()
-    if not axis or not any(seen.outcome is Outcome.FAIL for _, seen in runs):
+    if not (earlier and any(seen.outcome is Outcome.FAIL for _, seen in runs())):
         return ()
     result = smallest_sets(session, axis, {victim: None})[victim]
     spoilt = result.smallest if result.answer.change == "broke" else None
@@ -85,13 +91,12 @@ def _never_failed(result: Result) -> bool:
 def _with_needs(session: Session, test: str, result: Result) -> Result:
     """A culprit that was found with a batch is right, but the test may pass there by itself."""
     answer = result.answer
-    if answer.verdict != "found" or session.spent or session.question.metric:
+    if answer.verdict != "found" or session.spent:
         return result
     point = result.axis.points[answer.after if answer.change == "broke" else answer.before]
-    failures = [
-        run for run in session.journal.runs_at(point, test) if run[1].outcome is Outcome.FAIL
-    ]
-    batch = () if any(seen.alone for _, seen in failures) else failures[0][0].batch
+    runs = session.journal.runs_at(point, test)
+    batches = [() if s.alone else probe.batch for probe, s in runs if s.outcome is Outcome.FAIL]
+    batch = min(batches, key=len, default=())
     if test not in batch[1:] or fails_at(session, replace(point, after=()), test, answer):
         return result
     earlier = batch[: batch.index(test)]

@@ -21,7 +21,8 @@ def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) 
         if not unconfirmed:
             return results
         if spent := session.spent:
-            return results | {test: _unfinished(each, spent) for test, each in unconfirmed.items()}
+            why = "It has not been confirmed on a second build yet."
+            return results | {t: unfinished(each, spent, why) for t, each in unconfirmed.items()}
         _announce(session, unconfirmed)
         jobs = _merged([job for result in unconfirmed.values() for job in _jobs(result)])
         keep = frozenset(content for job in jobs for content in (job.point.content, *job.reserved))
@@ -53,7 +54,7 @@ def _announce(session: Session, results: Results) -> None:
         session.tell(news.likely(results[tests[0]], tests), topic=place)
 
 
-def _unfinished(result: Result, flag: str) -> Result:
+def unfinished(result: Result, flag: str, why: str) -> Result:
     answer = replace(result.answer, verdict="undecided", confidence=None, ruled_out="")
-    why = "It has not been confirmed on a second build yet.", news.out_of_budget(flag)
-    return replace(result, answer=answer).noted(*(Note(NoteKind.ADVICE, each) for each in why))
+    notes = (Note(NoteKind.ADVICE, each) for each in (why, news.out_of_budget(flag)))
+    return replace(result, answer=answer).noted(*notes)

@@ -55,10 +55,12 @@ def failure_at_exit(
 ) -> Observation | None:
     """Of no test yet: the process ended badly after passes, and no failure accounts for that."""
     outcomes = last_outcomes(results).values()
-    if process.exit.status == 0 or Outcome.PASS not in outcomes or runner.excuses_exit(process):
+    if process.exit.status == 0 or Outcome.PASS not in outcomes:
         return None
-    checker = None if runner.level else _CHECKER.search(text.tail(process.log))
-    if Outcome.FAIL in outcomes and not (checker or process.exit.hung_or_crashed):
+    own_process = runner.selects and not runner.level
+    checker = _CHECKER.search(text.tail(process.log))
+    is_explained = Outcome.FAIL in outcomes or runner.excuses_exit(process)
+    if is_explained and not ((checker and own_process) or process.exit.hung_or_crashed):
         return None
     kind = (checker[1] or "Valgrind") if checker else process.exit.signature
     matched = _matches(runner.settings, process)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bisector.model import RETRIED, Observation, Outcome
 from bisector.recipe.schema import Test
-from bisector.runners.reports import Case
+from bisector.runners.reports import Case, read_cases
 from bisector.runtimes.base import Exit
 
 _MOST_HINTED = 5  # finding the nearest names is slow in a large suite
@@ -147,8 +147,8 @@ class Runner(ABC):
         return [list(tests)]
 
     def excuses_exit(self, process: Finished) -> bool:
-        """Its exit status tells of something else than the tests that it was given."""
-        return False
+        """The user's command may run more tests than those asked for, and one of them failed."""
+        return any(case.outcome is Outcome.FAIL for case in read_cases(process.report) or [])
 
     def clean_up(self, checkout: Path) -> None:  # noqa: B027
         """Remove what it keeps outside a checkout on the host, before that is removed."""

@@ -97,6 +97,9 @@ class Bazel(Runner):
             for case in (*(case for each in cases for case in each[:-1]), whole):
                 yield case.observed(test, case.kind, self.settings.match)
 
+    def excuses_exit(self, process: Finished) -> bool:
+        return process.exit.status in (1, 3)  # another target did not build, or did not pass
+
     def clean_up(self, checkout: Path) -> None:
         """Each checkout gets an output base of its own, often of many gigabytes."""
         for link in (checkout / "bazel-out", checkout / self.settings.workdir / "bazel-out"):

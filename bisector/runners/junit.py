@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from bisector.errors import UsageError
-from bisector.model import Observation, Outcome
+from bisector.model import Observation
 from bisector.runners.base import Call, Finished, Listing, Runner, absent, uses_ids
 from bisector.runners.reports import Case, exception_name, read_cases, worst
 
@@ -46,11 +46,6 @@ class JUnit(Runner):
     @property
     def selects(self) -> bool:
         return uses_ids(self.script)
-
-    def excuses_exit(self, process: Finished) -> bool:
-        """Other tests than those asked for may have failed."""
-        failed = any(case.outcome is Outcome.FAIL for case in read_cases(process.report) or [])
-        return failed and not process.exit.hung_or_crashed
 
     def unit(self, test: str) -> str:
         return test if self.selects else ""

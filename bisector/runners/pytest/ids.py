@@ -38,19 +38,26 @@ def by_address(names: Iterable[str], cases: Sequence[Case]) -> dict[_Address, st
         *path, last = _parts(name)
         by_last_part[last].append((path, name))
 
-    options: dict[_Address, dict[_Offset, str]] = {}
+    options: list[tuple[_Offset, _Address, str]] = []
     for case in cases:
         scopes = [*case.classname.split("."), without_group(case.name)]
         *path, last = scopes if case.classname else case.name.split(".")
-        options[case.classname, case.name] = {
-            _offset(own, path): name for own, name in by_last_part[last]
-        }
-    fits = Counter(offset for each in options.values() for offset in each)
+        for own, name in by_last_part[last]:
+            offset = _offset(own, path)
+            if len(own) - len(offset[0]) >= name.partition("[")[0].count(
+                "::"
+            ):  # only folders differ
+                options.append((offset, (case.classname, case.name), name))
+    fits = Counter(offset for offset, _, _ in options)
 
-    def rank(offset: _Offset) -> tuple[int, int]:
-        return fits[offset], -sum(map(len, offset))
-
-    return {address: each[max(each, key=rank)] for address, each in options.items() if each}
+    # The user's command may run other tests too, so each name takes only its best case.
+    found: dict[_Address, str] = {}
+    taken = set()
+    for _, address, name in sorted(options, key=lambda o: (-fits[o[0]], sum(map(len, o[0])))):
+        if address not in found and name not in taken:
+            found[address] = name
+            taken.add(name)
+    return found
 
 
 def listed_from(workdir: Path, targets: Sequence[str], listed: Sequence[str]) -> list[str]:

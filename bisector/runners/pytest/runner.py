@@ -117,7 +117,7 @@ class Pytest(Runner):
     def excuses_exit(self, process: Finished) -> bool:
         """A few tests never reach the coverage that is asked of the whole suite."""
         short = "FAIL Required test coverage" in text.tail(process.log, 1 << 20)
-        return short and process.exit.status == 1
+        return (short and process.exit.status == 1) or super().excuses_exit(process)
 
     def _conftest_failure(self, process: Finished) -> list[Observation]:
         output = text.tail(process.log)
