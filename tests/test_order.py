@@ -104,3 +104,14 @@ def test_watch_finds_the_spoiler_by_itself(bisector, suite):
     done = bisector("watch", "--state=state")
     assert (done.status, done.culprit, done.only["needs"]) == (1, commits[5], [early(7)])
     assert bisector("watch", "--state=state").status == 0
+
+
+def test_in_a_container_with_one_build(repo, bisector, busybox):
+    repo.commit()
+    repo.recipe(
+        container={"image": busybox, "network": "none"},
+        build={"run": "touch built"},
+        test={"run": 'ls built; touch "ran-$1"; [ "$1" != victim ] || [ ! -e ran-e ]'},
+    )
+    done = bisector("order", "victim", *"abcdefgh", "-j3")
+    assert (done.culprit, done.builds) == ("e", 1)

@@ -66,7 +66,10 @@ def bisect_environments(
 
     identity = config.revision, base.driver, keys.digest(mix.good, mix.bad, mix.bad_image)
     session = invocation.start(config, "env", title, identity)
-    for note in (notes := (*_left_out(mix), *_bypassed(mix, config.runner.script))):
+    empty = (
+        f"Warning: {name} lists nothing." for name, e in ((good, old), (bad, new)) if not e.lines
+    )
+    for note in (notes := (*empty, *_left_out(mix), *_bypassed(mix, config.runner.script))):
         session.tell(note)
     _require_ends(session, mix, axis, (good, bad))
     results = smallest_sets(session, axis, tests_on(session, config, axis))

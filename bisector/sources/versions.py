@@ -47,7 +47,7 @@ def between(old: str, new: str, versions: list[str]) -> list[str]:
         raise UsageError(f"both ends are the same version, {old}")
     if first > last:
         raise UsageError(
-            f"{old} comes after {new} in the recipe: give the older version first. "
+            f"{old} comes after {new}: give the older version first. "
             "Whether it is the one that passes is detected."
         )
     return versions[first : last + 1]
