@@ -96,7 +96,7 @@ def test_ends_that_both_fail_are_explained_at_once(repo, bisector):
     commits = repo.states((5, FAIL))
     done = bisector("commits", span(commits), "--run", CHECK, "--max-runs=3")
     assert "Up to 178 more runs" in done.err
-    assert "give an older end" in done.err
+    assert "look further back: bisector commits .." in done.err
 
 
 def test_a_confidence_is_never_rounded_up_to_certainty(repo, bisector):

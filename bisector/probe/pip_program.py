@@ -35,6 +35,12 @@ def installer() -> _Words:
     return [*PIP, "install", "--no-warn-conflicts"]
 
 
+def can_report() -> bool:
+    """Ubuntu 22.04's pip cannot, and nor can uv. All dependencies are installed then."""
+    usage = subprocess.run([*PIP, "install", "--help"], capture_output=True, text=True).stdout
+    return "--report" in usage
+
+
 def missing_dependencies(plan: _Plan) -> _Words:
     """What pip would add or move in this environment, which it does not touch."""
     report = os.path.join(HOME, "report.json")
@@ -82,8 +88,9 @@ def check_requirements(plan: _Plan, path: _Words) -> None:
     from pip._vendor.packaging.requirements import Requirement
     from pip._vendor.packaging.utils import canonicalize_name as plain
 
-    found = {plain(d.name): d for d in reversed(list(metadata.distributions(path=path))) if d.name}
-    found = {name: each for name, each in found.items() if name not in plan["hide"]}
+    # The first on the path is the one in effect.
+    named = [(each.metadata["Name"] or "", each) for each in metadata.distributions(path=path)]
+    found = {plain(name): each for name, each in named[::-1] if plain(name) not in plan["hide"]}
     for name, package in found.items():
         for needed in map(Requirement, package.requires or []):
             pair, have = {name, plain(needed.name)}, found.get(plain(needed.name))
@@ -99,11 +106,12 @@ def main(plan: _Plan) -> None:
     if plan["isolated"]:
         make_venv(plan["tools"])
     os.makedirs(SITE, exist_ok=True)
-    resolves = plan["resolve"] and not util.find_spec("pip")  # uv cannot say what is missing here
-    if plan["resolve"] and not resolves:
+    options = [*plan["options"], "--no-deps"]
+    if plan["resolve"] and can_report():
         wanted = [*wanted, *missing_dependencies(plan)]
+    elif plan["resolve"]:
+        options.remove("--no-deps")
     if wanted:
-        options = [*plan["options"], *["--no-deps"] * (not resolves)]
         run(*installer(), "--target", os.path.realpath(SITE), *options, *wanted)
     for package in plan["hide"]:
         hide(package)
