@@ -21,6 +21,9 @@ TEST_CASE("crashes", "[.]") {{ raise(SIGSEGV); }}
 TEST_CASE("hangs", "[.]") {{ pause(); }}
 TEST_CASE("exits", "[.]") {{ _exit(0); }}
 TEST_CASE("last") {{}}
+#ifdef SKIP
+TEST_CASE("skips", "[.][!mayfail]") {{ SKIP("no device"); }}
+#endif
 """
 ODD = '-odd, [a] "<b>" ~c: d/e'
 FAILING = {"sections": "assertion", ODD: "assertion", LONG: "assertion", "throws": "exception"}
@@ -47,7 +50,7 @@ def test_catch2(repo, bisector, program):
     assert "with expansion: 2 == 3" in done.by_test["sections"]["excerpt"]
 
     named = {"known": "assertion", "crashes": "SIGSEGV", "hangs": "timeout", "last": "pass"}
-    named |= {"exits": "untestable", "missing": "untestable"}
+    named |= {"exits": "untestable", "missing": "untestable", "skips": "untestable"}
     assert outcomes(bisector("run", *named)) == named
     assert set(bisector("run", "[quick]").by_test) == {"passes", "sections"}
     assert bisector("run", "passes", "--metric", r"took (\d+)").only["median"] == 12

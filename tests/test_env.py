@@ -1,5 +1,7 @@
 """`bisector env`, with real pip and an index of our own."""
 
+import re
+
 import pytest
 from support import fails_at_rate, lines
 
@@ -41,6 +43,13 @@ def test_a_pair_of_variables_and_resuming(env, bisector):
     assert (done.culprit, done.only["needs"]) == ("SETTING_7=1", ["SETTING_2=1"])
     assert done.report["id"] == first.report["id"]
     assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
+
+
+def test_a_needed_variable_stays_text_in_markdown(env, bisector):
+    env(["A=0", "B=0"], ["A=<b>@all", "B=1"], '--run=[ "$A" = 0 ] || [ "$B" = 0 ]')
+    assert (
+        "`A=<b>@all`" in re.search("Needs.*", bisector.text("report", "--format=markdown").out)[0]
+    )
 
 
 def test_a_variable_that_is_gone_is_not_inherited(env, monkeypatch):

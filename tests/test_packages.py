@@ -41,6 +41,14 @@ def test_of_a_large_folder_only_the_scripts_are_copied(bisector, folder):
     assert (done.status, "This folder is large" in done.err) == (0, True)
 
 
+def test_a_venv_is_copied_only_from_a_folder_that_the_recipe_names(bisector, folder):
+    (folder / "env").mkdir()
+    (folder / "env/pyvenv.cfg").touch()
+    assert bisector("run", "--run=ls repro.py && ! ls env", cwd=folder).status == 0
+    (folder / "bisector.yaml").write_text("version: 1\nfolder: .\n")
+    assert bisector("run", "--run=ls env/pyvenv.cfg", cwd=folder).status == 0
+
+
 def test_a_source_that_does_not_build_costs_only_its_ends(bisector, publish, folder, tmp_path):
     source = Repo(tmp_path / "lib")
     commits = source.line(9, lambda n: {})

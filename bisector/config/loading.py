@@ -57,7 +57,7 @@ def load_config(
 
     only = None
     if not (needs_history or commit or recipe.repo or recipe.folder or _is_in_a_repository()):
-        only = typed_paths.few_files(recipe, tests, progress)
+        only = typed_paths.few_files(recipe, tests, outputs, progress)
         recipe = recipe.changed(folder=str(Path.cwd()))
     variables = {**os.environ, "BISECTOR_RECIPE_DIR": str(recipe_dir)}
     sources = Sources(recipe, recipe_dir, partial(expand, variables=variables), outputs, only)

@@ -27,12 +27,14 @@ def from_root(sources: Sources, path: str) -> str:
     return os.path.relpath(path, sources.worktree) if inside else path
 
 
-def few_files(recipe: Recipe, tests: Sequence[str], progress: Progress) -> list[Path] | None:
-    """The current folder may be a home, or hold datasets. None if it is small enough to copy."""
+def few_files(
+    recipe: Recipe, tests: Sequence[str], outputs: Sequence[Path], progress: Progress
+) -> list[Path]:
+    """The current folder may be a home, or hold datasets. Only a small one is copied whole."""
     here = Path.cwd()
-    some = list(islice(plain_files(here), _MOST_FILES))
+    some = list(islice(plain_files(here, outputs, venvs=False), _MOST_FILES))
     if len(some) < _MOST_FILES and sum(file.stat().st_size for file in some) < _MOST_BYTES:
-        return None
+        return some
     progress.note(
         "This folder is large, so points get only its *.py and the files that the commands name. "
         "Add others with --overlay."

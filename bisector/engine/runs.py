@@ -7,7 +7,7 @@ from itertools import count, repeat
 
 from bisector.engine.positions import Positions
 from bisector.model import Machine, Outcome, Probe
-from bisector.search.terms import ALONE, MATCHED, Run
+from bisector.search.terms import ALONE, Run, signature_of
 
 _SOURCE_FILE = re.compile(r"([\w+-]+\.(?:py|pyx|c|cc|cpp|cxx|cu|cuh|h|hpp|rs|go|mlir|td|sh))\b")
 
@@ -46,7 +46,7 @@ class RunLog:
             run = Run(
                 at,
                 seen.outcome,
-                MATCHED if seen.matched else seen.signature,
+                signature_of(seen),
                 seen.value,
                 seen.after_failure,
                 probe.clean,

@@ -11,10 +11,10 @@ from bisector.axes.sets import SetAxis
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
-from bisector.model import RETRIED, Note, NoteKind, Observation, Outcome, Point
+from bisector.model import Note, NoteKind, Observation, Outcome, Point
 from bisector.probe.job import Job
 from bisector.search.builds import runs_to_judge
-from bisector.search.terms import ANY_FAILURE, MATCHED, Answer
+from bisector.search.terms import Answer, is_meant, signature_of
 
 _MOST_REORDERINGS = 8  # chosen to bound the installs; each sets one more change aside
 
@@ -37,8 +37,7 @@ def _alone(
     """Runs it by itself until it fails so. A failure of another kind is no result."""
 
     def outcome(seen: Observation) -> Outcome:
-        is_meant = signature in (ANY_FAILURE, MATCHED if seen.matched else seen.signature)
-        is_other = seen.outcome is Outcome.FAIL and not (is_meant or seen.signature == RETRIED)
+        is_other = seen.outcome is Outcome.FAIL and not is_meant(signature_of(seen), signature)
         return Outcome.NO_RESULT if is_other else seen.outcome
 
     while True:

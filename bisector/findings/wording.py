@@ -9,7 +9,7 @@ from bisector.engine.result import Result, Results
 from bisector.findings import advice
 from bisector.findings.notes import Notes
 from bisector.model import RETRIED, Finding, Mark, NoteKind, Outcome, Probe, Side, Strip
-from bisector.search.terms import ANY_FAILURE, MATCHED, Seen
+from bisector.search.terms import Seen, is_meant, signature_of
 from bisector.storage.journal import JournalView
 
 _BEHAVIOURS = {"pass": "passes", "fail": "fails", "flaky": "is flaky", None: "measures the same"}
@@ -154,8 +154,7 @@ class _Wording:
         for probe, seen in sorted(
             runs, key=lambda r: (r[1].after_failure, r[1].signature == RETRIED)
         ):
-            kinds = ANY_FAILURE, MATCHED if seen.matched else seen.signature
-            if seen.outcome is Outcome.FAIL and (wanted in kinds or seen.signature == RETRIED):
+            if seen.outcome is Outcome.FAIL and is_meant(signature_of(seen), wanted):
                 return seen.detail, seen.signature, probe
         if self._verdict in ("range", "untestable"):
             for unusable in reversed(self._answer.unusable):

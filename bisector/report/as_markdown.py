@@ -64,8 +64,8 @@ def _group(view: View, group: Group) -> Iterator[str]:
             f"[{commit.hash[:12]}]({quote(commit.url, safe=':/')})" if commit.url else commit.hash
         )
         facts["Culprit"] = f"{link} {_code(commit.subject)} by {_code(commit.author)}"
-    facts["Via"] = ", ".join(lead.via)
-    facts["Needs"] = ", ".join(lead.needs)
+    facts["Via"] = ", ".join(map(_hash_or_code, lead.via))
+    facts["Needs"] = ", ".join(map(_hash_or_code, lead.needs))
     facts["Tests"] = ", ".join(map(_code, text.abridged(group.tests, _MOST_ROWS)))
     if lead.verdict == "range":
         facts["Candidates"] = ", ".join(map(_code, text.abridged(lead.candidates, _MOST_ROWS)))
@@ -105,6 +105,11 @@ def _code(value: str) -> str:
     ticks = _longer_than_any_ticks(line, 1)
     padding = " " * ("`" in line)
     return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def _hash_or_code(value: str) -> str:
+    """A forge links a hash only where it stands bare."""
+    return value if re.fullmatch(r"[0-9a-f]{40,64}", value) else _code(value)
 
 
 def _fence(block: str) -> str:

@@ -77,9 +77,9 @@ class Catch2(Runner):
         causes = [e for e in element.iter() if e.tag in _CAUSES or _is_false(e)]
         # [!mayfail] and [!shouldfail] turn the result round, unless the user asks for this test.
         expected = re.search(r"\[!(may|should)fail\]", element.get("tags", ""))
-        if expected and name in self.selectors:
-            outcome = Outcome.FAIL if causes else Outcome.PASS
-        elif facts.get("success") != "true":
+        named = expected and name in self.selectors
+        failed = bool(causes) if named else facts.get("success") != "true"
+        if failed:
             outcome = Outcome.FAIL
         elif (expected and causes) or facts.get("skips", "0") != "0":
             outcome = Outcome.SKIPPED

@@ -8,7 +8,15 @@ from bisector.search import builds
 from bisector.search.builds import BuildAt, Setting
 from bisector.search.constants import REFUTED
 from bisector.search.posterior import Tally
-from bisector.search.terms import ANY_FAILURE, MATCHED, Question, Run, Runs, Seen, SetAside
+from bisector.search.terms import (
+    ANY_FAILURE,
+    Question,
+    Run,
+    Runs,
+    Seen,
+    SetAside,
+    is_meant,
+)
 
 
 class Evidence:
@@ -51,9 +59,7 @@ class Evidence:
 
     def failed(self, run: Run) -> bool | None:
         """Whether the run shows the behaviour asked about; None if it is neither good nor bad."""
-        if run.outcome is Outcome.FAIL and self.signature in (ANY_FAILURE, run.signature):
-            return True
-        if run.signature == RETRIED and self.signature != MATCHED:
+        if run.outcome is Outcome.FAIL and is_meant(run.signature, self.signature):
             return True
         if run.outcome is Outcome.PASS or (self._question.others_pass and _is_own_failure(run)):
             return False

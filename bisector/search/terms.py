@@ -7,11 +7,20 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from bisector.model import Behaviour, Change, Outcome, Verdict
+from bisector.model import RETRIED, Behaviour, Change, Observation, Outcome, Verdict
 
 ALONE = 0  # the batch of a test that had a process to itself
 ANY_FAILURE = "*"
 MATCHED = "as --match asks"  # the signature of any failure whose output matches
+
+
+def signature_of(seen: Observation) -> str:
+    return MATCHED if seen.matched else seen.signature
+
+
+def is_meant(signature: str, wanted: str | None) -> bool:
+    """Whether a failure is the one asked about. A retried one left no output for --match."""
+    return wanted in (ANY_FAILURE, signature) or (signature == RETRIED and wanted != MATCHED)
 
 
 class SetAside(StrEnum):

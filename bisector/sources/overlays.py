@@ -54,7 +54,7 @@ def read_overlay(spec: str, repository: Repository | None, worktree: Path) -> li
     return files
 
 
-def plain_files(root: Path, without: Sequence[Path] = ()) -> Iterator[Path]:
+def plain_files(root: Path, without: Sequence[Path] = (), venvs: bool = True) -> Iterator[Path]:
     """The files at or below `root`, but for git's, Python's and our own."""
     if root.is_file():
         yield root
@@ -62,7 +62,8 @@ def plain_files(root: Path, without: Sequence[Path] = ()) -> Iterator[Path]:
     for parent, folders, names in os.walk(root):
         folders[:] = sorted({*folders} - {".git", "__pycache__"})
         folders[:] = [name for name in folders if Path(parent, name) not in unwanted]
-        folders[:] = [name for name in folders if not Path(parent, name, "pyvenv.cfg").exists()]
+        if not venvs:
+            folders[:] = [name for name in folders if not Path(parent, name, "pyvenv.cfg").exists()]
         yield from (file for name in sorted(names) if (file := Path(parent, name)).is_file())
 
 
