@@ -52,6 +52,10 @@ def chunks(log: Path) -> Iterator[str]:
             yield chunk + file.readline(_CHUNK)
 
 
+def lines_of(log: Path) -> Iterator[str]:
+    return (line for chunk in chunks(log) for line in chunk.splitlines())
+
+
 def tail(log: Path, size: int = 16_384) -> str:
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - size))

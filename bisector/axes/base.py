@@ -9,8 +9,12 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from bisector.model import AxisKind, Change, Commit, Note, Point
+from bisector.model import AxisKind, Change, Commit, Note, NoteKind, Point
 from bisector.search.terms import Answer, Hint
+
+
+def route_note(message: str) -> Note:
+    return Note(NoteKind.ROUTE, message)
 
 
 class Attribution(NamedTuple):

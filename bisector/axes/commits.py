@@ -1,22 +1,19 @@
 """Git history as axes: first parents, and inside a step the merged branches or dependencies."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from bisector.axes.base import Attribution, Axis
+from bisector.axes.base import Attribution, Axis, route_note
 from bisector.errors import Untestable, UsageError
-from bisector.model import Change, Commit, Hold, Note, NoteKind, Point
+from bisector.model import Change, Commit, Hold, Note, Point
 from bisector.recipe.schema import Pin
 from bisector.search.terms import Answer, Hint
 from bisector.sources.project import Sources
-from bisector.sources.repository import Repository, Revision
+from bisector.sources.repository import HASH, Repository, Revision
 
 _MOST_HINT_FILES = 20
-_HASH = re.compile(r"\b[0-9a-f]{7,64}\b")
-_route = partial(Note, NoteKind.ROUTE)
 
 
 @dataclass(frozen=True)
@@ -134,14 +131,14 @@ class CommitAxis(Axis):
         """A nightly branch has one commit a day, whose subject names the commit that it copies."""
         repository, history, nightly = self._repository, self._history, self.names[after]
         subjects = [self.describe(index).subject for index in (after - 1, after)]
-        hashes = [found[-1] for found in map(_HASH.findall, subjects) if found]
+        hashes = [found[-1] for found in map(HASH.findall, subjects) if found]
         if len(hashes) < 2 or history.scope.first_parent:
             return
         says_so = "nightly" in subjects[1].lower()
         old, new = (history.sources.clones.obtain(repository, each) for each in hashes)
         if not (old and new):
             missing = f"To search the commits that it copies, fetch {' and '.join(hashes)}."
-            yield from [_route(missing)] * says_so
+            yield from [route_note(missing)] * says_so
             return
         # A revert and a backport name a commit too, but have other files than that one.
         copies = says_so or repository.revision(new).tree == repository.revision(nightly).tree
@@ -175,10 +172,12 @@ class CommitAxis(Axis):
             try:
                 repository = opener()
             except (Untestable, UsageError, LookupError) as error:
-                yield _route(f"It also moves {path}, which cannot be searched: {error}")
+                yield route_note(f"It also moves {path}, which cannot be searched: {error}")
                 continue
             if repository.merge_base(old, new) != old:
-                yield _route(f"It moves {path} from {old[:12]} to {new[:12]}, no descendant of it.")
+                yield route_note(
+                    f"It moves {path} from {old[:12]} to {new[:12]}, no descendant of it."
+                )
                 continue
             inner = History(
                 history.sources,
@@ -205,15 +204,15 @@ class _WayBackAxis(CommitAxis):
             f"Where the two ends part, at {self.label(0)}, the test behaves as at the newer end. "
             f"So the change lies on the way from there to {self.label(-1)}."
         )
-        return Attribution(True, _route(why))
+        return Attribution(True, route_note(why))
 
 
 class _SquashedAxis(CommitAxis):
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         day = f"the commits that {self.via[-1][:12]} copies"
         if super().attribute(answer, outer).replaces_outer and not answer.behaviour:
-            return Attribution(True, _route(f"Among {day}."))
-        return Attribution(False, _route(f"The change does not show among {day}."))
+            return Attribution(True, route_note(f"Among {day}."))
+        return Attribution(False, route_note(f"The change does not show among {day}."))
 
 
 class _BranchAxis(CommitAxis):
@@ -234,10 +233,10 @@ class _BranchAxis(CommitAxis):
                 "older than the behaviour it replaces. This test cannot tell its commits apart."
             )
         elif super().attribute(answer, outer).replaces_outer:
-            return Attribution(True, _route(f"On the branch that {self.label(-1)} merges."))
+            return Attribution(True, route_note(f"On the branch that {self.label(-1)} merges."))
         else:
             return Attribution(False)
-        return Attribution(False, _route(why))
+        return Attribution(False, route_note(why))
 
 
 class _ImportedAxis(_BranchAxis):
@@ -249,7 +248,7 @@ class _ImportedAxis(_BranchAxis):
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         if answer.verdict == "found" and answer.after == self._base_at and answer.change == outer:
             why = f"It is the root of an unrelated history, which {self.label(-1)} merges."
-            return Attribution(True, _route(why))
+            return Attribution(True, route_note(why))
         return super().attribute(answer, outer)
 
 
@@ -259,11 +258,11 @@ class _DependencyAxis(CommitAxis):
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         path = self._history.prefix.removesuffix("/")
         if answer.verdict == "undecided" or (answer.before > 0 and answer.change == outer):
-            return Attribution(True, _route(f"Inside {path}, which {self.via[-1][:12]} moves."))
+            return Attribution(True, route_note(f"Inside {path}, which {self.via[-1][:12]} moves."))
         why = "cannot be tested without that move"
         if answer.verdict == "found":
             why = "that alone does not carry the change"
-        return Attribution(False, _route(f"It moves {path}, but {why}."))
+        return Attribution(False, route_note(f"It moves {path}, but {why}."))
 
 
 def _held(outer: Point, path: str, recorded: str, revision: Revision) -> Point:

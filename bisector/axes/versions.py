@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
-from bisector.axes.base import Attribution, Axis
+from bisector.axes.base import Attribution, Axis, route_note
 from bisector.axes.commits import CommitAxis, History
 from bisector.errors import UsageError
 from bisector.model import Change, Note, NoteKind, Point
@@ -13,7 +13,6 @@ from bisector.sources.project import Sources
 from bisector.sources.repository import Revision
 
 _TRY_ALL = "A bug that came and went between the ends shows only with `drivers --all`."
-_route = partial(Note, NoteKind.ROUTE)
 
 
 class VersionAxis(Axis):
@@ -40,7 +39,7 @@ class VersionAxis(Axis):
         try:
             yield history.axis(sources.release(old), sources.release(new), _SourceAxis)
         except UsageError as error:
-            yield _route(f"The commits between {old} and {new} cannot be searched: {error}")
+            yield route_note(f"The commits between {old} and {new} cannot be searched: {error}")
 
 
 class _SourceAxis(CommitAxis):
@@ -51,7 +50,7 @@ class _SourceAxis(CommitAxis):
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         if super().attribute(answer, outer).replaces_outer and not answer.behaviour:
             return Attribution(
-                True, _route(f"In the driver's source, first released in {self.via[0]}.")
+                True, route_note(f"In the driver's source, first released in {self.via[0]}.")
             )
         ends = f"Built from source, {self.label(0)} and {self.label(-1)}"
         why = "do not behave as their releases do, so the cause may be in how those were built"
@@ -59,7 +58,7 @@ class _SourceAxis(CommitAxis):
             end in answer.seen and answer.seen[end].runs for end in (0, len(self.names) - 1)
         ):
             why = "do not both give a result, so the commits between them were not searched"
-        return Attribution(False, _route(f"{ends} {why}."))
+        return Attribution(False, route_note(f"{ends} {why}."))
 
 
 def _from_source(release: Point, revision: Revision) -> Point:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from math import ceil
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -73,13 +74,14 @@ class Bazel(Runner):
 
         log = text.tail(process.log, 1 << 24)
         outputs = {_plain(test): output for test, output in _OUTPUT.findall(log)}
-        unbuilt = f"Bazel could not build or run it:\n{text.excerpt(_OUTPUT.sub('', log))}"
+        unbuilt = cache(partial(_why_unbuilt, log))
         observations = []
         for test in process.tests:
             if seen := list(self._observed(test, tries[test], outputs.get(test, ""))):
                 observations += seen
             elif test in untried:
-                observations.append(replace(untried[test], detail=untried[test].detail or unbuilt))
+                why = untried[test].detail or unbuilt()
+                observations.append(replace(untried[test], detail=why))
         return observations
 
     def _observed(self, test: str, tries: Sequence[_Try], output: str) -> Iterator[Observation]:
@@ -154,6 +156,10 @@ class Bazel(Runner):
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:
         return [entry] if re.fullmatch(r"[\w@/:.*?][\w@/:.*?~+=-]*", entry) else None
+
+
+def _why_unbuilt(log: str) -> str:
+    return f"Bazel could not build or run it:\n{text.excerpt(_OUTPUT.sub('', log))}"
 
 
 def _events(report: Path) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:

@@ -63,7 +63,7 @@ class CTest(Runner):
         if cases is None:
             return []
         named = {case.name: case for case in cases if case.name in process.seen.tests}
-        lines = (line for chunk in text.chunks(process.log) for line in chunk.splitlines())
+        lines = text.lines_of(process.log)
         ends = filter(None, map(_RESULT_LINE.match, lines))
         failures = Counter(end[1] for end in ends if _failure_kind(end[2]))  # --repeat until-pass
         results = []

@@ -46,14 +46,10 @@ def read_ids(name: str, data: bytes, runner: str | None, *, may_be_empty: bool =
     if len(data) > MAX_BYTES:
         raise UsageError(f"{name}: a file of test IDs may have at most {MAX_BYTES >> 20} MiB")
     content, found = text.decode(data), IdFile(name, data, [])
-    lines = [
-        text.strip_colour(line[:_MAX_LINE]).replace("\ufeff", "").replace("\xa0", " ").rstrip()
-        for line in re.split(r"\r*\n|\r", content)
-    ]
     if re.match(r"\s*<[?!a-zA-Z]", content):
         found = _from_report(found, content.lstrip(), runner)
         lack = "no test failed in this JUnit report"
-    elif log := without_prefixes(lines):
+    elif log := without_prefixes(lines := _plain_lines(content)):
         found = _from_log(found, log, runner)
         lack = "no test failed in this log, and none was left running"
     else:
@@ -62,6 +58,13 @@ def read_ids(name: str, data: bytes, runner: str | None, *, may_be_empty: bool =
     if not found.entries and not (may_be_empty and found.is_list):
         raise UsageError(f"{name}: no test IDs found: {lack}.\n{_LOOKED_FOR}")
     return found
+
+
+def _plain_lines(content: str) -> list[str]:
+    return [
+        text.strip_colour(line[:_MAX_LINE]).replace("\ufeff", "").replace("\xa0", " ").rstrip()
+        for line in re.split(r"\r*\n|\r", content)
+    ]
 
 
 def _from_report(file: IdFile, xml: str, runner: str | None) -> IdFile:

@@ -45,7 +45,7 @@ class Lit(Runner):
             rows = json.loads(process.report.read_bytes())["tests"]
         except (FileNotFoundError, json.JSONDecodeError):
             return []
-        lines = (line for chunk in text.chunks(process.log) for line in chunk.splitlines())
+        lines = text.lines_of(process.log)
         tries = {end[2]: int(end[3]) for end in map(_RESULT_LINE.match, lines) if end and end[3]}
         observations = []
         for row in (row for row in rows if row["name"] in process.seen.tests):

@@ -21,11 +21,10 @@ from bisector.sources.build_names import commit_named
 from bisector.sources.checkout import check_out
 from bisector.sources.clones import Clones
 from bisector.sources.overlays import LoadedPatch, OverlayFile, plain_files, read_overlay
-from bisector.sources.repository import Repository, Revision
+from bisector.sources.repository import HASH, Repository, Revision
 from bisector.storage import keys
 
 DRIVER = "driver-src"  # beside `src` and `tests`, where the driver is built from its commits
-_HASH = re.compile(r"\b[0-9a-f]{7,64}\b")
 _COMMIT_VARIABLE = "BISECTOR_COMMIT"
 _ASKS_GIT = re.compile(r"\bgit\b.*\b(rev-parse|rev-list|describe|log|show)\b")
 
@@ -203,7 +202,7 @@ class Sources:
         """The commits of its repository that a pin's files name: as spelled, and in full."""
         dependency = self.dependency(pin)
         contents = (self.history.read(commit, file) or b"" for file in pin.files)
-        spelled = [word for data in contents for word in _HASH.findall(text.decode(data))]
+        spelled = [word for data in contents for word in HASH.findall(text.decode(data))]
         found = {word: self.clones.obtain(dependency, word) for word in spelled}
         return {word: full for word, full in found.items() if full}
 

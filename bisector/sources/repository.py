@@ -18,6 +18,7 @@ from bisector.model import Commit
 from bisector.sources.build_names import commit_named
 
 _GITLINK = "160000"
+HASH = re.compile(r"\b[0-9a-f]{7,64}\b")  # whole or abbreviated, among other words
 FORGE_REMOTE = re.compile(
     r"(?:(?:https?|ssh|git)://(?:[^@/]+@)?|[^@/]+@)([\w.-]+)(?::\d+)?[:/](.+)"
 )
