@@ -16,6 +16,7 @@ from bisector.probe.machine import this_machine
 from bisector.probe.prober import Prober
 from bisector.probe.work_folder import WorkFolder
 from bisector.sources.project import Layout
+from bisector.sources.spare import Spare
 from bisector.storage import cache, home, keys
 
 LEASE = 120  # seconds without word from a search, after which it is taken to be dead
@@ -71,7 +72,7 @@ def probe(request: ProbeRequest) -> ProbeReply:
         Thread(target=_end_when_abandoned, args=(request.search,), daemon=True).start()
     search, job = _searches[request.search], request.job
 
-    def lay_out(_: Point, root: Path) -> Layout:
+    def lay_out(_: Point, root: Path, __: Spare | None) -> Layout:
         if request.checkout is None:
             raise Fault("the worker no longer holds the build")
         archives.unpack(request.checkout, root)

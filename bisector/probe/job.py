@@ -10,6 +10,7 @@ from bisector.model import Point
 from bisector.recipe.schema import Recipe
 from bisector.sources.mix import Mix
 from bisector.sources.project import Layout
+from bisector.sources.spare import Spare
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Job:
 class Context:
     """A probe's link to whoever runs it."""
 
-    lay_out: Callable[[Point, Path], Layout]  # writes `src` and `tests` into a folder
+    lay_out: Callable[[Point, Path, Spare | None], Layout]  # writes `src` and `tests` in a folder
     logs: Path
     cancel: Event
     announce: Callable[[str], None]

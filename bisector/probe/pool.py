@@ -5,10 +5,12 @@ from threading import Condition
 from typing import TypeVar
 
 from bisector.errors import Cancelled
-from bisector.model import Point
 from bisector.probe.job import Context, Job
+from bisector.probe.spares import Spares
 from bisector.probe.workspace import Workspace
-from bisector.recipe.schema import Build
+from bisector.recipe.schema import Recipe
+from bisector.sources.project import built_against
+from bisector.sources.spare import Spare
 
 KEPT_BUILDS = 8  # a search rarely goes back further, and each may take tens of gigabytes
 T = TypeVar("T")
@@ -23,10 +25,11 @@ def surplus_builds(least_recent_first: Sequence[T], needed: Collection[T]) -> li
 class Pool:
     """Owns the workspaces that no probe is using. Each `claim` is followed by a `release`."""
 
-    def __init__(self, build: Build) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         self.idle: list[Workspace] = []  # least recently used first
         self.faulted: set[Workspace] = set()  # a fault struck while they were in use
-        self._build = build
+        self.spares = Spares(recipe)
+        self._build = recipe.build
         self._busy: list[Job] = []
         self._changed = Condition()
 
@@ -57,7 +60,24 @@ class Pool:
         with self._changed:
             outdated = [w for w in self.idle if w.generation != generation]
             self._forget(outdated)
-        _remove(outdated, context)
+            if generation:
+                self.spares.lent.clear()
+        self.retire(outdated, context)
+
+    def retire(self, workspaces: Sequence[Workspace], context: Context) -> None:
+        """For those that are in no use, and not idle."""
+        for workspace in workspaces:
+            context.announce("removing an old build")
+            self.spares.add(workspace)
+
+    def spare_for(self, workspace: Workspace) -> Spare | None:
+        """Files for a new workspace to start from: left over, or of one that is worth little."""
+        with self._changed:
+            lender = self.spares.lender([w for w in self.idle if w not in self.faulted])
+            self._forget([lender] if lender else [])
+        if lender:
+            self.spares.add(lender)
+        return self.spares.take(workspace)
 
     def _forget(self, workspaces: list[Workspace]) -> None:
         self.idle = [w for w in self.idle if w not in workspaces]
@@ -77,9 +97,8 @@ class Pool:
         ]
         if sharing := next((w for w in idle if w.build_key == job.build_key), None):
             return sharing
-        # A build system does not see that the driver has changed.
-        related = [w for w in idle if not build.per_driver or w.point.driver == job.point.driver]
-        related = [w for w in related if _installed(w.point) == _installed(job.point)]
+        against = built_against(job.point, build)
+        related = [w for w in idle if built_against(w.point, build) == against]
         if not build.incremental or not related:
             return None
         distance = {content: rank for rank, content in enumerate(job.nearest)}
@@ -88,19 +107,11 @@ class Pool:
     def release(self, job: Job, workspace: Workspace | None, context: Context) -> None:
         with self._changed:
             self._busy.remove(job)
+            if workspace:
+                self.spares.note_use(workspace)
             self.idle += [workspace] if workspace else []
             needed = [w for w in self.idle if w is workspace or w.point.content in job.keep]
             surplus = surplus_builds(self.idle, needed)
             self._forget(surplus)
             self._changed.notify_all()
-        _remove(surplus, context)
-
-
-def _installed(point: Point) -> object:
-    return point.source, point.changes, point.release
-
-
-def _remove(workspaces: list[Workspace], context: Context) -> None:
-    for workspace in workspaces:
-        context.announce("removing an old build")
-        workspace.close()
+        self.retire(surplus, context)

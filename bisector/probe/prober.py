@@ -42,7 +42,7 @@ class Prober:
         self._recipe = setup.recipe
         self._environment = Environment(setup, work_folder, logs)
         self._hooks = Hooks(self._environment)
-        self._pool = Pool(setup.recipe.build)
+        self._pool = Pool(setup.recipe)
         self._installs = self._environment.installs
         on_host, build = not setup.recipe.container, setup.recipe.build.run
         # Until a probe has shown otherwise: two installers at once would wreck the environment.
@@ -63,13 +63,14 @@ class Prober:
     def kept(self) -> list[KeptBuild]:
         """The builds that can run tests at once, with no switch of the host's driver."""
         switches = self._recipe.hooks.activate_driver
-        return [
+        idle = [
             workspace.build
             for workspace in list(self._pool.idle)
             if workspace.ready
             and workspace.generation == self._installs.generation
             and (not switches or workspace.point.driver in (None, self._hooks.active_driver))
         ]
+        return [*self._pool.spares.lent.copy().values(), *idle]
 
     def probe(self, job: Job, context: Context) -> Probe:
         try:
@@ -225,13 +226,15 @@ class Prober:
                 origin = workspace and self._reuse(workspace, job, context)
                 if not (workspace and origin):
                     if workspace:
-                        context.announce("removing an old build")
-                        workspace.close()
+                        old, workspace = workspace, None
+                        self._pool.retire([old], context)
                     if turn.generation:
                         context.announce("undoing the last install")
                         self._installs.reset()
                     workspace = Workspace(self._environment, job)
-                    origin = workspace.prepare(job, context)
+                    origin = workspace.prepare(job, context, self._pool.spare_for(workspace))
+                    if self._pool.spares.lent.pop(job.build_key, None) and not job.rebuild:
+                        origin = "kept"
             workspace.activations = self._hooks.activations
             yield workspace, origin
         except Fault:
@@ -248,7 +251,7 @@ class Prober:
             )
             if workspace and not workspace.build_key:
                 self._pool.faulted.discard(workspace)
-                workspace.close()
+                self._pool.retire([workspace], context)
 
     def _reuse(self, workspace: Workspace, job: Job, context: Context) -> Origin | None:
         if job.rebuild or (job.clean and not workspace.clean):

@@ -3,10 +3,10 @@
 import secrets
 from contextlib import suppress
 from pathlib import Path
-from threading import Lock
+from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING
 
-from bisector.errors import Fault
+from bisector.errors import Cancelled, Fault
 from bisector.runtimes.marks import Mark
 from bisector.storage import home, locks
 
@@ -27,6 +27,8 @@ class WorkFolder:
         self.path.mkdir(mode=0o700)
         self._engine: Engine | None = None
         self._connecting = Lock()
+        self._removals: list[Thread] = []
+        self._closing = Event()
         clear_abandoned_folders()
 
     @property
@@ -42,7 +44,22 @@ class WorkFolder:
                 self._engine = engine
             return self._engine
 
+    def discard(self, folder: Path) -> None:
+        """Remove a folder of this one in the background. Its name must not be used again."""
+
+        def remove() -> None:
+            # Not during a measurement. What is left goes with the whole folder.
+            with suppress(Cancelled, OSError), locks.at_work(self._closing):
+                home.remove_tree(folder)
+
+        removal = Thread(target=remove, daemon=True)
+        removal.start()
+        self._removals.append(removal)
+
     def close(self) -> None:
+        self._closing.set()
+        for removal in self._removals:
+            removal.join()
         _clear(self.path, self._engine)
         self._lock.close()
 

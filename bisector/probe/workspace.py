@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,11 +19,13 @@ from bisector.probe.host.guard import Guard
 from bisector.probe.job import Context, Job, KeptBuild
 from bisector.probe.steps import Killed
 from bisector.recipe import scripts
+from bisector.recipe.schema import Build
 from bisector.runners import RUNNERS
 from bisector.runtimes.base import Command, Exit, Runtime
 from bisector.runtimes.host import Host
 from bisector.sources.mix import MIX_FAILS
 from bisector.sources.project import DRIVER, Layout
+from bisector.sources.spare import Spare
 from bisector.storage import cache, home
 
 if TYPE_CHECKING:
@@ -30,6 +33,12 @@ if TYPE_CHECKING:
     from bisector.runtimes.images import Image
 
 _LIST = "env.txt"
+_BYTECODE = "/__pycache__"
+
+
+def shares_builds(build: Build) -> bool:
+    """Whether one point's build may be moved to another."""
+    return bool(build.incremental or build.inputs or not build.per_driver)
 
 
 class Workspace:
@@ -46,6 +55,7 @@ class Workspace:
         self.activations = 0  # of a driver on the host, when its runtime last started
         self._guard: Guard | None = None
         self.layout = Layout()
+        self.laid_out = 0.0  # when, by the monotonic clock
         self.image: Image | None = None
         self.root = environment.folder.path / secrets.token_hex(4)
         self.checkout = self.root / "src"
@@ -55,6 +65,7 @@ class Workspace:
         self._driver: cache.Entry | None = None
         self._cached: CachedBuild | None = None
         self._manifest: sync.Manifest = {}
+        self._stage: Spare | None = None  # what is left of the layout that it last moved to
 
     @property
     def build(self) -> KeptBuild:
@@ -77,14 +88,19 @@ class Workspace:
         """As the tests get them."""
         return self._variables(self.test_runtime, self.root)
 
-    def prepare(self, job: Job, context: Context) -> Origin:
-        """From nothing."""
-        self.image = self.environment.image(job, context)
-        context.announce("checking out")
-        self.root.mkdir()
-        self.layout = context.lay_out(job.point, self.root)
+    def prepare(self, job: Job, context: Context, spare: Spare | None) -> Origin:
+        """From nothing, or from the untouched files of `spare`, which is used up."""
+        try:
+            self.image = self.environment.image(job, context)
+            context.announce("checking out")
+            self.root.mkdir()
+            self.layout = context.lay_out(job.point, self.root, spare)
+        finally:
+            if spare:
+                self.environment.folder.discard(spare.root)
+        self.laid_out = time.monotonic()
         build = self._recipe.build
-        if build.incremental or build.inputs or not build.per_driver:
+        if shares_builds(build):
             self._manifest = sync.manifest(self.root)
         for folder in ("scratch", "home", "driver"):
             (self.root / folder).mkdir()
@@ -119,7 +135,10 @@ class Workspace:
         """From the build of another point, which is rebuilt only if its inputs differ."""
         image = self.environment.image(job, context)
         self.ready = False
-        for stale in [self.root / "scratch", *self.root.rglob("__pycache__")]:
+        bytecode = [
+            Path(parent) for parent, _, _ in os.walk(self.root) if parent.endswith(_BYTECODE)
+        ]
+        for stale in [self.root / "scratch", *bytecode]:
             home.remove_tree(stale)
         (self.root / "scratch").mkdir(exist_ok=True)
 
@@ -153,26 +172,33 @@ class Workspace:
     def forgetting_new_files(self) -> Iterator[None]:
         """A file that one test leaves must not spoil the runs that are made without that test."""
 
-        def files() -> set[Path]:
-            return {*self.checkout.rglob("*"), *(self.root / "scratch").rglob("*")}
+        def files() -> set[str]:
+            walk = chain(os.walk(self.checkout), os.walk(self.root / "scratch"))
+            return {f"{parent}/{name}" for parent, dirs, names in walk for name in dirs + names}
 
         before = files()
         try:
             yield
         finally:
-            for path in sorted(files() - before, reverse=True):
+            for path in map(Path, sorted(files() - before, reverse=True)):
                 remove = path.rmdir if path.is_dir() and not path.is_symlink() else path.unlink
                 if "__pycache__" not in path.parts:
                     with suppress(OSError):  # a folder that holds bytecode
                         remove()
 
     def close(self) -> None:
+        self.environment.folder.discard(self.vacate().root)
+
+    def vacate(self) -> Spare:
+        """End all that runs in it, and hand over its folder."""
         for resource in (self._runtime, self._host, self._driver, self._cached):
             if resource:
                 resource.close()
         if self._host or not self._recipe.container:
             RUNNERS[self._recipe.test.runner](self._recipe.test).clean_up(self.checkout)
-        home.remove_tree(self.root)
+        if self._stage:
+            self.environment.folder.discard(self._stage.root)
+        return Spare(self.root, self.layout.movable)
 
     def _open(self, image: "Image | None") -> None:
         environment = self.environment
@@ -183,10 +209,16 @@ class Workspace:
 
     def _move_files(self, job: Job, context: Context) -> None:
         context.announce("checking out")
-        fresh = self.root.with_suffix(".next")
-        home.remove_tree(fresh)
+        fresh, spare = self.root.with_suffix(f".{secrets.token_hex(4)}"), self._stage
         fresh.mkdir()
-        self.layout = context.lay_out(job.point, fresh)
+        self._stage = Spare(fresh, {})
+        try:
+            layout = context.lay_out(job.point, fresh, spare)
+        finally:
+            if spare:
+                self.environment.folder.discard(spare.root)
+        self._stage = Spare(fresh, layout.movable, keep_times=True)
+        self.layout = layout._replace(movable=self.layout.movable)
         self._manifest = sync.move(self.root, self._manifest, fresh)
         self.clean = False
 

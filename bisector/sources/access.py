@@ -13,6 +13,12 @@ from typing import NamedTuple
 from bisector.sources.repository import FORGE_REMOTE, GitError, Repository, git
 
 NO_REPOSITORY = Path(os.devnull)
+REMOTE = re.compile(r"[a-z][a-z0-9+.-]*://|[^/]+:")  # how a URL starts, and a path does not
+ALL_REFS = (
+    "+refs/heads/*:refs/heads/*",
+    "+refs/tags/*:refs/tags/*",
+    "+refs/heads/*:refs/remotes/origin/*",
+)
 
 _LIST = ("config", "-z", "--list", "--show-origin")
 _OF_ACCESS = re.compile(
@@ -30,7 +36,11 @@ class Setting(NamedTuple):
 
 
 def reach(
-    git_dir: Path, clones: Sequence[Repository], *args: str, extra: Sequence[Setting] = ()
+    git_dir: Path,
+    clones: Sequence[Repository],
+    *args: str,
+    extra: Sequence[Setting] = (),
+    lines: Iterable[str] | None = None,
 ) -> str:
     """Run git on `git_dir`. Where several of `clones` set a key, the first of them decides."""
     # git-lfs would take $GIT_DIR for a file:// remote's too, so a checkout goes without it.
@@ -48,9 +58,20 @@ def reach(
         file.flush()
         include = {"include.path": f"/proc/{os.getpid()}/fd/{file.fileno()}"}
         try:
-            return git(folder, *args, env=env, config=include)
+            return git(folder, *args, env=env, config=include, lines=lines)
         except GitError as error:
             raise GitError(_without_headers(str(error), [*lent, *present])) from None
+
+
+def remote_settings(clone: Repository, remote: str) -> dict[str, str]:
+    """The keys that say how it reaches one of its remotes, fit for use from another folder."""
+    keys = ("url", "uploadpack", "proxy", "proxyauthmethod")
+    values = ((key, clone.ask("config", "--get-all", f"remote.{remote}.{key}")) for key in keys)
+    found = {key: value.split("\n")[0] for key, value in values if value is not None}
+    url = found.setdefault("url", remote)
+    if not REMOTE.match(url) and (path := (clone.worktree or clone.git_dir) / url).exists():
+        found["url"] = str(path)
+    return found
 
 
 def lfs_settings(repository: Repository) -> list[Setting]:

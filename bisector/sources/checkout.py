@@ -1,6 +1,7 @@
 """Private checkouts. They borrow a repository's objects, and change nothing in it."""
 
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,8 +9,10 @@ from bisector import faults
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
 from bisector.sources.access import Setting, config_text, lfs_settings, reach
-from bisector.sources.clones import Clones, object_format_option
+from bisector.sources.clones import Clones, initialise
+from bisector.sources.inventory import Inventory, wait_for_tick
 from bisector.sources.repository import GitError, Repository, git
+from bisector.sources.spare import Pristine, Spare
 from bisector.storage import cache
 
 # A commit's files must not depend on who checks it out: builds are cached by the commit alone.
@@ -19,40 +22,77 @@ AS_COMMITTED = {
     "core.symlinks": "true",
     "core.attributesFile": os.devnull,
     "core.fsmonitor": "false",
+    "core.ignoreStat": "false",
+    "core.splitIndex": "false",
 }
+_ATTRIBUTES = ".gitattributes"
+_INDEX = ".git/index"
 
 
-def check_out(
-    clones: Clones, repository: Repository, commit: str, folder: Path, holds: Mapping[str, str]
-) -> list[Path]:
-    """Check out with submodules and LFS files. Returns the object folders that it leans on.
+class Checkouts:
+    """Writes the checkouts of one layout below `root`, from those of `spare` where it can."""
 
-    `holds` maps the paths of submodules, nested ones too, to the commits to use instead.
-    """
-    _initialise(repository, commit, folder)
-    git(folder, "checkout", "-q", "--detach", commit, env={"GIT_LFS_SKIP_SMUDGE": "1"})
-    if git(folder, "ls-files", "--", ":(attr:filter=lfs)"):
-        with waiting(f"the LFS files of {repository.url}"):
-            _pull_lfs_files(repository, folder)
+    def __init__(self, clones: Clones, root: Path, spare: Spare | None) -> None:
+        self.borrowed: list[Path] = []  # the object folders that they lean on
+        self.movable: dict[Path, Pristine] = {}  # by their paths from the root
+        self._clones = clones
+        self._root = root
+        self._spare = spare
 
-    borrowed = list(repository.object_dirs)
-    if not (folder / ".gitmodules").exists():
-        return borrowed
-    declared = repository.declared_submodules(commit)
-    for path, recorded in repository.submodules(commit).items():
-        if path not in declared:  # it stays empty
-            continue
-        wanted = holds.get(path, recorded)
-        nested = {p[len(path) + 1 :]: c for p, c in holds.items() if p.startswith(f"{path}/")}
-        # Builds often run `git submodule update`, which must find nothing to fetch or undo.
-        if declared[path].skipped and not (path in holds or nested):
-            git(folder, "config", f"submodule.{declared[path].name}.update", "none")
-            continue
-        with waiting(f"the submodule {path}"):
-            inner = clones.submodule(repository, commit, path, wanted)
-            borrowed += check_out(clones, inner, wanted, folder / path, nested)
-            git(folder, "update-index", "--cacheinfo", f"160000,{wanted},{path}")
-    return borrowed
+    def add(
+        self, repository: Repository, commit: str, folder: Path, holds: Mapping[str, str]
+    ) -> None:
+        """Check out with submodules and LFS files.
+
+        `holds` maps the paths of submodules, nested ones too, to the commits to use instead.
+        """
+        repository.fetch_files(commit)
+        self.borrowed += repository.object_dirs
+        place = folder.relative_to(self._root)
+        pristine = self._move(repository, commit, place) or _write(repository, commit, folder)
+        if pristine:
+            self.movable[place] = pristine
+            wait_for_tick(folder / ".git")
+        if (folder / ".gitmodules").exists():
+            self._add_submodules(repository, commit, folder, holds)
+
+    def _move(self, repository: Repository, commit: str, place: Path) -> Pristine | None:
+        spare, folder = self._spare, self._root / place
+        if not spare or not (old := spare.checkouts.get(place)) or old.repository is not repository:
+            return None
+        # Attributes decide how files are written, also those that do not change.
+        if repository.git("diff-tree", "-r", old.commit, commit, "--", f":(glob)**/{_ATTRIBUTES}"):
+            return None
+        if not spare.take(place, folder):
+            return None
+        _initialise(repository, commit, folder)
+        (folder / _INDEX).write_bytes(old.git_index)
+        _check_out(commit, folder)
+        inventory = Inventory.take(str(folder), old.inventory)
+        if not spare.keep_times:
+            for path in inventory.paths(str(folder)):
+                os.utime(path, follow_symlinks=False)
+            git(folder, "update-index", "-q", "--refresh")
+            inventory = Inventory.take(str(folder))
+        return Pristine(repository, commit, inventory, (folder / _INDEX).read_bytes(), old.seconds)
+
+    def _add_submodules(
+        self, repository: Repository, commit: str, folder: Path, holds: Mapping[str, str]
+    ) -> None:
+        declared = repository.declared_submodules(commit)
+        for path, recorded in repository.submodules(commit).items():
+            if path not in declared:  # it stays empty
+                continue
+            wanted = holds.get(path, recorded)
+            nested = {p[len(path) + 1 :]: c for p, c in holds.items() if p.startswith(f"{path}/")}
+            # Builds often run `git submodule update`, which must find nothing to fetch or undo.
+            if declared[path].skipped and not (path in holds or nested):
+                git(folder, "config", f"submodule.{declared[path].name}.update", "none")
+                continue
+            with waiting(f"the submodule {path}"):
+                inner = self._clones.submodule(repository, commit, path, wanted)
+                self.add(inner, wanted, folder / path, nested)
+                git(folder, "update-index", "--cacheinfo", f"160000,{wanted},{path}")
 
 
 def make_self_contained(folder: Path) -> None:
@@ -65,10 +105,30 @@ def make_self_contained(folder: Path) -> None:
         alternates.unlink()
 
 
+def _write(repository: Repository, commit: str, folder: Path) -> Pristine | None:
+    """In full. None if it cannot be moved later: a filter, such as LFS, may write anything."""
+    started = time.monotonic()
+    _initialise(repository, commit, folder)
+    _check_out(commit, folder)
+    if git(folder, "ls-files", "--", ":(attr:filter=lfs)"):
+        with waiting(f"the LFS files of {repository.url}"):
+            _pull_lfs_files(repository, folder)
+        return None
+    inventory = Inventory.take(str(folder))
+    attributes = map(Path, inventory.paths(str(folder), _ATTRIBUTES))
+    if any(file.is_symlink() or b"filter=" in file.read_bytes() for file in attributes):
+        return None
+    index = (folder / _INDEX).read_bytes()
+    return Pristine(repository, commit, inventory, index, time.monotonic() - started)
+
+
+def _check_out(commit: str, folder: Path) -> None:
+    git(folder, "checkout", "-q", "--force", "--detach", commit, env={"GIT_LFS_SKIP_SMUDGE": "1"})
+
+
 def _initialise(repository: Repository, commit: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    options = ("-q", "--template=", object_format_option(commit))
-    git(folder, "init", *options, env={"GIT_DEFAULT_REF_FORMAT": "files"})
+    initialise(folder, commit)
     git_dir = folder / ".git"
     with (git_dir / "config").open("a") as config:  # a build's own git commands must agree
         config.write(config_text(Setting(*item) for item in AS_COMMITTED.items()))
@@ -87,14 +147,11 @@ def _pull_lfs_files(repository: Repository, folder: Path) -> None:
         raise UsageError("this repository uses Git LFS; install git-lfs") from error
     with cache.Entry("repos", "lfs") as store:
         store.ensure(lambda _: None)
-        # Not on the command line, from where it would reach a file:// remote's side too.
-        git(folder, "config", "lfs.storage", str(store.path))
-        settings = lfs_settings(repository)
+        settings = [*lfs_settings(repository), Setting("lfs.storage", str(store.path))]
         try:
             reach(folder / ".git", repository.lineage, "lfs", "pull", "origin", extra=settings)
         except GitError as error:
             faults.raise_if_network_down(str(error))
             faults.raise_if_disk_full(str(error), folder)
             raise Untestable(f"LFS files are missing: {error}") from error
-        git(folder, "config", "--unset", "lfs.storage")  # a container cannot see it
         store.measure()

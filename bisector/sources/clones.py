@@ -10,15 +10,13 @@ from threading import RLock
 from bisector import faults, text
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
-from bisector.sources.access import NO_REPOSITORY, reach
+from bisector.sources.access import ALL_REFS, NO_REPOSITORY, REMOTE, reach
+from bisector.sources.partial import PartialCopy, is_partial
 from bisector.sources.repository import GitError, Repository, git
 from bisector.storage import cache, keys
 
-_REMOTE = re.compile(r"[a-z][a-z0-9+.-]*://|[^/]+:")
 _NO_SUCH_REPOSITORY = re.compile(r"not found|does not exist|not appear to be a git repository")
 _FETCH = ("fetch", "-q", "--no-recurse-submodules")
-_ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-_AS_ORIGIN = "+refs/heads/*:refs/remotes/origin/*"
 
 
 class Clones:
@@ -41,7 +39,7 @@ class Clones:
         A URL is fetched with the credentials of `clone`, the user's own clone of it, and those of
         `parent`, or else of the current folder's repository.
         """
-        remote = bool(_REMOTE.match(location))
+        remote = bool(REMOTE.match(location))
         name = location if remote else str((base / Path(location).expanduser()).resolve())
         with self._lock:
             if name not in self._opened and remote:
@@ -56,18 +54,20 @@ class Clones:
         """A repository that has `revs` of the submodule at `path` in `commit` of `parent`."""
         name, url, _ = parent.declared_submodules(commit)[path]
         if url.startswith(("./", "../")):
-            prefix = match[0] if (match := _REMOTE.match(parent.url)) else ""
+            prefix = match[0] if (match := REMOTE.match(parent.url)) else ""
             url = prefix + posixpath.normpath(f"{parent.url.removeprefix(prefix)}/{url}")
         own = None
         for folder in (parent.clone.git_dir, parent.clone.common_dir):
             if (git_dir := folder / "modules" / name).is_dir():
-                found = Repository(git_dir, outer=parent.lineage)
                 with self._lock:
-                    own = self._opened.setdefault(str(git_dir), found)
+                    if str(git_dir) not in self._opened:
+                        found = Repository(git_dir, outer=parent.lineage)
+                        self._opened[str(git_dir)] = self._readable(found)
+                    own = self._opened[str(git_dir)]
                 if not own.cut_off and all(map(own.find, revs)):
                     return own
         try:
-            repository = self.open(url, parent.git_dir, parent, own)
+            repository = self.open(url, parent.git_dir, parent, own and own.clone)
         except UsageError as error:
             raise Untestable(f"submodule {path}: {error}") from error
         for rev in revs:
@@ -80,7 +80,11 @@ class Clones:
         if commit := repository.find(rev):
             return commit
         ours = any(entry.path == repository.git_dir for entry in self._entries)
-        if ours and re.fullmatch(r"[0-9a-f]{40,64}", rev):
+        if (
+            ours
+            and not isinstance(repository, PartialCopy)
+            and re.fullmatch(r"[0-9a-f]{40,64}", rev)
+        ):
             with waiting(f"commit {text.short(rev)} from {repository.url}"), suppress(GitError):
                 _fetch(repository, f"+{rev}:refs/kept/{rev}")
         return repository.find(rev)
@@ -104,16 +108,18 @@ class Clones:
             ) from error
         git_dir, inside, *up = found.split("\n")
         worktree = (path / "".join(up)).resolve() if inside == "true" else None
-        repository = Repository(Path(git_dir), worktree=worktree)
-        partial = any((repository.common_dir / "objects/pack").glob("*.promisor"))
-        if repository.cut_off or partial:
-            try:
-                with waiting(f"the history that this clone lacks, from {repository.url}"):
-                    return self._completed(repository)
-            except GitError:
-                if partial:
-                    raise
+        repository = self._readable(Repository(Path(git_dir), worktree=worktree))
+        if repository.cut_off and not isinstance(repository, PartialCopy):
+            lacking = f"the history that this clone lacks, from {repository.url}"
+            with waiting(lacking), suppress(GitError):
+                return self._completed(repository)
         return repository  # if shallow, it may still hold the range; if not, the range says so
+
+    def _readable(self, local: Repository) -> Repository:
+        """Reading a partial clone where it lies would make git fetch into it."""
+        if not is_partial(local):
+            return local
+        return PartialCopy(self._mirror(f"partial {local.git_dir}", local.resolve("HEAD")), local)
 
     def _remote(
         self, url: str, clone: Repository | None, outer: Sequence[Repository]
@@ -131,23 +137,27 @@ class Clones:
         entry = self._mirror(url, head)
         copy = Repository(entry.path, url=url, clone=clone, outer=outer)
         with entry.exclusive():
-            _fetch(copy, *_ALL_REFS, _AS_ORIGIN, prune=True)
+            _fetch(copy, *ALL_REFS, prune=True)
             _fetch(copy, f"+{head}:refs/kept/{head}")
             copy.git("update-ref", "--no-deref", "HEAD", head)
             entry.measure()
         return copy
 
     def _completed(self, local: Repository) -> Repository:
-        """A copy with the history and files that a shallow or partial clone lacks."""
+        """A copy with the history that a shallow clone lacks."""
         head = local.resolve("HEAD")
         entry = self._mirror(str(local.git_dir), head)
         copy = Repository(entry.path, worktree=local.worktree, url=local.url, clone=local)
         with entry.exclusive():
-            _fetch(copy, *_ALL_REFS, _AS_ORIGIN)
+            _fetch(copy, *ALL_REFS)
             if not copy.find(head):  # a pull request's merge commit, or one not pushed yet
                 with suppress(GitError):
                     _fetch(copy, head)
-            own_refs = "+HEAD:refs/kept/HEAD", *_ALL_REFS
+            own_refs = (
+                "+HEAD:refs/kept/HEAD",
+                "+refs/heads/*:refs/heads/*",
+                "+refs/tags/*:refs/tags/*",
+            )
             copy.git(*_FETCH, "--no-prune", "--", str(local.git_dir), *own_refs)
             copy.git("update-ref", "--no-deref", "HEAD", head)
             entry.measure()
@@ -155,7 +165,7 @@ class Clones:
 
     def _mirror(self, name: str, some_commit: str) -> cache.Entry:
         def create(path: Path) -> None:
-            git(path, "init", "-q", "--bare", "--template=", object_format_option(some_commit))
+            initialise(path, some_commit, "--bare")
             Repository(path).git("config", "gc.auto", "0")  # checkouts borrow its objects
 
         entry = cache.Entry("repos", keys.digest(name))
@@ -164,8 +174,11 @@ class Clones:
         return entry
 
 
-def object_format_option(commit: str) -> str:
-    return f"--object-format={'sha256' if len(commit) == 64 else 'sha1'}"
+def initialise(folder: Path, some_commit: str, *options: str) -> None:
+    """An empty repository that can hold the commit, and whose refs we can write as a file."""
+    hashes = f"--object-format={'sha256' if len(some_commit) == 64 else 'sha1'}"
+    env = {"GIT_DEFAULT_REF_FORMAT": "files"}
+    git(folder, "init", "-q", "--template=", hashes, *options, env=env)
 
 
 def _fetch(copy: Repository, *refspecs: str, prune: bool = False) -> None:

@@ -43,6 +43,7 @@ def read_overlay(spec: str, repository: Repository | None, worktree: Path) -> li
         raise UsageError(f"overlay {spec}: the path must lie inside the repository")
     if rev and repository:
         entries = repository.entries(repository.resolve(rev), path)
+        repository.fetch_entries(entries)
         blob = partial(repository.git_bytes, "cat-file", "blob")
         regular = (entry for entry in entries if entry.mode.startswith("100"))
         files = [OverlayFile(e.path, blob(e.hash), e.mode == "100755") for e in regular]

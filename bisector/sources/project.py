@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from fnmatch import fnmatchcase
@@ -15,13 +15,15 @@ from bisector import text
 from bisector.errors import Untestable, UsageError
 from bisector.model import Hold, Point
 from bisector.recipe import scripts
-from bisector.recipe.schema import Patch, Pin, Recipe
+from bisector.recipe.schema import Build, Patch, Pin, Recipe
 from bisector.recipe.variables import expand as expand_variables
 from bisector.sources.build_names import commit_named
-from bisector.sources.checkout import check_out
+from bisector.sources.checkout import Checkouts
 from bisector.sources.clones import Clones
 from bisector.sources.overlays import LoadedPatch, OverlayFile, plain_files, read_overlay
-from bisector.sources.repository import HASH, Repository, Revision
+from bisector.sources.partial import MissingFiles
+from bisector.sources.repository import HASH, GitError, Repository, Revision, TreeEntry
+from bisector.sources.spare import Pristine, Spare
 from bisector.storage import keys
 
 DRIVER = "driver-src"  # beside `src` and `tests`, where the driver is built from its commits
@@ -32,6 +34,7 @@ _ASKS_GIT = re.compile(r"\bgit\b.*\b(rev-parse|rev-list|describe|log|show)\b")
 class Layout(NamedTuple):
     patched: tuple[str, ...] = ()
     borrowed: tuple[Path, ...] = ()  # the git object folders that the checkout reads
+    movable: Mapping[Path, Pristine] = {}  # the checkouts that another layout can start from
 
 
 class Additions(NamedTuple):
@@ -163,10 +166,10 @@ class Sources:
         build = self._recipe.build
         files: object = point.tree
         if build.inputs and point.commit:
-            entries = self.history.entries(point.commit)
-            files = [e for e in entries if any(_within(e.path, wanted) for wanted in build.inputs)]
-        environment = build.per_driver and point.driver, point.source, point.changes, point.release
-        return keys.digest(files, point.patches, point.holds, environment)
+            with suppress(MissingFiles):  # its probe will say so
+                entries = self.history.entries(point.commit)
+                files = [e for e in entries if any(_within(e.path, each) for each in build.inputs)]
+        return keys.digest(files, point.patches, point.holds, built_against(point, build))
 
     def check_inputs(self, commits: Sequence[str]) -> None:
         """A misspelt input would let commits share a build that they must not."""
@@ -174,26 +177,26 @@ class Sources:
             if not any(_within(e.path, wanted) for c in commits for e in self.history.entries(c)):
                 raise UsageError(f"build.inputs: {wanted!r} matches no tracked file")
 
-    def lay_out(self, point: Point, root: Path) -> Layout:
-        checkout = root / "src"
-        borrowed: list[Path] = []
+    def lay_out(self, point: Point, root: Path, spare: Spare | None = None) -> Layout:
+        """The files are the same with or without a spare layout to start from."""
+        checkout, checkouts = root / "src", Checkouts(self.clones, root, spare)
         if point.commit:
             holds = dict(point.holds)
-            borrowed += check_out(self.clones, self.history, point.commit, checkout, holds)
+            checkouts.add(self.history, point.commit, checkout, holds)
             for pin in self._recipe.pins:
                 if pin.files[0] in holds:
                     self._repin(pin, point.commit, holds[pin.files[0]], checkout)
         else:
             self._copy_folder(checkout)
         if self._tests:
-            borrowed += check_out(self.clones, *self._tests, root / "tests", {})
+            checkouts.add(*self._tests, root / "tests", {})
         if point.source:
-            borrowed += check_out(self.clones, self.driver_history, point.source, root / DRIVER, {})
+            checkouts.add(self.driver_history, point.source, root / DRIVER, {})
         patches = (self._patches[position] for position in point.patches)
         patched = tuple(patch.name for patch in patches if patch.apply(checkout))
         for file in self.overlays:
             file.write(checkout)
-        return Layout(patched, tuple(dict.fromkeys(borrowed)))
+        return Layout(patched, tuple(dict.fromkeys(checkouts.borrowed)), checkouts.movable)
 
     def dependency(self, pin: Pin) -> Repository:
         return self.clones.open(self._expand(pin.repo), self._recipe_dir, self.repository)
@@ -221,15 +224,22 @@ class Sources:
         words = (
             os.path.normpath(word) for word in scripts.words(steps) if "." in word or "/" in word
         )
-        named = (
-            f":(literal){word}"
-            for word in words
-            if word != "." and not word.startswith(("..", "/"))
+        named = [word for word in words if word != "." and not word.startswith(("..", "/"))]
+        if not (repository := self.repository):
+            return False
+
+        def files() -> Iterator[TreeEntry]:  # not listed unless some may be missing
+            yield from (entry for entry in repository.entries("HEAD") if "/" not in entry.path)
+            yield from repository.entries("HEAD", *paths) if paths else ()
+
+        paths = [f":(literal){word}" for word in named]
+        try:
+            repository.fetch_entries(files())
+        except (MissingFiles, GitError):
+            return True  # it costs a build at most
+        return bool(
+            repository.ask("grep", "-lIF", _COMMIT_VARIABLE, "HEAD", "--", ":(glob)*", *paths)
         )
-        found = self.repository and self.repository.ask(
-            "grep", "-lIF", _COMMIT_VARIABLE, "HEAD", "--", ":(glob)*", *named
-        )
-        return bool(found)
 
     def _patches_at(self, commit: str | None) -> tuple[int, ...]:
         ranges = enumerate(patch.commits for patch in self._patches)
@@ -278,9 +288,12 @@ class Sources:
         rev, source = self._expand(patch.commit or ""), self.history
         if patch.submodule:
             source = self._submodule(patch.submodule, source.resolve("HEAD"), rev)
-        commit = source.resolve(rev)
-        diff = source.git_bytes("diff-tree", "-p", "--binary", f"{commit}^", commit)
-        return LoadedPatch(rev, diff, commits, patch.submodule)
+        return LoadedPatch(rev, source.patch(source.resolve(rev)), commits, patch.submodule)
+
+
+def built_against(point: Point, build: Build) -> object:
+    """What goes into a build besides its files. A build system does not see it change."""
+    return build.per_driver and point.driver, point.source, point.changes, point.release
 
 
 def _within(path: str, wanted: str) -> bool:

@@ -5,7 +5,8 @@ Only GitPython's command wrapper is used: its object model fails on SHA-256 and 
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -17,7 +18,7 @@ from bisector.errors import Fault, UsageError
 from bisector.model import Commit
 from bisector.sources.build_names import commit_named
 
-_GITLINK = "160000"
+_GITLINK, _NO_FILE = "160000", "000000"
 HASH = re.compile(r"\b[0-9a-f]{7,64}\b")  # whole or abbreviated, among other words
 FORGE_REMOTE = re.compile(
     r"(?:(?:https?|ssh|git)://(?:[^@/]+@)?|[^@/]+@)([\w.-]+)(?::\d+)?[:/](.+)"
@@ -64,8 +65,16 @@ def git(
     *args: str,
     env: Mapping[str, str] | None = None,
     config: Mapping[str, str] | None = None,
+    lines: Iterable[str] | None = None,  # for its standard input
 ) -> str:
-    return os.fsdecode(git_bytes(folder, *args, env=env, config=config)).removesuffix("\n")
+    if lines is None:
+        out = git_bytes(folder, *args, env=env, config=config)
+    else:
+        with tempfile.TemporaryFile() as stdin:
+            stdin.writelines(os.fsencode(f"{line}\n") for line in lines)
+            stdin.seek(0)
+            out = git_bytes(folder, *args, env=env, config=config, stdin=stdin)
+    return os.fsdecode(out).removesuffix("\n")
 
 
 class Revision(NamedTuple):
@@ -107,8 +116,8 @@ class Repository:
         self.lineage: tuple[Repository, ...] = (self.clone, *outer)
         self._url = url
 
-    def git(self, *args: str) -> str:
-        return git(self.git_dir, *args, env={"GIT_DIR": str(self.git_dir)})
+    def git(self, *args: str, lines: Iterable[str] | None = None) -> str:
+        return git(self.git_dir, *args, env={"GIT_DIR": str(self.git_dir)}, lines=lines)
 
     def git_bytes(self, *args: str) -> bytes:
         return git_bytes(self.git_dir, *args, env={"GIT_DIR": str(self.git_dir)})
@@ -119,6 +128,15 @@ class Repository:
             return self.git(*args)
         except GitError:
             return None
+
+    def fetch_trees(self, *commits: str) -> None:
+        """Only the copy of a partial clone has anything to fetch, and only these three do so."""
+
+    def fetch_files(self, commit: str) -> None:
+        """All that a checkout needs."""
+
+    def fetch_objects(self, hashes: Iterable[str]) -> None:
+        """Single files."""
 
     @cached_property
     def common_dir(self) -> Path:
@@ -177,7 +195,7 @@ class Repository:
         return self.git("rev-list", "--reverse", "--topo-order", f"{old}..{new}", "--").split()
 
     def revision(self, commit: str) -> Revision:
-        return Revision(commit, self.git("rev-parse", f"{commit}^{{tree}}"))
+        return Revision(commit, self._rows("-1", commit)[0].split()[1])
 
     def parents(self, commit: str) -> list[str]:
         return self.git("rev-parse", f"{commit}^@").split()
@@ -229,9 +247,12 @@ class Repository:
         return {commit, *self.git("rev-list", "--ancestry-path", f"{commit}..{tip}", "--").split()}
 
     def touching(self, old: str, new: str, paths: Sequence[str]) -> set[str]:
+        start, chain = self.first_parents(old, new)
+        self.fetch_trees(old, start or old, *(revision.commit for revision in chain))
         return set(self.git("rev-list", "--first-parent", f"{old}..{new}", "--", *paths).split())
 
     def entries(self, commit: str, *paths: str) -> list[TreeEntry]:
+        self.fetch_trees(commit)
         rows = self.git("ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths).split("\0")
         cells = [row.split("\t", 1) for row in rows if row]
         return [TreeEntry(info.split()[0], info.split()[2], path) for info, path in cells]
@@ -241,6 +262,7 @@ class Repository:
 
     def declared_submodules(self, commit: str) -> dict[str, Submodule]:
         """Those in .gitmodules, by path. The user's settings override it, as they do for git."""
+        self._fetch_file(commit, ".gitmodules")
         declared = _table(self.ask("config", "-z", "--list", "--blob", f"{commit}:.gitmodules"))
         settings = declared | _table(self.clone.ask("config", "-z", "--get-regexp", "^submodule"))
         return {
@@ -255,6 +277,7 @@ class Repository:
 
     def moved_submodules(self, before: str, after: str) -> dict[str, tuple[str, str]]:
         """Without those that are skipped, since no test has seen them."""
+        self.fetch_trees(before, after)
         diff = self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", before, after)
         cells = diff.split("\0")
         changes = zip(map(str.split, cells[0::2]), cells[1::2], strict=False)
@@ -264,13 +287,27 @@ class Repository:
         return {path: move for path, move in moved.items() if path not in skipped}
 
     def read(self, commit: str, path: str) -> bytes | None:
+        self._fetch_file(commit, path)
         try:
             return self.git_bytes("cat-file", "blob", f"{commit}:{path}")
         except GitError:
             return None
 
+    def patch(self, commit: str) -> bytes:
+        """What it changes against its first parent."""
+        sides = f"{commit}^", commit
+        self.fetch_trees(*sides)
+        rows = (row.split() for row in self.git("diff-tree", "-r", *sides).split("\n") if row)
+        files = ((mode.lstrip(":"), blob) for r in rows for mode, blob in (r[0:3:2], r[1:4:2]))
+        self.fetch_objects(blob for mode, blob in files if mode not in (_GITLINK, _NO_FILE))
+        return self.git_bytes("diff-tree", "-p", "--binary", *sides)
+
+    def fetch_entries(self, entries: Iterable[TreeEntry]) -> None:
+        self.fetch_objects(entry.hash for entry in entries if entry.mode != _GITLINK)
+
     def is_tracked(self, path: str) -> bool:
         """Also true of a file in a submodule."""
+        self.fetch_trees("HEAD")
         prefixes = [path, *map(str, Path(path).parents[:-1])]
         kinds = (self.ask("ls-tree", "--full-tree", "HEAD", "--", each) for each in prefixes)
         return any(kind and not kind.startswith("040000") for kind in kinds)
@@ -279,6 +316,7 @@ class Repository:
         return self._ask_worktree("check-ignore", "--", path) is not None
 
     def is_edited(self, path: str) -> bool:
+        self.fetch_trees("HEAD")
         tracked = self.ask("rev-parse", "-q", "--verify", f"HEAD:{path}")
         return tracked not in (None, self._ask_worktree("hash-object", "--", path))
 
@@ -293,6 +331,12 @@ class Repository:
             page = "commits" if "bitbucket" in remote[1] else "commit"
             link = f"https://{remote[1]}/{project}/{page}/{commit}"
         return Commit(commit, author, subject, link)
+
+    def _fetch_file(self, commit: str, path: str) -> None:
+        def entry() -> Iterator[TreeEntry]:  # not looked up unless something may be missing
+            yield from (e for e in self.entries(commit, path) if e.path == os.path.normpath(path))
+
+        self.fetch_entries(entry())
 
     def _ask_worktree(self, *args: str) -> str | None:
         return self.ask("-C", str(self.worktree), "--work-tree=.", *args)

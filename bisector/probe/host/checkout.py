@@ -47,8 +47,8 @@ class Checkout:
 
     @cached_property
     def _unedited_head(self) -> str:
-        try:
-            edits = git(self.root, "status", "--porcelain", "--untracked-files=no")
+        try:  # to look for renames, a partial clone would fetch files
+            edits = git(self.root, "status", "--porcelain", "-uno", "--no-renames")
         except GitError:  # as with a submodule that has lost its repository
             return ""
         return "" if edits else git(self.root, "rev-parse", "--revs-only", "HEAD")
