@@ -60,14 +60,18 @@ class Checkouts:
         spare, folder = self._spare, self._root / place
         if not spare or not (old := spare.checkouts.get(place)) or old.repository is not repository:
             return None
+        diff = "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none"
+        changed = repository.git(*diff, old.commit, commit).split("\0")
         # Attributes decide how files are written, also those that do not change.
-        if repository.git("diff-tree", "-r", old.commit, commit, "--", f":(glob)**/{_ATTRIBUTES}"):
-            return None
-        if not spare.take(place, folder):
+        if _ATTRIBUTES in map(os.path.basename, changed) or not spare.take(place, folder):
             return None
         _initialise(repository, commit, folder)
         (folder / _INDEX).write_bytes(old.git_index)
+        # Git would read every file that is as young as the index, in case it has been edited.
+        os.utime(folder / _INDEX, (time.time() + 2,) * 2)
         _check_out(commit, folder)
+        for path in changed:
+            old.inventory.forget(path)
         inventory = Inventory.take(str(folder), old.inventory)
         if not spare.keep_times:
             for path in inventory.paths(str(folder)):
@@ -147,11 +151,14 @@ def _pull_lfs_files(repository: Repository, folder: Path) -> None:
         raise UsageError("this repository uses Git LFS; install git-lfs") from error
     with cache.Entry("repos", "lfs") as store:
         store.ensure(lambda _: None)
-        settings = [*lfs_settings(repository), Setting("lfs.storage", str(store.path))]
+        # Not among `settings`: a file:// remote would inherit it, and look for its files there.
+        git(folder, "config", "lfs.storage", str(store.path))
+        settings = lfs_settings(repository)
         try:
             reach(folder / ".git", repository.lineage, "lfs", "pull", "origin", extra=settings)
         except GitError as error:
             faults.raise_if_network_down(str(error))
             faults.raise_if_disk_full(str(error), folder)
             raise Untestable(f"LFS files are missing: {error}") from error
+        git(folder, "config", "--unset", "lfs.storage")  # a container cannot see it
         store.measure()

@@ -7,16 +7,14 @@ compares whole seconds, and knows nothing of folders or of most permissions.
 import os
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 Stamp = tuple[int, int]
-
-
-def stamp(status: os.stat_result) -> Stamp:
-    return status.st_ino, status.st_ctime_ns
+stamp: Callable[[os.stat_result], Stamp] = attrgetter("st_ino", "st_ctime_ns")
 
 
 @dataclass
@@ -30,38 +28,46 @@ class Inventory:
 
     @classmethod
     def take(cls, path: str, earlier: "Inventory | None" = None) -> "Inventory":
-        """`earlier` saves time where files have since been added or replaced, but not edited."""
+        """The files that `earlier` lists are not looked at. At worst they are strangers later."""
         status = os.lstat(path)
-        if earlier and earlier.stamp == stamp(status):
-            files, names = earlier.files, list(earlier.folders)
-        else:
-            files, names = {}, []
-            for entry in _entries(path):
-                if not entry.is_dir(follow_symlinks=False):
-                    files[entry.name] = stamp(entry.stat(follow_symlinks=False))
-                elif entry.name != ".git":
-                    names.append(entry.name)
-        known = earlier.folders if earlier else {}
-        folders = {name: cls.take(f"{path}/{name}", known.get(name)) for name in names}
-        return cls(_identity(path), stamp(status), files, folders)
+        files, known = (earlier.files, earlier.folders) if earlier else ({}, {})
+        names = list(known)
+        if not earlier or earlier.stamp != stamp(status):
+            with _listed(path) as (entries, folders):
+                files = {
+                    e.name: files.get(e.name) or stamp(e.stat(follow_symlinks=False))
+                    for e in entries
+                }
+            names = [name for name in folders if name != ".git"]
+        below = {name: cls.take(f"{path}/{name}", known.get(name)) for name in names}
+        return cls(_identity(path), stamp(status), files, below)
 
     def is_of(self, path: str) -> bool:
         return _identity(path) == self.identity
 
-    def strangers(self, path: str) -> list[str]:
-        """What is new or changed. A folder is listed as a whole if nothing in it is as it was."""
-        found, intact = [], False
-        for entry in _entries(path):
-            name = entry.name
-            if name in self.files and self.files[name] == stamp(entry.stat(follow_symlinks=False)):
-                intact = True
-            elif name in self.folders and self.folders[name].is_of(inner := f"{path}/{name}"):
-                below = self.folders[name].strangers(inner)
-                intact |= below != [inner]
-                found += below
-            else:
-                found.append(f"{path}/{name}")
-        return found if intact else [path]
+    def disown_strangers(self, path: str) -> list[str]:
+        """Keep only what is as it was, and list the rest. A folder with none of that goes whole."""
+        with _listed(path) as (entries, folders):
+            now = {entry.name: stamp(entry.stat(follow_symlinks=False)) for entry in entries}
+        strangers = []
+        if now != self.files:
+            self.files = dict(now.items() & self.files.items())
+            strangers = [f"{path}/{name}" for name in now.keys() - self.files.keys()]
+        known, self.folders = self.folders, {}
+        for name in folders:
+            inner = f"{path}/{name}"
+            same = name in known and known[name].is_of(inner)
+            strangers += known[name].disown_strangers(inner) if same else [inner]
+            if strangers[-1:] != [inner]:
+                self.folders[name] = known[name]
+        return strangers if self.files or self.folders else [path]
+
+    def forget(self, file: str) -> None:
+        folder, slash, rest = file.partition("/")
+        if not slash:
+            self.files.pop(file, None)
+        elif folder in self.folders:
+            self.folders[folder].forget(rest)
 
     def paths(self, path: str, name: str | None = None) -> Iterator[str]:
         """Of the files with this name, or else of all files."""
@@ -84,10 +90,14 @@ def wait_for_tick(folder: Path) -> None:
             os.utime(file.fileno())
 
 
-def _entries(path: str) -> Iterator[os.DirEntry[str]]:
+@contextmanager
+def _listed(path: str) -> Iterator[tuple[list[os.DirEntry[str]], list[str]]]:
+    """A folder's files, and the names of its folders."""
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)  # spares each stat the whole path
     try:
-        yield from list(os.scandir(descriptor))
+        entries = list(os.scandir(descriptor))
+        folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+        yield [entry for entry in entries if not entry.is_dir(follow_symlinks=False)], folders
     finally:
         os.close(descriptor)
 

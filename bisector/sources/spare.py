@@ -36,7 +36,7 @@ class Spare:
         """Put the untouched files of one checkout at `target`. False if they cannot be had."""
         try:
             folder = self._loose.pop(place, None) or self._detach(place)
-            strangers = self.checkouts[place].inventory.strangers(str(folder))
+            strangers = self.checkouts[place].inventory.disown_strangers(str(folder))
             junk = tempfile.mkdtemp(dir=self.root)
             for number, path in enumerate(strangers):  # quicker than deleting a build's outputs
                 os.rename(path, f"{junk}/{number}")
