@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from itertools import count
 
 import pytest
@@ -29,6 +30,8 @@ MISCHIEF = {
     "new files": "touch new lib/a.o; mkdir -p empty/too lib/__pycache__; touch lib/__pycache__/a",
     "a nested repository": "git init -q lib; git init -q nested",
     "an edit that keeps size and time": SLY_EDIT,
+    "the same in a folder": 'cp -p lib/one "$ASIDE"; echo uno > lib/one; touch -r "$ASIDE" lib/one',
+    "a mode in a folder": "chmod 600 lib/one",
     "assume-unchanged": "git update-index --assume-unchanged same; echo more >> same",
     "skip-worktree": "git update-index --skip-worktree same lib/two; rm same",
     "modes": "chmod 600 same; chmod +x lib/one; chmod 700 other",
@@ -38,7 +41,7 @@ MISCHIEF = {
     "swapped folders": "mv lib x; mv other lib; mv x other",
     "a folder for a file": "rm same; mkdir same; touch same/inside",
     "a link for a folder": 'mv lib "$ASIDE"; ln -s "$ASIDE" lib',
-    "a hard link": 'ln same "$ASIDE"',
+    "a hard link": 'ln lib/one "$ASIDE"',
     "git's own files": (
         "git config core.autocrlf true; mkdir -p .git/hooks .git/info; touch .git/hooks/pre-commit;"
         "echo '*' > .git/info/exclude; git rm -q same; git commit -qm Mine; git tag mine"
@@ -55,6 +58,8 @@ def description(root):
         name, status = path.relative_to(root), path.lstat()
         if path.is_symlink():
             content = os.readlink(path)
+        elif "sharedindex" in path.name:
+            continue
         elif path.name == ".git":
             questions = "git ls-files -sv; git diff-files --name-only; git status -s --ignored"
             content = subprocess.check_output(questions, shell=True, cwd=path.parent)
@@ -66,12 +71,17 @@ def description(root):
     return seen
 
 
+def times(root):
+    files = (path for path in root.rglob("*") if ".git" not in path.parts)
+    return {(str(f.relative_to(root)), f.stat().st_mtime_ns) for f in files if f.is_file()}
+
+
 @pytest.fixture
-def move(repo, tmp_path, stack):
-    """Lays `new` out from a used `old`. Returns the names of the files that were not written."""
+def layouts(repo, tmp_path, stack):
+    """For a recipe, a function that lays a commit out in a new folder."""
     numbers = count()
 
-    def run(old, new, mischief=":", *, keep_times=True, **recipe):
+    def of_recipe(keep_times=True, **recipe):
         sources = Sources(Recipe.model_validate({"repo": ".", **recipe}), repo.path, str, [])
         stack.callback(sources.clones.close)
 
@@ -80,11 +90,21 @@ def move(repo, tmp_path, stack):
             point = sources.point(sources.history.revision(commit), None)
             return Spare(root, sources.lay_out(point, root, spare).movable, keep_times)
 
-        def times(root):
-            files = (path for path in root.rglob("*") if ".git" not in path.parts)
-            return {(str(f.relative_to(root)), f.stat().st_mtime_ns) for f in files if f.is_file()}
+        return lay_out
 
+    return of_recipe
+
+
+@pytest.fixture
+def move(layouts):
+    """Moves to and fro, with mischief before each move. Returns the files that never changed."""
+
+    def run(old, new, mischief=":", *, aged=False, **settings):
+        lay_out = layouts(**settings)
         used, unchanged = lay_out(old), []
+        if aged:
+            time.sleep(1.02 - time.time() % 1)
+            used = lay_out(old, used)
         for commit in (new, old, new):
             before = times(used.root)
             env = os.environ | {"ASIDE": str(used.root.with_suffix(".aside"))}
@@ -107,11 +127,20 @@ def pair(repo):
     return old, repo.commit({"lib/two": "2\n", "turns/folder": "", "new/file": ""})
 
 
+@pytest.mark.parametrize("aged", [False, True])
 @pytest.mark.parametrize("mischief", MISCHIEF)
-def test_nothing_survives_a_move(move, pair, mischief):
-    unchanged = move(*pair, MISCHIEF[mischief])
+def test_nothing_survives_a_move(move, pair, mischief, aged):
+    """Files of an earlier second are left to git to check, and others are not."""
+    unchanged = move(*pair, MISCHIEF[mischief], aged=aged)
     if mischief not in ("the top's mode", "no checkout", "a read-only folder"):
         assert "src/still/here" in unchanged
+
+
+def test_the_users_settings_hide_no_edit(move, pair, tmp_path, monkeypatch):
+    settings = "trustCtime = false", "checkStat = minimal", "ignoreStat = true", "splitIndex = true"
+    (tmp_path / "gitconfig").write_text("\n".join(["[core]", *settings, ""]))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    move(*pair, MISCHIEF["the same in a folder"], aged=True)
 
 
 def test_files_can_be_given_new_times(move, pair):
@@ -131,10 +160,11 @@ def test_new_attributes_reach_files_that_do_not_change(move, repo, place):
 
 
 @needs("git-lfs")
-def test_the_first_lfs_file_is_pulled(move, repo):
+def test_the_first_lfs_file_is_pulled(layouts, repo):
     repo.git("lfs", "install", "--local")
     old = repo.commit({".gitattributes": "data filter=lfs -text\n", **FILES})
-    move(old, repo.commit({"data": "real"}))
+    new, lay_out = repo.commit({"data": "real"}), layouts()
+    assert (lay_out(new, lay_out(old)).root / "src/data").read_text() == "real"
 
 
 @pytest.mark.parametrize("mischief", [":", f"cd sub; touch new; {SLY_EDIT}", "rm -rf sub"])

@@ -22,6 +22,11 @@ AS_COMMITTED = {
     "core.symlinks": "true",
     "core.attributesFile": os.devnull,
     "core.fsmonitor": "false",
+}
+# A moved checkout relies on an index that is one file, and on git comparing ctimes with it.
+_WATCHFUL = {
+    "core.trustCtime": "true",
+    "core.checkStat": "default",
     "core.ignoreStat": "false",
     "core.splitIndex": "false",
 }
@@ -52,7 +57,6 @@ class Checkouts:
         pristine = self._move(repository, commit, place) or _write(repository, commit, folder)
         if pristine:
             self.movable[place] = pristine
-            wait_for_tick(folder / ".git")
         if (folder / ".gitmodules").exists():
             self._add_submodules(repository, commit, folder, holds)
 
@@ -60,8 +64,9 @@ class Checkouts:
         spare, folder = self._spare, self._root / place
         if not spare or not (old := spare.checkouts.get(place)) or old.repository is not repository:
             return None
-        diff = "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none"
-        changed = repository.git(*diff, old.commit, commit).split("\0")
+        changed = repository.git("diff-tree", "-r", "-z", "--name-only", old.commit, commit).split(
+            "\0"
+        )
         # Attributes decide how files are written, also those that do not change.
         if _ATTRIBUTES in map(os.path.basename, changed) or not spare.take(place, folder):
             return None
@@ -70,15 +75,13 @@ class Checkouts:
         # Git would read every file that is as young as the index, in case it has been edited.
         os.utime(folder / _INDEX, (time.time() + 2,) * 2)
         _check_out(commit, folder)
-        for path in changed:
-            old.inventory.forget(path)
         inventory = Inventory.take(str(folder), old.inventory)
         if not spare.keep_times:
             for path in inventory.paths(str(folder)):
                 os.utime(path, follow_symlinks=False)
-            git(folder, "update-index", "-q", "--refresh")
+            git(folder, "update-index", "-q", "--refresh", config=_WATCHFUL)
             inventory = Inventory.take(str(folder))
-        return Pristine(repository, commit, inventory, (folder / _INDEX).read_bytes(), old.seconds)
+        return _as_it_is(folder, repository, commit, inventory, old.seconds)
 
     def _add_submodules(
         self, repository: Repository, commit: str, folder: Path, holds: Mapping[str, str]
@@ -122,12 +125,19 @@ def _write(repository: Repository, commit: str, folder: Path) -> Pristine | None
     attributes = map(Path, inventory.paths(str(folder), _ATTRIBUTES))
     if any(file.is_symlink() or b"filter=" in file.read_bytes() for file in attributes):
         return None
+    return _as_it_is(folder, repository, commit, inventory, time.monotonic() - started)
+
+
+def _as_it_is(
+    folder: Path, repository: Repository, commit: str, inventory: Inventory, seconds: float
+) -> Pristine:
     index = (folder / _INDEX).read_bytes()
-    return Pristine(repository, commit, inventory, index, time.monotonic() - started)
+    return Pristine(repository, commit, inventory, index, seconds, wait_for_tick(folder / ".git"))
 
 
 def _check_out(commit: str, folder: Path) -> None:
-    git(folder, "checkout", "-q", "--force", "--detach", commit, env={"GIT_LFS_SKIP_SMUDGE": "1"})
+    env, config = {"GIT_LFS_SKIP_SMUDGE": "1"}, AS_COMMITTED | _WATCHFUL
+    git(folder, "checkout", "-q", "--force", "--detach", commit, env=env, config=config)
 
 
 def _initialise(repository: Repository, commit: str, folder: Path) -> None:

@@ -1,14 +1,15 @@
-"""Tells what has happened to a folder since it was written, without reading any file.
+"""Tells what has happened to a checkout since it was written, without reading any file.
 
-Every change to a file sets its ctime, which no program can set back. Git's index will not do: it
-compares whole seconds, and knows nothing of folders or of most permissions.
+Every change to a file or to a folder's entries sets its ctime, which no program can set back.
+`git checkout --force` restores the files whose ctime has changed, and is quick about it. But it
+compares whole seconds, and ignores folders and untracked files. This covers the rest.
 """
 
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -25,49 +26,41 @@ class Inventory:
     stamp: Stamp
     files: dict[str, Stamp]
     folders: dict[str, "Inventory"]
+    latest: int  # of its files' ctimes
 
     @classmethod
     def take(cls, path: str, earlier: "Inventory | None" = None) -> "Inventory":
-        """The files that `earlier` lists are not looked at. At worst they are strangers later."""
-        status = os.lstat(path)
-        files, known = (earlier.files, earlier.folders) if earlier else ({}, {})
-        names = list(known)
-        if not earlier or earlier.stamp != stamp(status):
-            with _listed(path) as (entries, folders):
-                files = {
-                    e.name: files.get(e.name) or stamp(e.stat(follow_symlinks=False))
-                    for e in entries
-                }
-            names = [name for name in folders if name != ".git"]
-        below = {name: cls.take(f"{path}/{name}", known.get(name)) for name in names}
-        return cls(_identity(path), stamp(status), files, below)
+        """`earlier` saves time where files have since been added or replaced, but not edited."""
+        now, known = stamp(os.lstat(path)), earlier.folders if earlier else {}
+        if earlier and earlier.stamp == now:
+            below = {name: cls.take(f"{path}/{name}", inner) for name, inner in known.items()}
+            return cls(earlier.identity, now, earlier.files, below, earlier.latest)
+        files, names = _listing(path)
+        below = {n: cls.take(f"{path}/{n}", known.get(n)) for n in names if n != ".git"}
+        latest = max((ctime for _, ctime in files.values()), default=0)
+        return cls(_identity(path), now, files, below, latest)
 
     def is_of(self, path: str) -> bool:
-        return _identity(path) == self.identity
+        return stamp(os.lstat(path)) == self.stamp or _identity(path) == self.identity
 
-    def disown_strangers(self, path: str) -> list[str]:
-        """Keep only what is as it was, and list the rest. A folder with none of that goes whole."""
-        with _listed(path) as (entries, folders):
-            now = {entry.name: stamp(entry.stat(follow_symlinks=False)) for entry in entries}
-        strangers = []
-        if now != self.files:
-            self.files = dict(now.items() & self.files.items())
-            strangers = [f"{path}/{name}" for name in now.keys() - self.files.keys()]
-        known, self.folders = self.folders, {}
-        for name in folders:
-            inner = f"{path}/{name}"
-            same = name in known and known[name].is_of(inner)
-            strangers += known[name].disown_strangers(inner) if same else [inner]
-            if strangers[-1:] != [inner]:
-                self.folders[name] = known[name]
-        return strangers if self.files or self.folders else [path]
+    def strangers(self, path: str, since: int) -> list[str]:
+        """What is new, or changed where git may not see it. A folder of nothing else goes whole.
 
-    def forget(self, file: str) -> None:
-        folder, slash, rest = file.partition("/")
-        if not slash:
-            self.files.pop(file, None)
-        elif folder in self.folders:
-            self.folders[folder].forget(rest)
+        Nothing was changed before the second that begins at `since`.
+        """
+        if stamp(os.lstat(path)) == self.stamp:
+            names = list(self.folders)
+            files = self.files | self._young_files(path, since)
+        else:
+            files, names = _listing(path)
+        changed = [] if files == self.files else files.items() - self.files.items()
+        found, intact = [f"{path}/{name}" for name, _ in changed], len(files) > len(changed)
+        for name in names:
+            inner, known = f"{path}/{name}", self.folders.get(name)
+            below = known.strangers(inner, since) if known and known.is_of(inner) else [inner]
+            found += below
+            intact |= below != [inner]
+        return found if intact else [path]
 
     def paths(self, path: str, name: str | None = None) -> Iterator[str]:
         """Of the files with this name, or else of all files."""
@@ -80,26 +73,39 @@ class Inventory:
     def size(self) -> int:
         return len(self.files) + sum(inner.size for inner in self.folders.values())
 
+    def _young_files(self, path: str, since: int) -> dict[str, Stamp]:
+        if self.latest < since:
+            return {}
+        young = (name for name, (_, ctime) in self.files.items() if ctime >= since)
+        return {name: stamp(os.lstat(f"{path}/{name}")) for name in young}
 
-def wait_for_tick(folder: Path) -> None:
-    """Until the file system's clock has moved on, so that any later change gets a new ctime."""
+
+def wait_for_tick(folder: Path) -> int:
+    """Until the file system's clock has moved on, so that any later change gets a new ctime.
+
+    Returns the ctime at which the current second began.
+    """
     with tempfile.TemporaryFile(dir=folder) as file:
         start = os.stat(file.fileno()).st_ctime_ns
-        while os.stat(file.fileno()).st_ctime_ns == start:
+        while (now := os.stat(file.fileno()).st_ctime_ns) == start:
             time.sleep(0.001)
             os.utime(file.fileno())
+    return now - now % 10**9
 
 
-@contextmanager
-def _listed(path: str) -> Iterator[tuple[list[os.DirEntry[str]], list[str]]]:
+def _listing(path: str) -> tuple[dict[str, Stamp], list[str]]:
     """A folder's files, and the names of its folders."""
+    files, folders = {}, []
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)  # spares each stat the whole path
     try:
-        entries = list(os.scandir(descriptor))
-        folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-        yield [entry for entry in entries if not entry.is_dir(follow_symlinks=False)], folders
+        for entry in list(os.scandir(descriptor)):
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.name)
+            else:
+                files[entry.name] = stamp(entry.stat(follow_symlinks=False))
     finally:
         os.close(descriptor)
+    return files, folders
 
 
 def _identity(path: str) -> object:

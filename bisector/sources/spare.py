@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ class Pristine(NamedTuple):
     inventory: Inventory
     git_index: bytes
     seconds: float  # that it took to check out in full
+    until: int  # the start of the last second in which it was so, as a ctime
 
 
 @dataclass
@@ -33,11 +35,13 @@ class Spare:
         self._loose: dict[Path, Path] = {}
 
     def take(self, place: Path, target: Path) -> bool:
-        """Put the untouched files of one checkout at `target`. False if they cannot be had."""
+        """Put one checkout at `target`, for git to restore. False if that cannot be done."""
         try:
             folder = self._loose.pop(place, None) or self._detach(place)
-            strangers = self.checkouts[place].inventory.disown_strangers(str(folder))
-            junk = tempfile.mkdtemp(dir=self.root)
+            pristine, junk = self.checkouts[place], tempfile.mkdtemp(dir=self.root)
+            with suppress(FileNotFoundError):
+                os.rename(folder / ".git", f"{junk}/git")
+            strangers = pristine.inventory.strangers(str(folder), pristine.until)
             for number, path in enumerate(strangers):  # quicker than deleting a build's outputs
                 os.rename(path, f"{junk}/{number}")
             folder.rename(target)
