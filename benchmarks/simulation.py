@@ -15,6 +15,7 @@ from bisector.model import Machine, Observation, Outcome, Point, Probe
 from bisector.probe.job import KeptBuild
 from bisector.probe.pool import surplus_builds
 from bisector.progress import Progress
+from bisector.search.prior import EVEN, Weighted
 from bisector.search.terms import Answer, Question
 from bisector.storage.journal import VERSION, Header, Journal, JournalView
 
@@ -33,6 +34,14 @@ def flaky_test(culprit: int, before: float, after: float, random: Random) -> Tes
     )
 
 
+def misleading(commits: int, culprit: int, random: Random) -> Weighted:
+    """A few commits have nearly all the weight, and the culprit has the least."""
+    weights = [random.paretovariate(0.5) for _ in range(commits + 1)]
+    weights[culprit] = 1
+    total = sum(weights)
+    return Weighted([0.08 / commits + 0.92 * weight / total for weight in weights])
+
+
 @dataclass
 class Trial:
     answer: Answer
@@ -48,15 +57,17 @@ class Trial:
 
 class NumberedAxis(Axis):
     kind = "commits"
+    older_end_can_wait = True
 
     def __init__(self, question: Question, tree_of: Callable[[int], object]) -> None:
         names = [str(index) for index in range(question.size)]
         points = [Point(name, tree=str(tree_of(int(name)))) for name in names]
         super().__init__(points, names, [names[index] for index in question.skipped])
-        self._hints = question.hints
+        self._prior = question.prior
 
-    def hints(self, failure_files):
-        return self._hints
+    def weights(self, test, failure):
+        steps = (self._prior.between(index - 1, index) for index in range(len(self.points)))
+        return None if self._prior is EVEN else list(steps)
 
 
 class StandIn(Executor, Progress):

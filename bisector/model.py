@@ -11,7 +11,7 @@ Change = Literal["broke", "fixed"]
 Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]
 Behaviour = Literal["pass", "fail", "flaky"]
 # How a probe came by its build. "kept": an earlier probe of the same point left it.
-Origin = Literal["clean", "incremental", "shared", "cached", "kept"]
+Origin = Literal["clean", "incremental", "shared", "cached", "prebuilt", "kept"]
 
 # Failure signatures with a meaning of their own.
 TIMEOUT = "timeout"
@@ -112,6 +112,7 @@ class Probe:
     problem: str = ""  # why the point could not be prepared
     origin: Origin = "clean"
     clean: bool = True  # nothing of another commit went into the build
+    prebuilt: bool = False  # it is an artifact, and no build of ours
     build: str = ""  # equal where probes ran on the very same build; empty with no build step
     notes: tuple[str, ...] = ()  # what the user should know about how it was prepared
     patched: tuple[str, ...] = ()  # the patches that changed something
@@ -251,3 +252,5 @@ class Preview:
     title: str
     tests: tuple[str, ...]
     points: int
+    builds: int  # to expect for one steady change
+    commits: int | None = None

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CONFIRMING
 
-from benchmarks.simulation import FAILED, PASSED, flaky_test, simulate, simulate_builds
+from benchmarks.simulation import FAILED, PASSED, flaky_test, misleading, simulate, simulate_builds
 from benchmarks.worlds import WORLDS, play
 from bisector.model import Outcome
 from bisector.search.policy import decide
-from bisector.search.terms import Answer, Hint, Metric, Question, Run, Situation
+from bisector.search.prior import Weighted
+from bisector.search.terms import Answer, Metric, Question, Run, Situation
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
@@ -89,17 +90,37 @@ def test_a_broken_stretch_costs_builds_logarithmic_in_its_length(line, start, le
 
 
 @seeded
-@given(lines(), st.sets(st.integers(1, 600), max_size=8))
-def test_a_wrong_hint_costs_at_most_two_builds(line, suspects):
+@given(lines(), st.integers(0, 99), st.sampled_from([0, 1, 100]), st.booleans())
+def test_a_wrong_prior_costs_at_most_two_builds(line, seed, build_cost, fixed):
     candidates, culprit = line
-    hint = Hint(tuple(sorted(index for index in suspects if index <= candidates)))
-    trial = simulate(Question(candidates + 1, hints=(hint,)), steady(culprit))
+    question = Question(candidates + 1, prior=misleading(candidates, culprit, Random(seed)))
+    trial = simulate(question, steady(culprit, fixed=fixed), build_cost)
     assert trial.culprit == culprit
     assert trial.builds <= ceil(log2(candidates)) + 4
 
 
-def test_a_right_hint_takes_two_builds_inside():
-    assert simulate(Question(257, hints=(Hint((77,)),)), steady(77)).builds == 4
+@pytest.mark.parametrize("build_cost", [0, 1, 100])
+def test_a_right_prior_takes_the_newer_end_and_the_two_sides(build_cost):
+    prior = Weighted([1000 if index == 77 else 1 for index in range(257)])
+    assert simulate(Question(257, prior=prior), steady(77), build_cost).builds == 3
+
+
+def test_a_prior_adds_nothing_to_the_confidence():
+    runs = {
+        Run(0, Outcome.PASS): 9,
+        Run(40, Outcome.PASS): 4,
+        Run(41, Outcome.FAIL, "x"): 3,
+        Run(41, Outcome.PASS): 3,
+        Run(64, Outcome.FAIL, "x"): 9,
+        Run(64, Outcome.PASS): 9,
+    }
+    prior = Weighted([1e6 if index == 41 else 1 for index in range(65)])
+    assert not isinstance(decide(runs, Question(65, prior=prior), Situation()), Answer)
+
+
+@pytest.mark.parametrize(("culprit", "is_built"), [(200, False), (100, False), (30, True)])
+def test_the_older_end_is_built_only_while_nothing_passes(culprit, is_built):
+    assert (0 in simulate(Question(257), steady(culprit)).answer.seen) == is_built
 
 
 @seeded
@@ -120,7 +141,7 @@ def test_steady_ends_that_agree_are_no_change(rate, trust_ends):
     assert trial.answer.behaviour == ["pass", "fail"][rate]
     assert "5%" in trial.answer.ruled_out
     if not trust_ends:
-        assert (trial.builds, trial.runs) == (2, 180)
+        assert (trial.builds, trial.runs) == [(2, 180), (4, 182)][rate]
 
 
 @pytest.mark.parametrize(("workers", "rounds"), [(1, 10), (3, 5), (15, 3)])
@@ -129,14 +150,16 @@ def test_workers_split_the_range_one_more_way_than_there_are_of_them(workers, ro
         assert simulate(Question(257), steady(culprit), workers=workers).rounds <= rounds
 
 
+@pytest.mark.parametrize("misled", [False, True])
 @pytest.mark.parametrize("build_cost", [1, 100])
-def test_calibration(build_cost):
+def test_calibration(build_cost, misled):
     wrong = 0
     for seed, rates in enumerate([(0, 0.3), (0.1, 0.6), (0.6, 0.1), (0.3, 1)] * 30):
         random = Random(seed)
         culprit = random.randint(1, 64)
         test = flaky_test(culprit, *rates, random)
-        wrong += simulate(Question(65), test, build_cost).culprit != culprit
+        question = Question(65, prior=misleading(64, culprit, random)) if misled else Question(65)
+        wrong += simulate(question, test, build_cost).culprit != culprit
     assert wrong / 120 <= 0.04
 
 

@@ -5,12 +5,12 @@ A new `kind` goes into `model.AxisKind`. To vary something that a `Point` lacks,
 and apply it in `probe/environment.py` (variables) or `sources/project.py` (files).
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from bisector.model import AxisKind, Change, Commit, Note, NoteKind, Point
-from bisector.search.terms import Answer, Hint
+from bisector.search.terms import Answer
 
 
 def route_note(message: str) -> Note:
@@ -32,6 +32,10 @@ class Axis:
     no_change_notes: Sequence[Note] = ()
     further_back = "If it ever passed, give an older end to look further back."
     needs_its_ends = False  # if one gives no result, the points between are not worth builds
+    older_end_can_wait = False  # a pass at a later point says as much
+    weights_bind = False  # the user has said where to look
+    prebuilt: frozenset[int] = frozenset()  # the points that have an artifact
+    unbuildable: frozenset[int] = frozenset()  # those of `skipped` that lack one, and must have it
     has_one_build = False  # its points differ only in how the tests are run
 
     def __init__(self, points: list[Point], names: list[str], skipped: Collection[str] = ()):
@@ -66,9 +70,17 @@ class Axis:
     def describe(self, index: int) -> Commit | None:
         return None
 
-    def hints(self, failure_files: Collection[str]) -> tuple[Hint, ...]:
-        """The points to suspect first, given the files that the failures name."""
-        return ()
+    def weights(self, test: str, failure: str) -> Sequence[float] | None:
+        """How likely the step to each point is to be the culprit. None: all alike."""
+        return None
+
+    def tips(self) -> Mapping[int, int]:
+        """For each step that may be undone on its own branch, the tip of that branch."""
+        return {}
+
+    def route_to(self, index: int) -> Note | None:
+        """What the reader should know about where this point lies."""
+        return None
 
     def finer(self, after: int) -> Iterator["Axis | Note"]:
         """The axes inside the step that leads to `after`, or why one cannot be searched."""

@@ -1,19 +1,23 @@
 """Git history as axes: first parents, and inside a step the merged branches or dependencies."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from itertools import groupby
 from typing import NamedTuple
 
 from bisector.axes.base import Attribution, Axis, route_note
+from bisector.axes.steps import Steps
+from bisector.axes.suspicion import Clues
 from bisector.errors import Untestable, UsageError
 from bisector.model import Change, Commit, Hold, Note, Point
 from bisector.recipe.schema import Pin
-from bisector.search.terms import Answer, Hint
+from bisector.search.terms import Answer
+from bisector.sources.artifacts import Artifacts
+from bisector.sources.graph import Graph
 from bisector.sources.project import Sources
 from bisector.sources.repository import HASH, Repository, Revision
-
-_MOST_HINT_FILES = 20
+from bisector.sources.test_text import TestText
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,10 @@ class History:
     prefix: str = ""  # the path of the submodule that this is the history of
     via: tuple[str, ...] = ()
     is_under_test: bool = True  # False: it is the driver's, whose own dependencies cannot be held
+    read_test: Callable[[str], TestText] = lambda _: TestText([], "")
+    artifacts: Artifacts = Artifacts()  # noqa: RUF009 (it is frozen)
 
-    def axis(self, good: str, bad: str, kind: "type[CommitAxis] | None" = None) -> Axis:
+    def axis(self, good: str, bad: str, kind: "type[CommitAxis] | None" = None) -> "CommitAxis":
         repository = self.repository
         if good == bad:
             raise UsageError(f"both ends are the same commit, {good[:12]}")
@@ -86,16 +92,37 @@ class CommitAxis(Axis):
 
     kind = "commits"
     noun = "commit"
+    older_end_can_wait = True
 
     def __init__(self, history: History, start: Point, name: str, base: str, chain: list[Revision]):
         self._history, self._repository, self.via = history, history.repository, history.via
-        self._base_at = int(base != name)
-        self.first = [base] * self._base_at
+        self._base_at, scope, artifacts = int(base != name), history.scope, history.artifacts
+        self.first, self.weights_bind = [base] * self._base_at, bool(scope.paths)
+        graph = Graph(history.repository, self._older(name, base), chain[-1].commit)
+        self._main_line = {name, base, *(revision.commit for revision in chain)}
+        if not (scope.first_parent or artifacts.commits):  # only the main line has artifacts
+            chain = graph.heavy_path(base, chain)
         revisions = [*map(history.repository.revision, self.first), *chain]
         names = [name, *(revision.commit for revision in revisions)]
-        super().__init__([start, *map(history.point, revisions)], names, history.scope.skipped)
+        super().__init__([start, *map(history.point, revisions)], names, scope.skipped)
+        self._steps = Steps(history.repository, graph, names)
+        points = list(enumerate(self.points)) if artifacts != Artifacts() else []
+        self.prebuilt = frozenset(i for i, point in points if artifacts.cover(point)) - self.skipped
+        self.unbuildable = frozenset(i for i, point in points if artifacts.rule_out(point))
+        self.skipped |= self.unbuildable
         self._between = cache(history.repository.between)  # many tests ask the same
         self._describe = cache(history.repository.describe)
+
+    @property
+    def length(self) -> int:
+        """With the commits of merged branches, which the search may enter."""
+        history, line = self._history, set(self.names)
+        if history.scope.first_parent:
+            return super().length
+        merged = set(self._steps.commits) - line - history.scope.skipped
+        if history.artifacts.are_all_there_is:
+            merged &= history.artifacts.commits
+        return super().length + len(merged)
 
     def label(self, index: int) -> str:
         return self.names[index][:12]
@@ -109,16 +136,33 @@ class CommitAxis(Axis):
     def describe(self, index: int) -> Commit:
         return self._describe(self.names[index])
 
-    def hints(self, failure_files: Collection[str]) -> tuple[Hint, ...]:
-        scope, hints = self._history.scope, []
-        touching = partial(self._repository.touching, self.names[self._base_at], self.names[-1])
-        if scope.suspects:
-            hints.append(Hint(self.indices(list(map(self._entry_of, scope.suspects)))))
-        if scope.paths:
-            hints.append(Hint(self.indices(touching(scope.paths)), binding=True))
-        if files := sorted(failure_files)[:_MOST_HINT_FILES]:
-            hints.append(Hint(self.indices(touching([f":(glob)**/{file}" for file in files]))))
-        return tuple(hints)
+    def weights(self, test: str, failure: str) -> Sequence[float]:
+        clues = Clues(test, self._history.read_test(test), failure)
+        return self._steps.weights(clues, self._history.scope.suspects, self._in_paths)
+
+    def tips(self) -> Mapping[int, int]:
+        mendable = self._steps.open_to_mending
+        return {index: branch[-1] for branch in self._on_branches for index in mendable(branch)}
+
+    def route_to(self, index: int) -> Note | None:
+        merge = next((branch.stop for branch in self._on_branches if index in branch), None)
+        return route_note(f"On the branch that {self.label(merge)} merges.") if merge else None
+
+    def _older(self, name: str, base: str) -> str:
+        """The commit whose ancestors cannot be to blame."""
+        return base
+
+    @cached_property
+    def _on_branches(self) -> list[range]:
+        """The stretches of this axis that lie on a merged branch."""
+        sides = groupby(range(len(self.names)), lambda i: self.names[i] not in self._main_line)
+        stretches = [list(indices) for on_branch, indices in sides if on_branch]
+        return [range(indices[0], indices[-1] + 1) for indices in stretches]
+
+    @cached_property
+    def _in_paths(self) -> set[str]:
+        paths, ends = self._history.scope.paths, (self.names[self._base_at], self.names[-1])
+        return self._repository.touching(*ends, paths) if paths else set()
 
     def finer(self, after: int) -> Iterator[Axis | Note]:
         if after <= self._base_at:
@@ -158,16 +202,14 @@ class CommitAxis(Axis):
                 (base, _), *chain = repository.first_parents(previous, parent)[1]
             chain.append(repository.revision(merge))
             branch = kind(self._history, self.points[after - 1], previous, base, chain)
-            # A base that lies on this axis is known to be on the old side already.
-            known = base in self.names[self._base_at : after]
-            branch.first = [parent] if known else [parent, *branch.first]
+            branch.first = []  # the fork is presumed to behave as `previous` does
             yield branch
 
     def _dependencies(self, after: int) -> Iterator[Axis | Note]:
         history, previous = self._history, self.names[after - 1]
         moves = history.moves(previous, self.names[after]) if history.is_under_test else ()
         for path, old, new, opener in moves:
-            if path in dict(history.sources.holds):
+            if path in dict(history.sources.holds) or history.artifacts.are_all_there_is:
                 continue
             try:
                 repository = opener()
@@ -186,14 +228,10 @@ class CommitAxis(Axis):
                 replace(history.scope, paths=(), suspects=()),
                 prefix=f"{path}/",
                 via=(*self.via, self.names[after]),
+                read_test=history.read_test,
             )
             chain = repository.path(old, new)
             yield _DependencyAxis(inner, self.points[after - 1], previous, old, chain)
-
-    def _entry_of(self, commit: str) -> str:
-        """The commit by which one on a merged branch reached this axis."""
-        descendants = self._repository.descendants(commit, self.names[-1])
-        return next((name for name in self.names if name in descendants), "")
 
 
 class _WayBackAxis(CommitAxis):
@@ -217,6 +255,16 @@ class _SquashedAxis(CommitAxis):
 
 class _BranchAxis(CommitAxis):
     """From a merge's previous commit, back to the fork, along the branch, and on to the merge."""
+
+    def route_to(self, index: int) -> None:
+        """`attribute` tells it."""
+
+    def _older(self, name: str, base: str) -> str:
+        return name
+
+    @cached_property
+    def _on_branches(self) -> list[range]:
+        return [range(1, len(self.names) - 1)]
 
     def candidates(self, before: int, after: int) -> Sequence[str]:
         fork_unseen = before < self._base_at and after < len(self.names) - 1

@@ -1,7 +1,9 @@
 """`bisector commits`: the first commit with the new behaviour."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
+from math import ceil
 
 from bisector.axes.base import Axis
 from bisector.axes.commits import History, Scope
@@ -18,8 +20,10 @@ from bisector.errors import UsageError
 from bisector.findings import advice
 from bisector.findings.wording import findings_of
 from bisector.model import Preview
+from bisector.search.splits import halvings
 from bisector.sources.build_names import last_before
 from bisector.sources.project import Sources
+from bisector.sources.test_text import TestTexts
 from bisector.storage.journal import JournalView
 
 
@@ -55,7 +59,8 @@ def bisect_commits(
     title = f"commits {span}" + (f" with driver {pinned}" if pinned else "")
     axis = None if looks_back and not config.options.dry_run else axis_from(good)
     if axis and config.options.dry_run:
-        return preview(config, title, axis.points[-1], axis.length)
+        shown = preview(config, title, axis.points[-1], axis.length, _builds_ahead(config, axis))
+        return replace(shown, commits=len(axis.candidates(0, len(axis.points) - 1)))
 
     older = f"since {since}" if looks_back else good  # "3 weeks ago" moves, and must still resume
     identity = older, bad, config.variables_of([pinned] if pinned else []), first_parent
@@ -69,6 +74,14 @@ def bisect_commits(
         )
     results = with_spoilers(session, config, results, lambda behind: axis_from(good, behind))
     return session.conclude(findings_of(config, session.journal, results))
+
+
+def _builds_ahead(config: Config, axis: Axis) -> int:
+    """The newer end, and a halving of all commits or of the mean gap between artifacts."""
+    if config.artifacts.are_all_there_is:
+        return 0
+    gap = ceil((axis.length - 1) / (len(axis.prebuilt - {0, len(axis.points) - 1}) + 1))
+    return halvings(gap) + (len(axis.points) - 1 not in axis.prebuilt)
 
 
 def _look_back(
@@ -114,7 +127,17 @@ def configure_range(
 def history_at(config: Config, driver: str | None, scope: Scope | None = None) -> History:
     sources = config.sources
     point = partial(sources.point, driver=driver)
-    return History(sources, sources.history, point, scope or Scope(), config.recipe.pins)
+    newest = config.revision.commit if config.revision else "HEAD"
+    tests = TestTexts(sources.history, newest, sources.overlays, config.runner.script)
+    return History(
+        sources,
+        sources.history,
+        point,
+        scope or Scope(),
+        config.recipe.pins,
+        read_test=cache(tests.of),
+        artifacts=config.artifacts,
+    )
 
 
 def _outer_path(sources: Sources, commit: str, typed: str) -> str:

@@ -41,7 +41,7 @@ def bisect_drivers(
     axis = VersionAxis(config.sources, revision, versions, skip)
     title = f"drivers {old} to {new}" + (f" at {revision.commit[:12]}" if revision else "")
     if config.options.dry_run:
-        return preview(config, title, axis.points[-1], axis.length)
+        return preview(config, title, axis.points[-1], axis.length, axis.length if every else None)
 
     identity = revision, config.variables_of(versions), every
     session = invocation.start(config, "drivers", title, identity)

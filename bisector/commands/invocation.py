@@ -18,6 +18,7 @@ from bisector.executors.local import Local
 from bisector.model import Point, Preview
 from bisector.probe.work_folder import WorkFolder
 from bisector.progress import Progress, waiting
+from bisector.search.splits import halvings
 from bisector.storage.journal import Journal, JournalView
 from bisector.storage.logs import scrub
 
@@ -101,6 +102,12 @@ class Invocation:
         return self.resources.enter_context(closing(cluster))
 
 
-def preview(config: Config, title: str, newest: Point, points: int) -> Preview:
+def preview(
+    config: Config, title: str, newest: Point, points: int, builds: int | None = None
+) -> Preview:
+    """By default, the builds of plain halving."""
     tests = dict.fromkeys(config.spelled(newest).values())
-    return Preview(text.redact(title), tuple(tests), points)
+    if builds is None:
+        builds = min(points, 2 + halvings(points - 1))
+    confirming = 2 * (config.question.second_build and points > 1)
+    return Preview(text.redact(title), tuple(tests), points, builds + confirming)

@@ -43,7 +43,7 @@ def triage(invocation: Invocation, span: str, old: str, new: str) -> JournalView
     commits = history_at(config, new).axis(good, bad)
     title = f"triage of commits {span} and drivers {old} to {new}"
     if config.options.dry_run:
-        return preview(config, title, commits.points[-1], len(commits.points) + len(versions))
+        return preview(config, title, commits.points[-1], commits.length + len(versions))
 
     session = invocation.start(config, "triage", title, (good, bad, config.variables_of(versions)))
     square = Square(config, good, bad, versions)

@@ -17,6 +17,7 @@ from bisector.runners.base import Runner
 from bisector.runners.idfiles import IdFile
 from bisector.search.terms import ANY_FAILURE, MATCHED, Metric, Question
 from bisector.sources import versions
+from bisector.sources.artifacts import Artifacts, listed_commits
 from bisector.sources.mix import Mix
 from bisector.sources.project import Sources
 from bisector.sources.repository import Revision
@@ -48,6 +49,17 @@ class Config:
     @cached_property
     def versions(self) -> list[str]:
         return versions.known_versions(self.recipe, self.recipe_dir, self.variables)
+
+    @cached_property
+    def artifacts(self) -> Artifacts:
+        build = self.recipe.build
+        if not build.prebuilt:
+            return Artifacts()
+        script, history = build.prebuilt.list, self.sources.history
+        commits = listed_commits(history, script, self.recipe_dir, self.variables)
+        if not (commits or build.run):
+            raise UsageError("build.prebuilt.list printed no commit, and there is no build.run")
+        return Artifacts(commits, are_all_there_is=not build.run)
 
     def driver(self, wanted: str | None) -> str | None:
         """The version to pin: the one asked for, the recipe's default, or the newest."""
@@ -86,7 +98,8 @@ class Config:
     def question(self) -> Question:
         """The part of it that is the same on every axis."""
         options, test, build = self.options, self.recipe.test, self.recipe.build
-        metric = test.metric
+        metric, mixes = test.metric, bool(build.prebuilt and build.run)
+        reuses = build.incremental or bool(build.inputs) or mixes
         return Question(
             confidence=options.confidence,
             min_rate=options.min_rate or Question.min_rate,
@@ -96,7 +109,9 @@ class Config:
             build_only=options.build_only,
             builds_vary=build.varies and bool(build.run),
             second_build=build.confirm and bool(build.run) and not options.trust_ends,
-            confirm_clean=build.confirm and (build.incremental or bool(build.inputs)),
+            # A measurement of an artifact and one of our own build cannot be compared at all.
+            confirm_clean=(build.confirm and reuses) or (bool(metric) and mixes),
+            confirm_at_tip=build.confirm and not options.trust_ends,
         )
 
     @cached_property

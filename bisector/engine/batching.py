@@ -24,7 +24,8 @@ def choose_tests(
         return log.batches[request.batch], ()
     here = [other for other in demands if index in other.request.indices]
     if request.batch == ALONE and SetAside.BATCHED not in request.so_far.set_aside:
-        return (), tuple(t for other in here if other.request.batch == ALONE for t in other.tests)
+        alike = (d for d in here if (d.request.batch, d.request.apart) == (ALONE, request.apart))
+        return (), tuple(test for other in alike for test in other.tests)
 
     def comes_along(other: Demand) -> bool:
         """Every open test runs, to keep the batch the same; but no needless hang is repeated."""

@@ -28,7 +28,8 @@ class Descent:
         by_step: dict[int, Results] = defaultdict(dict)
         for test, result in results.items():
             if result.answer.verdict == "found":
-                by_step[result.answer.after][test] = result
+                results[test] = result.noted(axis.route_to(result.answer.after))
+                by_step[result.answer.after][test] = results[test]
         for step, unexplained in by_step.items():
             for finer in self._finer(axis, step):
                 if isinstance(finer, Note):
@@ -42,7 +43,8 @@ class Descent:
                     if replaces:
                         edge = outer.other_edge or inner.other_edge
                         inner = inner.noted(*unexplained.pop(test).notes, note)
-                        explained[test] = replace(inner, other_edge=edge)
+                        at_tips = outer.at_tips + inner.at_tips
+                        explained[test] = replace(inner, other_edge=edge, at_tips=at_tips)
                     elif inner.answer.verdict == "found":  # it is why the outer step is to blame
                         results[test] = results[test].noted(note).resting_on(inner)
                     else:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from math import ceil, log
 from statistics import fmean
 
@@ -20,6 +21,7 @@ from bisector.search.terms import ALONE, Answer, Build, Check, Question, Situati
 
 _RULING_OUT_RUNS = 3  # at each end, however slow they are
 _RECENT_BUILDS, _RECENT_RUNS = 5, 20  # costs are means over so many, since they drift along an axis
+_FETCHES_A_BUILD = 20  # what a build is taken to cost until one has been timed; a guess
 
 
 def search_axis(session: Session, axis: Axis, tests: Tests, question: Question) -> Results:
@@ -37,6 +39,7 @@ class _Loop:
         self._open = dict(tests)
         self._done: Results = {}
         self._question = positions.question(question)
+        self._prior = cache(positions.prior)
         self._log = RunLog(
             positions, tests, session.executor.kind_of, ordered=bool(question.metric)
         )
@@ -44,12 +47,8 @@ class _Loop:
     def run(self) -> Results:
         session, probes = self._session, self._session.journal.probes
         while True:
-            hinted = bool(self._log.failure_files)
             for probe in probes:
                 self._log.add(probe)
-            if self._log.failure_files and not hinted:
-                hints = self._positions.hints(self._log.failure_files)
-                self._question = replace(self._question, hints=hints)
             demands = self._ask()
             if spent := session.spent:
                 for demand in demands:
@@ -70,7 +69,8 @@ class _Loop:
             alike[signature, frozenset(self._log.runs[test].items())].append(test)
         situation, demands = self._situation(), []
         for tests in alike.values():
-            question, signature = self._question, self._open[tests[0]]
+            prior = self._prior(tests[0], self._log.failures.get(tests[0], ""))
+            question, signature = replace(self._question, prior=prior), self._open[tests[0]]
             if signature and not question.signature:
                 question = replace(question, signature=signature)
             step = decide(self._log.runs[tests[0]], question, situation)
@@ -84,7 +84,7 @@ class _Loop:
 
     def _situation(self) -> Situation:
         session, at = self._session, self._positions.like
-        build, run = self._costs()
+        build, fetch, run = self._costs()
         live = (task for task in session.tasks if not task.cancel.is_set())
         built = {i: Build(b.id, b.clean) for b in session.executor.kept for i in at(b.content)}
         if self._axis.has_one_build and built:
@@ -92,17 +92,21 @@ class _Loop:
         return Situation(
             built=built,
             build_cost=build / run if run else 1.0,
+            fetch_cost=fetch / run if run else 1.0,
             pending=frozenset(i for task in live for i in at(task.job.point)),
             free_slots=max(1, session.free_slots),
             machines=session.executor.machines,
         )
 
-    def _costs(self) -> tuple[float, float]:
-        """The seconds that a build and a run have taken lately."""
+    def _costs(self) -> tuple[float, float, float]:
+        """The seconds that a build, the fetch of an artifact and a run have taken lately."""
         probes = self._session.journal.probes
-        builds = [p.build_seconds for p in probes if p.origin != "kept" and not p.problem]
+        new = [p for p in probes if p.origin != "kept" and not p.problem]
+        builds = [p.build_seconds for p in new if not p.prebuilt][-_RECENT_BUILDS:]
+        fetches = [p.build_seconds for p in new if p.prebuilt][-_RECENT_BUILDS:]
         runs = [p.test_seconds for p in probes[-_RECENT_RUNS:] if p.test_seconds]
-        return fmean(builds[-_RECENT_BUILDS:] or [0]), fmean(runs or [0])
+        untried = [_FETCHES_A_BUILD * fetch for fetch in fetches]
+        return fmean(builds or untried or [0]), fmean(fetches or [0]), fmean(runs or [0])
 
     def _too_slow_to_rule_out(self, test: str, so_far: Answer) -> str | None:
         question, allowed = self._question, self._session.budget.ruling_out
@@ -121,7 +125,8 @@ class _Loop:
         answer = self._positions.on_axis(answer)
         notes = tuple(Note(NoteKind.ADVICE, each) for each in advice)
         jobs = tuple(self._job_for(check, tests, answer) for check in answer.unconfirmed)
-        result = Result(self._axis, answer, notes, jobs)
+        at_tip = (self._job_for(answer.at_tip, tests, answer),) if answer.at_tip else ()
+        result = Result(self._axis, answer, notes, jobs, at_tip)
         for test in tests:
             self._done[test] = result
             del self._open[test]
@@ -173,6 +178,7 @@ class _Loop:
                 job = Job(
                     point(index),
                     *choose_tests(index, demand, demands, self._log),
+                    apart=demand.request.apart,
                     clean=demand.request.clean,
                     rebuild=demand.request.rebuild,
                     distrusted=distrusted,
@@ -189,5 +195,5 @@ class _Loop:
         answers = [each.request.so_far for each in demands if not each.request.ruling_out]
         widths = [after - before for before, after in {(a.before, a.after) for a in answers}]
         rounds = sum(ceil(log(max(1, n), self._session.executor.capacity + 1)) for n in widths)
-        build, run = self._costs()
+        build, _, run = self._costs()
         self._session.progress.outlook(sum(widths), rounds * (build + run) if build else None)

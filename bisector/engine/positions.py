@@ -3,12 +3,13 @@
 No change can lie between such twins, and a run at one of them is one run, not one for each.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from bisector.axes.base import Axis
 from bisector.model import Point
-from bisector.search.terms import Answer, Hint, Question
+from bisector.search.prior import EVEN, Prior, Weighted
+from bisector.search.terms import Answer, Check, Question
 
 
 class Positions:
@@ -45,20 +46,25 @@ class Positions:
         return self._of_index[next(same, alike[0])] if alike else None
 
     def question(self, common: Question) -> Question:
-        axis, window = self._axis, common.window
+        axis, window, size = self._axis, common.window, len(self._firsts)
+        tips = axis.tips() if common.confirm_at_tip else {}
         return replace(
             common,
-            size=len(self._firsts),
+            size=size,
             needs_ends=axis.needs_its_ends,
             first=self._of(index for name in axis.first for index in axis.indices([name])),
-            hints=self.hints(()),
+            older_end_can_wait=axis.older_end_can_wait,
+            tips={self._of_index[at]: self._of_index[tip] for at, tip in tips.items()},
+            prebuilt=frozenset(p for p in range(size) if self._index(p) in axis.prebuilt),
             skipped=frozenset(self._of(axis.skipped)),
             window=window and range(self._of_index[window[0]], self._of_index[window[-1]] + 1),
         )
 
-    def hints(self, failure_files: Collection[str]) -> tuple[Hint, ...]:
-        hints = self._axis.hints(failure_files)
-        return tuple(hint._replace(indices=self._of(hint.indices)) for hint in hints)
+    def prior(self, test: str, failure: str) -> Prior:
+        weights = self._axis.weights(test, failure) if len(self._firsts) > 2 else None
+        if weights is None:
+            return EVEN
+        return Weighted([weights[first] for first in self._firsts], binding=self._axis.weights_bind)
 
     def on_axis(self, answer: Answer) -> Answer:
         """The same answer in the axis's indices. A change's sides are the twins nearest to it."""
@@ -70,16 +76,19 @@ class Positions:
         def index(position: int) -> int:
             return sides[position] if answer.change and position in sides else self._index(position)
 
+        def moved(check: Check) -> Check:
+            return check._replace(
+                at=index(check.at), reserved=frozenset(map(index, check.reserved))
+            )
+
         return replace(
             answer,
             before=index(answer.before),
             after=index(answer.after),
             other_failures={index(at): kind for at, kind in answer.other_failures.items()},
             disagreed=tuple(map(index, answer.disagreed)),
-            unconfirmed=tuple(
-                check._replace(at=index(check.at), reserved=frozenset(map(index, check.reserved)))
-                for check in answer.unconfirmed
-            ),
+            unconfirmed=tuple(map(moved, answer.unconfirmed)),
+            at_tip=answer.at_tip and moved(answer.at_tip),
             chances=tuple((self._lasts[a], self._firsts[b], p) for a, b, p in answer.chances),
             seen={index(at): seen for at, seen in answer.seen.items()},
         )

@@ -1,6 +1,5 @@
 """The journal's probes on one axis, as the runs that the search reads."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import count, repeat
@@ -8,8 +7,6 @@ from itertools import count, repeat
 from bisector.engine.positions import Positions
 from bisector.model import Machine, Outcome, Probe
 from bisector.search.terms import ALONE, Run, signature_of
-
-_SOURCE_FILE = re.compile(r"([\w+-]+\.(?:py|pyx|c|cc|cpp|cxx|cu|cuh|h|hpp|rs|go|mlir|td|sh))\b")
 
 
 class RunLog:
@@ -27,7 +24,7 @@ class RunLog:
         self.test_seconds: dict[str, float] = defaultdict(float)
         self.build_seconds = 0.0
         self.batches: list[tuple[str, ...]] = [()]  # by number; the first is ALONE
-        self.failure_files: set[str] = set()  # that the first failures name, besides the test's
+        self.failures: dict[str, str] = {}  # what each test printed when it first failed
         self._positions = positions
         self._kind_of = kind_of
         self._orders = count() if ordered else repeat(0)
@@ -54,13 +51,9 @@ class RunLog:
                 machine,
                 probe.build,
                 next(self._orders),
+                probe.prebuilt,
             )
             self.runs[seen.test][run] += 1
             self.test_seconds[seen.test] += probe.test_seconds
-        self.failure_files = self.failure_files or {
-            file
-            for seen in observations
-            if seen.outcome is Outcome.FAIL
-            for file in _SOURCE_FILE.findall(seen.detail)
-            if file not in _SOURCE_FILE.findall(seen.test)
-        }
+            if seen.outcome is Outcome.FAIL:
+                self.failures.setdefault(seen.test, seen.detail)

@@ -32,7 +32,8 @@ def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) 
 
 
 def _jobs(result: Result) -> tuple[Job, ...]:
-    return result.to_confirm + (result.other_edge.to_confirm if result.other_edge else ())
+    others = _jobs(result.other_edge) if result.other_edge else ()
+    return result.at_tips + result.to_confirm + others
 
 
 def _merged(jobs: list[Job]) -> list[Job]:

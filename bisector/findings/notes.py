@@ -63,8 +63,11 @@ class Notes:
                 reasons[obstacle.brief].append(axis.label(index))
         for reason, labels in reasons.items():
             yield f"{', '.join(text.abridged(labels, 3))}: {reason}."
-        if skipped := sum(answer.before < index <= answer.after for index in axis.skipped):
+        inside = range(answer.before + 1, answer.after + 1)
+        if skipped := len((axis.skipped - axis.unbuildable).intersection(inside)):
             yield f"--skip leaves out {skipped} of the candidates."
+        if not axis.unbuildable.isdisjoint([answer.before, *inside]):
+            yield "No other artifact can narrow it down. To search between them, add build.run."
         if answer.other_failures:
             yield "--any-failure counts every kind of failure."
 

@@ -37,6 +37,7 @@ class Job:
     batch: tuple[str, ...] = ()
     alone: tuple[str, ...] = ()
     selectors: tuple[str, ...] = ()  # to expand to test IDs
+    apart: bool = False  # the tests of `alone` have failed, and may be checked in groups
     clean: bool = False  # build nothing on top of another commit's build
     rebuild: bool = False  # make a new clean build, although one is kept or cached
     distrusted: frozenset[str] = frozenset()  # builds to drop from the cache

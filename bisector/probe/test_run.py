@@ -13,7 +13,7 @@ from pathlib import Path
 from bisector import faults, text
 from bisector.errors import Cancelled, Fault
 from bisector.model import IMPORT_PREFIX, TIMEOUT, Observation, Outcome
-from bisector.probe import reading
+from bisector.probe import apart, reading
 from bisector.probe.hooks import Hooks
 from bisector.probe.job import Context
 from bisector.probe.watchdog import Watchdog
@@ -83,6 +83,9 @@ class TestRun:
         observations = absent(sorted(missing)) + self._run_all(groups)
         by_themselves = {*alone, *(batch if len(batch) == 1 else ())}
         return [replace(o, alone=True) if o.test in by_themselves else o for o in observations]
+
+    def run_apart(self, tests: Sequence[str]) -> list[Observation]:
+        return apart.run_apart(tests, lambda group: self.run(group, ()))
 
     def run_after(self, earlier: Sequence[str], victim: str) -> list[Observation]:
         """Its results from one process that runs the others first, but for any that stop it."""

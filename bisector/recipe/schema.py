@@ -199,8 +199,14 @@ class Pin(Section):
     repo: str
 
 
+class Prebuilt(Section):
+    list: Script = Field(description="A host command that prints the commits with an artifact.")
+    fetch: Script = Field(description="Takes the place of build.run at those commits.")
+
+
 class Build(Section):
     run: Script | None = None
+    prebuilt: Prebuilt | None = _key(None, "Builds that exist already, such as CI's.")
     timeout: Timeout = 4 * 3600
     incremental: bool = _key(False, "Start from the nearest earlier build.")
     inputs: list[Inside] = _key([], "Commits that agree on these paths share a build.")

@@ -27,7 +27,9 @@ def render(view: View) -> str:
 
 
 def render_preview(preview: Preview) -> str:
-    return _dump({"tests": preview.tests, "points": preview.points})
+    return _dump(
+        {name: getattr(preview, name) for name in ("tests", "points", "commits", "builds")}
+    )
 
 
 def _result(view: View, finding: Finding) -> dict[str, Any]:

@@ -29,6 +29,11 @@ def render(view: View) -> str:
 def render_preview(preview: Preview) -> str:
     counts = f"{text.count(preview.points, 'point')}, {text.count(len(preview.tests), 'test')}"
     lines = [f"{preview.title}: {counts}", *(f"  {test}" for test in preview.tests)]
+    if preview.points > 1:
+        among = f" among {text.count(preview.commits, 'commit')}" if preview.commits else ""
+        lines.append(
+            f"One steady culprit{among} takes about {text.count(preview.builds, 'build')}."
+        )
     return text.inert("\n".join(map(text.one_line, lines)))
 
 

@@ -42,7 +42,15 @@ def check_alone(evidence: Evidence, index: int) -> Check | None:
     """A test that has only failed after others did may be their victim."""
     fails = evidence.showing(index, failed=True)
     if fails and all(run.after_failure for run in fails):
-        return Check(index, ALONE)
+        return Check(index, ALONE, apart=True)
+    return None
+
+
+def check_one_kind(evidence: Evidence, good: int, bad: int) -> Check | None:
+    """An artifact may differ from our build in more than its commit."""
+    passes = {run.prebuilt for run in evidence.showing(good, failed=False)}
+    if passes.isdisjoint(run.prebuilt for run in evidence.showing(bad, failed=True)):
+        return Check(good if True in passes else bad, clean=True)
     return None
 
 

@@ -23,8 +23,9 @@ STILL_RELEVANT = 0.01  # probes in a stretch with less chance than this are canc
 SPARE_REPEAT = 0.25  # free slots take repeats with this share of the best one's gain; a guess
 TURN_GROWTH = 3  # an end that must be rebuilt waits for this many times its runs: few changeovers
 URGENT = 100.0  # the worth of probes that all else waits for; others gain a bit at most
-HINT_ALLOWANCE = 2  # the builds that a wrong hint may cost, as the manual promises
-HINT_DILUTION = 4  # a hint that names more than one point in so many says too little; a guess
+PRIOR_ALLOWANCE = 2  # the builds that a wrong prior may cost beyond halving, as the manual promises
+BESIDE_HEAVY = 0.5  # bits for a cut that shows one side of a step with all the weight; a guess
+FAILS_BEFORE_OLDER_END = 2  # inside the range; after so many, "no change" is nearly as likely
 
 # Stepping round points that cannot be tested. Guesses, which keep the bound that the tests check.
 SHORT_STRETCH = 8  # one this short is tried point by point before it is called broken

@@ -1,9 +1,12 @@
 """One step of the search for a test that passes or fails.
 
-The ends are probed first. While they look alike, they are repeated until a change is ruled out
-(`no_change`). Once they differ, probes go inside until one stretch holds enough of the posterior,
-and then to whatever `confirm` still asks for. The answer lists what `second_build` would like to
-see, so that the engine can tell the user first.
+The ends are probed first, though the older one may wait while a steady regression is all that is
+in sight. While they look alike, they are repeated until a change is ruled out (`no_change`). Once
+they differ, probes go inside until one stretch holds enough of the posterior, and then to whatever
+`confirm` still asks for. The answer lists what `second_build` and `branches` would like to see, so
+that the engine can tell the user first.
+
+The prior chooses the probes. The confidence must be reached without it too, so it is no evidence.
 
 A build or a repeat? A run at a point tells g bits (`posterior`), and a build costs B runs. One bit
 from a new point therefore costs B + 1/g runs, and from a built point 1/g' runs. The search repeats
@@ -12,14 +15,15 @@ while some built point has g' >= 1 / (B + 1/g), and builds otherwise.
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from bisector.model import Behaviour, Outcome, Verdict
-from bisector.search import confirm, no_change, second_build, splits
+from bisector.search import branches, confirm, no_change, second_build, splits
 from bisector.search import constants as tuned
 from bisector.search.evidence import Evidence
 from bisector.search.posterior import Posterior, Stretch, Tally
+from bisector.search.prior import EVEN, Prior
 from bisector.search.terms import ALONE, Answer, Check, Question, Request, Runs, SetAside, Situation
 
 
@@ -32,18 +36,39 @@ class Decision:
         self.evidence = evidence = Evidence(runs, question, situation.machines)
         self.per_build = evidence.per_build
         self.probed = sorted(evidence.tallies)
-        self.posterior = None
-        if self.probed:
-            self.posterior = Posterior(evidence.tallies, steady=evidence.presumed_steady)
+        self.older_end_waits = self._older_end_can_wait()
+        self.posterior = self._posterior(question.prior) if self.probed else None
         self.located = False
 
     def decide(self) -> Answer | Request:
         last = self.question.size - 1
-        if unseen := [end for end in (last, 0) if not self.evidence.settled(end)]:
+        unseen = [end for end in (last, 0) if not self.evidence.settled(end)]
+        if unseen and not self.older_end_waits:
             return self._start(unseen)
         if self.question.needs_ends and self.evidence.broken & {0, last}:
             return self._answer("untestable", 0, last)
         return self._weigh()
+
+    def _older_end_can_wait(self) -> bool:
+        """All points so far fit one steady regression, and the change may still lie above it."""
+        question, evidence, last = self.question, self.evidence, self.question.size - 1
+        if not question.older_end_can_wait or evidence.settled(0) or 0 in question.prebuilt:
+            return False
+        rates = [evidence.tallies[index].rate for index in self.probed]
+        is_steady = rates == sorted(rates) and set(rates) <= {0, 1} and not self.per_build
+        if not (is_steady and last in evidence.tallies and rates[-1]):
+            return False
+        if not rates[0]:
+            return True
+        if evidence.broken or not (below := question.between(0, self.probed[0])):
+            return False
+        built = set(self.probed[:-1]) - question.prebuilt
+        return len(built) < tuned.FAILS_BEFORE_OLDER_END or not question.prebuilt.isdisjoint(below)
+
+    def _posterior(self, prior: Prior) -> Posterior:
+        tallies = {0: Tally()} if self.older_end_waits else {}
+        steady = self.evidence.presumed_steady
+        return Posterior(tallies | self.evidence.tallies, prior, steady=steady)
 
     @property
     def _repeatable(self) -> Collection[int]:
@@ -69,6 +94,8 @@ class Decision:
         return replace(self._request(wanted), so_far=so_far, relevant=range(low, high + 1))
 
     def _weigh(self) -> Answer | Request:
+        if self.older_end_waits and self.evidence.tallies[self.probed[0]].fails:
+            return self._look_for_a_pass(self.probed[0])
         self.located = self.posterior is not None and self._ends_differ(self.posterior)
         if check := self._check_kept_builds():
             return self._request_check(check)
@@ -80,7 +107,13 @@ class Decision:
             return step
         retries = second_build.retries(self.evidence, self.question, step)
         checks = () if self.per_build else self._check_second_builds(step)
-        return replace(step, unconfirmed=(*retries, *checks))
+        at_tip = branches.check_tip(self.evidence, self.question, step)
+        return replace(step, unconfirmed=(*retries, *checks), at_tip=at_tip)
+
+    def _look_for_a_pass(self, high: int) -> Request:
+        pending, slots = self.situation.pending, self.situation.free_slots
+        request = self._request(self._fresh_points(0, high, [(0, high, 1.0)], pending, slots))
+        return replace(request, so_far=self._answer("undecided", 0, high))
 
     def _check_kept_builds(self) -> Check | None:
         return confirm.check_kept_builds(self.evidence, self.question, self.situation)
@@ -98,7 +131,8 @@ class Decision:
         wanted = [end for end in unseen if end not in pending]
         spare = max(0, self.situation.free_slots - len(wanted))
         if wanted:
-            inside = splits.quantiles([(0, self.question.size - 1, 1.0)], pending, spare)
+            last = self.question.size - 1
+            inside = self._fresh_points(0, last, [(0, last, 1.0)], pending, spare)
             wanted += [i for i in (*self.question.first, *inside) if not self.evidence.settled(i)]
         return self._request(wanted, worth=tuned.URGENT)
 
@@ -113,6 +147,8 @@ class Decision:
         return self._answer("untestable", 0, size - 1)
 
     def _ends_differ(self, posterior: Posterior) -> bool:
+        if self.older_end_waits:
+            return True
         if 1 - posterior.no_change < tuned.WORTH_LOOKING:
             return False
         if self._too_rare_to_locate(posterior.likeliest.after):
@@ -199,6 +235,8 @@ class Decision:
 
     def _locate(self, posterior: Posterior) -> Answer | Request:
         best = posterior.likeliest
+        if self.older_end_waits and best.before == 0:  # the passes inside may have been chance
+            return self._request([best.after])
         low, high = best.before, best.after
         if first := self._unprobed_first(low, high):
             return self._request(first, worth=tuned.URGENT)
@@ -209,12 +247,29 @@ class Decision:
             return replace(request, ruling_out=self._rests_on_a_stray())
         if check := self._check_hidden(low, high):
             return self._request_check(check)
+        if self.question.prior is not EVEN:
+            even = self._posterior(EVEN)
+            chance = next(each.chance for each in even.stretches if each.before == low)
+            if chance < self.question.confidence:
+                return self._request([self._best_repeat(even, low, high)])
+            best = replace(best, chance=min(best.chance, chance))
         return self._conclude(posterior, best)
+
+    def _best_repeat(self, posterior: Posterior, low: int, high: int) -> int:
+        """The two sides alone can settle a step, but a run at another built point may tell more."""
+
+        def bits_per_run(index: int) -> float:
+            cost = 0 if index in self._repeatable else self.situation.build_cost
+            return 1 / (cost + 1 / posterior.gain(index))
+
+        built = (index for index in self.probed if index in self._repeatable)
+        return max((low, high, *built), key=bits_per_run)
 
     def _conclude(self, posterior: Posterior, step: Stretch) -> Answer | Request:
         evidence, sides = self.evidence, (step.before, step.after)
         good, bad = sides if step.change == "broke" else reversed(sides)
         check = confirm.check_like_for_like(evidence, good, bad, self.situation.machines)
+        check = check or confirm.check_one_kind(evidence, good, bad)
         if check := check or confirm.check_alone(evidence, bad):
             return self._request_check(check)
         if short := confirm.short_of_repeats(evidence, good, bad):
@@ -234,10 +289,13 @@ class Decision:
         spans = [(stretch.before, stretch.after, chance) for stretch, chance in focus if chance]
         split = partial(self._fresh_points, best.before, best.after, spans)
         options = {*split((), 1), *built.intersection(self.probed), best.before, best.after}
+        options -= {0} if self.older_end_waits else set()
         gains = {index: posterior.gain(index) for index in sorted(options)}
         ranked = sorted(gains, key=gains.__getitem__, reverse=True)
         unbuilt = next((index for index in ranked if index not in built), None)
-        bar = 0.0 if unbuilt is None else 1 / (self.situation.build_cost + 1 / gains[unbuilt])
+        situation = self.situation
+        cost = situation.fetch_cost if unbuilt in self._artifacts else situation.build_cost
+        bar = 0.0 if unbuilt is None else 1 / (cost + 1 / gains[unbuilt])
 
         if repeats := [index for index in ranked if index in built and gains[index] >= bar]:
             worth = gains[repeats[0]]
@@ -246,7 +304,7 @@ class Decision:
             )
         if unbuilt in self.evidence.tallies:
             return self._request([unbuilt], worth=bar, clean=self.question.confirm_clean)
-        fresh = split(self.situation.pending, self.situation.free_slots)
+        fresh = split(situation.pending, situation.free_slots)
         return self._request([index for index in fresh if index not in built] or fresh, worth=bar)
 
     def _fresh_points(
@@ -255,21 +313,34 @@ class Decision:
         """Up to `count` points that split `spans`, of which (low, high] is the likeliest."""
         evidence, taken = self.evidence, set(pending)
         known = sorted({low, high, *self.probed})
-        builds = len({*known, *evidence.broken} - {0, self.question.size - 1})
-        hinted = splits.follow_hints(self.question, low, high, builds, evidence.broken)
-        points = [] if hinted is None or hinted in taken else [hinted]
-        for target in splits.quantiles(spans, {*taken, *points}, max(0, count - len(points))):
+        targets = splits.quantiles(self.question.prior, spans, taken, count)
+        if count == 1 and not taken and high - low > 1 and len(spans) == 1:
+            builds = len({*known, *evidence.broken}) - 1
+            targets = [splits.best_cut(self.question, low, high, builds)]
+        known = sorted({*known, 0}) if self.older_end_waits else known
+        points: list[int] = []
+        for target in targets:
             index: int | None = target
             if target in known:
                 if high - low > 1 and target in (low, high):
                     index = self._step_round(low, high, {*taken, *points})
             else:
                 left, right = splits.neighbours(known, target)
-                if evidence.settled(target) or any(left < i < right for i in evidence.broken):
+                if artifacts := [i for i in sorted(self._artifacts) if left < i < right]:
+                    free = (i for i in artifacts if i not in taken and i not in points)
+                    index = min(free, key=lambda i: abs(i - target), default=None)
+                elif evidence.settled(target) or any(left < i < right for i in evidence.broken):
                     index = self._step_round(left, right, {*taken, *points})
             if index is not None and index not in taken and index not in points:
                 points.append(index)
         return points
+
+    @cached_property
+    def _artifacts(self) -> frozenset[int]:
+        """The points that may be fetched, and have not been."""
+        if self.per_build or self.evidence.only_clean:
+            return frozenset()
+        return frozenset(i for i in self.question.prebuilt if not self.evidence.settled(i))
 
     def _unprobed_first(self, low: int, high: int) -> list[int]:
         first = self.question.first
@@ -281,7 +352,7 @@ class Decision:
         # Where a test does not run from an end onwards, only the edge of that is worth builds.
         if (low < 0) != (high == self.question.size) and self.evidence.never_ran(inside):
             low, high = (max(inside), high) if low < 0 else (low, min(inside))
-        return splits.step_round(self.question, low, high, broken, taken)
+        return splits.step_round(self.question, low, high, broken, taken, self._artifacts)
 
     def _end_tallies(self) -> tuple[Tally, Tally]:
         return self.evidence.tallies[self.probed[0]], self.evidence.tallies[self.probed[-1]]
@@ -302,6 +373,7 @@ class Decision:
             clean=request.clean or check.clean,
             rebuild=check.rebuild,
             reserved=check.reserved,
+            apart=check.apart and request.batch is None,
         )
 
     def _request(self, indices: Iterable[int], worth: float = 1.0, clean: bool = False) -> Request:
@@ -330,7 +402,7 @@ class Decision:
             worth,
             batch=ALONE if SetAside.BATCHED in set_aside else None,
             machine=self.evidence.machine,
-            clean=SetAside.REUSED_BUILD in set_aside,
+            clean=self.evidence.only_clean,
         )
 
     def _answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:

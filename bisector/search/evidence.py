@@ -36,6 +36,7 @@ class Evidence:
         self.machine: str | None = None
         self._set_misleading_runs_aside(machines)
 
+        self.only_clean = bool({SetAside.REUSED_BUILD, SetAside.ARTIFACTS} & {*self.set_aside})
         self.usefulness = builds.Usefulness(self.runs, lambda run: self.failed(run) is not None)
         self.broken = self.usefulness.broken
         self.unusable: Counter[int] = Counter()
@@ -115,7 +116,7 @@ class Evidence:
         if self._refuted(poisoned):
             self._drop(SetAside.BATCHED, poisoned)
         if self._refuted(lambda run: not run.clean) or self._spoilt_by_reuse():
-            self._drop(SetAside.REUSED_BUILD, lambda run: not run.clean)
+            self._drop(reuse_of(self.runs), lambda run: not run.clean)
         used = sorted({run.machine for run in self.runs})
         if len(used) > 1 and any(self._refuted(_made_on(name)) for name in used):
             # Go on where the failure shows best, among the machines that are still there.
@@ -144,6 +145,13 @@ class Evidence:
     def _drop(self, kind: SetAside, doubtful: Callable[[Run], bool]) -> None:
         self.set_aside.append(kind)
         self.runs = {run: count for run, count in self.runs.items() if not doubtful(run)}
+
+
+def reuse_of(runs: Collection[Run]) -> SetAside:
+    """What it was that disagreed with a clean build."""
+    built = {run.at for run in runs if run.clean}
+    fetched = any(run.prebuilt and run.at in built for run in runs)
+    return SetAside.ARTIFACTS if fetched else SetAside.REUSED_BUILD
 
 
 def _is_own_failure(run: Run) -> bool:

@@ -16,6 +16,7 @@ from bisector.model import TIMEOUT, Behaviour, Outcome, Verdict
 from bisector.search import constants as tuned
 from bisector.search.comparisons import Comparisons, Pair, values_of
 from bisector.search.decision import Decision
+from bisector.search.evidence import reuse_of
 from bisector.search.posterior import Posterior, Stretch
 from bisector.search.terms import (
     ALONE,
@@ -27,7 +28,6 @@ from bisector.search.terms import (
     Run,
     Runs,
     Seen,
-    SetAside,
     Situation,
 )
 
@@ -50,10 +50,14 @@ class MetricDecision(Decision):
 
         judged = {run: n for run, n in runs.items() if run.at in comparisons.usefulness.broken}
         judged |= Counter(self._judge())
-        super().__init__(judged, replace(question, signature=_WORSE, builds_vary=False), situation)
+        plain = replace(question, signature=_WORSE, builds_vary=False, older_end_can_wait=False)
+        # A branch's tip is not compared with anything afterwards, so it comes first.
+        plain = replace(plain, tips={}, first=(*question.first, *sorted({*question.tips.values()})))
+        super().__init__(judged, plain, situation)
         self.per_build = comparisons.per_build
         if comparisons.reuse_misled:
-            self.evidence.set_aside.append(SetAside.REUSED_BUILD)
+            self.evidence.set_aside.append(reuse_of(runs))
+            self.evidence.only_clean = True
         # Both halves of a comparison must be on one machine, and so must the reference's build.
         used = (run.machine for run in comparisons.measurements)
         self.evidence.machine = next((name for name in used if name in situation.machines), None)

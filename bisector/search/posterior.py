@@ -2,16 +2,16 @@
 
 Hypotheses. A change at point c makes the test fail at rate p before c, and at rate q from c on.
 Each rate is 0 (NEVER), 1 (ALWAYS), or unknown (SOMETIMES) with the Jeffreys prior Beta(1/2, 1/2).
-"No change" has one such rate for all points. Every c is as likely as any other beforehand.
+"No change" has one such rate for all points. Each c has the weight that the `Prior` gives it.
 
 Likelihood. Runs are independent, so f fails and s passes on one side have the chance
 
     L(f, s) = [f = 0] for NEVER,   [s = 0] for ALWAYS,
     L(f, s) = integral of r^f (1 - r)^s dBeta(r; 1/2, 1/2) = B(f + 1/2, s + 1/2) / pi for SOMETIMES
 
-and P(c, kinds | runs) is proportional to prior(kinds) * L(runs before c) * L(runs from c on). That
-is the same for all c between two neighbouring probed points, a stretch, so the work grows with the
-number of probes and not with the length of the axis.
+and P(c, kinds | runs) is proportional to prior(c, kinds) * L(runs before c) * L(runs from c on).
+L is the same for all c between two neighbouring probed points, a stretch, so the work grows with
+the number of probes and not with the length of the axis.
 
 Gain. If a run at point i fails with chance r(h) under hypothesis h, it is expected to tell
 
@@ -30,6 +30,7 @@ from typing import NamedTuple
 
 from bisector.model import Change
 from bisector.search.constants import CHANGE_PRIOR, NO_CHANGE_PRIOR, SOMETIMES
+from bisector.search.prior import EVEN, Prior
 
 
 class Tally(NamedTuple):
@@ -66,9 +67,6 @@ class Stretch:
     def change(self) -> Change:
         return "broke" if self.rate_after > self.rate_before else "fixed"
 
-    def share_up_to(self, index: int) -> float:
-        return min(1.0, max(0.0, (index - self.before) / (self.after - self.before)))
-
 
 class Posterior:
     """The chance of each stretch, and of no change, given the tally at each probed point.
@@ -76,7 +74,10 @@ class Posterior:
     `steady` leaves SOMETIMES out, as `git bisect` does. The tallies must then change once at most.
     """
 
-    def __init__(self, tallies: Mapping[int, Tally], *, steady: bool = False) -> None:
+    def __init__(
+        self, tallies: Mapping[int, Tally], prior: Prior = EVEN, *, steady: bool = False
+    ) -> None:
+        self._prior = prior
         changes = {k: w for k, w in CHANGE_PRIOR.items() if not (steady and SOMETIMES in k)}
         constant = {k: w for k, w in NO_CHANGE_PRIOR.items() if not (steady and k == SOMETIMES)}
         probed = sorted(tallies)
@@ -92,7 +93,7 @@ class Posterior:
             passes += tallies[before].passes
             old = _explanations(fails, passes)
             new = _explanations(total.fails - fails, total.passes - passes)
-            width = (after - before) / (probed[-1] - probed[0])
+            width = prior.between(before, after) / prior.between(probed[0], probed[-1])
             rows.append(
                 [
                     (log(weight * width) + old[a][0] + new[b][0], old[a][1], new[b][1])
@@ -133,7 +134,7 @@ class Posterior:
         noise = self.no_change * entropy(self._rate_if_alike)
         for stretch in self.stretches:
             if stretch.chance > 1e-9:
-                changed = stretch.chance * stretch.share_up_to(index)
+                changed = stretch.chance * self._prior.share(stretch.before, index, stretch.after)
                 unchanged = stretch.chance - changed
                 rate += changed * stretch.rate_after + unchanged * stretch.rate_before
                 noise += changed * entropy(stretch.rate_after)

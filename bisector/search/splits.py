@@ -1,26 +1,27 @@
 """Chooses points that have not been probed yet."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 
 from bisector.search import constants as tuned
 from bisector.search.posterior import entropy
+from bisector.search.prior import EVEN, Prior
 from bisector.search.terms import Question
 
 Span = tuple[int, int, float]  # the chance that the change lies after one point and up to another
 
 
-def quantiles(spans: list[Span], pending: Collection[int], count: int) -> list[int]:
+def quantiles(prior: Prior, spans: list[Span], pending: Collection[int], count: int) -> list[int]:
     """Points that, with those pending, cut the probability into parts as equal as can be."""
 
     def chance_up_to(index: int) -> float:
-        return sum(p * min(1, max(0, (index - low) / (high - low))) for low, high, p in spans)
+        return sum(p * prior.share(low, index, high) for low, high, p in spans)
 
     def index_at(chance: float) -> int:
         for low, high, p in spans:
             if chance <= p:
-                return low + round((high - low) * chance / p)
+                return prior.point_at(low, high, chance / p)
             chance -= p
         return spans[-1][1]
 
@@ -37,7 +38,12 @@ def quantiles(spans: list[Span], pending: Collection[int], count: int) -> list[i
 
 
 def step_round(
-    question: Question, low: int, high: int, broken: Collection[int], taken: Collection[int] = ()
+    question: Question,
+    low: int,
+    high: int,
+    broken: Collection[int],
+    taken: Collection[int],
+    artifacts: Collection[int],
 ) -> int | None:
     """The best point between two that have broken ones between them; None if none is worth it.
 
@@ -54,7 +60,7 @@ def step_round(
         testable = distance / (distance + reach)
         if bad and bad[0] < index < bad[-1]:
             testable /= tuned.ENCLOSED_ODDS
-        return entropy((index - low) / (high - low)) * testable
+        return entropy(question.prior.share(low, index, high)) * testable
 
     def options() -> Iterator[int]:
         for left, right in pairwise(fences):
@@ -65,27 +71,31 @@ def step_round(
                 ranks = ((len(gap) + 1) * part // parts for part in range(2, parts - 1))
                 yield from (gap[rank - 1] for rank in ranks if rank)
 
-    return max(options(), key=score, default=None)
+    # An artifact costs little, so none that could narrow the range goes untried.
+    cheap = sorted(index for index in {*artifacts} - {*fences} if low < index < high)
+    return max(cheap or options(), key=score, default=None)
 
 
-def follow_hints(
-    question: Question, low: int, high: int, builds: int, broken: Collection[int]
-) -> int | None:
-    """The next point of a bisection among the hinted points in (low, high], if it is affordable."""
-    budget = _halvings(question.size - 1) + tuned.HINT_ALLOWANCE - builds
-    dilution = tuned.HINT_DILUTION
-    for hint in question.hints:
-        inside = hint.indices[bisect_right(hint.indices, low) : bisect_right(hint.indices, high)]
-        if not inside or (not hint.binding and len(inside) * dilution > high - low > dilution):
-            continue
-        index = inside[(len(inside) - 1) // 2]
-        if index == high:  # the last suspect is guilty only if the point before it is good
-            index -= 1
-        worst_case = 1 + _halvings(max(index - low, high - index))
-        allowed = index > low and index not in broken and index not in question.skipped
-        if allowed and (hint.binding or worst_case <= budget):
-            return index
-    return None
+def best_cut(question: Question, low: int, high: int, builds: int) -> int:
+    """The one point to probe between two, after so many builds beside the newer end's.
+
+    A culprit takes a probe on each side, so a cut next to a heavy step is worth more than it tells.
+    Whatever the prior says, halving must still be able to finish within the allowance.
+    """
+    prior, inside = question.prior, range(low + 1, high)
+    if prior is EVEN:
+        return prior.point_at(low, high, 0.5)
+    left = halvings(question.size - 1) + 1 + tuned.PRIOR_ALLOWANCE - builds
+    if not prior.binding:
+        reach = max(2 ** max(0, left - 1), (high - low + 1) // 2)
+        inside = range(max(low + 1, high - reach), min(high, low + reach + 1))
+    total = prior.between(low, high)
+
+    def worth(index: int) -> float:
+        beside = prior.between(index - 1, index + 1) / total
+        return entropy(prior.between(low, index) / total) + tuned.BESIDE_HEAVY * beside
+
+    return max(inside, key=worth)
 
 
 def neighbours(probed: list[int], index: int) -> tuple[int, int]:
@@ -94,5 +104,5 @@ def neighbours(probed: list[int], index: int) -> tuple[int, int]:
     return probed[position - 1], probed[position]
 
 
-def _halvings(candidates: int) -> int:
+def halvings(candidates: int) -> int:
     return (candidates - 1).bit_length()

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from bisector.model import RETRIED, Behaviour, Change, Observation, Outcome, Verdict
+from bisector.search.prior import EVEN, Prior
 
 ALONE = 0  # the batch of a test that had a process to itself
 ANY_FAILURE = "*"
@@ -28,6 +29,7 @@ class SetAside(StrEnum):
 
     BATCHED = "Runs after another test's failure were set aside: that alone makes it fail."
     REUSED_BUILD = "A clean build disagreed with a reused one, so only clean builds count."
+    ARTIFACTS = "Warning: an artifact and our own build of its commit disagree, so only ours count."
     EXIT = "The process fails at exit on the good side too, so only the test's own result counts."
     OTHER_MACHINE = "Machines disagreed about it, so only the runs on one of them count."
 
@@ -45,6 +47,7 @@ class Run(NamedTuple):
     machine: str = ""
     build: str = ""  # as in Probe.build
     order: int = 0  # its place in time; kept for metrics only
+    prebuilt: bool = False
 
 
 Runs = Mapping[Run, int]  # how often each was seen, in the order of their first time
@@ -60,13 +63,6 @@ class Metric(NamedTuple):
     min_shift: float = 0.03
 
 
-class Hint(NamedTuple):
-    """Points to suspect first. A hint orders the probes; it is never evidence."""
-
-    indices: tuple[int, ...]
-    binding: bool = False  # follow it even where that could cost more than two builds
-
-
 @dataclass(frozen=True)
 class Question:
     """Where, among `size` points in order, does a test's behaviour change?"""
@@ -80,14 +76,19 @@ class Question:
     window: range | None = None  # the only points that count
     metric: Metric | None = None
     first: tuple[int, ...] = ()  # probed in this order before the rest of the inside
-    hints: tuple[Hint, ...] = ()
+    prior: Prior = EVEN
+    # For a step on a branch, the branch's tip: the change must last until there to be the one.
+    tips: Mapping[int, int] = field(default_factory=dict)
+    prebuilt: frozenset[int] = frozenset()  # the points that have an artifact
     skipped: frozenset[int] = frozenset()  # never probed, though they may be the culprit
     trust_ends: bool = False
+    older_end_can_wait: bool = False  # a pass inside the range will do instead
     needs_ends: bool = False  # an end that gives no result is not stepped round
     build_only: bool = False  # the build is the test, so running it again tells nothing
     builds_vary: bool = False  # the user says that two builds of a point can differ
     confirm_clean: bool = True  # a verdict may not rest on reused builds alone
     second_build: bool = False  # nor on a single build of any point
+    confirm_at_tip: bool = False  # nor on a change that its own branch may have undone
 
     def between(self, low: int, high: int) -> Sequence[int]:
         """The points that may be probed, strictly between these two."""
@@ -106,6 +107,7 @@ class Situation:
 
     built: Mapping[int, Build] = field(default_factory=dict)
     build_cost: float = 1.0  # in runs
+    fetch_cost: float = 1.0  # the same for an artifact
     pending: frozenset[int] = frozenset()
     free_slots: int = 1
     machines: frozenset[str] = frozenset({""})
@@ -135,6 +137,7 @@ class Check(NamedTuple):
     clean: bool = False
     rebuild: bool = False
     reserved: frozenset[int] = frozenset()  # the builds that it will be compared with
+    apart: bool = False  # in place of ALONE, a check by groups will do
 
 
 class Ratio(NamedTuple):
@@ -162,6 +165,7 @@ class Answer:
     disagreed: tuple[int, ...] = ()  # points of which two builds behaved differently
     distrusted: frozenset[str] = frozenset()  # the builds that did
     unconfirmed: tuple[Check, ...] = ()  # until these are made, the verdict is only likely
+    at_tip: Check | None = None  # likewise, and also for any answer inside this one
     ratio: Ratio | None = None
     overall_ratio: Ratio | None = None  # from end to end, where other points add much to it
     gradual: bool = False  # the metric moved, but no single step shows it
@@ -189,3 +193,4 @@ class Request:
     clean: bool = False
     rebuild: bool = False
     reserved: frozenset[int] = frozenset()
+    apart: bool = False

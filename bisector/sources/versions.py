@@ -31,7 +31,7 @@ def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> lis
         return _from_tags(recipe.container.image, driver.tags, env)
     if driver.list:
         with waiting("driver.list to print the versions"):
-            return faults.persist(partial(_run_list, driver.list, recipe_dir, env))
+            return faults.persist(partial(_listed, driver.list, recipe_dir, env))
     if driver.package and not driver.versions:
         from bisector.sources.index import releases
 
@@ -105,7 +105,14 @@ def _from_tags(image: str, pattern: str, env: dict[str, str]) -> list[str]:
     return natural_order(versions)
 
 
-def _run_list(script: str, folder: Path, env: dict[str, str]) -> list[str]:
+def _listed(script: str, folder: Path, env: dict[str, str]) -> list[str]:
+    return printed_lines("driver.list", script, folder, env, needed="versions")
+
+
+def printed_lines(
+    key: str, script: str, folder: Path, env: dict[str, str], needed: str = ""
+) -> list[str]:
+    """Of the host command under this key of the recipe. `needed`: what it must print some of."""
     try:
         done = subprocess.run(
             ["sh", "-ec", script],
@@ -116,12 +123,12 @@ def _run_list(script: str, folder: Path, env: dict[str, str]) -> list[str]:
             timeout=_LIST_TIMEOUT,
         )
     except subprocess.TimeoutExpired as error:
-        raise UsageError(f"driver.list did not end within {_LIST_TIMEOUT} seconds") from error
+        raise UsageError(f"{key} did not end within {_LIST_TIMEOUT} seconds") from error
     complaint = text.excerpt(done.stderr.decode(errors="replace"))
     lines = (line.strip() for line in text.decode(done.stdout).splitlines())
-    versions = list(dict.fromkeys(filter(None, lines)))
-    if done.returncode or not versions:
+    printed = list(dict.fromkeys(filter(None, lines)))
+    if done.returncode or (needed and not printed):
         faults.raise_if_network_down(complaint)
-        what = f"exited with {done.returncode}" if done.returncode else "printed no versions"
-        raise UsageError(f"driver.list {what}\n{complaint}".strip())
-    return versions
+        what = f"exited with {done.returncode}" if done.returncode else f"printed no {needed}"
+        raise UsageError(f"{key} {what}\n{complaint}".strip())
+    return printed

@@ -1,0 +1,37 @@
+"""The commits that someone else has built already."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisector import faults
+from bisector.errors import UsageError
+from bisector.model import Point
+from bisector.progress import waiting
+from bisector.sources.repository import Repository
+from bisector.sources.versions import printed_lines
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    commits: frozenset[str] = frozenset()
+    are_all_there_is: bool = False  # the recipe cannot build
+
+    def cover(self, point: Point) -> bool:
+        """An artifact lacks our patches, and has the dependencies that its commit records."""
+        patched = point.patches and not self.are_all_there_is
+        return point.commit in self.commits and not (point.holds or patched)
+
+    def rule_out(self, point: Point) -> bool:
+        return self.are_all_there_is and not self.cover(point)
+
+
+def listed_commits(
+    repository: Repository, script: str, folder: Path, env: dict[str, str]
+) -> frozenset[str]:
+    """By the first word of each line. A store may well hold commits that this clone lacks."""
+    with waiting("build.prebuilt.list to print the commits"):
+        lines = faults.persist(lambda: printed_lines("build.prebuilt.list", script, folder, env))
+    commits = repository.find_all([line.split()[0] for line in lines])
+    if lines and not commits:
+        raise UsageError(f"build.prebuilt.list printed no commit of this repository: {lines[0]!r}")
+    return frozenset(commits)

@@ -1,0 +1,59 @@
+"""The commits of a range with their parents, to tell what each merge brings in."""
+
+from collections.abc import Iterator, Sequence
+
+from bisector.sources.repository import Repository, Revision
+
+# A branch this large is the trunk in all but name. On smaller ones, commits too often do not work.
+_TRUNK_COMMITS, _TRUNK_SHARE = 16, 1 / 8
+
+
+class Graph:
+    """The commits that `new` has and `old` lacks."""
+
+    def __init__(self, repository: Repository, old: str, new: str) -> None:
+        listing = repository.git("rev-list", "--format=%H %T %P", f"{old}..{new}", "--")
+        rows = [row.split() for row in listing.splitlines()[1::2]]
+        self.parents = {commit: parents for commit, _, *parents in rows}
+        self._trees = {commit: tree for commit, tree, *_ in rows}
+
+    def brought(self, line: Sequence[str]) -> list[list[str]]:
+        """For each commit of a line, oldest first: itself, and those that it is first to merge."""
+        unseen = set(self.parents)
+        steps = []
+        for commit in line:
+            step = [commit] if commit in unseen else []
+            unseen.discard(commit)
+            for each in step:  # it grows
+                new = [parent for parent in self.parents[each] if parent in unseen]
+                unseen.difference_update(new)
+                step += new
+            steps.append(step)
+        return steps
+
+    def heavy_path(self, start: str, chain: Sequence[Revision]) -> list[Revision]:
+        """`chain`, rerouted along each large branch that outweighs the stretch beside it.
+
+        To single a merge out takes a probe on each side, which tells nothing if it holds nearly
+        all the commits anyway.
+        """
+        line = [start, *(revision.commit for revision in chain)]
+        while rerouted := next(self._reroutings(line), None):
+            line = rerouted
+        return [Revision(commit, self._trees[commit]) for commit in line[1:]]
+
+    def _reroutings(self, line: list[str]) -> Iterator[list[str]]:
+        sizes = list(map(len, self.brought(line)))
+        places = {commit: at for at, commit in enumerate(line)}
+        large = max(_TRUNK_COMMITS, _TRUNK_SHARE * len(self.parents))
+        for at in (at for at, size in enumerate(sizes) if size > large):
+            for parent in self.parents[line[at]]:
+                branch = [parent]
+                while branch[-1] not in places and self.parents.get(branch[-1]):
+                    branch.append(self.parents[branch[-1]][0])
+                fork = places.get(branch.pop())
+                if fork is None or not branch:
+                    continue
+                rerouted = [*line[: fork + 1], *reversed(branch), *line[at:]]
+                if len(self.brought(rerouted)[fork + len(branch) + 1]) < sizes[at]:
+                    yield rerouted
