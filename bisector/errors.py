@@ -21,5 +21,9 @@ class BuildFailed(Untestable):
         self.signature = signature
 
 
+class NotFetched(Exception):
+    """The point's artifact cannot be had, so it has to be built."""
+
+
 class Cancelled(Exception):
     """Nobody is waiting for the probe any more."""

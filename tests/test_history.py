@@ -80,7 +80,7 @@ def test_path_narrows_the_search_but_blames_nobody_unseen(repo, bisector):
 
     commits = repo.line(64, files)
     done = bisector("commits", span(commits), "--run", CHECK, "--path", "src")
-    assert (done.culprit, done.builds) == (commits[32], 5)
+    assert (done.culprit, done.builds) == (commits[32], 3)
     assert (
         bisector("commits", span(commits), "--run", ". ./late", "--path", "src").culprit
         == commits[37]
@@ -118,14 +118,14 @@ def test_a_suspect_on_a_branch_and_a_file_in_the_traceback_save_builds(repo, bis
         "commits", span(commits), "--run", f"{CHECK} > /dev/null", "--suspect", commits[77]
     )
     assert (
-        (hinted.culprit, hinted.builds) == (suspected.culprit, suspected.builds) == (commits[77], 4)
+        (hinted.culprit, hinted.builds) == (suspected.culprit, suspected.builds) == (commits[77], 3)
     )
 
 
 def test_trust_ends(repo, bisector):
     commits = repo.states((11, PASS), (6, FAIL))
     done = bisector("commits", span(commits), "--run", CHECK, "--trust-ends")
-    assert (done.culprit, done.builds) == (commits[11], 4)
+    assert (done.culprit, done.builds) == (commits[11], 2)
     assert (
         bisector("commits", span(commits), "--run", "false", "--trust-ends").only["verdict"]
         == "no_change"
@@ -135,7 +135,7 @@ def test_trust_ends(repo, bisector):
 def test_build_only(repo, bisector):
     commits = repo.states((11, PASS), (6, FAIL))
     done = bisector("commits", span(commits), "--build", CHECK, "--build-only")
-    assert (done.culprit, done.builds) == (commits[11], 6 + CONFIRMING)
+    assert (done.culprit, done.builds) == (commits[11], 3 + CONFIRMING)
     assert done.only["confidence"] is None
     assert "wrong result" in done.only["excerpt"]
 

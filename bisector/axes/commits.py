@@ -162,7 +162,11 @@ class CommitAxis(Axis):
     @cached_property
     def _in_paths(self) -> set[str]:
         paths, ends = self._history.scope.paths, (self.names[self._base_at], self.names[-1])
-        return self._repository.touching(*ends, paths) if paths else set()
+        if not paths:
+            return set()
+        on_first_parents = self._repository.touching(*ends, paths)
+        own = "rev-list", "--no-merges", "--full-history", "..".join(ends), "--", *paths
+        return {*(self._repository.ask(*own) or "").split()} or on_first_parents
 
     def finer(self, after: int) -> Iterator[Axis | Note]:
         if after <= self._base_at:

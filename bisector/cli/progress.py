@@ -48,7 +48,10 @@ class Lines(Progress):
         with self._lock:
             self._steps.pop(point, None)
             self._steps |= {point: (activity, time.monotonic())} if step else {}
-            if step in ("building", "installing the driver") and not self._steps_are_shown:
+            if (
+                step in ("building", "fetching its artifact", "installing the driver")
+                and not self._steps_are_shown
+            ):
                 self._next_reminder[activity] = time.monotonic() + _REMINDERS[0]
                 self.note(activity + self._outlook)
 

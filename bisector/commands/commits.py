@@ -107,13 +107,18 @@ def _look_back(
 
 
 def configure_range(
-    invocation: Invocation, span: str, since: str | None = None, *, may_be_open: bool = False
+    invocation: Invocation,
+    span: str,
+    since: str | None = None,
+    *,
+    may_be_open: bool = False,
+    moves_driver: bool = False,
 ) -> tuple[Config, str, str]:
     """The configuration, and the commits at the two ends. With no older one: the oldest allowed."""
     older, dots, newer = span.partition("..")
     if not (older or may_be_open) or not dots or newer.startswith("."):
         raise UsageError(f"write the range as GOOD..BAD, such as v1.0..HEAD, not {span!r}")
-    config = invocation.configure(newer, needs_history=True)
+    config = invocation.configure(newer, needs_history=True, moves_driver=moves_driver)
     history = config.sources.history
     bad = history.resolve(newer or "HEAD")
     floor = last_before(history, bad, since, end_of_day=False) if since else None

@@ -28,7 +28,7 @@ def bisect_drivers(
     every: bool = False,
     skip: Sequence[str] = (),
 ) -> JournalView | Preview:
-    config = invocation.configure(commit)
+    config = invocation.configure(commit, moves_driver=True)
     versions, revision = between(old, new, config.versions), config.revision
     if config.recipe.driver.package and not config.recipe.driver.versions:
         from bisector.sources.index import without_prereleases

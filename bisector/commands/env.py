@@ -47,7 +47,7 @@ def bisect_environments(
         raise UsageError("GOOD and BAD say what is installed: drop --package and --image")
     if not are_files:
         invocation = replace(invocation, options=replace(invocation.options, image=good))
-    config = invocation.configure(commit)
+    config = invocation.configure(commit, moves_driver=True)
     old, new = (
         Contents(read_list(Path(name))) if are_files else environments.read_image(name)
         for name in (good, bad)

@@ -38,7 +38,7 @@ class _Edge(NamedTuple):
 
 
 def triage(invocation: Invocation, span: str, old: str, new: str) -> JournalView | Preview:
-    config, good, bad = configure_range(invocation, span)
+    config, good, bad = configure_range(invocation, span, moves_driver=True)
     versions = between(old, new, config.versions)
     commits = history_at(config, new).axis(good, bad)
     title = f"triage of commits {span} and drivers {old} to {new}"

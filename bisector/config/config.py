@@ -133,4 +133,5 @@ class Config:
             checkout=repository.worktree if repository else None,
             selectors=tuple(self.selectors),
             mix=self.mix,
+            artifacts=self.artifacts,
         )

@@ -82,7 +82,7 @@ def _inherited_variables(recipe: Recipe) -> dict[str, str]:
     """Those that commands on the host name in any way: $N, $((N + 1)) or environ["N"]."""
     commands = list(recipe.hooks.model_dump().values())
     if recipe.container is None:
-        commands += [recipe.driver.install, recipe.driver.verify, recipe.build.run]
+        commands += [recipe.driver.install, recipe.driver.verify, recipe.build.scripts]
     if recipe.container is None or recipe.test.on_host:
         commands.append(recipe.test.run)
     words = set(re.findall(r"\b\w+\b(?!=[^=])", "\n".join(filter(None, commands))))

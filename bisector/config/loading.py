@@ -36,6 +36,7 @@ def load_config(
     needs_tests: bool = True,
     may_be_empty: bool = False,
     needs_history: bool = False,
+    moves_driver: bool = False,
 ) -> Config:
     cache.limit()  # refuse a bad limit before an hour's build, not after it
     path, recipe, recipe_dir = options.recipe or DEFAULT_RECIPE, Recipe(), Path.cwd()
@@ -44,6 +45,9 @@ def load_config(
 
         recipe, recipe_dir = load(path), path.resolve().parent
     recipe = overridden(recipe, options)
+    # An artifact says nothing about our build, or about a build against another driver.
+    if options.build_only or (moves_driver and recipe.build.run and recipe.build.per_driver):
+        recipe = recipe.changed(build={"prebuilt": None})
     chosen = options.runner or recipe.test.run or recipe.test.runner != "command"
     wanted = recipe.test.runner if chosen else None
     files = [_read_ids(name, wanted, may_be_empty) for name in options.tests_from]

@@ -39,7 +39,7 @@ def few_files(
         "This folder is large, so points get only its *.py and the files that the commands name. "
         "Add others with --overlay."
     )
-    commands = "\n".join(filter(None, (recipe.build.run, recipe.test.run, *tests)))
+    commands = "\n".join(filter(None, (recipe.build.scripts, recipe.test.run, *tests)))
     named = scripts.relative_files(commands.replace("::", " "), here)
     return sorted({*here.glob("*.py"), *(here / file for file in named)})
 

@@ -9,6 +9,7 @@ from bisector.engine import news
 from bisector.engine.result import Result
 from bisector.findings import overlay
 from bisector.model import Note, NoteKind, Outcome
+from bisector.search.terms import SetAside
 from bisector.storage.journal import JournalView
 
 _SUSPICIOUS_STREAK = 50
@@ -39,6 +40,8 @@ class Notes:
         yield from self._on_ends()
         yield from (Note(NoteKind.WARNING, each) for each in self._warnings())
         yield from (Note(NoteKind.COVERAGE, kind) for kind in answer.set_aside)
+        if SetAside.ARTIFACTS in answer.set_aside:
+            yield from (Note(NoteKind.WARNING, each) for each in self._on_artifacts())
         if verdict != "undecided" and verdict != "untestable":
             yield from (Note(NoteKind.COVERAGE, each) for each in self._on_builds())
         if overall := answer.overall_ratio:
@@ -109,6 +112,17 @@ class Notes:
         if all(probes) and old != new and self._answer.verdict not in ("undecided", "untestable"):
             patches = ", ".join(sorted(old ^ new))
             yield f"Warning: only one side was patched with {patches}, which may be the cause."
+
+    def _on_artifacts(self) -> Iterator[str]:
+        for index in self._answer.seen:
+            runs = self._journal.runs_at(self._axis.points[index], self._test)
+            theirs, ours = (
+                " and ".join(sorted({seen.outcome for p, seen in runs if p.prebuilt == prebuilt}))
+                for prebuilt in (True, False)
+            )
+            if theirs and ours and theirs != ours:
+                label = self._axis.label(index)
+                yield f"At {label} the artifact gives: {theirs}; our build gives: {ours}."
 
     def _on_builds(self) -> Iterator[str]:
         points, answer, probes_at = self._axis.points, self._answer, self._journal.probes_at

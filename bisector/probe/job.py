@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bisector.model import Point
 from bisector.recipe.schema import Recipe
+from bisector.sources.artifacts import Artifacts
 from bisector.sources.mix import Mix
 from bisector.sources.project import Layout
 from bisector.sources.spare import Spare
@@ -27,6 +28,7 @@ class Setup:
     checkout: Path | None = None  # the user's own, from which no step may take the project's code
     selectors: tuple[str, ...] = ()  # the tests as the user named them
     mix: Mix | None = None
+    artifacts: Artifacts = field(default_factory=Artifacts)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Job:
     # The executor fills these in.
     logs: str = ""
     build_key: str = ""  # points with equal keys can share a build
+    prebuilt: bool = False  # fetch its artifact, unless a build of it is kept
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,9 @@ class Pool:
     def _best_start(self, job: Job) -> Workspace | None:
         build, idle = self._build, [w for w in self.idle if w not in self.faulted]
         same = next((w for w in idle if w.point.has_build_of(job.point)), None)
-        if same or job.clean or job.rebuild:
+        if same or job.clean or job.rebuild or job.prebuilt:
             return same
+        idle = [w for w in idle if not w.prebuilt]
         idle = [
             w for w in idle if w.point.content not in job.reserved or w.build_key == job.build_key
         ]

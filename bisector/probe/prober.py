@@ -10,7 +10,7 @@ from threading import Event
 from typing import NamedTuple
 
 from bisector import faults, text
-from bisector.errors import BuildFailed, Fault, Untestable
+from bisector.errors import BuildFailed, Fault, NotFetched, Untestable
 from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
 from bisector.probe.environment import Environment
 from bisector.probe.hooks import Hooks
@@ -44,7 +44,7 @@ class Prober:
         self._hooks = Hooks(self._environment)
         self._pool = Pool(setup.recipe)
         self._installs = self._environment.installs
-        on_host, build = not setup.recipe.container, setup.recipe.build.run
+        on_host, build = not setup.recipe.container, setup.recipe.build.scripts
         # Until a probe has shown otherwise: two installers at once would wreck the environment.
         self._expects_install = on_host and runs_installer(
             [build or "", setup.recipe.test.run or ""]
@@ -112,18 +112,26 @@ class Prober:
     def _probe(self, job: Job, context: Context) -> Probe:
         self._begin(job, context)
         deaths: list[str] = []
+        fallback: list[str] = []
         while True:
             started = time.monotonic()
             try:
                 # After a death, with no other build of ours to take the memory.
                 probe = self._in_turn(job, context, alone=bool(deaths))
+            except NotFetched as error:
+                job = replace(job, prebuilt=False)
+                fallback = [f"{job.point.label} was built, since {text.headline(str(error))}."]
             except Killed as killed:
                 job = replace(job, clean=True)
                 deaths.append(f"{job.point.label}: {killed}, and was tried again.")
                 if len(deaths) >= (_TRIES_IF_CRASHED if killed.crashed else _TRIES_IF_KILLED):
                     return self._unprepared(job, killed.for_good(len(deaths)), context, started)
             else:
-                notes = deaths[:1] + ([self._installs.note] if self._installs.generation else [])
+                notes = (
+                    fallback
+                    + deaths[:1]
+                    + ([self._installs.note] if self._installs.generation else [])
+                )
                 return replace(probe, notes=tuple(map(text.redact, [*probe.notes, *notes])))
 
     def _in_turn(self, job: Job, context: Context, *, alone: bool) -> Probe:
@@ -151,6 +159,7 @@ class Prober:
                     probe,
                     origin=origin,
                     clean=workspace.clean,
+                    prebuilt=workspace.prebuilt,
                     build=workspace.build_id,
                     patched=workspace.layout.patched,
                     image_name=self._environment.image_name(job.point),
@@ -165,6 +174,8 @@ class Prober:
     def _unprepared(self, job: Job, error: Untestable, context: Context, started: float) -> Probe:
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch, build=job.logs)
         probe = replace(probe, build_seconds=time.monotonic() - started)
+        if job.prebuilt:
+            probe = replace(probe, origin="prebuilt", prebuilt=True)
         if self._environment.setup.build_only and isinstance(error, BuildFailed):
             return replace(probe, observations=(self._build_failure(error, context),))
         return replace(probe, problem=text.redact(str(error)).strip())
@@ -180,7 +191,9 @@ class Prober:
             with workspace.testing(tests.workdir, tests.env, context.logs) as results:
                 if job.selectors:
                     return replace(probe, listed=tests.expand(job.selectors))
-                if job.point.after is None:
+                if job.point.after is None and job.apart:
+                    results += tests.run_apart(job.alone)
+                elif job.point.after is None:
                     results += tests.run(job.batch, job.alone)
                 else:
                     for victim in (*job.batch, *job.alone):
@@ -262,7 +275,7 @@ class Prober:
             workspace.point = job.point
             return "kept"
         with suppress(BuildFailed):  # it may be the leftovers' fault, so a clean build follows
-            return workspace.move(job, context)
+            return None if workspace.prebuilt else workspace.move(job, context)
         return None
 
     def _trim_caches(self) -> None:

@@ -25,7 +25,7 @@ class Spares:
 
     def __init__(self, recipe: Recipe) -> None:
         self.lent: dict[str, KeptBuild] = {}  # by build key
-        self._builds = bool(recipe.build.run)
+        self._builds = bool(recipe.build.scripts)
         self._lends = not (
             self._builds or shares_builds(recipe.build) or recipe.hooks.activate_driver
         )

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisector.errors import BuildFailed, Untestable
+from bisector.errors import BuildFailed, Fault, NotFetched, Untestable
 from bisector.model import Observation, Origin
 from bisector.probe import cache_keys, packages, sync
 from bisector.probe.environment import Environment
@@ -49,7 +49,9 @@ class Workspace:
         self.point = job.point
         self.build_key = ""  # empty while it holds no whole build
         self.build_id = ""
-        self.clean = True
+        self.prebuilt = job.prebuilt
+        # Where we can build too, an artifact is doubted as a build on top of another is.
+        self.clean = not job.prebuilt or environment.setup.artifacts.are_all_there_is
         self.ready = False  # to run tests; one that is not may still hold a build to share
         self.generation = 0  # of the host's installs, as it last left them
         self.activations = 0  # of a driver on the host, when its runtime last started
@@ -91,6 +93,8 @@ class Workspace:
     def prepare(self, job: Job, context: Context, spare: Spare | None) -> Origin:
         """From nothing, or from the untouched files of `spare`, which is used up."""
         try:
+            if self.environment.setup.artifacts.rule_out(job.point):
+                raise Untestable("it has no artifact, and the recipe has no build.run")
             self.image = self.environment.image(job, context)
             context.announce("checking out")
             self.root.mkdir()
@@ -110,7 +114,8 @@ class Workspace:
         self._install_driver(context)
 
         # Only an image pins all that a build depends on; a host's tools can change unseen.
-        if self.image and build.run and not (self.environment.setup.build_only or job.rebuild):
+        uncached = self.environment.setup.build_only or job.rebuild or self.prebuilt
+        if self.image and build.run and not uncached:
             from bisector.probe.build_cache import CachedBuild
 
             driver = self._driver.path.name if self._driver else None
@@ -129,7 +134,7 @@ class Workspace:
             self.build_id = self._cached.key
         self._verify(context)
         self.build_key, self.ready = job.build_key, True
-        return "cached" if restored else "clean"
+        return "prebuilt" if self.prebuilt else "cached" if restored else "clean"
 
     def move(self, job: Job, context: Context) -> Origin:
         """From the build of another point, which is rebuilt only if its inputs differ."""
@@ -271,7 +276,9 @@ class Workspace:
             (root / _LIST).write_text(mix.text(self.point))
 
     def _build(self, context: Context) -> None:
-        if script := self._recipe.build.run:
+        if self.prebuilt and (prebuilt := self._recipe.build.prebuilt):
+            self._fetch(prebuilt.fetch, context)
+        elif script := self._recipe.build.run:
             context.announce("building")
             self.build_id = secrets.token_hex(6)
             started = time.time()
@@ -283,6 +290,23 @@ class Workspace:
             if exit.status != 0:
                 message = f"the build failed ({exit.signature}):\n{output}"
                 raise BuildFailed(message, signature=exit.signature)
+
+    def _fetch(self, script: str, context: Context) -> None:
+        context.announce("fetching its artifact")
+        self.build_id, started = f"artifact-{self.point.commit}", time.time()
+        try:
+            exit, output = self._step(self.runtime, self.root, "fetch", script, context)
+        except Fault as fault:
+            if not self._recipe.build.run:
+                raise
+            raise NotFetched(f"its artifact cannot be fetched: {fault}") from fault
+        except Killed as killed:
+            exit, output = killed.exit, killed.output
+        if self._guard:
+            self._guard.after_build(context.logs / "fetch.log", started, failed=exit.status != 0)
+        if exit.status != 0:
+            why = f"its artifact cannot be fetched ({exit.signature}):\n{output}"
+            raise NotFetched(why) if self._recipe.build.run else Untestable(why)
 
     def _verify(self, context: Context) -> None:
         """After the build, which could have pulled in another version of the driver."""

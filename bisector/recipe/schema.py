@@ -214,6 +214,11 @@ class Build(Section):
     confirm: bool = _key(True, "See both sides of a verdict again, on a second clean build.")
     varies: bool = _key(False, "Two builds of one commit can differ, so evidence counts per build.")
 
+    @property
+    def scripts(self) -> str:
+        """Both ways to come by a build. Empty if the checkout is all that there is."""
+        return "\n".join(filter(None, (self.run, self.prebuilt and self.prebuilt.fetch)))
+
 
 class Metric(Section):
     pattern: Regex = Field(

@@ -29,7 +29,14 @@ def recipe_files(recipe: Recipe, recipe_dir: Path) -> Iterator[Path]:
 
     driver = recipe.driver
     from_source = driver.source.install if driver.source else None
-    steps = (driver.install, from_source, driver.verify, recipe.build.run, recipe.test.run, hooks)
+    steps = (
+        driver.install,
+        from_source,
+        driver.verify,
+        recipe.build.scripts,
+        recipe.test.run,
+        hooks,
+    )
     for word in words("\n".join([*filter(None, steps), *recipe.env.values()])):
         if (inside := _RECIPE_DIR.sub("", word)) != word and os.path.isfile(recipe_dir / inside):
             yield recipe_dir / inside

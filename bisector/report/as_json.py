@@ -27,9 +27,8 @@ def render(view: View) -> str:
 
 
 def render_preview(preview: Preview) -> str:
-    return _dump(
-        {name: getattr(preview, name) for name in ("tests", "points", "commits", "builds")}
-    )
+    of_commits = {"commits": preview.commits, "builds": preview.builds} if preview.commits else {}
+    return _dump({"tests": preview.tests, "points": preview.points, **of_commits})
 
 
 def _result(view: View, finding: Finding) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The commits that someone else has built already."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +32,9 @@ def listed_commits(
     """By the first word of each line. A store may well hold commits that this clone lacks."""
     with waiting("build.prebuilt.list to print the commits"):
         lines = faults.persist(lambda: printed_lines("build.prebuilt.list", script, folder, env))
-    commits = repository.find_all([line.split()[0] for line in lines])
+    names = (f"{line.split()[0]}^{{commit}}" for line in lines)
+    found = repository.git("cat-file", "--batch-check", lines=names)
+    commits = re.findall(r"(?m)^(\w+) commit ", found)
     if lines and not commits:
         raise UsageError(f"build.prebuilt.list printed no commit of this repository: {lines[0]!r}")
     return frozenset(commits)

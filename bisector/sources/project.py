@@ -213,7 +213,7 @@ class Sources:
     def _by_commit(self) -> bool:
         """Whether a step can tell commits apart even where their files are the same."""
         recipe = self._recipe
-        steps = "\n".join(filter(None, (recipe.build.run, recipe.test.run)))
+        steps = "\n".join(filter(None, (recipe.build.scripts, recipe.test.run)))
         if _COMMIT_VARIABLE in recipe.model_dump_json() or _ASKS_GIT.search(steps):
             return True
         with suppress(FileNotFoundError):  # a missing Dockerfile is reported where it is needed

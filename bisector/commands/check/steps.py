@@ -38,15 +38,19 @@ def find_programs(config: Config, is_installed: Callable[[str], bool], where: st
             continue
         if not is_installed(first[1]):
             missing = f"{step.key} runs {first[1]}, which {where} does not have; install it"
-            raise Untestable(f"{missing}, unless a step does") if number else UsageError(missing)
+            if number or recipe.driver.package:
+                raise Untestable(f"{missing}, unless a step does")
+            raise UsageError(missing)
     return f"{where} has the programs that the steps start with"
 
 
 def _steps(config: Config) -> list[_Step]:
-    recipe, built = config.recipe, bool(config.recipe.build.run)
+    recipe, built = config.recipe, bool(config.recipe.build.scripts)
+    prebuilt = recipe.build.prebuilt
     steps = [
         _Step("driver.install", recipe.driver.install or "", ".", False),
         _Step("build.run", recipe.build.run or "", ".", False),
+        _Step("build.prebuilt.fetch", prebuilt.fetch if prebuilt else "", ".", False),
         _Step("driver.verify", recipe.driver.verify or "", ".", built),
         _Step("test.run", config.runner.script, recipe.test.workdir, built),
     ]
@@ -54,7 +58,7 @@ def _steps(config: Config) -> list[_Step]:
 
 
 def _workdir(config: Config, files: set[str]) -> Iterator[Result]:
-    workdir, build = Path(os.path.normpath(config.recipe.test.workdir)), config.recipe.build.run
+    workdir, build = Path(os.path.normpath(config.recipe.test.workdir)), config.recipe.build.scripts
     if "$" in str(workdir) or workdir.is_absolute() or _is_there(str(workdir), files):
         return
     missing = f"test.workdir: the checkout has no folder {workdir}"
@@ -78,7 +82,7 @@ def _helpers(config: Config, step: _Step, files: set[str]) -> Iterator[Result]:
         if _is_there(path, files):
             continue
         if (sources.worktree / path).is_file():
-            if not (step.after_build and sources.history.is_ignored(path)):
+            if not (step.after_build and sources.repository and sources.history.is_ignored(path)):
                 fix = f"commit it, or add `overlay: [{path}]`"
                 yield Result("files", "error", f"{step.key} names the untracked {path}; {fix}")
         elif (config.recipe_dir / word).is_file() and not (sources.worktree / word).exists():

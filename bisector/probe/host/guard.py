@@ -38,10 +38,10 @@ class Guard:
         own = env | dict.fromkeys(CODE_PATHS, "")
         settings = [expand(value, own) for value in (*recipe.env.values(), recipe.test.workdir)]
         self._test_command = recipe.test.run or RUNNERS[recipe.test.runner].default_command
-        commands = ShellText.read([recipe.build.run, self._test_command], workspace, own)
-        self._may_install = bool(recipe.build.run or commands.lines_with(r"\binstall\b"))
+        commands = ShellText.read([recipe.build.scripts, self._test_command], workspace, own)
+        self._may_install = bool(recipe.build.scripts or commands.lines_with(r"\binstall\b"))
         commands = replace(commands, words=[*commands.words, *settings])
-        installs.watch(commands, env, builds=bool(recipe.build.run))
+        installs.watch(commands, env, builds=bool(recipe.build.scripts))
         self._redirect = (
             Redirect(checkout, workspace, commands, setup.recipe_dir) if checkout else None
         )
