@@ -6,6 +6,7 @@ import pytest
 import servers
 from support import CHECK, FAIL, PASS, Repo, free_port, span
 
+from bisector.sources.checkout import Checkouts, make_self_contained
 from bisector.sources.clones import Clones
 
 FILTERS = ["blob:none", "blob:limit=100", "tree:0"]
@@ -134,6 +135,15 @@ def test_a_partial_submodule(repo, commits, bisector, tmp_path):
     done = bisector("commits", span(ends), "--run", ". lib/state", cwd=outer.path)
     assert done.culprit == commits[CULPRIT]
     assert contents(outer.path) == before
+
+
+def test_only_one_commit_travels_to_a_cluster(commits, clone, stack, tmp_path):
+    own, clones, folder = clone("--filter=blob:none"), Clones(), tmp_path / "src"
+    stack.callback(clones.close)
+    Checkouts(clones, tmp_path, None).add(clones.open(".", own.path), commits[3], folder, {})
+    make_self_contained(folder)
+    rows = own.git("-C", folder, "cat-file", "--batch-all-objects", "--batch-check").splitlines()
+    assert sorted(row.split()[1] for row in rows) == [*["blob"] * 3, "commit", "tree", "tree"]
 
 
 def test_a_container_reads_the_fetched_objects(commits, clone, bisector, debian):

@@ -108,7 +108,9 @@ def make_self_contained(folder: Path) -> None:
         git_dir = alternates.parents[2]
         (git_dir / "shallow").write_text(git(git_dir.parent, "rev-parse", "HEAD") + "\n")
         (git_dir / "packed-refs").unlink(missing_ok=True)
-        git(git_dir.parent, "repack", "-a", "-d", "-q")
+        # `git repack` would also copy all that a partial clone has.
+        pack = str(git_dir / "objects/pack/pack")
+        git(git_dir.parent, "pack-objects", "-q", "--revs", pack, lines=["HEAD"])
         alternates.unlink()
 
 
