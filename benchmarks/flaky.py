@@ -16,12 +16,14 @@ import numpy as np
 from git_bayesect import Bisector
 
 from benchmarks.intervals import share
-from benchmarks.simulation import Test, flaky_test, simulate
+from benchmarks.simulation import Test, flaky_test, misleading, simulate
 from bisector.model import Outcome
+from bisector.search.prior import EVEN, Prior
 from bisector.search.terms import Question
 
 COMMITS = 256
 RATES = [(0, 1), (0, 0.3), (0, 0.07), (0.1, 0.6), (0.2, 0.2)]
+MISLED = "bisector, misled"
 BAYESECT_CONFIDENCE = 0.95  # its default
 BAYESECT_RUNS = {True: 20_000, False: 500}  # with and without a culprit to find
 
@@ -54,18 +56,19 @@ def bayesect(run: Test, max_runs: int) -> Result:
     return Result(None, len(built), max_runs)
 
 
-def bisector(run: Test, build_cost: int) -> Result:
-    trial = simulate(Question(COMMITS + 1, second_build=True), run, build_cost)
+def bisector(run: Test, build_cost: int, prior: Prior = EVEN) -> Result:
+    trial = simulate(Question(COMMITS + 1, prior=prior, second_build=True), run, build_cost)
     return Result(trial.culprit, trial.builds, trial.runs)
 
 
 def play(
-    search: Callable[..., Result], rates: tuple[float, float], seed: int
+    search: Callable[..., Result], rates: tuple[float, float], misled: bool, seed: int
 ) -> tuple[bool, Result]:
     """Whether the search was right or, where there is no culprit, whether it blamed one."""
     random = Random(seed)
     culprit = random.randint(1, COMMITS)
-    result = search(flaky_test(culprit, *rates, random))
+    prior = {"prior": misleading(COMMITS, culprit, random)} if misled else {}
+    result = search(flaky_test(culprit, *rates, random), **prior)
     return result.blamed is not None if rates[0] == rates[1] else result.blamed == culprit, result
 
 
@@ -90,10 +93,13 @@ def main(trials: int = 500) -> None:
                 ("binary search", None, binary_search),
                 ("bisector", 100, partial(bisector, build_cost=100)),
                 ("bisector", 1, partial(bisector, build_cost=1)),
+                (MISLED, 100, partial(bisector, build_cost=100)),
+                (MISLED, 1, partial(bisector, build_cost=1)),
             ]
             peer: list[Result] = []
             for name, build_cost, search in searches:
-                played = list(pool.map(partial(play, search, rates), range(trials), chunksize=10))
+                trial = partial(play, search, rates, name == MISLED)
+                played = list(pool.map(trial, range(trials), chunksize=10))
                 results = [result for _, result in played]
                 peer = peer or results
                 compared = ""

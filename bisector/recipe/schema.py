@@ -217,7 +217,7 @@ class Build(Section):
     @property
     def scripts(self) -> str:
         """Both ways to come by a build. Empty if the checkout is all that there is."""
-        return "\n".join(filter(None, (self.run, self.prebuilt and self.prebuilt.fetch)))
+        return "\n".join(filter(None, (self.run, self.prebuilt.fetch if self.prebuilt else None)))
 
 
 class Metric(Section):
