@@ -71,5 +71,5 @@ class Options:
     jobs: int | None = _option("N", "Probe N points at once.", short="-j", least=1)
     cluster: str | None = _option("ADDRESS", "Send the probes to this Dask scheduler.")
     fresh: bool = _flag("Start again, although a search could be resumed.")
-    dry_run: bool = _flag("Show the tests and the number of points.")
+    dry_run: bool = _flag("Show the tests, and the points and builds ahead.")
     json: bool = _flag("Print the report as JSON.")
