@@ -76,9 +76,15 @@ class Repo:
         return self.git("rev-list", "--reverse", "HEAD").split()
 
     def states(self, *stretches):
-        """A line of commits whose `state` files come in (count, content) stretches."""
+        """A line of commits whose `state` files come in (count, content) stretches.
+
+        Every commit changes a line with all their words, so that the search has to halve.
+        """
         states = [state for count, state in stretches for _ in range(count)]
-        return self.line(len(states) - 1, lambda number: {"state": states[number]})
+        words = " ".join(" ".join(state for _, state in stretches).split())
+        return self.line(
+            len(states) - 1, lambda n: {"state": states[n], "noise": f"{n} state {words}\n" * 30}
+        )
 
     def merge(self, *branches, files=None):
         self.git("merge", "-q", "--no-ff", "--no-commit", *branches, stderr=subprocess.DEVNULL)

@@ -125,7 +125,7 @@ def test_a_suspect_on_a_branch_and_a_file_in_the_traceback_save_builds(repo, bis
 def test_trust_ends(repo, bisector):
     commits = repo.states((11, PASS), (6, FAIL))
     done = bisector("commits", span(commits), "--run", CHECK, "--trust-ends")
-    assert (done.culprit, done.builds) == (commits[11], 2)
+    assert (done.culprit, done.builds) == (commits[11], 4)
     assert (
         bisector("commits", span(commits), "--run", "false", "--trust-ends").only["verdict"]
         == "no_change"
@@ -135,7 +135,7 @@ def test_trust_ends(repo, bisector):
 def test_build_only(repo, bisector):
     commits = repo.states((11, PASS), (6, FAIL))
     done = bisector("commits", span(commits), "--build", CHECK, "--build-only")
-    assert (done.culprit, done.builds) == (commits[11], 3 + CONFIRMING)
+    assert (done.culprit, done.builds) == (commits[11], 5 + CONFIRMING)
     assert done.only["confidence"] is None
     assert "wrong result" in done.only["excerpt"]
 

@@ -53,7 +53,7 @@ def test_only_the_probe_in_flight_is_lost(bisector, commits, marks, stop):
 
     done = bisector(*command)
     assert done.culprit == commits[11]
-    assert lines(marks / "builds") == ["16", "0", "8", "12", "10", "11", "11", "10"]
+    assert lines(marks / "builds") == ["16", "8", "12", "10", "11", "11", "10"]
     assert not is_alive(pid)
     assert not list(Path(os.environ["BISECTOR_HOME"], "work").iterdir())
 
@@ -63,7 +63,7 @@ def test_what_resumes_and_what_starts_again(repo, bisector, commits):
         return bisector("commits", span(commits), "--run", "sh check.sh", *args)
 
     repo.write({"check.sh": CHECK})
-    first = search("--max-runs", "3")
+    first = search("--max-runs", "2")
     assert (first.status, first.only["verdict"]) == (1, "undecided")
     assert first.only["candidates"] == commits[9:]
     assert "--max-runs" in first.notes

@@ -48,7 +48,16 @@ def test_absent_from_older_commits_is_not_failing(repo, search):
         "commits", span(commits), "test_a.py::test_it", "--runner=pytest", "--run", PYTEST
     )
     assert done.culprit == commits[6]
-    assert f"--overlay {commits[-1][:12]}:test_a.py" in done.notes
+    done = search(
+        "commits",
+        span(commits[:6]),
+        "test_a.py::test_it",
+        "--runner=pytest",
+        "--run",
+        PYTEST,
+        "--min-rate=0.9",
+    )
+    assert f"--overlay {commits[5][:12]}:test_a.py" in done.notes
 
 
 def test_the_runner_rejects_an_old_config_file(repo, search):

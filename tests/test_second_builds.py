@@ -104,7 +104,7 @@ def test_shortcuts_skip_it_and_say_so(repo, bisector, commits, marks, shortcut):
 
 def test_with_no_build_step_nothing_is_made_again(bisector, commits):
     done = bisector("commits", span(commits), "--run", CHECK)
-    assert (done.culprit, done.builds) == (commits[25], 7)
+    assert (done.culprit, done.builds) == (commits[25], 6)
     assert "Likely culprit" not in done.err
 
 

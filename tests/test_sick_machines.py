@@ -37,7 +37,7 @@ def test_a_result_from_a_sick_machine_is_void(repo, bisector, marks):
     (marks / "wedged").unlink()
     done = bisector("commits", span(commits))
     assert done.culprit == commits[6]
-    assert "Resuming after 2 probes" in done.err
+    assert "Resuming after 1 probe" in done.err
     assert f"{commits[4][:12]}: pass" in done.err
 
 
@@ -62,6 +62,6 @@ def test_a_full_disk_is_a_fault_and_the_search_resumes(repo, marks, tmp_path):
     assert done.stdout.startswith(f"status 3\nBroke at commit {commits[11][:12]}"), done.stderr
     assert done.stdout.endswith("status 0\n")
     assert "the disk is full" in done.stderr
-    assert "Resuming after 2 probes" in done.stderr
+    assert "Resuming after 1 probe" in done.stderr
     assert "untestable" not in done.stderr
     assert "Traceback" not in done.stderr

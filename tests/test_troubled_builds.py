@@ -75,7 +75,7 @@ def test_what_successful_builds_print_too_is_no_fault_even_on_resuming(repo, bis
     commits = repo.states((6, PASS), (3, FAIL))
     build = f"{REFUSED}; if grep -qx 4 number; then exit 1; fi"
     command = ("commits", span(commits), "--run", CHECK, "--build", build)
-    bisector(*command, "--max-runs", "2")
+    bisector(*command, "--max-runs", "1")
     done = bisector(*command)
     assert done.culprit == commits[6]
     assert f"{commits[4][:12]}: untestable: the build failed" in done.err

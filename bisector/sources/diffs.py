@@ -81,11 +81,12 @@ def _diff_trees(
             output = git_bytes(
                 repository.git_dir,
                 *("diff-tree", "--stdin", "-r", "--root", "--format=%x00%H %s", *options),
-                env={"GIT_DIR": str(repository.git_dir), "GIT_NO_LAZY_FETCH": "1"},
+                env={"GIT_DIR": str(repository.git_dir)},
                 config={
                     "core.attributesFile": str(attributes),
                     "core.bigFileThreshold": "1m",
                     "core.quotePath": "false",
+                    "i18n.logOutputEncoding": "UTF-8",
                 },
                 stdin=stdin,
             )

@@ -12,8 +12,7 @@ class Graph:
     """The commits that `new` has and `old` lacks."""
 
     def __init__(self, repository: Repository, old: str, new: str) -> None:
-        listing = repository.git("rev-list", "--format=%H %T %P", f"{old}..{new}", "--")
-        rows = [row.split() for row in listing.splitlines()[1::2]]
+        rows = [row.split() for row in repository.rows(f"{old}..{new}")]
         self.parents = {commit: parents for commit, _, *parents in rows}
         self._trees = {commit: tree for commit, tree, *_ in rows}
 

@@ -195,7 +195,12 @@ class Repository:
         return self.git("rev-list", "--reverse", "--topo-order", f"{old}..{new}", "--").split()
 
     def revision(self, commit: str) -> Revision:
-        return Revision(commit, self._rows("-1", commit)[0].split()[1])
+        return Revision(commit, self.rows("-1", commit)[0].split()[1])
+
+    def rows(self, *selection: str) -> list[str]:
+        """For each commit, newest first: its hash, its tree and its parents."""
+        rows = self.git("rev-list", "--encoding=UTF-8", "--format=%H %T %P", *selection, "--")
+        return rows.splitlines()[1::2]
 
     def parents(self, commit: str) -> list[str]:
         return self.git("rev-parse", f"{commit}^@").split()
@@ -205,7 +210,7 @@ class Repository:
 
     def first_parents(self, old: str, new: str) -> tuple[str | None, list[Revision]]:
         """The first-parent commits of old..new, oldest first, and the commit they start from."""
-        rows = self._rows("--first-parent", f"{old}..{new}")
+        rows = self.rows("--first-parent", f"{old}..{new}")
         if not rows:
             return None, []
         oldest = rows[-1].split()
@@ -222,7 +227,7 @@ class Repository:
         start, chain = self.first_parents(ancestor, new)
         if start == ancestor:
             return chain
-        rows = map(str.split, self._rows("--ancestry-path", f"{ancestor}..{new}"))
+        rows = map(str.split, self.rows("--ancestry-path", f"{ancestor}..{new}"))
         descendants = {commit: (tree, parents) for commit, tree, *parents in rows}
         chain = []
         while new != ancestor:
@@ -340,11 +345,6 @@ class Repository:
 
     def _ask_worktree(self, *args: str) -> str | None:
         return self.ask("-C", str(self.worktree), "--work-tree=.", *args)
-
-    def _rows(self, *selection: str) -> list[str]:
-        """For each commit, newest first: its hash, its tree and its parents."""
-        rows = self.git("rev-list", "--encoding=UTF-8", "--format=%H %T %P", *selection, "--")
-        return rows.splitlines()[1::2]
 
 
 def _table(listing: str | None) -> dict[str, str]:
