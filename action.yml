@@ -26,7 +26,7 @@ outputs:
     description: The same for the same news, and empty until there is a verdict.
     value: ${{ steps.watch.outputs.fingerprint }}
   reports:
-    description: A folder with report.md, report.html and report.json.
+    description: A folder with report.md, report.html, report.json, and logs/ of both sides of each change.
     value: ${{ steps.watch.outputs.reports }}
 
 runs:
@@ -68,6 +68,16 @@ runs:
           "$bin/bisector" report "$(field id)"
           "$bin/bisector" report "$(field id)" --format markdown > "$reports/report.md"
           "$bin/bisector" report "$(field id)" --format html > "$reports/report.html"
+          "$bin/python" - "$reports" <<'END'
+        import json, pathlib, shutil, sys
+        reports = pathlib.Path(sys.argv[1])
+        for row in json.loads((reports / "report.json").read_text())["results"]:
+            sides = [folder for side in row["side_logs"].values() for folder in side]
+            for folder in map(pathlib.Path, [*sides, row["logs"]]):
+                copy = reports / "logs" / folder.name
+                if folder.is_dir() and folder.name != "logs" and not copy.exists():
+                    shutil.copytree(folder, copy, symlinks=True)
+        END
           if grep -Eq '^ +"verdict": "(found|range|no_change|untestable)"' "$reports/report.json"; then
             echo "fingerprint=bisector-$(field fingerprint)" >> "$GITHUB_OUTPUT"
           fi

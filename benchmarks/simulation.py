@@ -17,7 +17,9 @@ from bisector.probe.pool import surplus_builds
 from bisector.progress import Progress
 from bisector.search.prior import EVEN, Weighted
 from bisector.search.terms import Answer, Question
-from bisector.storage.journal import VERSION, Header, Journal, JournalView
+from bisector.storage.entries import VERSION, Header, Judgement
+from bisector.storage.journal import Journal
+from bisector.storage.view import JournalView
 
 TEST = "test"
 PASSED, FAILED = Observation(TEST, Outcome.PASS), Observation(TEST, Outcome.FAIL, "AssertionError")
@@ -149,9 +151,11 @@ def simulate_builds(
 ) -> Trial:
     """Search to the end. A build costs `build_cost` runs."""
     executor = StandIn(build, build_cost, workers)
-    journal = Journal(JournalView(Path(), Header(VERSION, "", "", "commits", "", "")), [], None)
+    journal = Journal(JournalView(Path(), Header(VERSION, "", "", "commits", "", "")))
     session = Session(journal, executor, question, Budget(ruling_out=ruling_out), executor)
     axis = NumberedAxis(question, tree_of)
+    for at, is_bad in question.judged.items():
+        journal.append(Judgement(str(at), "bad" if is_bad else "good"))
     answer = trace(session, axis, {TEST: None}, question.trust_ends)[TEST].answer
     executor.end_round()
     return Trial(answer, executor.builds, executor.runs, executor.rounds, executor.notes)

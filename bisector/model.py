@@ -10,6 +10,9 @@ AxisKind = Literal["commits", "drivers", "env", "order"]
 Change = Literal["broke", "fixed"]
 Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]
 Behaviour = Literal["pass", "fail", "flaky"]
+Say = Literal["good", "bad", "skip", "forget"]  # what a person can say of a point
+Unit = Literal["", "s", "B"]  # of a metric
+Remedy = Literal["cures", "does_not_cure", "conflicts", "unknown"]  # what a revert does
 # How a probe came by its build. "kept": an earlier probe of the same point left it.
 Origin = Literal["clean", "incremental", "shared", "cached", "prebuilt", "kept"]
 
@@ -18,6 +21,8 @@ TIMEOUT = "timeout"
 IMPORT_PREFIX = "on import: "
 EXIT_PREFIX = "at exit: "  # the test said that it passed, and then its process failed
 RETRIED = "retried"  # a runner tried it again, and kept no record of how it had failed
+JUDGED = "judged bad"  # by a person
+READS_TERMINAL = "reads the terminal"  # of a run that gave no result
 
 WHOLE_SUITE = "*"
 BUILD_TEST = "build"  # the one "test" of --build-only
@@ -90,6 +95,7 @@ class Observation:
     matched: bool = False  # the failure's output matches --match
     alone: bool = False  # it had a process to itself
     after_failure: bool = False  # another test had already failed in its process
+    unit: Unit = ""
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,7 @@ class Probe:
     batch: tuple[str, ...] = ()  # the tests that were asked to share a process
     listed: dict[str, tuple[str, ...]] | None = None  # the test IDs that each selector stands for
     problem: str = ""  # why the point could not be prepared
+    build_failure: str = ""  # its signature, if that is the problem
     origin: Origin = "clean"
     clean: bool = True  # nothing of another commit went into the build
     prebuilt: bool = False  # it is an artifact, and no build of ours
@@ -128,6 +135,8 @@ class Commit:
     author: str
     subject: str
     url: str | None = None
+    pull_request: str | None = None  # its link
+    files: tuple[str, ...] = ()  # that it changes
 
 
 @dataclass(frozen=True)
@@ -139,6 +148,9 @@ class Side:
     fails: int
     runs: int
     median: float | None = None
+    unit: Unit = ""
+    judged: Say | None = None  # a person's verdict stands in for the runs
+    logs: tuple[str, ...] = ()  # the folders with its build and a run
 
 
 @dataclass(frozen=True)
@@ -209,6 +221,10 @@ class Finding:
     logs: str | None = None
     reproduce: str | None = None
     strip: Strip | None = None
+    build_command: str | None = None
+    test_command: str | None = None  # as one would type it in a checkout
+    remedy: Remedy | None = None  # `verify`
+    patch: str | None = None  # `verify`: the revert, among the logs
 
 
 @dataclass(frozen=True)
@@ -231,6 +247,29 @@ class Cleared:
     runs: int
 
 
+class Night(NamedTuple):
+    """A tick of `watch`."""
+
+    date: str
+    commit: str | None
+    driver: str | None
+
+
+class Showing(NamedTuple):
+    """What one test did in one night."""
+
+    outcome: Behaviour
+    value: float | None = None
+    culprit: str | None = None  # of a change that this night traced
+
+
+@dataclass(frozen=True)
+class Timeline:
+    test: str
+    showings: tuple[Showing | None, ...]  # one for each of the conclusion's nights
+    unit: Unit = ""
+
+
 @dataclass(frozen=True)
 class Conclusion:
     """How a command ended."""
@@ -243,6 +282,10 @@ class Conclusion:
     known: tuple[Known, ...] = ()
     cleared: tuple[Cleared, ...] = ()
     newly_broken: bool = False
+    untested: bool = False  # `watch`: the tip gave no result
+    fault: bool = False  # `watch`: what fails is to be blamed on the machine
+    nights: tuple[Night, ...] = ()
+    timelines: tuple[Timeline, ...] = ()
 
 
 @dataclass(frozen=True)

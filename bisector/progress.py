@@ -39,5 +39,9 @@ class Progress:
     def outlook(self, candidates: int, seconds: float | None) -> None:
         """What is left."""
 
+    def ask(self, question: str) -> str | None:
+        """A line that the person types. None if there is no terminal."""
+        return None
+
     def finish(self) -> None:
         """The report comes next. Only notes follow it."""

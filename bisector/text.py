@@ -13,6 +13,10 @@ _CHUNK = 1 << 20
 _EXCERPT_LINES = 20
 _EXCERPT_CHARS = 2000
 _ERROR_CHARS = 300
+_SCALES: dict[str, dict[str, float]] = {
+    "s": {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
+    "B": {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10},
+}
 _ERROR = re.compile(
     r"(^|: )((fatal|internal compiler|Fatal Python) )?error(\[\w+\]| C?\d+)?: |^CMake Error"
     r"|^(==\d+==)?(LLVM )?ERROR: |WARNING: \w+Sanitizer|undefined reference to "
@@ -152,6 +156,12 @@ def format_duration(seconds: float) -> str:
         return f"{seconds:.1f}s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def quantity(value: float, unit: str, digits: int = 4) -> str:
+    scales = _SCALES.get(unit, {"": 1})
+    name = next((name for name in scales if abs(value) >= scales[name]), list(scales)[-1])
+    return f"{value / scales[name]:.{digits}g} {name}".strip()
 
 
 def short(name: str) -> str:

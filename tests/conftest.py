@@ -40,7 +40,8 @@ def own_world(tmp_path, monkeypatch):
         settings |= {f"GIT_{role}_NAME": "Test Author", f"GIT_{role}_EMAIL": "test@example.com"}
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
-    for name in ("GITHUB_STEP_SUMMARY", "BISECTOR_CACHE_LIMIT", "PYTHONDONTWRITEBYTECODE"):
+    ours = "GITHUB_STEP_SUMMARY", "BISECTOR_CACHE_LIMIT", "PYTHONDONTWRITEBYTECODE"
+    for name in (*ours, "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -96,6 +96,8 @@ def test_the_actions_own_steps(repo, source, tmp_path):
         assert part in report
     assert report.strip() in (tmp_path / "summary").read_text()
     assert culprit in Path(outputs["reports"], "report.html").read_text()
+    kept = {log.parent.name[5:] for log in Path(outputs["reports"]).glob("logs/*/test-1.log")}
+    assert kept == {culprit[:12], repo.git("rev-parse", "HEAD~")[:12]}
     assert not (repo.path / "pwned").exists()
 
 

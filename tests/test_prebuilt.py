@@ -102,3 +102,12 @@ def test_a_list_that_fails_or_names_no_commit(repo, bisector, script, message):
     assert done.status == 2
     assert "build.prebuilt.list" in done.err
     assert message in done.err
+
+
+@pytest.mark.parametrize("status", [3, 125])
+def test_an_artifact_that_passes_where_our_build_gives_no_result(bisector, nightlies, status):
+    spoilt = f"{BUILD}; if grep -qx 8 number; then echo exit {status} > program; fi"
+    commits = nightlies(16, 9, run=spoilt)
+    done = bisector("commits", span(commits), "--max-runs=100")
+    assert done.report["finished"]
+    assert done.only["culprit"] != commits[9]

@@ -110,7 +110,7 @@ def test_a_branch_that_holds_most_commits_is_searched_as_the_line(repo, bisector
     done = bisector("commits", f"{good}..", "--run", CHECK, "--build", build)
     assert done.culprit == commits[7]
     assert f"On the branch that {merge[:12]} merges" in done.notes
-    assert not {merge, commits[-1]} & set(lines(marks / "built"))
+    assert commits[-1] not in lines(marks / "built")
 
 
 def test_a_break_that_its_own_branch_mends_is_not_the_culprit(repo, bisector):
@@ -129,3 +129,29 @@ def test_nor_is_it_where_the_merge_breaks_the_test_again(repo, bisector):
     repo.branch("main", good), repo.commit()
     merge = repo.merge("topic", files={"state": FAIL})
     assert bisector("commits", f"{good}..", "--run", CHECK, "--suspect", early).culprit == merge
+
+
+@pytest.mark.parametrize("flags", [(), ("--trust-ends",)])
+@pytest.mark.parametrize("mended_by", ["another file", "the merge"])
+def test_a_break_that_never_reached_the_main_line(repo, bisector, mended_by, flags):
+    good = repo.commit({"state": PASS})
+    repo.branch("topic")
+    mend = {"mend": ""} if mended_by == "another file" else {}
+    wip = [repo.commit({3: {"wip": ""}, 17: mend}.get(n)) for n in range(20)][3]
+    repo.branch("main", good), repo.commit(), repo.merge("topic", files={"mend": ""})
+    culprit, _ = repo.commit({"state": FAIL}), repo.commit()
+    test = f"[ ! -e wip -o -e mend ] || exit 1; {CHECK}"
+    done = bisector("commits", f"{good}..", "--run", test, "--suspect", wip, *flags)
+    assert done.culprit == culprit
+
+
+@pytest.mark.parametrize("flag", ["--build=[ ! -e wip -o -e beside ]", "--skip=main~2..topic"])
+def test_a_large_branch_that_cannot_be_tested_hides_nothing_beside_it(repo, bisector, flag):
+    good = repo.commit({"state": PASS})
+    repo.branch("topic")
+    for _ in range(20):
+        repo.commit({"wip": ""})
+    repo.branch("main", good), repo.commit({"beside": ""})
+    culprit, _ = repo.commit({"state": FAIL}), repo.commit()
+    repo.merge("topic")
+    assert bisector("commits", f"{good}..", "--run", CHECK, flag).culprit == culprit

@@ -265,3 +265,23 @@ def test_sides_seen_on_different_machines_are_confirmed_on_one():
     assert not isinstance(disagreeing, Answer)
     assert disagreeing.machine == "b"
     assert disagreeing.so_far.change is None
+
+
+@seeded
+@given(
+    lines(40),
+    st.dictionaries(st.integers(0, 40), st.booleans(), min_size=1, max_size=3),
+    st.sampled_from([(0, 1), (1, 0), (0, 0.4), (0.3, 0.3), (0, 0), (1, 1)]),
+    st.booleans(),
+)
+def test_any_verdicts_let_a_search_end_and_true_ones_keep_its_answer(line, said, rates, truthful):
+    candidates, culprit = line
+    judged = {at: is_bad for at, is_bad in said.items() if at <= candidates}
+    if truthful:
+        judged = {at: bool(rates[at >= culprit]) for at in judged}
+    question = Question(candidates + 1, 0.9999, 0.2, judged=judged, second_build=True)
+    answer = simulate(question, flaky_test(culprit, *rates, Random(0))).answer
+    if truthful:
+        assert (answer.after if answer.verdict == "found" else None) == (
+            culprit if rates[0] != rates[1] else None
+        )

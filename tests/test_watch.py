@@ -244,7 +244,7 @@ def test_upheavals_get_a_message_and_a_next_step(repo, bisector, night, release,
 
     assert "The recipe has changed" in night("--build=true").notes
     assert night("--build=false").status == 1
-    assert night("--build=false").status == 0, "a build that stays broken is not news"
+    assert night("--build=false").status == 3, "nothing was tested, and nothing has moved"
 
     shutil.rmtree(repo.path / ".git")
     repo.git("init", "-q")
@@ -254,7 +254,7 @@ def test_upheavals_get_a_message_and_a_next_step(repo, bisector, night, release,
     assert "is gone, as after a force-push" in done.notes
 
     stored = json.loads((state / "state.json").read_text())
-    (state / "state.json").write_text(json.dumps(stored | {"version": 2}))
+    (state / "state.json").write_text(json.dumps(stored | {"version": 99}))
     assert "newer bisector" in night().err
     (state / "state.json").write_text('{"version": 1, "te')
     assert "is damaged" in night().notes

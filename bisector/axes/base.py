@@ -70,13 +70,20 @@ class Axis:
     def describe(self, index: int) -> Commit | None:
         return None
 
+    def changed_files(self, index: int) -> Sequence[str]:
+        return ()
+
     def weights(self, test: str, failure: str) -> Sequence[float] | None:
         """How likely the step to each point is to be the culprit. None: all alike."""
         return None
 
-    def tips(self) -> Mapping[int, int]:
-        """For each step that may be undone on its own branch, the tip of that branch."""
+    def checkpoints(self, *, tips: bool) -> Mapping[int, Sequence[int]]:
+        """For each step on a branch, where its change must still show. `tips`: on it, too."""
         return {}
+
+    def instead(self, answer: Answer) -> "Axis | None":
+        """Another line between the same ends, if that may narrow this answer down."""
+        return None
 
     def route_to(self, index: int) -> Note | None:
         """What the reader should know about where this point lies."""

@@ -93,16 +93,29 @@ class CommitAxis(Axis):
     kind = "commits"
     noun = "commit"
     older_end_can_wait = True
+    _doubts_base = True  # or else it is presumed to behave as the start does
 
-    def __init__(self, history: History, start: Point, name: str, base: str, chain: list[Revision]):
+    def __init__(
+        self,
+        history: History,
+        start: Point,
+        name: str,
+        base: str,
+        chain: list[Revision],
+        *,
+        plain: bool = False,
+    ) -> None:
         self._history, self._repository, self.via = history, history.repository, history.via
         self._base_at, scope, artifacts = int(base != name), history.scope, history.artifacts
-        self.first, self.weights_bind = [base] * self._base_at, bool(scope.paths)
+        self.first = [base] * (self._base_at and self._doubts_base)
+        self.weights_bind = bool(scope.paths)
         graph = Graph(history.repository, self._older(name, base), chain[-1].commit)
         self._main_line = {name, base, *(revision.commit for revision in chain)}
-        if not (scope.first_parent or artifacts.commits):  # only the main line has artifacts
+        self._plain = cache(partial(type(self), history, start, name, base, chain, plain=True))
+        # Only the main line has artifacts, and a branch may well be what the user skips.
+        if not (plain or scope.first_parent or scope.skipped or artifacts.commits):
             chain = graph.heavy_path(base, chain)
-        revisions = [*map(history.repository.revision, self.first), *chain]
+        revisions = [*map(history.repository.revision, [base] * self._base_at), *chain]
         names = [name, *(revision.commit for revision in revisions)]
         super().__init__([start, *map(history.point, revisions)], names, scope.skipped)
         self._steps = Steps(history.repository, graph, names)
@@ -111,6 +124,7 @@ class CommitAxis(Axis):
         self.unbuildable = frozenset(i for i, point in points if artifacts.rule_out(point))
         self.skipped |= self.unbuildable
         self._between = cache(history.repository.between)  # many tests ask the same
+        self._changed_files = cache(history.repository.changed_files)
         self._describe = cache(history.repository.describe)
 
     @property
@@ -136,25 +150,43 @@ class CommitAxis(Axis):
     def describe(self, index: int) -> Commit:
         return self._describe(self.names[index])
 
+    def changed_files(self, index: int) -> Sequence[str]:
+        return self._changed_files(self.names[index])
+
     def weights(self, test: str, failure: str) -> Sequence[float]:
         clues = Clues(test, self._history.read_test(test), failure)
         return self._steps.weights(clues, self._history.scope.suspects, self._in_paths)
 
-    def tips(self) -> Mapping[int, int]:
-        mendable = self._steps.open_to_mending
-        return {index: branch[-1] for branch in self._on_branches for index in mendable(branch)}
+    def checkpoints(self, *, tips: bool) -> Mapping[int, Sequence[int]]:
+        found = {index: [detour.stop] for detour in self._detours for index in detour}
+        for branch in self._branches_within if tips else ():
+            for index in self._steps.open_to_mending(branch):
+                found[index] = sorted([branch[-1], *found.get(index, ())])
+        return found
+
+    def instead(self, answer: Answer) -> Axis | None:
+        """A branch that cannot be tested hides the commits beside it, which its merge brings."""
+        touched = (
+            answer.before < each.stop and each.start <= answer.after for each in self._detours
+        )
+        hidden = answer.verdict in ("range", "untestable") and not answer.gradual
+        return self._plain() if hidden and any(touched) else None
 
     def route_to(self, index: int) -> Note | None:
-        merge = next((branch.stop for branch in self._on_branches if index in branch), None)
+        merge = next((detour.stop for detour in self._detours if index in detour), None)
         return route_note(f"On the branch that {self.label(merge)} merges.") if merge else None
+
+    @property
+    def _branches_within(self) -> list[range]:
+        return self._detours
 
     def _older(self, name: str, base: str) -> str:
         """The commit whose ancestors cannot be to blame."""
         return base
 
     @cached_property
-    def _on_branches(self) -> list[range]:
-        """The stretches of this axis that lie on a merged branch."""
+    def _detours(self) -> list[range]:
+        """The stretches of this axis that follow a large branch in place of the main line."""
         sides = groupby(range(len(self.names)), lambda i: self.names[i] not in self._main_line)
         stretches = [list(indices) for on_branch, indices in sides if on_branch]
         return [range(indices[0], indices[-1] + 1) for indices in stretches]
@@ -205,9 +237,7 @@ class CommitAxis(Axis):
             else:
                 (base, _), *chain = repository.first_parents(previous, parent)[1]
             chain.append(repository.revision(merge))
-            branch = kind(self._history, self.points[after - 1], previous, base, chain)
-            branch.first = []  # the fork is presumed to behave as `previous` does
-            yield branch
+            yield kind(self._history, self.points[after - 1], previous, base, chain)
 
     def _dependencies(self, after: int) -> Iterator[Axis | Note]:
         history, previous = self._history, self.names[after - 1]
@@ -260,15 +290,14 @@ class _SquashedAxis(CommitAxis):
 class _BranchAxis(CommitAxis):
     """From a merge's previous commit, back to the fork, along the branch, and on to the merge."""
 
-    def route_to(self, index: int) -> None:
-        """`attribute` tells it."""
+    _doubts_base = False
 
     def _older(self, name: str, base: str) -> str:
         return name
 
-    @cached_property
-    def _on_branches(self) -> list[range]:
-        return [range(1, len(self.names) - 1)]
+    @property
+    def _branches_within(self) -> list[range]:
+        return [*self._detours, range(1, len(self.names) - 1)]
 
     def candidates(self, before: int, after: int) -> Sequence[str]:
         fork_unseen = before < self._base_at and after < len(self.names) - 1

@@ -25,9 +25,11 @@ app = typer.Typer(
 )
 for command in (searches.commits, searches.drivers, searches.env, searches.order):
     app.command()(command)
-for command in (searches.triage, searches.watch, searches.run):
+for command in (searches.triage, searches.watch, searches.run, searches.verify):
     app.command()(command)
-for command in (tools.report, tools.init, tools.check, tools.clean, tools.demo):
+for command in (tools.status, tools.mark, tools.report):
+    app.command()(command)
+for command in (tools.init, tools.check, tools.clean, tools.demo):
     app.command()(command)
 
 

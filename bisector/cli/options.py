@@ -18,6 +18,9 @@ Driver = Annotated[str | None, Option("--driver", metavar="V", help="The driver 
 Span = Annotated[
     str, Argument(metavar="GOOD..BAD", help="The older commit, if known, and the newer one.")
 ]
+SearchId = Annotated[
+    str | None, Argument(metavar="[ID]", help="A search's ID. Default: the latest.")
+]
 OldDriver = Annotated[str, Argument(metavar="OLD", help="The older driver version.")]
 NewDriver = Annotated[str, Argument(metavar="NEW", help="The newer driver version.")]
 

@@ -13,7 +13,7 @@ from bisector.model import Preview
 from bisector.progress import waiting
 from bisector.report import Format, as_json, as_markdown, as_text
 from bisector.report.view import view_of
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 Command = Callable[[Invocation], JournalView | Preview]
 
@@ -34,7 +34,7 @@ def invoked(options: Options, tests: Sequence[str], *, live: bool = True) -> Ite
 
 def search(options: Options, tests: Sequence[str] | None, command: Command) -> int:
     """Returns the exit status. The report comes before the clean-up, which can take minutes."""
-    with invoked(options, tests or ()) as invocation:
+    with invoked(options, tests or (), live=not options.ask) as invocation:
         try:
             result = command(invocation)
         except AlreadyAnswered as earlier:
@@ -52,7 +52,7 @@ def _deliver(result: JournalView | Preview, options: Options) -> int:
     print(style.render(view), flush=True)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         as_markdown.add_to_step_summary(view, summary)
-    return 0 if view.succeeded else 1
+    return 3 if view.conclusion.fault else 0 if view.succeeded else 1
 
 
 def render(journal: JournalView, style: Format) -> str:

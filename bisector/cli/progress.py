@@ -2,14 +2,15 @@
 
 import sys
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from statistics import median
 from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING
 
 from bisector import text
-from bisector.model import Point, Probe
+from bisector.model import Observation, Point, Probe
 from bisector.progress import Progress, waits
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ _REPEAT_INTERVAL = 30  # seconds between the lines about repeats
 _PATIENCE = 3  # seconds after which a wait or a step says what it is
 _REMINDERS = 60, 600  # the shortest and longest pause before it says so again
 _TICK = 0.25
+_MOST_METRICS = 4
 
 
 class Lines(Progress):
@@ -33,7 +35,7 @@ class Lines(Progress):
         self._lock = RLock()
         self._outlook = ""
         self._last_line = time.monotonic()
-        self._unreported: dict[Point, Counter[str]] = {}
+        self._unreported: dict[Point, list[Observation]] = {}
         self._seen: set[Point] = set()
         self._steps: dict[Point, tuple[str, float]] = {}
         self._next_reminder: dict[str, float] = {}
@@ -60,17 +62,21 @@ class Lines(Progress):
             self.note(f"{probe.point.label}: untestable: {text.headline(probe.problem)}")
         elif probe.observations and probe.point not in self._seen:
             self._seen.add(probe.point)
-            self.note(f"{probe.point.label}: {_outcomes(probe)}")
+            self.note(f"{probe.point.label}: {_told(probe.observations)}")
         elif probe.observations:
-            self._unreported.setdefault(probe.point, Counter()).update(
-                o.outcome for o in probe.observations
-            )
+            self._unreported.setdefault(probe.point, []).extend(probe.observations)
             if time.monotonic() - self._last_line > _REPEAT_INTERVAL:
                 self._tell_repeats()
 
     def outlook(self, candidates: int, seconds: float | None) -> None:
         wait = f", about {text.format_duration(seconds)}" if seconds and seconds > 1 else ""
         self._outlook = f" ({text.count(candidates, 'candidate')} left{wait})" * bool(candidates)
+
+    def ask(self, question: str) -> str | None:
+        if not sys.stdin.isatty():
+            return None
+        print(text.one_line(question), end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline() or None
 
     def finish(self) -> None:
         self._tell_repeats()
@@ -85,8 +91,8 @@ class Lines(Progress):
                     self.note(f"{activity} ({text.format_duration(now - since)} so far)")
 
     def _tell_repeats(self) -> None:
-        for point, outcomes in self._unreported.items():
-            self.note(f"{point.label}: repeats: {_counted(outcomes)}")
+        for point, runs in self._unreported.items():
+            self.note(f"{point.label}: repeats: {_counted(runs)}")
         self._unreported.clear()
 
     def _write(self, message: str) -> None:
@@ -142,14 +148,27 @@ def showing_progress(*, live: bool = True) -> Iterator[Progress]:
         progress.finish()
 
 
-def _outcomes(probe: Probe) -> str:
-    if len(probe.observations) > 1:
-        return _counted(Counter(seen.outcome for seen in probe.observations))
-    seen = probe.observations[0]
+def _told(runs: Sequence[Observation]) -> str:
+    if len(runs) > 1:
+        return _counted(runs)
+    seen = runs[0]
     if seen.value is not None:
-        return f"{seen.value:.4g}"
+        return text.quantity(seen.value, seen.unit)
     return f"{seen.outcome} ({seen.signature})" if seen.signature else seen.outcome
 
 
-def _counted(outcomes: Counter[str]) -> str:
-    return ", ".join(f"{number} {outcome}" for outcome, number in outcomes.most_common())
+def _counted(runs: Sequence[Observation]) -> str:
+    """Each metric's median, and how often each other outcome came."""
+    values: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for seen in runs:
+        if seen.value is not None:
+            values[seen.test, seen.unit].append(seen.value)
+    medians = [
+        f"{test} " * (len(values) > 1)
+        + text.quantity(median(each), unit)
+        + f" (median of {len(each)})" * (len(each) > 1)
+        for (test, unit), each in values.items()
+    ]
+    outcomes = Counter(seen.outcome for seen in runs if seen.value is None).most_common()
+    counts = (f"{number} {outcome}" for outcome, number in outcomes)
+    return ", ".join([*text.abridged(medians, _MOST_METRICS), *counts])

@@ -6,8 +6,17 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from bisector.cli.options import Commit, Driver, NewDriver, OldDriver, Span, Tests, with_options
-from bisector.config.options import Options
+from bisector.cli.options import (
+    Commit,
+    Driver,
+    NewDriver,
+    OldDriver,
+    SearchId,
+    Span,
+    Tests,
+    with_options,
+)
+from bisector.config.options import VERIFY_OPTIONS, Options
 
 
 @with_options()
@@ -147,3 +156,12 @@ def run(
     with invoked(options, (), live=False) as invocation:
         status = open_shell(invocation, commit, driver, env)
     raise Exit(1 if status else 0)
+
+
+@with_options(*VERIFY_OPTIONS)
+def verify(options: Options, search_id: SearchId = None) -> None:
+    """Revert a search's culprit on its newer end, and see whether that cures the test."""
+    from bisector.cli.output import search
+    from bisector.commands.verify import verify
+
+    raise Exit(search(options, (), partial(verify, search_id=search_id)))

@@ -1,30 +1,58 @@
-"""The commands that run no search of the user's: reports, templates, checks and clean-up."""
+"""The commands that run no search of the user's: reports, marks, templates and upkeep."""
 
 from contextlib import chdir
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast, get_args
 
 from typer import Argument, Exit, Option
 
 from bisector import text
-from bisector.cli.options import with_options
+from bisector.cli.options import SearchId, with_options
 from bisector.config.options import POINT_OPTIONS, Options
+from bisector.model import Say
 from bisector.report import Format
 
+Style = Annotated[Format, Option("--format", help="How to write it.")]
+Json = Annotated[bool, Option("--json", help="The same as --format json.")]
+_Say = StrEnum("_Say", get_args(Say))  # type: ignore[misc]
 
-def report(
-    search: Annotated[
-        str | None, Argument(metavar="[ID]", help="A search's ID. Default: the latest.")
-    ] = None,
-    style: Annotated[Format, Option("--format", help="How to write it.")] = Format.TEXT,
-    json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
-) -> None:
+
+def report(search: SearchId = None, style: Style = Format.TEXT, json: Json = False) -> None:
     """Print the report of a search."""
     from bisector.cli.output import render
     from bisector.storage import journal
 
     print(render(journal.find(search), Format.JSON if json else style))
+
+
+def status(
+    search: Annotated[str | None, Argument(metavar="[ID]", help="Default: list them.")] = None,
+    style: Style = Format.TEXT,
+    json: Json = False,
+) -> None:
+    """List the running and recent searches, or show how far one has come."""
+    from bisector.report import listing
+    from bisector.storage import journal
+
+    if search:
+        report(search, style, json)
+    else:
+        print(listing.render(journal.recent(listing.RECENT), Format.JSON if json else style))
+
+
+def mark(
+    point: Annotated[str, Argument(metavar="POINT", help="A commit, a version, or a label.")],
+    say: Annotated[_Say, Argument(metavar="good|bad|skip|forget", show_default=False)],
+    search: Annotated[
+        str | None, Option(metavar="ID", help="Default: the running search, or else the latest.")
+    ] = None,
+) -> None:
+    """Give your own verdict on a point, or strike out its probes."""
+    from bisector.commands.mark import mark
+
+    print(text.inert(mark(point, cast(Say, say.value), search)))
 
 
 def init(

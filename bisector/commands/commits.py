@@ -24,7 +24,7 @@ from bisector.search.splits import halvings
 from bisector.sources.build_names import last_before
 from bisector.sources.project import Sources
 from bisector.sources.test_text import TestTexts
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 
 def bisect_commits(
@@ -64,7 +64,7 @@ def bisect_commits(
 
     older = f"since {since}" if looks_back else good  # "3 weeks ago" moves, and must still resume
     identity = older, bad, config.variables_of([pinned] if pinned else []), first_parent
-    session = invocation.start(config, "commits", title, identity)
+    session = invocation.start(config, "commits", title, identity, older=good)
     if axis:
         trust_ends = config.options.trust_ends
         results = trace(session, axis, tests_on(session, config, axis, trust_ends), trust_ends)

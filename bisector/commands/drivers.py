@@ -12,11 +12,12 @@ from bisector.engine.expansion import tests_on
 from bisector.engine.result import Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
+from bisector.errors import UsageError
 from bisector.findings.wording import findings_of
 from bisector.model import Finding, NoteKind, Outcome, Point, Preview
 from bisector.probe.job import Job
 from bisector.sources.versions import between, position
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 
 def bisect_drivers(
@@ -28,6 +29,8 @@ def bisect_drivers(
     every: bool = False,
     skip: Sequence[str] = (),
 ) -> JournalView | Preview:
+    if every and invocation.options.ask:
+        raise UsageError("give --all or --ask, not both")
     config = invocation.configure(commit, moves_driver=True)
     versions, revision = between(old, new, config.versions), config.revision
     if config.recipe.driver.package and not config.recipe.driver.versions:
@@ -44,7 +47,7 @@ def bisect_drivers(
         return preview(config, title, axis.points[-1], axis.length, axis.length if every else None)
 
     identity = revision, config.variables_of(versions), every
-    session = invocation.start(config, "drivers", title, identity)
+    session = invocation.start(config, "drivers", title, identity, versions=versions)
     trust_ends = config.options.trust_ends and not every
     tests = tests_on(session, config, axis, trust_ends)
     if not every:

@@ -28,7 +28,7 @@ from bisector.sources import index
 from bisector.sources.lists import read_list
 from bisector.sources.mix import MIX_FAILS, REST_OF_IMAGE, Mix
 from bisector.storage import keys
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 _MOST_LISTED = 40
 _NO_INDEX = (

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from bisector import text
+from bisector.commands.similar import take_over_from_similar
 from bisector.config.config import Config
-from bisector.config.identity import search_keys
+from bisector.config.identity import key_parts, search_keys
 from bisector.config.loading import load_config
 from bisector.config.options import Options
+from bisector.config.record import call_of
 from bisector.engine.session import RULING_OUT_SECONDS, Budget, Session
 from bisector.errors import UsageError
 from bisector.executors.base import Executor
@@ -19,8 +21,9 @@ from bisector.model import Point, Preview
 from bisector.probe.work_folder import WorkFolder
 from bisector.progress import Progress, waiting
 from bisector.search.splits import halvings
-from bisector.storage.journal import Journal, JournalView
+from bisector.storage.journal import Journal
 from bisector.storage.logs import scrub
+from bisector.storage.view import JournalView
 
 
 class AlreadyAnswered(Exception):
@@ -58,8 +61,14 @@ class Invocation:
         title: str,
         scope: tuple[object, ...] | None = None,
         carry: Path | None = None,
+        *,
+        older: str | None = None,
+        versions: Sequence[str] = (),
     ) -> Session:
-        """A later invocation resumes if it shares the `scope`; with none, only through `carry`."""
+        """A later invocation resumes if it shares the `scope`; with none, only through `carry`.
+
+        `older` and `versions` are the start of its range of commits, and its range of drivers.
+        """
         options, keys = self.options, search_keys(config, command, scope or ())
         journal = Journal.open(keys, command, text.redact(title), fresh=options.fresh or not scope)
         self.resources.callback(journal.close)
@@ -72,8 +81,12 @@ class Invocation:
             raise AlreadyAnswered(journal.view)
         if carry:
             journal.carry(carry, keys)
-        if earlier := journal.view.probes:
+        call = call_of(config, key_parts(config, command, scope or ()), older, tuple(versions))
+        if earlier := journal.view.all_probes:
             self.progress.note(f"Resuming after {text.count(len(earlier), 'probe')}.")
+        elif scope and not (options.fresh or journal.view.call):
+            take_over_from_similar(journal, call, config.sources.repository, self.progress)
+        journal.append(call)
         runs = options.max_runs and options.max_runs + journal.view.runs * bool(carry)
         budget = Budget(runs, options.max_time)
         if not (options.min_rate or options.max_time or options.max_runs):

@@ -11,7 +11,7 @@ from bisector.errors import UsageError
 from bisector.findings.wording import findings_of
 from bisector.model import WHOLE_SUITE, Finding, Preview
 from bisector.runners.selection import select
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 
 def find_spoilers(

@@ -8,16 +8,17 @@ from bisector.config.config import Config
 from bisector.config.environments import with_mix
 from bisector.engine.expansion import expand, with_signatures
 from bisector.errors import Untestable, UsageError
-from bisector.executors.local import Local
 from bisector.model import Point, Preview
 from bisector.probe.job import Job
 from bisector.sources.lists import read_list
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 
 def run_point(
     invocation: Invocation, commit: str | None, driver: str | None, env: Path | None, repeat: int
 ) -> JournalView | Preview:
+    if invocation.options.ask:
+        raise UsageError("--ask is for searches; to look at one point, use --shell")
     config, point = _point(invocation.configure(commit), driver, env)
     title = f"run at {point.label}"
     if config.options.dry_run:
@@ -37,7 +38,6 @@ def open_shell(
         raise UsageError("--shell works on this machine only: drop --cluster")
     config, point = _point(invocation.configure(commit, needs_tests=False), driver, env)
     session = invocation.start(config, "run", f"shell at {point.label}")
-    assert isinstance(session.executor, Local)
     try:
         status = session.executor.shell(Job(point))
     except Untestable as error:

@@ -20,7 +20,7 @@ from bisector.engine.trace import trace
 from bisector.findings.wording import findings_of
 from bisector.model import AxisKind, Finding, Note, NoteKind, Preview
 from bisector.sources.versions import between
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 _CAUSES = {
     "commit": "The commit is the cause; the driver makes no difference.",
@@ -45,7 +45,8 @@ def triage(invocation: Invocation, span: str, old: str, new: str) -> JournalView
     if config.options.dry_run:
         return preview(config, title, commits.points[-1], commits.length + len(versions))
 
-    session = invocation.start(config, "triage", title, (good, bad, config.variables_of(versions)))
+    identity = good, bad, config.variables_of(versions)
+    session = invocation.start(config, "triage", title, identity, older=good, versions=versions)
     square = Square(config, good, bad, versions)
     return session.conclude(square.trace(session, tests_on(session, config, square.ways[0])))
 

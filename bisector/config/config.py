@@ -98,6 +98,8 @@ class Config:
     def question(self) -> Question:
         """The part of it that is the same on every axis."""
         options, test, build = self.options, self.recipe.test, self.recipe.build
+        if options.ask:  # each point is judged once
+            return Question(ask=True, confirm_clean=False, confirm_at_tip=True)
         metric, mixes = test.metric, bool(build.prebuilt and build.run)
         reuses = build.incremental or bool(build.inputs) or mixes
         return Question(

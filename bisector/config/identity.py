@@ -6,7 +6,7 @@ Each function gives today's digest, and then the one that release 1 stored for t
 import os
 import re
 from collections import namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from bisector import text
 from bisector.config.config import Config
@@ -21,6 +21,22 @@ _Revision = namedtuple("Revision", "commit tree")  # type: ignore[name-match]
 _Hold = namedtuple("Hold", "path commit")  # type: ignore[name-match]
 _OverlayFile = namedtuple("OverlayFile", "path data executable")  # type: ignore[name-match]
 
+RANGE, TESTS, FAILURES = "the range", "the tests", "the failures in the log"
+OF_A_VERSION = "the variables of driver"
+_SCOPES = {
+    "commits": (RANGE, RANGE, "the driver", "--first-parent"),
+    "drivers": ("the commit", RANGE, "--all"),
+    "triage": (RANGE, RANGE, RANGE),
+    "env": ("the commit", "the driver", "the lists"),
+    "order": ("the commit", "the driver", "the order in the log"),
+}
+_SPELLED = {
+    "test.run": "the test command",
+    "build.run": "the build command",
+    "order": "the order of variables",
+    **{f"test.{key}": f"--{key}" for key in ("runner", "timeout", "match", "metric")},
+}
+
 # These differ from one login or CI job to the next, and a search must outlive both.
 _SEARCH_PATH = re.compile(r"(|C|MAN|PYTHON|(LD_)?LIBRARY_|PKG_CONFIG_|CMAKE_PREFIX_)PATH")
 _OF_THE_LOGIN = re.compile(
@@ -32,9 +48,38 @@ _OF_THE_LOGIN = re.compile(
 def search_keys(config: Config, command: str, scope: tuple[object, ...]) -> list[str]:
     """`scope`: the points and flags that are the command's own."""
     scope = tuple(_Revision(*part) if isinstance(part, Revision) else part for part in scope)
-    flags = config.options.confidence, config.options.trust_ends
+    flags = config.options.confidence, config.options.trust_ends, *["ask"] * config.options.ask
     tests = config.selectors, config.signatures
     return [each(command, scope, _method(config, each), *tests, flags) for each in _DIGESTS]
+
+
+def key_parts(config: Config, command: str, scope: tuple[object, ...]) -> dict[str, str]:
+    """All that goes into the key, by names that a user knows, to say why two keys differ."""
+    options, (overlays, *others) = config.options, config.sources.additions
+    parts: dict[str, object] = {}
+    for name, value in zip(_SCOPES.get(command, ()), scope, strict=False):
+        if isinstance(value, dict):
+            parts |= {f"{OF_A_VERSION} {version}": each for version, each in value.items()}
+            value = list(value)
+        parts[name] = parts.get(name), value
+    for section, value in _recipe(config, digest).items():
+        keys = value if isinstance(value, dict) else {"": value}
+        parts |= {f"{section}.{key}".rstrip("."): each for key, each in keys.items()}
+    parts |= {f"the variable {name}": value for name, value in _caller(config, digest).items()}
+    parts |= {f"the file {path}": content for path, content in config.setup.scripts.items()}
+    parts |= {f"the file {file.path}": file for file in overlays}
+    parts |= {"the patches, test.repo or folder": others, "--submodule": config.sources.holds}
+    parts |= {TESTS: config.selectors, FAILURES: config.signatures}
+    for flag in ("any_failure", "build_only", "confidence", "trust_ends", "ask"):
+        parts[f"--{flag.replace('_', '-')}"] = getattr(options, flag)
+    named = {_SPELLED.get(name, name): value for name, value in parts.items()}
+    return {name: digest(value)[:12] for name, value in named.items()}
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """The names of the parts. A version that only one of them has is a difference of the range."""
+    names = (n for n in {**new, **old} if (n in old and n in new) or not n.startswith(OF_A_VERSION))
+    return [name for name in names if old.get(name) != new.get(name)]
 
 
 def method_keys(config: Config) -> list[str]:
@@ -47,6 +92,15 @@ def selection_keys(config: Config) -> list[str]:
 
 
 def _method(config: Config, digest_of: Callable[..., str]) -> str:
+    recipe, caller = _recipe(config, digest_of), _caller(config, digest_of)
+    overlays, *others = config.sources.additions
+    sources = digest_of([_OverlayFile(*file) for file in overlays], *others)
+    holds = tuple(_Hold(*hold) for hold in config.sources.holds)
+    flags = config.options.any_failure, config.options.build_only, holds
+    return digest_of(recipe, caller, config.setup.scripts, sources, flags)
+
+
+def _recipe(config: Config, digest_of: Callable[..., str]) -> dict[str, object]:
     recipe = config.recipe.model_dump(
         exclude={"driver": {"versions", "default"}, "test": {"ids"}, "slots": True},
         exclude_defaults=True,
@@ -54,15 +108,15 @@ def _method(config: Config, digest_of: Callable[..., str]) -> str:
     if digest_of is digest:  # canonical JSON sorts keys, but a variable may use those before it
         tables = config.recipe.env, *config.recipe.driver.versions.values()
         recipe["order"] = list(dict.fromkeys(tuple(table) for table in tables if table))
+    return recipe
+
+
+def _caller(config: Config, digest_of: Callable[..., str]) -> dict[str, str]:
     caller = _referred_variables(config)
     if digest_of is digest:
         caller |= _inherited_variables(config.recipe)
         caller = {name: text.without_secrets(value) for name, value in caller.items()}
-    overlays, *others = config.sources.additions
-    sources = digest_of([_OverlayFile(*file) for file in overlays], *others)
-    holds = tuple(_Hold(*hold) for hold in config.sources.holds)
-    flags = config.options.any_failure, config.options.build_only, holds
-    return digest_of(recipe, caller, config.setup.scripts, sources, flags)
+    return caller
 
 
 def _referred_variables(config: Config) -> dict[str, str]:

@@ -19,7 +19,7 @@ from bisector.progress import Progress, waiting
 from bisector.recipe import scripts
 from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
-from bisector.runners import RUNNERS
+from bisector.runners import BENCHMARKING, RUNNERS, runner_for
 from bisector.runners.base import uses_ids
 from bisector.runners.idfiles import MAX_BYTES, IdFile, read_ids
 from bisector.sources.project import Sources
@@ -56,6 +56,8 @@ def load_config(
         options = replace(options, runner=writer)
         recipe = overridden(recipe, options)
         files = [read_ids(f.name, f.data, writer, may_be_empty=may_be_empty) for f in files]
+    if recipe.test.metric and recipe.test.metric.pattern == "benchmark":
+        recipe = _for_benchmarks(recipe)
     if needs_tests:
         _require_commands(options, recipe, has_recipe)
 
@@ -75,7 +77,7 @@ def load_config(
             raise UsageError(f"--submodule {spec}: write it as PATH=REV")
         sources.hold(os.path.normpath(submodule), rev, sources.history.resolve(commit or "HEAD"))
 
-    runner = RUNNERS[recipe.test.runner](recipe.test)
+    runner = runner_for(recipe.test)
     given = [*tests, *(entry.test for file in files for entry in file.entries)]
     if options.build_only:
         given = [BUILD_TEST]
@@ -89,6 +91,16 @@ def load_config(
     return Config(options, recipe, recipe_dir, variables, sources, runner, selectors, files, commit)
 
 
+def _for_benchmarks(recipe: Recipe) -> Recipe:
+    if recipe.test.runner not in BENCHMARKING:
+        raise UsageError(
+            "--metric benchmark reads pytest-benchmark, with --runner pytest, and Google "
+            f"Benchmark, with no --runner; {recipe.test.runner} is neither"
+        )
+    calls_pytest = re.search(r"(^|[\s/])pytest(\s|$)", recipe.test.run or "")
+    return recipe.changed(test={"runner": "pytest"}) if calls_pytest else recipe
+
+
 def _is_in_a_repository() -> bool:
     """One that git will not open counts, since the user must hear why."""
     folders = (Path.cwd(), *Path.cwd().parents)
@@ -96,7 +108,10 @@ def _is_in_a_repository() -> bool:
 
 
 def _require_commands(options: Options, recipe: Recipe, has_recipe: bool) -> None:
-    if options.build_only:
+    if options.ask:
+        if recipe.test.metric or options.build_only or options.cluster or (options.jobs or 1) > 1:
+            raise UsageError("--ask takes none of --metric, --build-only, --cluster and -j")
+    elif options.build_only:
         if not recipe.build.run:
             raise UsageError("--build-only needs a build command: give --build, or build.run")
     elif not RUNNERS[recipe.test.runner](recipe.test).script:

@@ -11,6 +11,8 @@ from bisector.text import parse_duration
 DEFAULT_RECIPE = Path("bisector.yaml")
 # These say how a point is built and tested. `check` takes them too.
 POINT_OPTIONS = ("recipe", "run", "runner", "build", "image", "no_container")
+# `verify` takes all others from the search that it is about.
+VERIFY_OPTIONS = ("min_rate", "max_time", "max_runs", "jobs", "cluster", "fresh", "json")
 
 
 class Spelling(NamedTuple):
@@ -59,7 +61,10 @@ class Options:
     match: str | None = _option("REGEX", "Count only failures whose output matches.")
     any_failure: bool = _flag("Count every kind of failure.")
     build_only: bool = _flag("Judge the build, and run no tests.")
-    metric: str | None = _option("REGEX|duration", "Find where this number shifted.")
+    ask: bool = _flag("Judge each point yourself.")
+    metric: str | None = _option(
+        "REGEX|duration|benchmark|memory", "Find where this number shifted."
+    )
     better: str | None = _option("lower|higher", "The metric's good direction. Default: lower.")
     confidence: float = _option("P", "How sure to be. Default: 0.99.", 0.99, parse=_confidence)
     min_rate: float | None = _option(

@@ -1,13 +1,14 @@
 """Searches an axis, and then the finer axes inside each guilty step, as far down as they go."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
 from bisector.axes.base import Axis
 from bisector.engine.loop import search_axis
 from bisector.engine.result import Results, Tests
-from bisector.engine.session import Session
+from bisector.engine.session import Corrected, Session
 from bisector.model import Note
 from bisector.search.terms import MATCHED, Answer, Question
 
@@ -21,16 +22,19 @@ class Descent:
 
     def locate(self, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
         question = self._session.question
-        results = self._search(axis, tests, replace(question, trust_ends=trust_ends))
-        return self._descend(axis, results, question)
+        while True:
+            self._session.take_up_marks()
+            with suppress(Corrected):  # the outer axis may be affected too
+                results = self._search(axis, tests, replace(question, trust_ends=trust_ends))
+                return self._descend(results, question)
 
-    def _descend(self, axis: Axis, results: Results, question: Question) -> Results:
-        by_step: dict[int, Results] = defaultdict(dict)
+    def _descend(self, results: Results, question: Question) -> Results:
+        by_step: dict[tuple[Axis, int], Results] = defaultdict(dict)
         for test, result in results.items():
             if result.answer.verdict == "found":
-                results[test] = result.noted(axis.route_to(result.answer.after))
-                by_step[result.answer.after][test] = results[test]
-        for step, unexplained in by_step.items():
+                results[test] = result.noted(result.axis.route_to(result.answer.after))
+                by_step[result.axis, result.answer.after][test] = results[test]
+        for (axis, step), unexplained in by_step.items():
             for finer in self._finer(axis, step):
                 if isinstance(finer, Note):
                     results |= {test: results[test].noted(finer) for test in unexplained}
@@ -39,25 +43,27 @@ class Descent:
                 explained = {}
                 for test, inner in self._search(finer, tests, question).items():
                     outer = unexplained[test]
-                    replaces, note = finer.attribute(inner.answer, outer.answer.change)
+                    replaces, note = inner.axis.attribute(inner.answer, outer.answer.change)
                     if replaces:
                         edge = outer.other_edge or inner.other_edge
                         inner = inner.noted(*unexplained.pop(test).notes, note)
-                        at_tips = outer.at_tips + inner.at_tips
-                        explained[test] = replace(inner, other_edge=edge, at_tips=at_tips)
+                        checkpoints = outer.checkpoints + inner.checkpoints
+                        explained[test] = replace(inner, other_edge=edge, checkpoints=checkpoints)
                     elif inner.answer.verdict == "found":  # it is why the outer step is to blame
                         results[test] = results[test].noted(note).resting_on(inner)
                     else:
                         results[test] = results[test].noted(note)
-                results |= self._descend(finer, explained, question)
+                results |= self._descend(explained, question)
         return results
 
     def _search(self, axis: Axis, tests: Tests, question: Question) -> Results:
         """Where a failure changed its form, the edge next to the passes becomes the answer."""
         results = search_axis(self._session, axis, tests, question)
         by_window: dict[range, dict[str, str]] = defaultdict(dict)
-        for test, result in results.items():
-            if not question.metric and (edge := _edge_of_the_passes(result.answer)):
+        for test, result in list(results.items()):
+            if other_line := axis.instead(result.answer):
+                results |= self._search(other_line, {test: tests[test]}, question)
+            elif not question.metric and (edge := _edge_of_the_passes(result.answer)):
                 window, form = edge
                 by_window[window][test] = form
 
@@ -71,7 +77,7 @@ class Descent:
             }
             by_form = replace(common, others_pass=True)
             others = search_axis(self._session, axis, changed, by_form)
-            for test, other in self._descend(axis, others, by_form).items():
+            for test, other in self._descend(others, by_form).items():
                 results[test] = replace(first[test], other_edge=other)
         return results
 

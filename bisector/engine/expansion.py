@@ -22,7 +22,9 @@ def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = Fa
     """They are listed at the first point that the search would build anyway."""
     situation = Situation(free_slots=session.executor.capacity)
     positions = Positions(axis)
-    question = positions.question(replace(session.question, trust_ends=trust_ends))
+    question = positions.question(
+        replace(session.question, trust_ends=trust_ends), session.said(axis)
+    )
     opening = decide({}, question, situation)
     first = list(map(positions.point, opening.indices)) if isinstance(opening, Request) else []
     if trust_ends and first:

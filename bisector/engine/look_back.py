@@ -59,12 +59,16 @@ def look_back(
 def _probe(session: Session, point: Point, tests: list[str]) -> None:
     journal = session.journal
     wanted = tuple(test for test in tests if not journal.runs_at(point, test))
+    if point.content in session.said():
+        return
     if wanted and not any(probe.problem for probe in journal.probes_at(point)):
         session.probe_all([Job(point, wanted)])
 
 
 def _fails_alike(session: Session, newest: Point, point: Point, test: str) -> bool | None:
     """By the first run at each, so that a search that resumes takes the same way."""
+    if say := session.said().get(point.content):
+        return None if say == "skip" else say == "bad"
     runs = (session.journal.runs_at(each, test) for each in (newest, point))
     new, old = (next((seen for _, seen in each), None) for each in runs)
     if old is None or old.outcome not in (Outcome.PASS, Outcome.FAIL):

@@ -13,11 +13,13 @@ from bisector.engine.batching import Demand, choose_tests
 from bisector.engine.positions import Positions
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.runs import RunLog
-from bisector.engine.session import Session
+from bisector.engine.session import Corrected, Session
 from bisector.model import Note, NoteKind
 from bisector.probe.job import Job
 from bisector.search.policy import decide
+from bisector.search.prior import Prior
 from bisector.search.terms import ALONE, Answer, Build, Check, Question, Situation
+from bisector.storage.entries import RangeLeft
 
 _RULING_OUT_RUNS = 3  # at each end, however slow they are
 _RECENT_BUILDS, _RECENT_RUNS = 5, 20  # costs are means over so many, since they drift along an axis
@@ -38,11 +40,9 @@ class _Loop:
         self._positions = positions = Positions(axis)
         self._open = dict(tests)
         self._done: Results = {}
-        self._question = positions.question(question)
+        self._question = positions.question(question, session.said(axis))
         self._prior = cache(positions.prior)
-        self._log = RunLog(
-            positions, tests, session.executor.kind_of, ordered=bool(question.metric)
-        )
+        self._log = RunLog(positions, tests, session.executor.kind_of, self._question)
 
     def run(self) -> Results:
         session, probes = self._session, self._session.journal.probes
@@ -61,6 +61,8 @@ class _Loop:
             self._launch(demands)
             self._show_outlook(demands)
             probes = session.collect()
+            if session.is_corrected:
+                raise Corrected
 
     def _ask(self) -> list[Demand]:
         """Tests with the same history get the same answer, so a thousand can cost as one."""
@@ -69,7 +71,7 @@ class _Loop:
             alike[signature, frozenset(self._log.runs[test].items())].append(test)
         situation, demands = self._situation(), []
         for tests in alike.values():
-            prior = self._prior(tests[0], self._log.failures.get(tests[0], ""))
+            prior = self._prior_of(tests[0])
             question, signature = replace(self._question, prior=prior), self._open[tests[0]]
             if signature and not question.signature:
                 question = replace(question, signature=signature)
@@ -125,14 +127,15 @@ class _Loop:
         answer = self._positions.on_axis(answer)
         notes = tuple(Note(NoteKind.ADVICE, each) for each in advice)
         jobs = tuple(self._job_for(check, tests, answer) for check in answer.unconfirmed)
-        at_tip = (self._job_for(answer.at_tip, tests, answer),) if answer.at_tip else ()
-        result = Result(self._axis, answer, notes, jobs, at_tip)
+        later = (self._job_for(answer.checkpoint, tests, answer),) if answer.checkpoint else ()
+        result = Result(self._axis, answer, notes, jobs, later)
         for test in tests:
             self._done[test] = result
             del self._open[test]
 
     def _job_for(self, check: Check, tests: Sequence[str], answer: Answer) -> Job:
         points = self._axis.points
+        tests = () if self._question.build_only else tests
         batch = tuple(tests) if check.batch is None else self._log.batches[check.batch]
         return Job(
             points[check.at],
@@ -156,8 +159,10 @@ class _Loop:
                     self._session.tell(message, topic=(tests[0], self._axis, so_far.change))
 
     def _cancel_needless(self, demands: list[Demand]) -> None:
+        question = self._question
         for task in self._session.tasks:
             indices = self._positions.like(task.job.point)
+            indices = [i for i in indices if i not in question.skipped and i not in question.judged]
             if not any(index in each.request.relevant for each in demands for index in indices):
                 task.cancel.set()
 
@@ -175,9 +180,10 @@ class _Loop:
         ]
         for _, index, demand in sorted(choices, key=lambda choice: choice[0]):
             if session.free_slots and not any(index in at(t.job.point) for t in session.tasks):
+                tests = choose_tests(index, demand, demands, self._log)
                 job = Job(
                     point(index),
-                    *choose_tests(index, demand, demands, self._log),
+                    *(((), ()) if self._question.build_only else tests),
                     apart=demand.request.apart,
                     clean=demand.request.clean,
                     rebuild=demand.request.rebuild,
@@ -196,4 +202,16 @@ class _Loop:
         widths = [after - before for before, after in {(a.before, a.after) for a in answers}]
         rounds = sum(ceil(log(max(1, n), self._session.executor.capacity + 1)) for n in widths)
         build, _, run = self._costs()
-        self._session.progress.outlook(sum(widths), rounds * (build + run) if build else None)
+        confirming = 2 * self._question.second_build
+        seconds = (rounds + confirming) * (build + run) if build else None
+        self._session.progress.outlook(sum(widths), seconds)
+        open_ranges = [(each.tests, each.request.so_far) for each in demands]
+        place = self._axis, bool(seconds), [(t[0], a.before, a.after) for t, a in open_ranges]
+        self._session.stand(place, (self._range_left(*each) for each in open_ranges), seconds)
+
+    def _range_left(self, tests: Sequence[str], so_far: Answer) -> RangeLeft:
+        shares = self._positions.likeliest(self._prior_of(tests[0]), so_far.before, so_far.after)
+        return news.range_left(self._axis, tests, self._positions.on_axis(so_far), shares)
+
+    def _prior_of(self, test: str) -> Prior:
+        return self._prior(test, self._log.failures.get(test, ""))

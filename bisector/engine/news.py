@@ -1,15 +1,41 @@
 """What the user is told while the search is still under way."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bisector import text
 from bisector.axes.base import Axis
 from bisector.engine.result import Result
 from bisector.search.no_change import runs_to_rule_out
 from bisector.search.terms import Answer, Question, Seen
+from bisector.storage.entries import RangeLeft, Suspect
+
+_MOST_CANDIDATES = 300  # of a range that is still open
+
+
+def range_left(
+    axis: Axis, tests: Sequence[str], so_far: Answer, shares: Mapping[int, float]
+) -> RangeLeft:
+    candidates = tuple(axis.candidates(so_far.before, so_far.after))
+    suspects = (
+        Suspect(
+            axis.names[at], round(share, 4), each.subject if (each := axis.describe(at)) else ""
+        )
+        for at, share in shares.items()
+    )
+    return RangeLeft(
+        tuple(tests),
+        axis.kind,
+        axis.label(so_far.before),
+        axis.label(so_far.after),
+        len(candidates),
+        candidates if len(candidates) <= _MOST_CANDIDATES else (),
+        tuple(suspects),
+    )
 
 
 def out_of_budget(flag: str) -> str:
+    if flag == "--ask":
+        return "It waits for a person's verdict."
     return f"The budget ran out. The same command with a larger {flag} goes on."
 
 

@@ -3,13 +3,16 @@
 No change can lie between such twins, and a run at one of them is one run, not one for each.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from heapq import nlargest
 
 from bisector.axes.base import Axis
-from bisector.model import Point
+from bisector.model import Point, Say
 from bisector.search.prior import EVEN, Prior, Weighted
 from bisector.search.terms import Answer, Check, Question
+
+_LIKELIEST = 3
 
 
 class Positions:
@@ -45,18 +48,21 @@ class Positions:
         same = (index for index in alike if self._axis.points[index] == point)
         return self._of_index[next(same, alike[0])] if alike else None
 
-    def question(self, common: Question) -> Question:
+    def question(self, common: Question, said: Mapping[Point, Say]) -> Question:
         axis, window, size = self._axis, common.window, len(self._firsts)
-        tips = axis.tips() if common.confirm_at_tip else {}
+        says = {at: say for point, say in said.items() for at in self.like(point)}
+        struck = {at for at, say in says.items() if say == "skip"}
+        checkpoints = axis.checkpoints(tips=common.confirm_at_tip)
         return replace(
             common,
             size=size,
             needs_ends=axis.needs_its_ends,
             first=self._of(index for name in axis.first for index in axis.indices([name])),
             older_end_can_wait=axis.older_end_can_wait,
-            tips={self._of_index[at]: self._of_index[tip] for at, tip in tips.items()},
+            checkpoints={self._of_index[at]: self._of(each) for at, each in checkpoints.items()},
             prebuilt=frozenset(p for p in range(size) if self._index(p) in axis.prebuilt),
-            skipped=frozenset(self._of(axis.skipped)),
+            skipped=frozenset({*self._of(axis.skipped), *struck}),
+            judged={at: say == "bad" for at, say in says.items() if at not in struck},
             window=window and range(self._of_index[window[0]], self._of_index[window[-1]] + 1),
         )
 
@@ -65,6 +71,11 @@ class Positions:
         if weights is None:
             return EVEN
         return Weighted([weights[first] for first in self._firsts], binding=self._axis.weights_bind)
+
+    def likeliest(self, prior: Prior, low: int, high: int) -> dict[int, float]:
+        """The few steps between two positions that weigh most, by index, with their shares."""
+        steps = nlargest(_LIKELIEST, range(low + 1, high + 1), lambda p: prior.between(p - 1, p))
+        return {self._firsts[p]: prior.between(p - 1, p) / prior.between(low, high) for p in steps}
 
     def on_axis(self, answer: Answer) -> Answer:
         """The same answer in the axis's indices. A change's sides are the twins nearest to it."""
@@ -86,9 +97,10 @@ class Positions:
             before=index(answer.before),
             after=index(answer.after),
             other_failures={index(at): kind for at, kind in answer.other_failures.items()},
+            judged={index(at): is_bad for at, is_bad in answer.judged.items()},
             disagreed=tuple(map(index, answer.disagreed)),
             unconfirmed=tuple(map(moved, answer.unconfirmed)),
-            at_tip=answer.at_tip and moved(answer.at_tip),
+            checkpoint=answer.checkpoint and moved(answer.checkpoint),
             chances=tuple((self._lasts[a], self._firsts[b], p) for a, b, p in answer.chances),
             seen={index(at): seen for at, seen in answer.seen.items()},
         )

@@ -19,7 +19,7 @@ class Result:
     answer: Answer
     notes: tuple[Note, ...] = ()
     to_confirm: tuple[Job, ...] = ()  # the probes that it takes to be sure, in order
-    at_tips: tuple[Job, ...] = ()  # more of them, for the branches that the answer lies on
+    checkpoints: tuple[Job, ...] = ()  # more of them, for the branches that the answer lies on
     other_edge: "Result | None" = None  # where the failure changed its form
     needs: tuple[str, ...] = ()  # as in Finding
     smallest: Point | None = None  # with only the culprit and what it needs

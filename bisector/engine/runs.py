@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import count, repeat
 
 from bisector.engine.positions import Positions
-from bisector.model import Machine, Outcome, Probe
-from bisector.search.terms import ALONE, Run, signature_of
+from bisector.model import BUILD_TEST, Machine, Observation, Outcome, Probe
+from bisector.search.terms import ALONE, Question, Run, signature_of
 
 
 class RunLog:
@@ -17,8 +18,7 @@ class RunLog:
         positions: Positions,
         tests: Iterable[str],
         kind_of: Callable[[Machine], str],
-        *,
-        ordered: bool,
+        question: Question,
     ) -> None:
         self.runs: dict[str, Counter[Run]] = {test: Counter() for test in tests}
         self.test_seconds: dict[str, float] = defaultdict(float)
@@ -27,11 +27,15 @@ class RunLog:
         self.failures: dict[str, str] = {}  # what each test printed when it first failed
         self._positions = positions
         self._kind_of = kind_of
-        self._orders = count() if ordered else repeat(0)
+        self._question = question
+        self._orders = count() if question.metric else repeat(0)
 
     def add(self, probe: Probe) -> None:
-        if (at := self._positions.credited(probe.point)) is None:
+        at, question = self._positions.credited(probe.point), self._question
+        if at is None or at in question.skipped or (question.ask and not probe.problem):
             return
+        if question.build_only:
+            probe = _as_a_test(probe)
         if probe.batch not in self.batches:
             self.batches.append(probe.batch)
         batch, machine = self.batches.index(probe.batch), self._kind_of(probe.machine)
@@ -57,3 +61,14 @@ class RunLog:
             self.test_seconds[seen.test] += probe.test_seconds
             if seen.outcome is Outcome.FAIL:
                 self.failures.setdefault(seen.test, seen.detail)
+
+
+def _as_a_test(probe: Probe) -> Probe:
+    """A build that was made for other tests tells whether its point builds."""
+    if any(seen.test == BUILD_TEST for seen in probe.observations):
+        return probe
+    if probe.build_failure:
+        failure = Observation(BUILD_TEST, Outcome.FAIL, probe.build_failure, alone=True)
+        return replace(probe, problem="", observations=(failure,))
+    built = not probe.problem and probe.origin != "kept"
+    return replace(probe, observations=(Observation(BUILD_TEST, Outcome.PASS, alone=True),) * built)

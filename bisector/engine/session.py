@@ -1,24 +1,37 @@
 """One invocation of a search: the probes under way, and the budget that they draw on."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from threading import Event
 from typing import Any, NamedTuple
 
+from bisector import text
+from bisector.axes.base import Axis
+from bisector.engine import asking
 from bisector.errors import Cancelled
 from bisector.executors.base import Executor
-from bisector.model import Conclusion, Finding, Probe
+from bisector.model import Conclusion, Finding, Point, Probe, Say
 from bisector.probe.job import Job
 from bisector.progress import Progress
 from bisector.search.terms import Question
-from bisector.storage.journal import Journal, JournalView, Stop
+from bisector.storage.entries import Judgement, RangeLeft, Standing, Stop
+from bisector.storage.journal import Journal
+from bisector.storage.view import JournalView
 
 RULING_OUT_SECONDS = 15 * 60
 _WIND_DOWN = 60  # seconds that cancelled probes get to end
+_MARK_WAIT = 0.5  # seconds between looks for a new mark
+_MOST_RANGES = 20  # in a standing
 _SIBLING_WAIT = 0.1  # of a build's time: those started with it are about to tell more
+
+
+class Corrected(Exception):
+    """A person has marked a point, so all that was worked out from the journal is out of date."""
 
 
 class Budget(NamedTuple):
@@ -37,7 +50,7 @@ class Task(NamedTuple):
 
 
 class Session:
-    """Sends jobs to an executor, and is the only writer of the journal that their probes go to."""
+    """Sends jobs to an executor, and writes their probes into the journal."""
 
     def __init__(
         self,
@@ -53,7 +66,11 @@ class Session:
         self.budget = budget
         self.progress = progress
         self.tasks: list[Task] = []
-        self._append = journal.append
+        self._append, self._catch_up = journal.append, journal.catch_up
+        self._heeded = len(journal.view.judgements)
+        self._named: dict[str, set[Point]] = defaultdict(set)  # by the name that a person used
+        self._awaited: Point | None = None
+        self._place: object = None
         self._started = time.monotonic()
         self._concluded = False
         self._told: set[object] = set()
@@ -65,10 +82,48 @@ class Session:
 
     @property
     def spent(self) -> str | None:
-        """The flag whose budget has run out."""
+        """The flag whose budget has run out, or that needs a person who is not there."""
+        if self._awaited:
+            return "--ask"
         if self.budget.runs is not None and self.journal.runs >= self.budget.runs:
             return "--max-runs"
         return "--max-time" if self._time_left() == 0 else None
+
+    @property
+    def is_corrected(self) -> bool:
+        return len(self.journal.judgements) > self._heeded
+
+    def take_up_marks(self) -> None:
+        self._catch_up()
+        for mark in self.journal.judgements[self._heeded :]:
+            if not self.question.ask:
+                self.progress.note(f"Taking up a mark: {text.short(mark.name)} {mark.say}.")
+        self._heeded = len(self.journal.judgements)
+
+    def said(self, axis: Axis | None = None) -> dict[Point, Say]:
+        """A person's verdicts by content. A name is looked up on the axes as they come by."""
+        says: dict[Point, Say] = {}
+        for each in self.journal.judgements:
+            if each.point is None and axis:
+                self._named[each.name] |= {axis.points[i] for i in axis.indices([each.name])}
+            points = [each.point] if each.point else self._named[each.name]
+            says |= {point.content: each.say for point in points}
+        return {point: say for point, say in says.items() if say != "forget"}
+
+    @contextmanager
+    def asking(self, **changes: Any) -> Iterator[None]:
+        """Searches in the block have this other question."""
+        usual, self.question = self.question, replace(self.question, **changes)
+        try:
+            yield
+        finally:
+            self.question = usual
+
+    def stand(self, place: object, ranges: Iterable[RangeLeft], seconds: float | None) -> None:
+        """Record how far the search has come, unless it is at the same `place` as before."""
+        if place != self._place:
+            self._place = place
+            self._append(Standing(tuple(islice(ranges, _MOST_RANGES)), seconds, time.time()))
 
     def tell(self, message: str, topic: object = None) -> None:
         """Once for each topic, which is the message itself by default."""
@@ -78,6 +133,10 @@ class Session:
 
     def launch(self, job: Job) -> None:
         job, cancel = replace(job, images=dict(self._images)), Event()
+        struck = [p for p in self.journal.voided if p.point.content == job.point.content]
+        if struck and not self.journal.probes_at(job.point):  # it may be the build that was wrong
+            builds = frozenset(probe.build for probe in struck if probe.build)
+            job = replace(job, rebuild=True, distrusted=job.distrusted | builds)
         self.progress.step(job.point, "preparing")
         try:
             future = self.executor.submit(job, cancel)
@@ -87,9 +146,14 @@ class Session:
             raise
 
     def collect(self) -> list[Probe]:
-        """Wait for a probe to end. Empty if it was cancelled, or if the time is up."""
+        """Wait for a probe to end. Empty if it was cancelled, time is up, or a mark has come."""
         probes: list[Probe] = []
-        timeout = self._time_left()
+        marks = len(self.journal.judgements)
+        while not wait([t.future for t in self.tasks], self._patience(), FIRST_COMPLETED).done:
+            self._catch_up()
+            if not self.tasks or self._time_left() == 0 or len(self.journal.judgements) > marks:
+                break
+        timeout = 0.0
         while done := wait([task.future for task in self.tasks], timeout, FIRST_COMPLETED).done:
             task = next(task for task in self.tasks if task.future in done)
             self.tasks.remove(task)
@@ -119,8 +183,10 @@ class Session:
         self, findings: Sequence[Finding], *, finished: bool = True, **more: Any
     ) -> JournalView:
         finished = finished and all(finding.verdict != "undecided" for finding in findings)
+        if self._awaited:
+            more["notes"] = asking.how_to_go_on(self._awaited, self.journal.header.id)
         conclusion = Conclusion(tuple(findings), finished, **more)
-        self._append(Stop(conclusion, time.monotonic() - self._started))
+        self._append(Stop(conclusion, time.monotonic() - self._started, self._heeded))
         self._concluded = True
         return self.journal
 
@@ -131,13 +197,29 @@ class Session:
                 self.conclude((), finished=False)
 
     def _record(self, probe: Probe) -> Probe:
+        if not self.question.ask:
+            asking.refuse_terminal(probe, self.journal)
         self._append(probe)
         if probe.image:
             self._images.setdefault(probe.image_name, probe.image)
         for note in probe.notes:
             self.tell(note)
-        self.progress.probed(probe)
+        if self.question.ask and probe.observations and probe.point.content not in self.said():
+            self._ask_about(probe)
+        else:
+            self.progress.probed(probe)
         return probe
+
+    def _ask_about(self, probe: Probe) -> None:
+        point, logs = probe.point, self.journal.logs / probe.logs
+        if say := asking.ask(self.progress, probe, logs, lambda: self.executor.shell(Job(point))):
+            self._append(Judgement(point.label, say, point))
+        else:
+            self._awaited = point
+
+    def _patience(self) -> float:
+        left = self._time_left()
+        return _MARK_WAIT if left is None else min(left, _MARK_WAIT)
 
     def _time_left(self) -> float | None:
         if self.budget.seconds is None:

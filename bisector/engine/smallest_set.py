@@ -96,7 +96,7 @@ def _completed(session: Session, test: str, result: Result) -> Result:
 def _is_enough(session: Session, point: Point, test: str, answer: Answer) -> bool:
     """A short cut, where the old side never failed. Otherwise the search for a partner tells."""
     old = [seen for at, seen in answer.seen.items() if at <= answer.before]
-    if session.question.metric or session.question.build_only:
+    if session.question.metric or session.question.build_only or answer.judged:
         return False
     if answer.change == "fixed":
         steady = not any(seen.passes for seen in old)

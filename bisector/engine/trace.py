@@ -23,8 +23,10 @@ def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) 
         if spent := session.spent:
             why = "It has not been confirmed on a second build yet."
             return results | {t: unfinished(each, spent, why) for t, each in unconfirmed.items()}
-        _announce(session, unconfirmed)
         jobs = _merged([job for result in unconfirmed.values() for job in _jobs(result)])
+        last_builds = (session.journal.probes_at(job.point) for job in jobs)
+        seconds = sum(max((p.build_seconds for p in each), default=0) for each in last_builds)
+        _announce(session, unconfirmed, seconds)
         keep = frozenset(content for job in jobs for content in (job.point.content, *job.reserved))
         session.progress.outlook(0, None)
         # One point is finished before the next, so that a host's driver is not switched to and fro.
@@ -33,7 +35,7 @@ def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) 
 
 def _jobs(result: Result) -> tuple[Job, ...]:
     others = _jobs(result.other_edge) if result.other_edge else ()
-    return result.at_tips + result.to_confirm + others
+    return result.checkpoints + result.to_confirm + others
 
 
 def _merged(jobs: list[Job]) -> list[Job]:
@@ -47,10 +49,17 @@ def _merged(jobs: list[Job]) -> list[Job]:
     ]
 
 
-def _announce(session: Session, results: Results) -> None:
+def _announce(session: Session, results: Results, seconds: float) -> None:
     alike: dict[tuple[Axis, int, int], list[str]] = defaultdict(list)
     for test, result in results.items():
         alike[result.axis, result.answer.before, result.answer.after].append(test)
+    ranges = (
+        news.range_left(
+            axis, tests, results[tests[0]].answer, {after: 1} if after - before == 1 else {}
+        )
+        for (axis, before, after), tests in alike.items()
+    )
+    session.stand(list(alike), ranges, seconds)
     for place, tests in alike.items():
         session.tell(news.likely(results[tests[0]], tests), topic=place)
 

@@ -11,11 +11,13 @@ from pathlib import Path
 from threading import Event, Thread
 
 from bisector import faults
+from bisector.errors import UsageError
 from bisector.model import Machine, Probe
 from bisector.probe.job import Job, KeptBuild, Setup
 from bisector.probe.work_folder import WorkFolder
 from bisector.progress import Progress
 from bisector.sources.project import Sources
+from bisector.storage.steps import Board
 
 
 class Executor(ABC):
@@ -43,6 +45,10 @@ class Executor(ABC):
     def submit(self, job: Job, cancel: Event) -> Future[Probe]:
         """Start a probe. Once `cancel` is set, the future soon ends, most likely in `Cancelled`."""
 
+    def shell(self, job: Job) -> int:
+        """Give the user a shell in the built point, and return its exit status."""
+        raise UsageError("a shell works on this machine only: drop --cluster")
+
 
 @dataclass(eq=False)
 class ThreadedExecutor(Executor):
@@ -56,7 +62,9 @@ class ThreadedExecutor(Executor):
     jobs: int | None
 
     def __post_init__(self) -> None:
-        self._numbers = count(len(list(self.logs.iterdir())) + 1)
+        taken = (int(folder.name.partition("-")[0]) for folder in self.logs.glob("[0-9]*-*"))
+        self._numbers = count(max(taken, default=0) + 1)
+        self._board = Board(self.logs.parent)
         self._build_key = cache(self.sources.build_key)
 
     @abstractmethod
@@ -64,8 +72,13 @@ class ThreadedExecutor(Executor):
 
     def submit(self, job: Job, cancel: Event) -> Future[Probe]:
         future: Future[Probe] = Future()
-        announce = partial(self.progress.step, job.point)
-        attempt = partial(self.attempt, self._completed(job), cancel, announce)
+        job = self._completed(job)
+
+        def announce(step: str) -> None:
+            self.progress.step(job.point, step)
+            self._board.post(job.logs, job.point.label, step)
+
+        attempt = partial(self.attempt, job, cancel, announce)
 
         def complain(fault: BaseException) -> None:
             self.progress.note(f"{job.point.label}: {fault}; trying again")

@@ -25,6 +25,14 @@ def reproduce(
     return _command(config, ["run"], pairs, [*(point.after or ()), test])
 
 
+def test_command(config: Config, test: str) -> str | None:
+    """For a checkout's root, without this program."""
+    if config.options.build_only or not config.runner.script:
+        return None
+    workdir, command = config.recipe.test.workdir, config.runner.by_hand(test)
+    return text.redact(command if workdir == "." else f"cd {shlex.quote(workdir)} && {command}")
+
+
 def further_back(config: Config, good: str, driver: str | None) -> str:
     options = config.options
     pairs: list[tuple[str, object]] = [("driver", driver), ("match", options.match)]

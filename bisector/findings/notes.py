@@ -10,7 +10,7 @@ from bisector.engine.result import Result
 from bisector.findings import overlay
 from bisector.model import Note, NoteKind, Outcome
 from bisector.search.terms import SetAside
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 _SUSPICIOUS_STREAK = 50
 
@@ -38,6 +38,7 @@ class Notes:
         if verdict in ("range", "untestable") and not answer.gradual:
             yield from (Note(NoteKind.OBSTACLE, each) for each in self._on_range())
         yield from self._on_ends()
+        yield from (Note(NoteKind.COVERAGE, each) for each in self._on_verdicts())
         yield from (Note(NoteKind.WARNING, each) for each in self._warnings())
         yield from (Note(NoteKind.COVERAGE, kind) for kind in answer.set_aside)
         if SetAside.ARTIFACTS in answer.set_aside:
@@ -113,6 +114,15 @@ class Notes:
             patches = ", ".join(sorted(old ^ new))
             yield f"Warning: only one side was patched with {patches}, which may be the cause."
 
+    def _on_verdicts(self) -> Iterator[str]:
+        """Only where runs say otherwise. The report lists them all."""
+        for index, is_bad in self._answer.judged.items() if not self._config.question.ask else ():
+            runs = self._journal.runs_at(self._axis.points[index], self._test)
+            other, say = (Outcome.PASS, "bad") if is_bad else (Outcome.FAIL, "good")
+            if runs and all(seen.outcome is other for _, seen in runs):
+                label, overruled = self._axis.label(index), text.count(len(runs), f"{other}ing run")
+                yield f"A person marked {label} {say}, against {overruled} there."
+
     def _on_artifacts(self) -> Iterator[str]:
         for index in self._answer.seen:
             runs = self._journal.runs_at(self._axis.points[index], self._test)
@@ -136,6 +146,8 @@ class Notes:
         trust_ends, build = self._config.options.trust_ends, self._config.recipe.build
         if trust_ends and not (probes_at(points[0]) and probes_at(points[-1])):
             yield "The ends were taken on trust."
+        if self._config.question.ask:
+            return
         if build.run and (trust_ends or not build.confirm) and not answer.per_build:
             why = "--trust-ends" if trust_ends else "build.confirm: false"
             yield f"Not checked on a second build ({why}), so one bad build could have misled it."

@@ -1,6 +1,7 @@
 """Words an answer of the search as a finding that a person can act on."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from math import ceil
 
 from bisector import text
@@ -8,12 +9,13 @@ from bisector.config.config import Config
 from bisector.engine.result import Result, Results
 from bisector.findings import advice
 from bisector.findings.notes import Notes
-from bisector.model import RETRIED, Finding, Mark, NoteKind, Outcome, Probe, Side, Strip
+from bisector.model import RETRIED, Commit, Finding, Mark, NoteKind, Outcome, Probe, Side, Strip
 from bisector.search.terms import Seen, is_meant, signature_of
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 _BEHAVIOURS = {"pass": "passes", "fail": "fails", "flaky": "is flaky", None: "measures the same"}
 _RUNS_TO_MEASURE = 5
+_MOST_FILES = 100
 _SUREST = 0.9999  # no number of runs makes an answer certain
 _FAILURES_TO_EXPECT = 3  # in the runs of the command that reproduces a flaky one
 
@@ -57,7 +59,7 @@ class _Wording:
             driver=point.driver,
             via=axis.via,
             needs=self._needs,
-            details=axis.describe(answer.after) if found else None,
+            details=self._details() if found else None,
             behaviour=answer.behaviour,
             before=self._side(answer.before),
             after=self._side(answer.after),
@@ -71,7 +73,14 @@ class _Wording:
             logs=probe.logs if probe else None,
             reproduce=self._reproduce(bad),
             strip=self._strip(),
+            build_command=text.redact(self._config.recipe.build.run or "").strip() or None,
+            test_command=advice.test_command(self._config, self._test),
         )
+
+    def _details(self) -> Commit | None:
+        commit = self._axis.describe(self._answer.after)
+        files = text.abridged(self._axis.changed_files(self._answer.after), _MOST_FILES)
+        return commit and replace(commit, files=tuple(files))
 
     def _reproduce(self, bad: int) -> str:
         point = self._axis.points[bad]
@@ -94,7 +103,7 @@ class _Wording:
         axis, answer = self._axis, self._answer
         before, after = axis.label(answer.before), axis.label(answer.after)
         verb: str = answer.change or "changed"
-        if self._config.question.metric and answer.change:
+        if answer.measured and answer.change:
             verb = "got worse" if answer.change == "broke" else "got better"
         match self._verdict:
             case "found":
@@ -136,10 +145,23 @@ class _Wording:
 
     def _side(self, index: int) -> Side:
         axis, seen = self._axis, self._seen(index)
-        return Side(axis.points[index], axis.label(index), seen.fails, seen.runs, seen.median)
+        point, is_bad = axis.points[index], self._answer.judged.get(index)
+        runs = self._journal.runs_at(point, self._test)
+        telling = [p for p, run in runs if (run.outcome is Outcome.FAIL) == bool(seen.fails)]
+        probes = *self._journal.probes_at(point)[:1], *telling[:1]
+        return Side(
+            point,
+            axis.label(index),
+            seen.fails,
+            seen.runs,
+            seen.median,
+            unit=next((run.unit for _, run in runs if run.unit), ""),
+            judged=None if is_bad is None else "bad" if is_bad else "good",
+            logs=tuple(dict.fromkeys(probe.logs for probe in probes)),
+        )
 
     def _runs_to_see(self, index: int) -> int:
-        if self._config.question.metric:
+        if self._answer.measured:
             return _RUNS_TO_MEASURE
         # All points on the bad side share one rate, and the culprit alone has few runs.
         direction = -1 if self._answer.change == "fixed" else 1

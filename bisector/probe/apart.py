@@ -1,6 +1,6 @@
 """Shows that tests which failed after others fail by themselves too, in few processes.
 
-Only a process's first failure is surely the test's own. So the tests are dealt into a few groups,
+Only a process's first failure is surely the test's own. So the tests are cut into a few groups,
 which run in reverse order, and a first failure vouches for the others that read the same. That
 holds only while company is seen to make no difference: if any test now passes, or fails in another
 way when it comes first, the tests in doubt get a process each.
@@ -10,20 +10,26 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from bisector.model import Observation, Outcome
 
-_GROUPS = 8  # up to so many tests, that is a process each
+GROUPS = 12  # up to so many tests, that is a process each
 _VARYING = re.compile(r"\S*/\S*|\w*\d\w*")  # paths, numbers, addresses and numbered names
 _MESSAGE = re.compile(r"(?m)^E +(.*)")
+
+NOTE = (
+    "Tests that failed after others were checked in groups, not each alone. One that reads the "
+    "same as the rest may still be their victim; test.isolate rules that out."
+)
 
 Batch = Callable[[Sequence[str]], list[Observation]]
 
 
 def run_apart(tests: Sequence[str], run: Batch) -> list[Observation]:
     """`run` makes one process of its tests."""
-    backwards = list(reversed(tests))
-    groups = [backwards[start::_GROUPS] for start in range(min(_GROUPS, len(tests)))]
+    cuts = sorted({len(tests) * number // GROUPS for number in range(GROUPS + 1)})
+    groups = [tests[start:end][::-1] for start, end in pairwise(cuts)]
     settled, doubtful = _sorted_out([seen for group in groups for seen in run(group)])
     company_matters = any(seen.outcome is not Outcome.FAIL for seen in settled)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from bisector import faults, text
 from bisector.errors import BuildFailed, Fault, NotFetched, Untestable
 from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
+from bisector.probe import apart
 from bisector.probe.environment import Environment
 from bisector.probe.hooks import Hooks
 from bisector.probe.host.installs import runs_installer
@@ -178,7 +179,8 @@ class Prober:
             probe = replace(probe, origin="prebuilt", prebuilt=True)
         if self._environment.setup.build_only and isinstance(error, BuildFailed):
             return replace(probe, observations=(self._build_failure(error, context),))
-        return replace(probe, problem=text.redact(str(error)).strip())
+        signature = error.signature if isinstance(error, BuildFailed) else ""
+        return replace(probe, problem=text.redact(str(error)).strip(), build_failure=signature)
 
     def _test(self, probe: Probe, job: Job, workspace: Workspace, context: Context) -> Probe:
         if self._environment.setup.build_only:
@@ -193,6 +195,8 @@ class Prober:
                     return replace(probe, listed=tests.expand(job.selectors))
                 if job.point.after is None and job.apart:
                     results += tests.run_apart(job.alone)
+                    grouped = [apart.NOTE] * (len(job.alone) > apart.GROUPS)
+                    probe = replace(probe, notes=(*probe.notes, *grouped))
                 elif job.point.after is None:
                     results += tests.run(job.batch, job.alone)
                 else:

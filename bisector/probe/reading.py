@@ -10,7 +10,9 @@ from pathlib import Path
 
 from bisector import text
 from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, Observation, Outcome
+from bisector.probe import memory
 from bisector.recipe.schema import Test
+from bisector.runners import terminal
 from bisector.runners.base import Finished, Runner
 
 # Memory and race checkers report as the process exits, often with the status of a failed test.
@@ -43,6 +45,7 @@ def in_context(
                 matched=result.matched or (len(process.tests) == 1 and _matches(settings, process)),
                 after_failure=result.after_failure or (another_failed and ran),
             )
+            result = terminal.unless_it_asked(result)
             if ran:
                 failed.add(result.test)
         elif result.outcome is Outcome.PASS and settings.metric:
@@ -94,7 +97,14 @@ def last_match(pattern: str, log: Path) -> re.Match[str] | None:
 
 def _measured(result: Observation, pattern: str, log: Path) -> Observation:
     if pattern == "duration":
-        return replace(result, value=result.seconds)
+        return replace(result, value=result.seconds, unit="s")
+    if pattern == "memory":
+        if peak := memory.peak_bytes(log):
+            return replace(result, value=peak, unit="B")
+        return replace(result, outcome=Outcome.NO_RESULT, detail=memory.NEEDS)
+    if pattern == "benchmark":  # the runner has read it
+        why = f"it recorded no benchmark:\n{text.explanation(log)}"
+        return result if result.value else replace(result, outcome=Outcome.NO_RESULT, detail=why)
     if match := last_match(pattern, log):
         with suppress(ValueError, TypeError):
             if math.isfinite(value := float(match[1 if match.re.groups else 0])):

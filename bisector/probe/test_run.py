@@ -13,12 +13,12 @@ from pathlib import Path
 from bisector import faults, text
 from bisector.errors import Cancelled, Fault
 from bisector.model import IMPORT_PREFIX, TIMEOUT, Observation, Outcome
-from bisector.probe import apart, reading
+from bisector.probe import apart, memory, reading
 from bisector.probe.hooks import Hooks
 from bisector.probe.job import Context
 from bisector.probe.watchdog import Watchdog
 from bisector.probe.workspace import Workspace
-from bisector.runners import RUNNERS
+from bisector.runners import runner_for
 from bisector.runners.base import Call, Finished, Listing, absent
 from bisector.runners.selection import select
 from bisector.runtimes.base import Command, Exit, after
@@ -35,7 +35,7 @@ class TestRun:
     ) -> None:
         environment = workspace.environment
         self._settings = environment.setup.recipe.test
-        self._runner = RUNNERS[self._settings.runner](self._settings, environment.setup.selectors)
+        self._runner = runner_for(self._settings, environment.setup.selectors)
         self._runtime = workspace.test_runtime
         self._checkout = workspace.checkout
         self._hooks = hooks
@@ -180,6 +180,8 @@ class TestRun:
         report = log.with_suffix(".xml")
         watchdog = Watchdog(self._runner, tests, report if self._runner.follows_report else log)
         call = self._runner.call(tests, self.workdir, self._runtime.path(report))
+        if self._settings.metric and self._settings.metric.pattern == "memory":
+            call = memory.measured(call, self._runtime.path(memory.peak_file_of(log)))
         command = self._command(call, log)
         try:
             exit = self._runtime.run(command, watchdog.overdue, self._cancel)

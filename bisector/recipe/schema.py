@@ -222,7 +222,8 @@ class Build(Section):
 
 class Metric(Section):
     pattern: Regex = Field(
-        description="A regular expression whose first group is the number, or the word duration."
+        description="A regular expression whose first group is the number, "
+        "or one of duration, benchmark and memory."
     )
     better: Literal["lower", "higher"] = "lower"
     min_shift: Fraction = _key(0.03, "The smallest shift that matters: 0.03 or 3%.")

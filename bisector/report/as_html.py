@@ -8,7 +8,7 @@ from statistics import median
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from bisector import text
-from bisector.model import Finding, Mark, Strip
+from bisector.model import Finding, Mark, Strip, Timeline
 from bisector.report.as_text import cell
 from bisector.report.view import View
 
@@ -16,6 +16,7 @@ _LEFT, _WIDTH = 60, 780
 _ROW = 26  # the height of a row of marks
 _MARK_ROOM = 56  # marks that are closer than this go on separate rows
 _PLOT = 110
+_NIGHT, _NIGHT_PLOT = 27, 56  # the width of a night, and the height of a metric's line
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,35 @@ class Chart:
         return round(_PLOT * (1 - (scale(value) - low) / (high - low) if high > low else 0.5), 1)
 
 
+class NightChart:
+    """The geometry of one test's nights: a row of boxes or, for a metric, a line."""
+
+    left = 76
+
+    def __init__(self, timeline: Timeline) -> None:
+        nights = [(at, each) for at, each in enumerate(timeline.showings) if each]
+        measured = [(at, each.value) for at, each in nights if each.value is not None]
+        values = [value for _, value in measured]
+        self.right = self.left + _NIGHT * len(timeline.showings)
+        # A fifth of the value at least, so that noise does not look like news.
+        margin = max(0, abs(max(values)) / 5 - (max(values) - min(values))) / 2 if values else 0
+        self.bounds = [min(values) - margin, max(values) + margin] if values else []
+        self.floor = _NIGHT_PLOT + 16 if values else 22
+        self.line = " ".join(f"{self.x(at)},{self.y(value)}" for at, value in measured)
+        blamed = [(at, each.culprit) for at, each in nights if each.culprit]
+        self.culprits = [
+            (self.x(at) - _NIGHT / 2, row % 3, name) for row, (at, name) in enumerate(blamed)
+        ]
+        self.height = self.floor + 4 + 14 * min(3, len(blamed))
+
+    def x(self, night: int) -> float:
+        return self.left + _NIGHT * (night + 0.5)
+
+    def y(self, value: float) -> float:
+        low, high = self.bounds
+        return round(8 + _NIGHT_PLOT * ((high - value) / (high - low) if high > low else 0.5), 1)
+
+
 def render(view: View) -> str:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -75,4 +105,5 @@ def render(view: View) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(abridged=text.abridged, short=text.short, cell=cell, median=median)
-    return text.inert(environment.get_template("page.html").render(view=view, Chart=Chart))
+    environment.globals.update(quantity=text.quantity, Chart=Chart, NightChart=NightChart)
+    return text.inert(environment.get_template("page.html").render(view=view))

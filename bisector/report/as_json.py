@@ -20,31 +20,43 @@ def render(view: View) -> str:
             *(_tested(t, view.problem) for t in view.tested),
         ],
         "notes": conclusion.notes,
+        "progress": view.standing and view.standing.as_json,
+        "marks": [{"point": each.name, "verdict": each.say} for each in view.journal.judgements],
+        "scripts": view.scripts,
         "fingerprint": view.fingerprint,
         "cost": {"builds": view.builds, "runs": view.runs, "seconds": round(view.seconds, 1)},
     }
-    return _dump(report | view.own_json)
+    return dump(report | view.own_json)
 
 
 def render_preview(preview: Preview) -> str:
     of_commits = {"commits": preview.commits, "builds": preview.builds} if preview.commits else {}
-    return _dump({"tests": preview.tests, "points": preview.points, **of_commits})
+    return dump({"tests": preview.tests, "points": preview.points, **of_commits})
 
 
 def _result(view: View, finding: Finding) -> dict[str, Any]:
-    details = finding.details
+    details, sides = finding.details, {"before": finding.before, "after": finding.after}
     copied = (
         "test verdict axis change culprit candidates confidence commit driver via summary "
         "behaviour cause signature first_failure first_matching_failure excerpt reproduce "
-        "ratio_interval needs"
+        "ratio_interval needs build_command test_command remedy"
     )
     return {name: getattr(finding, name) for name in copied.split()} | {
         "notes": [note.text for note in finding.notes],
         "author": details and details.author,
         "subject": details and details.subject,
         "url": details and details.url,
-        "before": _side(finding.before),
-        "after": _side(finding.after),
+        "pull_request": details and details.pull_request,
+        "files": details.files if details else (),
+        **{name: _side(side) for name, side in sides.items()},
+        "judged": {name: side.judged for name, side in sides.items() if side and side.judged},
+        "side_logs": {
+            name: [str(view.journal.logs / folder) for folder in side.logs]
+            for name, side in sides.items()
+            if side
+        },
+        "unit": finding.after.unit if finding.after else "",
+        "patch": view.patch(finding),
         "ratio": metric_ratio(finding),
         "logs": str(view.logs(finding)),
         "environment": view.environment(finding),
@@ -69,6 +81,6 @@ def _tested(tested: Tested, problem: str) -> dict[str, Any]:
     }
 
 
-def _dump(report: dict[str, Any]) -> str:
+def dump(report: dict[str, Any]) -> str:
     # CI runners act on "##[" anywhere in a line. To a JSON parser, this spelling is the same text.
     return json.dumps({"schema": SCHEMA, **report}, indent=2).replace("##", "#\\u0023")

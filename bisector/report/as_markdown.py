@@ -36,24 +36,33 @@ def add_to_step_summary(view: View, path: str) -> None:
 
 def _blocks(view: View) -> Iterator[str]:
     conclusion = view.conclusion
-    yield f"## bisector: {_code(view.header.title)}"
+    yield f"## bisector: {code(view.header.title)}"
     if not view.groups:
         yield f"**{view.status}.**"
     for group in view.groups:
         yield from _group(view, group)
+    if view.standing:
+        facts = (
+            (name, ", ".join(map(code, lines))) for name, lines in view.standing.facts if lines
+        )
+        yield "\n".join(f"- **{name.capitalize()}:** {value}" for name, value in facts)
+    if view.verdicts:
+        yield f"**By a person:** {', '.join(map(code, view.verdicts))}"
+    for path, content in view.scripts.items():
+        yield f"{code(path)}, which is not in the repository:\n\n{_fence(content.rstrip())}"
     if view.problem:
         yield _fence(view.problem)
     for each in view.tested:
-        yield f"- **{each.outcome}** {_code(each.test)}: {each.tally}"
+        yield f"- **{each.outcome}** {code(each.test)}: {each.tally}"
         yield from [_fence(each.detail)] * bool(each.detail)
     if view.grid:
         yield from _grid(view)
     if conclusion.known:
         yield "### Known failures"
-        yield from (f"- {_code(k.test)}: {history_of(k, _code)}" for k in conclusion.known)
+        yield from (f"- {code(k.test)}: {history_of(k, code)}" for k in conclusion.known)
     if conclusion.cleared:
         yield "### Skip-list entries that pass now"
-        yield from (f"- {_code(c.entry)}: {proof_of(c, _code)}" for c in conclusion.cleared)
+        yield from (f"- {code(c.entry)}: {proof_of(c, code)}" for c in conclusion.cleared)
     yield from (f"> {_prose(note)}" for note in conclusion.notes)
 
 
@@ -63,16 +72,19 @@ def _group(view: View, group: Group) -> Iterator[str]:
         link = (
             f"[{commit.hash[:12]}]({quote(commit.url, safe=':/')})" if commit.url else commit.hash
         )
-        facts["Culprit"] = f"{link} {_code(commit.subject)} by {_code(commit.author)}"
+        facts["Culprit"] = f"{link} {code(commit.subject)} by {code(commit.author)}"
+        facts["Pull request"] = quote(commit.pull_request or "", safe=":/")
+        facts["Files"] = ", ".join(map(code, text.abridged(commit.files, _MOST_ROWS)))
     facts["Via"] = ", ".join(map(_hash_or_code, lead.via))
     facts["Needs"] = ", ".join(map(_hash_or_code, lead.needs))
-    facts["Tests"] = ", ".join(map(_code, text.abridged(group.tests, _MOST_ROWS)))
+    facts["Tests"] = ", ".join(map(code, text.abridged(group.tests, _MOST_ROWS)))
     if lead.verdict == "range":
-        facts["Candidates"] = ", ".join(map(_code, text.abridged(lead.candidates, _MOST_ROWS)))
+        facts["Candidates"] = ", ".join(map(code, text.abridged(lead.candidates, _MOST_ROWS)))
     facts["Evidence"] = _prose(group.evidence)
-    facts["Failure"] = _code(lead.signature) if lead.signature else ""
+    facts["Failure"] = code(lead.signature) if lead.signature else ""
+    facts["Patch"] = code(patch) if (patch := view.patch(lead)) else ""
     facts["Environment"] = ", ".join(
-        f"{name} {_code(value)}" for name, value in view.environment(lead).items()
+        f"{name} {code(value)}" for name, value in view.environment(lead).items()
     )
     yield f"### {_prose(group.headline)}"
     yield "\n".join(f"- **{name}:** {value}" for name, value in facts.items() if value)
@@ -81,13 +93,16 @@ def _group(view: View, group: Group) -> Iterator[str]:
         yield _fence(lead.excerpt)
     if group.reproduce:
         yield f"To reproduce:\n\n{_fence(group.reproduce)}"
+    if lead.change and lead.test_command:
+        steps = "\n".join(filter(None, (lead.build_command, lead.test_command)))
+        yield f"Or by hand, in a checkout:\n\n{_fence(steps)}"
 
 
 def _grid(view: View) -> Iterator[str]:
     tests = [each.test for each in next(iter(view.grid.values()))]
-    yield "\n".join(f"{number}. {_code(test)}" for number, test in enumerate(tests, 1))
+    yield "\n".join(f"{number}. {code(test)}" for number, test in enumerate(tests, 1))
     rows = [["Version", *map(str, range(1, len(tests) + 1))], ["---"] * (len(tests) + 1)]
-    rows += [[_code(v.replace("|", "¦")), *map(cell, column)] for v, column in view.grid.items()]
+    rows += [[code(v.replace("|", "¦")), *map(cell, column)] for v, column in view.grid.items()]
     yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -97,10 +112,10 @@ def _prose(sentence: str) -> str:
     harmless = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 .,;%()'/:-]*", line) and not re.search(
         r":\S|www\.|GH-\d", line, re.I
     )
-    return line if harmless or not line else _code(line)
+    return line if harmless or not line else code(line)
 
 
-def _code(value: str) -> str:
+def code(value: str) -> str:
     line = text.one_line(value) or " "
     ticks = _longer_than_any_ticks(line, 1)
     padding = " " * ("`" in line)
@@ -109,7 +124,7 @@ def _code(value: str) -> str:
 
 def _hash_or_code(value: str) -> str:
     """A forge links a hash only where it stands bare."""
-    return value if re.fullmatch(r"[0-9a-f]{40,64}", value) else _code(value)
+    return value if re.fullmatch(r"[0-9a-f]{40,64}", value) else code(value)
 
 
 def _fence(block: str) -> str:

@@ -18,6 +18,9 @@ def render(view: View) -> str:
         *(_group(view, group) for group in view.groups),
         _single_point(view),
         [] if view.groups else [view.status],
+        [line for fact in view.standing.facts for line in _field(*fact)] if view.standing else [],
+        _field("by person", view.verdicts),
+        *(_script(*each) for each in view.scripts.items()),
         _known(view),
         view.conclusion.notes,
         [f"{view.cost}. Search {view.header.id}"],
@@ -44,6 +47,8 @@ def _group(view: View, group: Group) -> Iterator[str]:
         yield from _field("commit", [lead.details.hash, *filter(None, [lead.details.url])])
         yield from _field("author", [lead.details.author])
         yield from _field("subject", [lead.details.subject])
+        yield from _field("pull req.", list(filter(None, [lead.details.pull_request])))
+        yield from _field("files", text.abridged(lead.details.files, _MOST_ROWS))
     yield from _field("via", lead.via)
     yield from _field("needs", text.abridged(lead.needs, _MOST_ROWS))
     yield from _field(
@@ -58,7 +63,15 @@ def _group(view: View, group: Group) -> Iterator[str]:
         "failure" if lead.signature else "output", [*filter(None, [lead.signature]), *excerpt]
     )
     yield from _field("logs", [str(view.logs(lead))])
+    if patch := view.patch(lead):
+        yield from _field("patch", [patch])
+    if lead.change and lead.test_command != lead.test:
+        yield from _field("command", (lead.test_command or "").splitlines())
     yield from _field("reproduce", list(filter(None, [group.reproduce])))
+
+
+def _script(path: str, content: str) -> list[str]:
+    return [f"{path}, which is not in the repository:", *(f"  | {x}" for x in content.splitlines())]
 
 
 def _field(name: str, values: Sequence[str]) -> Iterator[str]:
@@ -97,7 +110,7 @@ def _grid(view: View) -> Iterator[str]:
 
 
 def cell(tested: Tested) -> str:
-    return SYMBOLS[tested.outcome] if tested.median is None else f"{tested.median:.4g}"
+    return SYMBOLS[tested.outcome] if tested.median is None else tested.measurement
 
 
 def _known(view: View) -> Iterator[str]:

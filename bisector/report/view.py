@@ -11,8 +11,9 @@ from typing import get_args
 
 from bisector import text
 from bisector.model import AxisKind, Conclusion, Finding, Observation, Outcome, Probe, Side
+from bisector.report.standing import StandingView
 from bisector.storage import keys
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 _TESTS_IN_COMMAND = 5
 _AXES: dict[str, AxisKind] = {kind: kind for kind in get_args(AxisKind)}  # by command
@@ -43,7 +44,9 @@ class Group:
     @property
     def evidence(self) -> str:
         lead = self.lead
-        if not (lead.before and lead.after) or not lead.before.runs + lead.after.runs:
+        if not (lead.before and lead.after):
+            return ""
+        if not any(side.runs or side.judged for side in (lead.before, lead.after)):
             return ""
         parts = [_side(lead.before), _side(lead.after)]
         if (ratio := metric_ratio(lead)) is not None:
@@ -88,13 +91,17 @@ class Tested:
         return median(values) if values else None
 
     @property
+    def measurement(self) -> str:
+        return text.quantity(self.median or 0, next((r.unit for r in self.runs if r.unit), ""))
+
+    @property
     def detail(self) -> str:
         odd = (run for run in self.runs if run.outcome is not Outcome.PASS)
         return next((f"{run.signature or run.outcome}\n{run.detail}" for run in odd), "").strip()
 
     @property
     def tally(self) -> str:
-        measured = "" if self.median is None else f", median {self.median:.4g}"
+        measured = "" if self.median is None else f", median {self.measurement}"
         return f"{self.fails}/{self.fails + self.passes} runs fail{measured}"
 
 
@@ -108,7 +115,8 @@ class View:
         self.journal = journal
         self.header = journal.header
         self.conclusion = journal.conclusion or Conclusion(finished=False)
-        self.builds = sum(probe.origin in ("clean", "incremental") for probe in journal.probes)
+        self.builds = sum(probe.origin in ("clean", "incremental") for probe in journal.all_probes)
+        self.standing = None if self.conclusion.finished else StandingView(journal)
         self.runs = journal.runs
         self.seconds = journal.seconds or sum(
             p.build_seconds + p.test_seconds for p in journal.probes
@@ -132,9 +140,32 @@ class View:
         return f"{counts}, {text.format_duration(self.seconds)}"
 
     @property
+    def state(self) -> str:
+        if self.standing is None:
+            return "finished"
+        return "running" if self.standing.running else "stopped"
+
+    @property
+    def verdicts(self) -> list[str]:
+        """What a person has said, and struck out."""
+        said = [f"{text.short(each.name)} {each.say}" for each in self.journal.verdicts]
+        forgotten = (each for each in self.journal.judgements if each.voids)
+        return said + [
+            f"{text.short(each.name)} struck out, to be tested anew" for each in forgotten
+        ]
+
+    @property
+    def scripts(self) -> dict[str, str]:
+        """The untracked ones, where there is something to reproduce."""
+        wanted = self.journal.call and any(f.reproduce and f.change for f in self.findings)
+        return self.journal.call.scripts if wanted and self.journal.call else {}
+
+    @property
     def status(self) -> str:
         """For a report with no findings to lead with."""
-        return self._summary() if self.conclusion.finished else "Not finished"
+        if self.conclusion.finished:
+            return self._summary()
+        return "Running" if self.state == "running" else "Not finished"
 
     @property
     def fingerprint(self) -> str:
@@ -150,6 +181,9 @@ class View:
     def logs(self, finding: Finding | None = None) -> Path:
         return self.journal.logs / ((finding and finding.logs) or "")
 
+    def patch(self, finding: Finding) -> str | None:
+        return finding.patch and str(self.journal.logs / finding.patch)
+
     def environment(self, finding: Finding | None = None) -> dict[str, str]:
         probes = self.journal.probes
         if not probes:
@@ -163,10 +197,19 @@ class View:
         return f"Nothing newly broken among {text.count(len(self.conclusion.tests), 'test')}"
 
     def _unfinished(self) -> Sequence[Finding]:
-        probes = () if self.conclusion.finished else self.journal.probes
-        tests = dict.fromkeys(seen.test for probe in probes for seen in probe.observations)
+        if self.standing is None:
+            return []
+        ranges = {test: left for left in self.standing.ranges for test in left.tests}
+        seen = (seen.test for probe in self.journal.probes for seen in probe.observations)
         summary = "undecided: the search has not finished; the same command resumes it"
-        return [Finding(test, "undecided", self.axis, summary) for test in tests]
+        if self.standing.running:
+            summary = "undecided: the search is running"
+        return [
+            Finding(
+                test, "undecided", self.axis, summary, candidates=left.candidates if left else ()
+            )
+            for test, left in {**dict.fromkeys(seen), **ranges}.items()
+        ]
 
 
 class _DriversView(View):
@@ -206,7 +249,7 @@ class _WatchView(View):
 
     @property
     def succeeded(self) -> bool:
-        return not self.conclusion.newly_broken
+        return not (self.conclusion.newly_broken or self.conclusion.untested)
 
 
 def view_of(journal: JournalView) -> View:
@@ -230,8 +273,11 @@ def metric_ratio(finding: Finding) -> float | None:
 
 
 def _side(side: Side) -> str:
+    if side.judged:
+        return f"a person judged {side.label} {side.judged}"
     if not side.runs:
         return f"no result at {side.label}"
     if side.median is not None:
-        return f"median {side.median:.4g} in {text.count(side.runs, 'run')} at {side.label}"
+        median = text.quantity(side.median, side.unit)
+        return f"median {median} in {text.count(side.runs, 'run')} at {side.label}"
     return f"{side.fails}/{side.runs} runs fail at {side.label}"

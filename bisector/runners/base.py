@@ -1,6 +1,7 @@
 """What a test runner must tell the probe."""
 
 import re
+import shlex
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -33,6 +34,11 @@ class Call:
 
 def uses_ids(script: str) -> bool:
     return bool(re.search(r"\$\{?[@*1]|BISECTOR_TEST\b", script))
+
+
+def with_id(script: str, test: str) -> str:
+    """A script that gets its ID as an argument and a variable, to be pasted into a shell."""
+    return f'set -- {shlex.quote(test)}; export BISECTOR_TEST="$1"\n{script}'
 
 
 def absent(
@@ -136,6 +142,15 @@ class Runner(ABC):
     @abstractmethod
     def results(self, process: Finished) -> list[Observation]:
         """One for each try, in the order in which they ran. Unknown tests are left out."""
+
+    def by_hand(self, test: str) -> str:
+        """The command that a person would type to run one test."""
+        call = self.with_arguments(*self.selection([test]))
+        return re.sub(r'"?\$(@|\{@\})"?', lambda _: shlex.join(call.args), call.script)
+
+    def selection(self, tests: Sequence[str]) -> Sequence[str]:
+        """The arguments that choose these tests."""
+        return tests
 
     @property
     def selects(self) -> bool:

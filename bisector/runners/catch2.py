@@ -44,9 +44,12 @@ class Catch2(Runner):
     argument_room = 50_000  # the names are one argument, and escapes can double it
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
-        names = ",".join(re.sub(r'[][\\,"~:]|^-', r"\\\g<0>", test) for test in tests)
         options = "--reporter", "xml", "--out", report, "--durations", "yes"
-        return self.with_arguments(names, *options, *("--order", "decl") * self.in_order)
+        order = ("--order", "decl") * self.in_order
+        return self.with_arguments(*self.selection(tests), *options, *order)
+
+    def selection(self, tests: Sequence[str]) -> list[str]:
+        return [",".join(re.sub(r'[][\\,"~:]|^-', r"\\\g<0>", test) for test in tests)]
 
     def follow(self, line: str, seen: Transcript) -> None:
         start = _START.search(line)

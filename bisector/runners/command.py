@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bisector import text
-from bisector.model import Observation, Outcome
+from bisector.model import READS_TERMINAL, Observation, Outcome
 from bisector.recipe import scripts
 from bisector.recipe.schema import Test
-from bisector.runners.base import Call, Finished, Runner
+from bisector.runners import terminal
+from bisector.runners.base import Call, Finished, Runner, with_id
 
 _CANNOT_EXECUTE, _NOT_FOUND = 126, 127
 _SCRIPT = re.compile(r"[\w.+-]+\.(?:py|sh|bash|pl)\b")
@@ -24,16 +25,24 @@ class CommandRunner(Runner):
     def __init__(self, test: Test, selectors: Sequence[str] = ()) -> None:
         super().__init__(test, selectors)
         long = "\n" in self.script or len(self.script) > 60
-        self.unnamed_test = "test" if long else text.redact(self.script)
+        self.unnamed_test = "test" if long or not self.script else text.redact(self.script)
 
     def paths(self, test: str) -> list[str]:
         return [test, *scripts.words(f"{self.script} {test}")]
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
-        return Call(self.script, tests, {"BISECTOR_TEST": tests[0]})
+        named = (workdir / file for file in scripts.relative_files(self.script, workdir))
+        texts = [self.script, *(text.tail(file) for file in named)]
+        return Call(terminal.watched(self.script, texts), tests, {"BISECTOR_TEST": tests[0]})
+
+    def by_hand(self, test: str) -> str:
+        return with_id(self.script, test) if test != self.unnamed_test else self.script
 
     def results(self, process: Finished) -> list[Observation]:
         test, exit = process.tests[0], process.exit
+        if terminal.was_read(process.log):
+            why = "A `read` waits for a person to answer."
+            return [Observation(test, Outcome.NO_RESULT, READS_TERMINAL, why)]
         if exit.status == 0:
             return [Observation(test, Outcome.PASS, seconds=exit.seconds)]
         output = text.explanation(process.log)

@@ -48,9 +48,12 @@ class CTest(Runner):
     argument_room = 8000  # its regular expressions have a size limit, and fail with exit 0
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
-        names = "|".join(re.sub(r"([^\w])", r"\\\1", test) for test in tests)
         verbosity = "--verbose" if self.settings.metric else "--output-on-failure"
-        return self.with_arguments("-R", f"^({names})$", "--output-junit", report, verbosity)
+        return self.with_arguments(*self.selection(tests), "--output-junit", report, verbosity)
+
+    def selection(self, tests: Sequence[str]) -> list[str]:
+        names = "|".join(re.sub(r"([^\w])", r"\\\1", test) for test in tests)
+        return ["-R", f"^({names})$"]
 
     def follow(self, line: str, seen: Transcript) -> None:
         if start := _START_LINE.match(line):

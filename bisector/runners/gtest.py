@@ -26,10 +26,12 @@ class GoogleTest(Runner):
     argument_room = 100_000  # the filter is one argument, and Linux allows one 128 KiB
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
-        selection = ":".join(_FILTER_SYNTAX.sub("?", test) for test in tests)
-        options = f"--gtest_filter={selection}", f"--gtest_output=xml:{report}", "--gtest_color=no"
+        options = *self.selection(tests), f"--gtest_output=xml:{report}", "--gtest_color=no"
         # As a flag, this would keep versions before 1.11 from running anything.
         return self.with_arguments(*options, GTEST_BRIEF="0")
+
+    def selection(self, tests: Sequence[str]) -> list[str]:
+        return [f"--gtest_filter={':'.join(_FILTER_SYNTAX.sub('?', test) for test in tests)}"]
 
     def follow(self, line: str, seen: Transcript) -> None:
         if status := _STATUS_LINE.search(line):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bisector.errors import UsageError
 from bisector.model import Observation
-from bisector.runners.base import Call, Finished, Listing, Runner, absent, uses_ids
+from bisector.runners.base import Call, Finished, Listing, Runner, absent, uses_ids, with_id
 from bisector.runners.reports import Case, exception_name, read_cases, worst
 
 
@@ -18,6 +18,9 @@ class JUnit(Runner):
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         only = {"BISECTOR_TEST": tests[0]} if len(tests) == 1 else {}
         return Call(self.script, tests, {"BISECTOR_JUNIT": report, **only})
+
+    def by_hand(self, test: str) -> str:
+        return f"export BISECTOR_JUNIT=junit.xml\n{with_id(self.script, test)}"
 
     def results(self, process: Finished) -> list[Observation]:
         cases = read_cases(process.report)

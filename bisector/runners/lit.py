@@ -32,9 +32,12 @@ class Lit(Runner):
     argument_room = 50_000  # the filter is one argument, and escapes can double it
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
-        selection = f"--filter=^(?:{'|'.join(map(re.escape, tests))})$"
         show = "--show-all" if self.settings.metric else "--verbose"
-        return self.with_arguments(selection, "--output", report, show, *self._suites(workdir))
+        options = *self.selection(tests), "--output", report, show
+        return self.with_arguments(*options, *self._suites(workdir))
+
+    def selection(self, tests: Sequence[str]) -> list[str]:
+        return [f"--filter=^(?:{'|'.join(map(re.escape, tests))})$"]
 
     def follow(self, line: str, seen: Transcript) -> None:
         if result := _RESULT_LINE.match(line):

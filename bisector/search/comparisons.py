@@ -124,6 +124,10 @@ class Comparisons:
         return found
 
 
+def shift(old: float, new: float) -> float:
+    return 2 * (new - old) / (abs(old) + abs(new)) if old != new else 0.0
+
+
 def is_measurement(run: Run) -> bool:
     if run.outcome is Outcome.FAIL:
         return run.signature == TIMEOUT
@@ -152,8 +156,7 @@ def _worsening(old: float | None, new: float | None, metric: Metric) -> float:
         return 0.0
     if old is None or new is None:
         return 2.0 if new is None else -2.0
-    shift = 2 * (new - old) / (abs(old) + abs(new))
-    return shift if metric.lower_is_better else -shift
+    return shift(old, new) if metric.lower_is_better else -shift(old, new)
 
 
 def _apart(a: Sequence[float], b: Sequence[float]) -> bool:

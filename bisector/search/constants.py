@@ -47,3 +47,10 @@ BUILD_ODDS = 10  # how much a build's runs must favour one side's rate over the 
 COMPARISONS_A_BUILD = 3  # their median survives an outlier
 STEADY_RUNS = 5  # failures in a row at both ends that need no ruling out; a guess
 OTHER_FAILURE_TRIES = 3  # before an unrelated failure is taken to hide the culprit; a guess
+
+# Metrics from night to night. "Its benchmark" is benchmarks/nights.py.
+RUNS_A_NIGHT = 3  # their median survives an outlier
+RUNS_FOR_A_BASELINE = 9  # also for a night that seems to differ, before a build is spent on it
+NIGHTS_AVERAGED = 8  # more would gain little, beside the baseline's own error
+SUSPECT_SHIFT = 3.5  # deviations; few quiet nights then take a second build in its benchmark
+NIGHTLY_CONFIDENCE = 0.999  # at least, since many metrics are tested in many nights

@@ -56,7 +56,7 @@ class Decision:
             return False
         rates = [evidence.tallies[index].rate for index in self.probed]
         is_steady = rates == sorted(rates) and set(rates) <= {0, 1} and not self.per_build
-        if not (is_steady and last in evidence.tallies and rates[-1]):
+        if not (is_steady and evidence.settled(last) and any(rates)):
             return False
         if not rates[0]:
             return True
@@ -107,8 +107,11 @@ class Decision:
             return step
         retries = second_build.retries(self.evidence, self.question, step)
         checks = () if self.per_build else self._check_second_builds(step)
-        at_tip = branches.check_tip(self.evidence, self.question, step)
-        return replace(step, unconfirmed=(*retries, *checks), at_tip=at_tip)
+        checkpoint = None
+        if (at := branches.unproven(self.evidence, self.question, step)) is not None:
+            run = self._request([at])  # of the kind that the evidence still counts
+            checkpoint = Check(at, run.batch, run.machine, run.clean, run.rebuild)
+        return replace(step, unconfirmed=(*retries, *checks), checkpoint=checkpoint)
 
     def _look_for_a_pass(self, high: int) -> Request:
         pending, slots = self.situation.pending, self.situation.free_slots
@@ -193,7 +196,11 @@ class Decision:
         return replace(self._request_ends(old, new), ruling_out=True)
 
     def _request_ends(self, old: int, new: int) -> Request:
-        return self._request(sorted((new, old), key=self._turn), worth=0.0)
+        return self._request(sorted(self._unjudged((new, old)), key=self._turn), worth=0.0)
+
+    def _unjudged(self, indices: Iterable[int]) -> list[int]:
+        """Where a person has spoken, no run can tell more."""
+        return [index for index in indices if index not in self.question.judged]
 
     def _is_all_there_is_to_see(self, only: int) -> bool:
         """The one point with a result leaves no room for a regression among the others."""
@@ -212,8 +219,11 @@ class Decision:
 
     def _alike(self) -> tuple[Behaviour | None, str] | None:
         question, ends = self.question, self._end_tallies()
-        if self.evidence.presumed_steady:
+        unjudged = self._unjudged((self.probed[0], self.probed[-1]))
+        if self.evidence.presumed_steady or not unjudged:
             return "fail" if ends[1].fails else "pass", ""
+        if len(unjudged) == 1 and ends[0].rate == ends[1].rate:
+            ends = (self.evidence.tallies[unjudged[0]],) * 2
         if not self.per_build:
             return no_change.alike_in_rate(*ends, question.min_rate, question.confidence)
         alike = no_change.alike_in_rate(*ends, question.min_build_rate, question.confidence)
@@ -242,6 +252,8 @@ class Decision:
             return self._request(first, worth=tuned.URGENT)
 
         closed = self._step_round(low, high) is None
+        if closed and not self._unjudged((low, high)):
+            return replace(self._answer_at(best), confidence=None)
         if not closed or best.chance < self.question.confidence:
             request = self._request_most_informative(posterior)
             return replace(request, ruling_out=self._rests_on_a_stray())
@@ -263,19 +275,32 @@ class Decision:
             return 1 / (cost + 1 / posterior.gain(index))
 
         built = (index for index in self.probed if index in self._repeatable)
-        return max((low, high, *built), key=bits_per_run)
+        return max(self._unjudged((low, high, *built)), key=bits_per_run)
 
     def _conclude(self, posterior: Posterior, step: Stretch) -> Answer | Request:
         evidence, sides = self.evidence, (step.before, step.after)
         good, bad = sides if step.change == "broke" else reversed(sides)
-        check = confirm.check_like_for_like(evidence, good, bad, self.situation.machines)
-        check = check or confirm.check_one_kind(evidence, good, bad)
+        check = None
+        if len(self._unjudged(sides)) == 2:
+            check = confirm.check_like_for_like(evidence, good, bad, self.situation.machines)
+            check = check or confirm.check_one_kind(evidence, good, bad)
         if check := check or confirm.check_alone(evidence, bad):
             return self._request_check(check)
-        if short := confirm.short_of_repeats(evidence, good, bad):
+        judged, is_rare = self.question.judged, 0 < self.question.least_rate
+        if (bad in judged if judged else is_rare) and not self._is_surely_good(good):
+            return self._request([good])
+        if short := self._unjudged(confirm.short_of_repeats(evidence, good, bad)):
             side = max(short, key=lambda i: (i in self._repeatable, posterior.gain(i)))
             return self._request([side])
         return self._answer_at(step)
+
+    def _is_surely_good(self, index: int) -> bool:
+        """For where the runs on the bad side are not all that is known of its rate."""
+        question, tally = self.question, self.evidence.tallies[index]
+        if index in question.judged or tally.fails or self.evidence.presumed_steady:
+            return True
+        rate = max(question.least_rate, question.min_build_rate * self.per_build, question.min_rate)
+        return tally.runs >= no_change.runs_to_rule_out(rate, question.confidence)
 
     def _answer_at(self, step: Stretch) -> Answer:
         verdict: Verdict = "found" if step.after - step.before == 1 else "range"
@@ -290,7 +315,7 @@ class Decision:
         split = partial(self._fresh_points, best.before, best.after, spans)
         options = {*split((), 1), *built.intersection(self.probed), best.before, best.after}
         options -= {0} if self.older_end_waits else set()
-        gains = {index: posterior.gain(index) for index in sorted(options)}
+        gains = {index: posterior.gain(index) for index in self._unjudged(sorted(options))}
         ranked = sorted(gains, key=gains.__getitem__, reverse=True)
         unbuilt = next((index for index in ranked if index not in built), None)
         situation = self.situation
@@ -332,7 +357,7 @@ class Decision:
                 elif evidence.settled(target) or any(left < i < right for i in evidence.broken):
                     index = self._step_round(left, right, {*taken, *points})
             if index is not None and index not in taken and index not in points:
-                points.append(index)
+                points += self._unjudged([index])
         return points
 
     @cached_property
@@ -421,6 +446,7 @@ class Decision:
             after,
             signature=evidence.signature,
             other_failures=others,
+            judged=self.question.judged,
             per_build=self.per_build,
             disagreed=tuple(sorted(disagreed)),
             distrusted=frozenset(build for at, build in doubtful if at in disagreed),

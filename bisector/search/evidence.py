@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
-from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, RETRIED, Outcome
+from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, JUDGED, RETRIED, Outcome
 from bisector.search import builds
 from bisector.search.builds import BuildAt, Setting
-from bisector.search.constants import REFUTED
+from bisector.search.constants import OTHER_FAILURE_TRIES, REFUTED
 from bisector.search.posterior import Tally
 from bisector.search.terms import (
     ANY_FAILURE,
@@ -82,7 +82,7 @@ class Evidence:
         tries = self.usefulness.tries
         return {
             at: Seen(*self._counts.get(at, Tally()), self.unusable[at], builds=tries[at])
-            for at in sorted({*self._counts, *self.unusable})
+            for at in sorted({*self._counts, *self.unusable} - {*self._question.judged})
         }
 
     def _count(self, run: Run, count: int) -> None:
@@ -115,7 +115,7 @@ class Evidence:
 
         if self._refuted(poisoned):
             self._drop(SetAside.BATCHED, poisoned)
-        if self._refuted(lambda run: not run.clean) or self._spoilt_by_reuse():
+        if self._refuted(lambda run: not run.clean) or self._differs_in_use():
             self._drop(reuse_of(self.runs), lambda run: not run.clean)
         used = sorted({run.machine for run in self.runs})
         if len(used) > 1 and any(self._refuted(_made_on(name)) for name in used):
@@ -136,11 +136,16 @@ class Evidence:
             for index, seen in trusted.items()
         )
 
-    def _spoilt_by_reuse(self) -> bool:
-        """Is there a point that gives results on a clean build only?"""
+    def _differs_in_use(self) -> bool:
+        """Is there a point that gives results on clean builds only, or on none of them?"""
         reused = {run.at for run in self.runs if not run.clean}
         usable = self._tally(lambda run: not run.clean).keys()
-        return bool((reused - usable) & self._tally(lambda run: run.clean).keys())
+        clean = self._tally(lambda run: run.clean).keys()
+        wasted: Counter[int] = Counter()
+        for run, count in self.runs.items():
+            wasted[run.at] += count * (run.clean and run.outcome is not Outcome.UNBUILT)
+        only_reused = any(wasted[at] >= OTHER_FAILURE_TRIES for at in usable - clean)
+        return only_reused or bool((reused - usable) & clean)
 
     def _drop(self, kind: SetAside, doubtful: Callable[[Run], bool]) -> None:
         self.set_aside.append(kind)
@@ -217,8 +222,7 @@ def _end_signature(runs: Runs) -> str | None:
             share += runs[run] / totals[run.at]
             shares[run.at, run.signature] = own or not run.after_failure, share
 
-    if any(signature != RETRIED for _, signature in shares):
-        shares = {key: share for key, share in shares.items() if key[1] != RETRIED}
+    shares = {k: share for k, share in shares.items() if k[1] not in (RETRIED, JUDGED)} or shares
 
     def rank(key: tuple[int, str]) -> tuple[bool, bool, float, tuple[int, str]]:
         own_elsewhere = any(k[0] == key[0] and own for k, (own, _) in shares.items())

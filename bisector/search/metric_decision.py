@@ -51,8 +51,9 @@ class MetricDecision(Decision):
         judged = {run: n for run, n in runs.items() if run.at in comparisons.usefulness.broken}
         judged |= Counter(self._judge())
         plain = replace(question, signature=_WORSE, builds_vary=False, older_end_can_wait=False)
-        # A branch's tip is not compared with anything afterwards, so it comes first.
-        plain = replace(plain, tips={}, first=(*question.first, *sorted({*question.tips.values()})))
+        # Nothing is compared with a checkpoint afterwards, so those come first.
+        checkpoints = sorted({at for each in question.checkpoints.values() for at in each})
+        plain = replace(plain, checkpoints={}, first=(*question.first, *checkpoints))
         super().__init__(judged, plain, situation)
         self.per_build = comparisons.per_build
         if comparisons.reuse_misled:
@@ -196,6 +197,7 @@ class MetricDecision(Decision):
         return replace(
             answer,
             signature=TIMEOUT,  # the only failure that a metric counts
+            measured=True,
             seen=dict(sorted({**answer.seen, **self._seen(answer)}.items())),
             disagreed=tuple(sorted({run.at for run in comparisons.disagreed})),
             distrusted=frozenset(run.build for run in comparisons.disagreed),

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from math import log
 
-from bisector.model import Outcome
+from bisector.model import JUDGED, Outcome
 from bisector.search import confirm
 from bisector.search.builds import BuildAt
 from bisector.search.constants import BUILD_ODDS
 from bisector.search.evidence import Evidence
 from bisector.search.posterior import Stretch, Tally
-from bisector.search.terms import Answer, Check, Question, Run, Situation
+from bisector.search.terms import ALONE, Answer, Check, Question, Run, Situation
 
 _NEVER_QUITE = 1e-9  # keeps a rate of 0 or 1 out of the logarithms
 
@@ -33,7 +33,7 @@ def of_ends(
 ) -> Iterator[Check]:
     for end in (answer.after, answer.before):
         side = _Side(evidence, situation, end, question.second_build)
-        if question.second_build and not side.tally.runs:
+        if question.second_build and not side.tally.runs and end not in question.judged:
             latest = side.runs[-1]
             yield side.check(latest.batch, latest.machine)
 
@@ -47,10 +47,12 @@ def of_sides(
     passes, fails = evidence.showing(good, failed=False), evidence.showing(bad, failed=True)
     # A build that serves both sides cannot be what tells them apart.
     again = question.second_build and not {r.build for r in passes} & {r.build for r in fails}
-    batch, machine = max(confirm.common_settings(evidence, good, bad))
+    unjudged = {(run.batch, run.machine) for run in (*passes, *fails) if run.build != JUDGED}
+    batch, machine = max(confirm.common_settings(evidence, good, bad) or unjudged or {(ALONE, "")})
     for at, other in ((bad, good), (good, bad)) if again or question.confirm_clean else ():
         side = _Side(evidence, situation, at, again)
-        if _log_odds(side.tally, rates[at], rates[other]) < log(BUILD_ODDS):
+        is_clear = _log_odds(side.tally, rates[at], rates[other]) >= log(BUILD_ODDS)
+        if not is_clear and at not in question.judged:
             yield side.check(batch, machine)
 
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from bisector.model import RETRIED, Behaviour, Change, Observation, Outcome, Verdict
+from bisector.model import JUDGED, RETRIED, Behaviour, Change, Observation, Outcome, Verdict
 from bisector.search.prior import EVEN, Prior
 
 ALONE = 0  # the batch of a test that had a process to itself
@@ -21,7 +21,8 @@ def signature_of(seen: Observation) -> str:
 
 def is_meant(signature: str, wanted: str | None) -> bool:
     """Whether a failure is the one asked about. A retried one left no output for --match."""
-    return wanted in (ANY_FAILURE, signature) or (signature == RETRIED and wanted != MATCHED)
+    untold = signature == JUDGED or (signature == RETRIED and wanted != MATCHED)
+    return untold or wanted in (ANY_FAILURE, signature)
 
 
 class SetAside(StrEnum):
@@ -77,10 +78,13 @@ class Question:
     metric: Metric | None = None
     first: tuple[int, ...] = ()  # probed in this order before the rest of the inside
     prior: Prior = EVEN
-    # For a step on a branch, the branch's tip: the change must last until there to be the one.
-    tips: Mapping[int, int] = field(default_factory=dict)
+    # For a step on a branch: later points at which its change must still show, to be the one.
+    checkpoints: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     prebuilt: frozenset[int] = frozenset()  # the points that have an artifact
     skipped: frozenset[int] = frozenset()  # never probed, though they may be the culprit
+    judged: Mapping[int, bool] = field(default_factory=dict)  # by a person; True: bad
+    least_rate: float = 0.0  # at which it fails where it is bad, by runs that are not among these
+    ask: bool = False  # a person judges every point, so no run counts
     trust_ends: bool = False
     older_end_can_wait: bool = False  # a pass inside the range will do instead
     needs_ends: bool = False  # an end that gives no result is not stepped round
@@ -165,7 +169,9 @@ class Answer:
     disagreed: tuple[int, ...] = ()  # points of which two builds behaved differently
     distrusted: frozenset[str] = frozenset()  # the builds that did
     unconfirmed: tuple[Check, ...] = ()  # until these are made, the verdict is only likely
-    at_tip: Check | None = None  # likewise, and also for any answer inside this one
+    checkpoint: Check | None = None  # likewise, and also for any answer inside this one
+    judged: Mapping[int, bool] = field(default_factory=dict)  # as in Question; not among `seen`
+    measured: bool = False  # it is about a metric
     ratio: Ratio | None = None
     overall_ratio: Ratio | None = None  # from end to end, where other points add much to it
     gradual: bool = False  # the metric moved, but no single step shows it

@@ -117,13 +117,20 @@ class Sources:
 
     def hold(self, path: str, rev: str, commit: str) -> None:
         """Keep a submodule of `commit` at `rev` in every point."""
-        self.holds += (Hold(path, self._submodule(path, commit, rev).resolve(rev)),)
+        self.holds += (Hold(path, self.submodule_at(path, commit, rev).resolve(rev)),)
 
     def point(self, revision: Revision | None, driver: str | None) -> Point:
         commit, tree = revision or (None, "")
         patches = self._patches_at(commit) if self._patches else ()
         tree = commit or "" if self._by_commit else tree
         return Point(commit, driver, tree, patches, self.holds, after=self._after)
+
+    def with_patch(self, name: str, diff: bytes) -> tuple["Sources", int]:
+        """With a patch that only points which list its number have."""
+        copied = copy(self)
+        copied._patches = [*self._patches, LoadedPatch(name, diff, frozenset())]
+        vars(copied).pop("additions", None)
+        return copied, len(self._patches)
 
     def behind(self, tests: Sequence[str]) -> "Sources":
         """With points at which these tests run first."""
@@ -260,7 +267,7 @@ class Sources:
             (target / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, target / path)
 
-    def _submodule(self, path: str, commit: str, rev: str) -> Repository:
+    def submodule_at(self, path: str, commit: str, rev: str) -> Repository:
         """`path` may lead through other submodules, or be the first file of a pin."""
         for pin in self._recipe.pins:
             if pin.files[0] == path:
@@ -287,7 +294,7 @@ class Sources:
             return LoadedPatch(patch.file, diff, commits, patch.submodule)
         rev, source = self._expand(patch.commit or ""), self.history
         if patch.submodule:
-            source = self._submodule(patch.submodule, source.resolve("HEAD"), rev)
+            source = self.submodule_at(patch.submodule, source.resolve("HEAD"), rev)
         return LoadedPatch(rev, source.patch(source.resolve(rev)), commits, patch.submodule)
 
 

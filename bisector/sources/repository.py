@@ -24,6 +24,14 @@ FORGE_REMOTE = re.compile(
     r"(?:(?:https?|ssh|git)://(?:[^@/]+@)?|[^@/]+@)([\w.-]+)(?::\d+)?[:/](.+)"
 )
 
+# A bare #12 may be an issue.
+_PULL_REQUEST = re.compile(r"\([#!](\d+)\)|(?i:pull request) #(\d+)")
+_PAGES = {  # of a commit and of a pull request, by a word in the forge's name
+    "github": ("commit", "pull"),
+    "gitlab": ("commit", "-/merge_requests"),
+    "bitbucket": ("commits", "pull-requests"),
+}
+
 # The user's settings that would change what our commands do, or leave processes behind.
 _CONFIG = {"core.hooksPath": os.devnull, "submodule.recurse": "false", "maintenance.auto": "false"}
 _ENV = {
@@ -330,12 +338,21 @@ class Repository:
             "rev-list", "-1", "--encoding=UTF-8", "--format=%aN%x00%s", commit, "--"
         )
         author, subject = row.decode(errors="replace").split("\n", 1)[1].rstrip("\n").split("\0")
-        link = None
+        link = request = None
         if remote := FORGE_REMOTE.fullmatch(self.url):
-            project = remote[2].rstrip("/").removesuffix(".git")
-            page = "commits" if "bitbucket" in remote[1] else "commit"
-            link = f"https://{remote[1]}/{project}/{page}/{commit}"
-        return Commit(commit, author, subject, link)
+            forge = next((name for name in _PAGES if name in remote[1]), "github")
+            project = f"https://{remote[1]}/{remote[2].rstrip('/').removesuffix('.git')}"
+            link = f"{project}/{_PAGES[forge][0]}/{commit}"
+            if numbers := _PULL_REQUEST.findall(subject):
+                request = f"{project}/{_PAGES[forge][1]}/{''.join(numbers[-1])}"
+        return Commit(commit, author, subject, link, request)
+
+    def changed_files(self, commit: str) -> list[str]:
+        """Against its first parent."""
+        sides = *self.parents(commit)[:1], commit
+        self.fetch_trees(*sides)
+        options = "-r", "-z", "--root", "--name-only", "--no-commit-id"
+        return [path for path in self.git("diff-tree", *options, *sides).split("\0") if path]
 
     def _fetch_file(self, commit: str, path: str) -> None:
         def entry() -> Iterator[TreeEntry]:  # not looked up unless something may be missing

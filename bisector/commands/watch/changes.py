@@ -9,14 +9,25 @@ from bisector.commands.commits import history_at
 from bisector.commands.triage import Square
 from bisector.commands.watch.state import Place
 from bisector.config.config import Config
+from bisector.engine.result import Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.findings import advice
 from bisector.findings.wording import findings_of
-from bisector.model import WHOLE_SUITE, Change, Finding, Note, NoteKind, Outcome, Point, Verdict
+from bisector.model import (
+    WHOLE_SUITE,
+    Change,
+    Finding,
+    Mark,
+    Note,
+    NoteKind,
+    Outcome,
+    Point,
+    Verdict,
+)
 from bisector.sources.project import Sources
 from bisector.sources.versions import natural_order
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class Suspicion:
     since: Place  # where the test is known to have had its old behaviour
     change: Change
     certain: bool  # it is a change even if no culprit turns up
+    form: str | None = None  # it failed already, and this is its new signature
 
 
 def exists(sources: Sources, place: Place) -> bool:
@@ -42,26 +54,66 @@ def trace_changes(
     session: Session, config: Config, tip: Place, suspicions: Mapping[str, Suspicion]
 ) -> dict[str, list[Finding]]:
     """The news about each test; none where the suspicion came to nothing."""
-    by_start: dict[Place, list[str]] = defaultdict(list)
-    for test, suspicion in suspicions.items():
-        by_start[suspicion.since].append(test)
+    plain = {test: each.since for test, each in suspicions.items() if not each.form}
+    found = trace_from(session, config, tip, plain)
+    forms = {test: each.form for test, each in suspicions.items() if each.form}
+    with session.asking(others_pass=True):
+        starts = {test: suspicions[test].since for test in forms}
+        found |= trace_from(session, config, tip, starts, forms)
+
     news: dict[str, list[Finding]] = {test: [] for test in suspicions}
-    for start, tests in by_start.items():
-        for finding in _trace(session, config, start, tip, tests):
-            suspicion = suspicions[finding.test]
-            if finding.verdict in ("found", "range"):
-                news[finding.test].append(finding)
+    for test, suspicion in suspicions.items():
+        for finding in found[test]:
+            if suspicion.form:
+                note = f"It failed before too, in another way. Only {suspicion.form} counts here."
+                finding = replace(finding, notes=(Note(NoteKind.ROUTE, note), *finding.notes))
+            if is_traced(finding):
+                news[test].append(finding)
             elif suspicion.certain:
-                news[finding.test].append(_unexplained(finding, suspicion.change))
+                news[test].append(unexplained(finding, suspicion.change))
             elif finding.verdict == "undecided":
-                news[finding.test].append(finding)
+                news[test].append(finding)
     return news
 
 
+def trace_from(
+    session: Session,
+    config: Config,
+    tip: Place,
+    starts: Mapping[str, Place],
+    forms: Tests | None = None,
+) -> dict[str, list[Finding]]:
+    """Tests that start at the same place share a search."""
+    by_start: dict[Place, dict[str, str | None]] = defaultdict(dict)
+    for test, start in starts.items():
+        by_start[start][test] = forms.get(test) if forms else None
+    found: dict[str, list[Finding]] = {test: [] for test in starts}
+    for start, tests in by_start.items():
+        for finding in _trace(session, config, start, tip, tests):
+            found[finding.test].append(finding)
+    return found
+
+
+def is_traced(finding: Finding) -> bool:
+    return finding.verdict in ("found", "range")
+
+
+def fails_where_it_passed(finding: Finding) -> bool:
+    """At the very point of an earlier night, so that neither commits nor drivers are to blame."""
+    if finding.change != "broke" or finding.verdict not in ("no_change", "undecided"):
+        return False
+    old = finding.before
+    return old is None or (old.fails > 0 and not any(mark.passes for mark in _marks(finding)))
+
+
+def _marks(finding: Finding) -> tuple[Mark, ...]:
+    return finding.strip.marks if finding.strip else ()
+
+
 def _trace(
-    session: Session, config: Config, start: Place, tip: Place, tests: list[str]
+    session: Session, config: Config, start: Place, tip: Place, tests: Tests
 ) -> list[Finding]:
-    sources, open_tests, journal = config.sources, dict.fromkeys(tests), session.journal
+    sources, journal = config.sources, session.journal
 
     def untraced(verdict: Verdict, why: str) -> list[Finding]:
         point, note = point_at(sources, tip), Note(NoteKind.ROUTE, why)
@@ -76,7 +128,7 @@ def _trace(
     if start.commit == tip.commit or not (start.commit and tip.commit):
         revision = sources.history.revision(tip.commit) if tip.commit else None
         axis = VersionAxis(sources, revision, _versions(config.versions, start, tip))
-        return findings_of(config, journal, trace(session, axis, open_tests))
+        return findings_of(config, journal, trace(session, axis, tests))
     history, repository = history_at(config, tip.driver), sources.history
     base = repository.merge_base(start.commit, tip.commit)
     rolled_back = base == tip.commit
@@ -84,10 +136,10 @@ def _trace(
         return untraced("untestable", "No line of commits leads here from the earlier tick.")
     if start.driver == tip.driver:
         ends = (tip.commit, start.commit) if rolled_back else (start.commit, tip.commit)
-        findings = findings_of(config, journal, trace(session, history.axis(*ends), open_tests))
+        findings = findings_of(config, journal, trace(session, history.axis(*ends), tests))
     else:
         versions = _versions(config.versions, start, tip)
-        findings = Square(config, start.commit, tip.commit, versions).trace(session, open_tests)
+        findings = Square(config, start.commit, tip.commit, versions).trace(session, tests)
     lost = set(repository.between(tip.commit, start.commit))
     return [_undone(f) if f.axis == "commits" and f.commit in lost else f for f in findings]
 
@@ -111,7 +163,7 @@ def _versions(known: list[str], start: Place, tip: Place) -> list[str]:
 
 
 def no_results(config: Config, journal: JournalView, point: Point, tests: list[str]) -> Finding:
-    note = Note(NoteKind.ADVICE, "`bisector commits --build-only` finds where a build broke.")
+    note = Note(NoteKind.ADVICE, "`bisector commits ..HEAD --build-only` finds a broken build.")
     finding = _without_search(config, journal, point, [*tests, WHOLE_SUITE][0], "untestable", note)
     summary = f"untestable: no test gives a result at {point.label}"
     return replace(finding, summary=summary, excerpt=finding.excerpt or "the runner lists no tests")
@@ -138,11 +190,12 @@ def _without_search(
     )
 
 
-def _unexplained(finding: Finding, change: Change) -> Finding:
+def unexplained(finding: Finding, change: Change) -> Finding:
     if finding.verdict == "undecided":
         return replace(finding, change=finding.change or change)
     notes = finding.notes
     if finding.verdict == "no_change":
+        notes = tuple(note for note in notes if note.kind is not NoteKind.ADVICE)
         same = "The earlier point now does the same, so look at the machine or the image."
         notes += (Note(NoteKind.ADVICE, same),)
     summary = f"{'fails' if change == 'broke' else 'passes'} now, with no commit or driver to name"

@@ -1,18 +1,18 @@
 """Runs the tests at the tip, as often as each needs, and compares them with their records."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
 from bisector.commands.watch.state import Place, TestRecord
 from bisector.engine.session import Session
-from bisector.model import Finding, Observation, Outcome, Point
+from bisector.model import RETRIED, Finding, Observation, Outcome, Point, Unit
 from bisector.probe.job import Job
 from bisector.search.no_change import rate_ruled_out
 from bisector.search.posterior import Tally, chance_of_change
 from bisector.search.terms import Question
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 _STEADY_RUNS = 5  # unanimous runs that make a change look steady
 _RUNS_FOR_A_SURPRISE = 30
@@ -36,6 +36,18 @@ class Sample:
     def tally(self) -> Tally:
         return Tally(sum(self.results), len(self.results) - sum(self.results))
 
+    @property
+    def signatures(self) -> set[str]:
+        return {run.signature for run in self.runs if run.outcome is Outcome.FAIL} - {RETRIED}
+
+    @property
+    def values(self) -> list[float]:
+        return [run.value for run in self.runs if run.value is not None]
+
+    @property
+    def unit(self) -> Unit:
+        return next((run.unit for run in self.runs if run.unit), "")
+
     def streak(self, earlier: int) -> int:
         return self.results[::-1].index(True) if any(self.results) else earlier + len(self.results)
 
@@ -50,6 +62,7 @@ def sample_tip(
     tests: Sequence[str],
     records: Mapping[str, TestRecord],
     to_clear: Collection[str],
+    to_measure: Callable[[str, Sample], bool],
 ) -> dict[str, Sample] | None:
     """None if the budget ran out before every test had run."""
     may_clear = partial(_may_clear, session.question)
@@ -60,6 +73,7 @@ def sample_tip(
 
         slow = sum(p.test_seconds for p in probes[1:]) >= session.budget.ruling_out
         needed = [t for t, s in samples.items() if _needs_run(s, records.get(t), slow)]
+        needed += (t for t, s in samples.items() if to_measure(t, s) and not (slow and s.values))
         wanted = [] if slow else [t for t in to_clear if may_clear(samples[t], records.get(t))]
         if session.spent or not (needed or wanted):
             return None if needed else samples
@@ -85,6 +99,14 @@ def looks_steady(record: TestRecord, sample: Sample) -> bool:
     )
 
 
+def new_form(record: TestRecord, sample: Sample) -> str | None:
+    """The signature of a known failure that now always fails in a way that it never did."""
+    is_known = record.signatures and record.settled.plus(record.recent).rate > 0.5
+    if is_known and not sample.tally.passes and sample.signatures.isdisjoint(record.signatures):
+        return min(sample.signatures, default=None)
+    return None
+
+
 def is_cleared(question: Question, streak: int) -> bool:
     return rate_ruled_out(0, streak, question.min_rate, question.confidence)
 
@@ -97,6 +119,8 @@ def _needs_run(sample: Sample, record: TestRecord | None, slow: bool) -> bool:
         return False
     if record is None:  # a first failure may be a flake, and should not be recorded as the rule
         return bool(tally.fails) and tally.runs < 3
+    if new_form(record, sample):
+        return tally.runs < _STEADY_RUNS
     usually_fails = record.settled.rate > 0.5
     if sample.results[0] == usually_fails:
         return False
@@ -124,6 +148,7 @@ def updated_record(
         culprits = (each.culprit for each in news if each.after and each.after.fails)
         new.culprit = next(filter(None, culprits), new.culprit)
 
+    new.signatures = sorted({*new.signatures, *sample.signatures})
     new.streak = sample.streak(old.streak if old else 0)
     unbroken = old and old.streak and not tally.fails
     new.streak_driver = old.streak_driver if old and unbroken else place.driver

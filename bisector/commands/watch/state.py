@@ -9,10 +9,13 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from bisector.errors import Fault, UsageError
+from bisector.model import Night, Unit
+from bisector.search.baseline import Baseline
 from bisector.search.posterior import Tally
 from bisector.storage import home, journal, locks
+from bisector.storage.entries import Damaged
 
-VERSION = 1
+VERSION = 2  # version 1 lacks some fields, which take their defaults
 
 
 class Place(NamedTuple):
@@ -33,6 +36,23 @@ class TestRecord(BaseModel):
     failing_since: str | None = None
     culprit: str | None = None
     selection: str = ""  # a digest of the tests that were asked for when it last ran
+    signatures: list[str] = []  # of its failures since `start`
+
+
+class MetricRecord(BaseModel):
+    metric: str  # its pattern
+    anchor: Place  # where the baseline was set
+    last: Place
+    baseline: Baseline
+
+
+class Trail(BaseModel):
+    """One test's recent nights, the latest last."""
+
+    outcomes: str = ""  # a letter for each
+    values: list[float | None] = []
+    unit: Unit = ""
+    culprits: dict[int, str] = {}  # by how many nights ago
 
 
 class State(BaseModel):
@@ -40,8 +60,10 @@ class State(BaseModel):
     method: str = ""  # a digest of the recipe
     place: Place | None = None  # of the last tick that finished
     pending: Place | None = None  # of a tick that was cut short
-    unbuilt: bool = False  # the last tick's point could not be prepared
     tests: dict[str, TestRecord] = {}
+    metrics: dict[str, MetricRecord] = {}
+    nights: list[Night] = []
+    trails: dict[str, Trail] = {}
 
 
 class Store:
@@ -56,7 +78,7 @@ class Store:
         if self.journal.exists():
             try:
                 journal.read(self.journal)
-            except journal.Damaged:
+            except Damaged:
                 self.journal.unlink()
                 self.notes.append(f"{self.journal.name} is damaged, so its work is done again.")
         if not self._file.exists():
@@ -75,7 +97,7 @@ class Store:
             return State()
 
     def save(self, state: State) -> None:
-        fields = {"version": VERSION, **state.model_dump(mode="json", exclude_defaults=True)}
+        fields = {**state.model_dump(mode="json", exclude_defaults=True), "version": VERSION}
         home.write_atomically(self._file, json.dumps(fields, separators=(",", ":")).encode())
         if state.pending is None:
             self.journal.unlink(missing_ok=True)

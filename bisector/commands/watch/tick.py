@@ -7,8 +7,9 @@ from pathlib import Path
 from bisector import text
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import MOST_VICTIMS, spoilers_of
-from bisector.commands.watch import changes, sampling, skiplist
-from bisector.commands.watch.changes import Suspicion, exists, point_at
+from bisector.commands.watch import broken_build, changes, sampling, skiplist, trails
+from bisector.commands.watch.changes import Suspicion, exists, is_traced, point_at
+from bisector.commands.watch.metrics import Metrics, is_news
 from bisector.commands.watch.sampling import Sample
 from bisector.commands.watch.state import Place, State, Store, TestRecord, opened
 from bisector.config.config import Config
@@ -17,7 +18,7 @@ from bisector.engine.expansion import Expansion, expand
 from bisector.engine.session import Session
 from bisector.errors import UsageError
 from bisector.model import WHOLE_SUITE, Cleared, Finding, Known, Outcome, Point, Preview
-from bisector.storage.journal import JournalView
+from bisector.storage.view import JournalView
 
 
 def watch(
@@ -29,8 +30,8 @@ def watch(
 ) -> JournalView | Preview:
     # An earlier tick may have emptied the skip list.
     config = invocation.configure(commit, outputs=[folder.resolve()], may_be_empty=bool(write_to))
-    if config.recipe.test.metric:
-        raise UsageError("watch follows no metric; search one with `commits` or `drivers`")
+    if config.options.ask:
+        raise UsageError("watch runs with nobody to ask: drop --ask")
     if write_to and [file.is_list for file in config.id_files] != [True]:
         raise UsageError("--write-skiplist needs exactly one --tests-from, which is a skip list")
     listed = [] if config.recipe.driver.package else config.versions  # no release candidate
@@ -49,7 +50,8 @@ def watch(
     # Until then the stored state is the old one, so the next tick would find the same news.
     invocation.once_delivered(lambda: store.save(state))
     session = invocation.start(config, "watch", title, carry=store.journal)
-    return _Tick(session, config, store, state).run(Place(tip.commit, tip.driver), write_to)
+    with session.asking(metric=None):  # what passes and what fails comes first
+        return _Tick(session, config, store, state).run(Place(tip.commit, tip.driver), write_to)
 
 
 class _Tick:
@@ -65,7 +67,11 @@ class _Tick:
                 record.selection = self._selection
         self._notes = store.notes
         self._findings: list[Finding] = []
-        self._newly_broken = False
+        self._newly_broken = self._untested = self._fault = False
+        # After a change of the recipe, or if told to, a failure at an old point is a known one.
+        is_same_method = state.method in method_keys(config)
+        self._doubts_machine = is_same_method and not config.options.fresh
+        self._metrics = Metrics(session, config, state)
         self._expansion: Expansion = {}
         self._samples: dict[str, Sample] = {}
 
@@ -86,6 +92,7 @@ class _Tick:
             )
         elif not finished:
             self._notes.append("The tick was cut short. The next one goes on from here.")
+        is_sound = finished and not (self._untested or self._fault)
         in_the_news = {finding.test for finding in self._findings}
         return self._session.conclude(
             self._findings,
@@ -99,8 +106,12 @@ class _Tick:
                 and each.selection == self._selection
                 and test not in in_the_news
             ),
-            cleared=tuple(self._clear_skip_lists(write_to, tip_was_tested=finished)),
+            cleared=tuple(self._clear_skip_lists(write_to, tip_was_tested=is_sound)),
             newly_broken=self._newly_broken,
+            untested=self._untested or not finished,
+            fault=self._fault and not self._newly_broken,
+            nights=tuple(state.nights),
+            timelines=trails.timelines(state, list(self._samples)),
         )
 
     def _unfinished(self) -> list[Place]:
@@ -134,7 +145,7 @@ class _Tick:
                 "Differences are traced through the lost commits too."
             )
 
-    def _advance(self, place: Place) -> bool:
+    def _advance(self, place: Place, *, is_fallback: bool = False) -> bool:
         """Bring the state to `place`. False if the budget runs out first."""
         state, session, point = self._state, self._session, point_at(self._sources, place)
         if not self._config.selectors:
@@ -142,37 +153,90 @@ class _Tick:
             return True
         tests = self._tests_at(point)
         skipped = self._skipped_tests() & {*tests}
-        samples = sampling.sample_tip(session, point, tests, state.tests, skipped)
+        samples = sampling.sample_tip(
+            session, point, tests, state.tests, skipped, self._metrics.wants_run
+        )
         if samples is None or not self._journal.probes_at(point):
             return False
         self._samples = samples
-
-        if any(sample.tally.runs for sample in samples.values()):
-            suspicions = {
-                test: suspicion
-                for test, sample in samples.items()
-                if (suspicion := self._suspicion(test, sample, test in skipped))
-            }
-            news = changes.trace_changes(session, self._config, place, suspicions)
-            for test, spoilers in self._spoilt(point, samples, suspicions).items():
-                suspicions[test] = changes.Suspicion(state.tests[test].last, "broke", certain=True)
-                behind, only = self._config.behind(spoilers), {test: suspicions[test]}
-                found = changes.trace_changes(session, behind, place, only)[test]
-                news[test] = [replace(finding, needs=spoilers) for finding in found]
-            self._findings += [finding for each in news.values() for finding in each]
-            self._newly_broken |= any(
-                _is_broken(suspicions[test], each) for test, each in news.items()
-            )
-            if session.spent and any(finding.verdict == "undecided" for finding in self._findings):
-                return False
-            self._samples = sampling.samples_at(self._journal, point, tests)
-            self._update_records(place, suspicions, news)
-            state.place, state.unbuilt = place, False
-        else:
-            self._findings.append(changes.no_results(self._config, self._journal, point, tests))
-            self._newly_broken |= not state.unbuilt
-            state.unbuilt = True
+        tested = any(sample.tally.runs for sample in samples.values())
+        self._untested = is_fallback or not tested
+        if tested:
+            return self._compare(place, skipped)
+        unbuilt = any(probe.build_failure for probe in self._journal.probes_at(point))
+        if unbuilt and state.place and not is_fallback:
+            return self._step_back(state.place, place)
+        self._findings.append(changes.no_results(self._config, self._journal, point, tests))
         return True
+
+    def _step_back(self, last: Place, tip: Place) -> bool:
+        """From a tip that does not build."""
+        findings = broken_build.trace_build(self._session, self._config, last, tip)
+        findings = [f if is_traced(f) else changes.unexplained(f, "broke") for f in findings]
+        self._findings += findings
+        if self._is_cut_short():
+            return False
+        self._check_machine(findings)
+        if not (building := broken_build.newest_that_builds(self._config, tip, findings)):
+            return True
+        label = point_at(self._sources, building).label
+        self._notes.append(
+            f"The tip does not build. The tests ran at {label}, the newest that does."
+        )
+        return self._advance(building, is_fallback=True)
+
+    def _compare(self, place: Place, skipped: Collection[str]) -> bool:
+        """Trace and record how the samples differ from what is known."""
+        state, session, samples = self._state, self._session, self._samples
+        point = point_at(self._sources, place)
+        suspicions = {
+            test: suspicion
+            for test, sample in samples.items()
+            if (suspicion := self._suspicion(test, sample, test in skipped))
+        }
+        news = changes.trace_changes(session, self._config, place, suspicions)
+        for test, spoilers in self._spoilt(point, samples, suspicions).items():
+            suspicions[test] = changes.Suspicion(state.tests[test].last, "broke", certain=True)
+            behind, only = self._config.behind(spoilers), {test: suspicions[test]}
+            found = changes.trace_changes(session, behind, place, only)[test]
+            news[test] = [replace(finding, needs=spoilers) for finding in found]
+        findings = [finding for each in news.values() for finding in each]
+        is_sick = self._check_machine(findings)
+        measured = {} if is_sick else self._metrics.trace(place, samples)
+        shifts = [finding for each in measured.values() for finding in each if is_news(finding)]
+        self._findings += findings + shifts
+        self._newly_broken |= any(finding.change == "broke" for finding in shifts) or any(
+            _is_broken(suspicions[test], each, is_sick) for test, each in news.items()
+        )
+        if self._is_cut_short(*(finding for each in measured.values() for finding in each)):
+            return False
+
+        self._samples = sampling.samples_at(self._journal, point, samples)
+        if is_sick:  # only a culprit, with both its sides seen, is sure to be no fault's doing
+            sure = [test for test, each in news.items() if any(map(is_traced, each))]
+            self._update_records(place, sure, suspicions, news)
+            return True
+        self._update_records(place, samples, suspicions, news)
+        self._metrics.update(place, samples, measured)
+        trails.add_night(state, place, self._samples, findings + shifts)
+        state.place = place
+        return True
+
+    def _is_cut_short(self, *more: Finding) -> bool:
+        undecided = any(finding.verdict == "undecided" for finding in (*self._findings, *more))
+        return bool(self._session.spent) and undecided
+
+    def _check_machine(self, findings: list[Finding]) -> bool:
+        """Whether it is to blame."""
+        is_sick = self._doubts_machine and any(map(changes.fails_where_it_passed, findings))
+        if is_sick and not self._fault:
+            self._fault = True
+            self._notes.append(
+                "What passed in an earlier night fails at that same point now, so the machine or "
+                "the image is at fault, and this tick records nothing. If it is here to stay, "
+                "one tick with --fresh takes it as known."
+            )
+        return is_sick
 
     def _spoilt(
         self, point: Point, samples: Mapping[str, Sample], suspected: Collection[str]
@@ -214,6 +278,9 @@ class _Tick:
         if record is None:  # newly watched: is its failure new too?
             is_news = tally.fails > 1 and not skipped
             return Suspicion(last_tick, "broke", certain=False) if is_news and last_tick else None
+        form = None if self._session.question.signature else sampling.new_form(record, sample)
+        if form and tally.runs > 1:
+            return Suspicion(record.last, "broke", certain=True, form=form)
         if not tally.runs or not sampling.has_changed(record, sample):
             return None
         if sampling.looks_steady(record, sample):
@@ -223,12 +290,16 @@ class _Tick:
         return Suspicion(since, "broke" if worse else "fixed", certain=False)
 
     def _update_records(
-        self, place: Place, suspicions: dict[str, Suspicion], news: dict[str, list[Finding]]
+        self,
+        place: Place,
+        tests: Collection[str],
+        suspicions: dict[str, Suspicion],
+        news: dict[str, list[Finding]],
     ) -> None:
         records = self._state.tests
         removed, flaked, silent = [], [], []
-        for test, sample in self._samples.items():
-            if sample.tally.runs:
+        for test in tests:
+            if (sample := self._samples[test]).tally.runs:
                 new = records[test] = sampling.updated_record(
                     records.get(test), place, sample, news.get(test, []), traced=test in suspicions
                 )
@@ -239,6 +310,7 @@ class _Tick:
                     flaked.append(test)
             elif all(run.outcome is Outcome.ABSENT for run in sample.runs):
                 records.pop(test, None)
+                self._state.metrics.pop(test, None)
                 removed.append(test)
             elif test in records or sample.runs[0].outcome is Outcome.NO_RESULT:
                 silent.append(test)
@@ -270,6 +342,6 @@ class _Tick:
             self._notes.append(f"{heading}: {', '.join(text.abridged(tests, 10))}")
 
 
-def _is_broken(suspicion: Suspicion, news: list[Finding]) -> bool:
-    traced = any(finding.verdict in ("found", "range") for finding in news)
-    return suspicion.change == "broke" and (traced or suspicion.certain)
+def _is_broken(suspicion: Suspicion, news: list[Finding], is_sick: bool) -> bool:
+    is_sure = any(map(is_traced, news)) or (suspicion.certain and not is_sick)
+    return suspicion.change == "broke" and is_sure

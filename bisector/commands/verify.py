@@ -1,0 +1,195 @@
+"""`bisector verify`: does reverting the culprit cure the newer end?"""
+
+import os
+import tempfile
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from bisector import text
+from bisector.axes.base import Axis
+from bisector.commands.invocation import Invocation
+from bisector.config.config import Config
+from bisector.config.identity import FAILURES, TESTS, differences, key_parts
+from bisector.config.options import VERIFY_OPTIONS
+from bisector.config.record import options_of
+from bisector.engine.session import Session
+from bisector.engine.trace import trace
+from bisector.errors import Untestable, UsageError
+from bisector.findings.wording import findings_of
+from bisector.model import Finding, Note, NoteKind, Point, Remedy
+from bisector.progress import waiting
+from bisector.sources.revert import Revert, revert
+from bisector.storage import home, journal
+from bisector.storage.view import JournalView
+
+_STEADY_RATE = 0.5  # that a failure which has always shown must be seen to keep
+
+
+class _Case(NamedTuple):
+    culprit: str
+    driver: str | None
+    submodule: str
+
+
+class _RevertAxis(Axis):
+    kind = "commits"
+
+    def __init__(self, newest: Point, patch: int) -> None:
+        reverted = replace(newest, patches=(*newest.patches, patch))
+        name = text.short(newest.commit or "")
+        super().__init__([newest, reverted], [name, f"{name} with the revert"])
+        self.further_back = ""
+
+
+def verify(invocation: Invocation, search_id: str | None) -> JournalView:
+    search = journal.find(search_id, lambda each: each.header.command not in ("verify", "run"))
+    call, cases = search.call, _cases(search)
+    if not cases:
+        why = "names no commit that broke a test" if search.is_finished else "is not finished"
+        raise UsageError(f"search {search.header.id} {why}")
+    if not call or not (newest := call.span[1]):
+        raise UsageError("release 1 did not record how this search was run; run it again")
+    if not os.path.isdir(call.folder):
+        raise UsageError(f"the search was run in {call.folder}, which is gone")
+    os.chdir(call.folder)
+    own = {name: getattr(invocation.options, name) for name in VERIFY_OPTIONS}
+    options = replace(options_of(call), **own)
+    tests = [finding.test for each in cases.values() for finding in each]
+    asked = replace(invocation, options=replace(options, tests_from=()), tests=tests)
+    config = asked.configure(newest, needs_history=True)
+    if config.artifacts.are_all_there_is:
+        raise UsageError("a revert has to be built, and the recipe has no build.run")
+    _warn_of_changes(invocation, config, call.parts)
+
+    reverts = {case: _revert(config, case, newest) for case in cases}
+    numbers = {}
+    for case, each in reverts.items():
+        sources, numbers[case] = config.sources.with_patch(_name(case), each.diff)
+        config = replace(config, sources=sources)
+    title = f"verify of {search.header.title}"
+    session = asked.start(config, "verify", title, (search.header.id, list(cases)))
+    findings = []
+    for case, found in cases.items():
+        if reverts[case].diff:
+            findings += _tried(session, config, case, found, numbers[case], reverts[case])
+        else:
+            findings += (_untried(each, case, newest, reverts[case]) for each in found)
+    return session.conclude(findings)
+
+
+def _cases(search: JournalView) -> dict[_Case, list[Finding]]:
+    """The findings by the commit to revert: one of the project or of a submodule."""
+    cases: dict[_Case, list[Finding]] = defaultdict(list)
+    findings = search.conclusion.findings if search.conclusion else ()
+    for finding in findings if search.header.command != "verify" else ():
+        if finding.culprit and finding.details and finding.change == "broke" and finding.after:
+            point, before = finding.after.point, finding.before or finding.after
+            if point.source:
+                continue
+            holds = max(before.point.holds, point.holds, key=len)
+            submodule = holds[-1].path if holds and point.commit != finding.culprit else ""
+            if submodule or point.commit == finding.culprit:
+                cases[_Case(finding.culprit, point.driver, submodule)].append(finding)
+    return cases
+
+
+def _warn_of_changes(invocation: Invocation, config: Config, then: dict[str, str]) -> None:
+    now = key_parts(config, "verify", ())
+    differing = (name for name in differences(then, now) if name in now)
+    if method := [name for name in differing if name not in (TESTS, FAILURES)]:
+        invocation.progress.note(f"Warning: changed since the search: {', '.join(method)}.")
+
+
+def _revert(config: Config, case: _Case, newest: str) -> Revert:
+    if any(pin.files[0] == case.submodule for pin in config.recipe.pins):
+        raise UsageError(f"{text.short(case.culprit)} is a commit of a pinned dependency")
+    home.work_dir().parent.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(dir=home.work_dir().parent) as scratch,
+        waiting(f"the revert of {text.short(case.culprit)}"),
+    ):
+        try:
+            return revert(config.sources, case.culprit, newest, case.submodule, Path(scratch))
+        except Untestable as error:
+            raise UsageError(f"{text.short(newest)} cannot be checked out: {error}") from error
+
+
+def _name(case: _Case) -> str:
+    return f"revert-{text.short(case.culprit)}.patch"
+
+
+def _tried(
+    session: Session, config: Config, case: _Case, found: list[Finding], number: int, made: Revert
+) -> list[Finding]:
+    """The search of two points, so that a flaky test or a metric gets the runs that it needs."""
+    findings: list[Finding] = []
+    by_needs: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
+    for finding in found:
+        by_needs[finding.needs].append(finding)
+    for needs, alike in by_needs.items():
+        behind = config.behind(needs) if needs else config
+        axis = _RevertAxis(behind.sources.point(config.revision, case.driver), number)
+        rate = config.options.min_rate or min(map(_rate_to_rule_out, alike))
+        with session.asking(min_rate=rate, least_rate=rate, second_build=False):
+            results = trace(session, axis, {each.test: each.signature for each in alike})
+        tried = findings_of(config, session.journal, results, without=[NoteKind.WARNING])
+        findings += (_worded(new, old, case) for new, old in zip(tried, alike, strict=True))
+    if any(finding.remedy == "cures" for finding in findings):
+        (session.journal.logs / _name(case)).write_bytes(made.diff)
+    return findings
+
+
+def _rate_to_rule_out(finding: Finding) -> float:
+    marks = finding.strip.marks if finding.strip else ()
+    fails = sum(mark.fails for mark in marks)
+    passes = sum(mark.passes for mark in marks if mark.fails)
+    return _STEADY_RATE if not passes else min(0.05, fails / (fails + passes) / 2)
+
+
+def _worded(tried: Finding, found: Finding, case: _Case) -> Finding:
+    assert tried.before and tried.after
+    reverting, end = f"reverting {text.short(case.culprit)}", tried.before.label
+    remedy: Remedy = "unknown"
+    if tried.verdict == "found" and tried.change == "fixed":
+        remedy, summary = "cures", f"{reverting} cures it at {end}"
+    elif tried.behaviour == "pass" or (tried.verdict == "found" and not tried.ratio):
+        summary = f"cannot tell: the failure does not show at {end} now"
+    elif tried.verdict in ("no_change", "found") and tried.after.runs:
+        remedy, summary = "does_not_cure", f"{reverting} does not cure it at {end}"
+    elif tried.verdict == "undecided":
+        summary = f"undecided whether {reverting} cures it at {end}"
+    else:
+        summary = f"cannot tell: {end} gives no result that compares, with and without the revert"
+    cures = remedy == "cures"
+    return replace(
+        tried,
+        verdict=tried.verdict if cures or tried.verdict != "found" else "no_change",
+        summary=summary,
+        culprit=found.culprit,
+        details=found.details,
+        candidates=(),
+        remedy=remedy,
+        patch=_name(case) if cures else None,
+        reproduce=None,
+        strip=None,
+    )
+
+
+def _untried(found: Finding, case: _Case, newest: str, made: Revert) -> Finding:
+    reverting, end = f"reverting {text.short(case.culprit)}", text.short(newest)
+    remedy: Remedy = "conflicts" if made.conflicts else "does_not_cure"
+    summary = f"{reverting} {'conflicts with' if made.conflicts else 'does not cure it at'} {end}"
+    why = f"Later commits change the same lines of: {', '.join(text.abridged(made.conflicts, 10))}"
+    return Finding(
+        found.test,
+        "untestable",
+        "commits",
+        summary,
+        culprit=found.culprit,
+        commit=newest,
+        details=found.details,
+        notes=(Note(NoteKind.OBSTACLE, why if made.conflicts else "It has been undone already."),),
+        remedy=remedy,
+    )

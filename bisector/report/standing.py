@@ -1,0 +1,78 @@
+"""How far an unfinished search has come, worked out once for every format."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from bisector import text
+from bisector.storage.entries import RangeLeft
+from bisector.storage.steps import Step, steps_of
+from bisector.storage.view import JournalView
+
+_MOST_RANGES = 5
+_NOUNS = {"commits": "commit", "drivers": "version", "env": "change", "order": "earlier test"}
+
+
+class StandingView:
+    def __init__(self, journal: JournalView) -> None:
+        self._logs, self._now, standing = journal.logs, time.time(), journal.standing
+        self.running = journal.is_running and not journal.conclusion
+        self.ranges = standing.ranges if standing else ()
+        self.steps = steps_of(journal.folder) if self.running else []
+        self.seconds_left = standing.seconds_left if standing else None
+        if standing and self.seconds_left and self.running:
+            self.seconds_left = max(0.0, self.seconds_left - (self._now - standing.time))
+
+    @property
+    def facts(self) -> Iterator[tuple[str, list[str]]]:
+        """Headings, each with its lines."""
+        for left in self.ranges[:_MOST_RANGES]:
+            yield "range left", [self.words_for(left)]
+            if len(self.ranges) > 1:
+                yield "for", text.abridged(left.tests, 3)
+            suspects = left.likeliest
+            lines = [f"{text.short(s.name)}  {s.chance:.0%}  {s.subject}".strip() for s in suspects]
+            yield "likeliest", lines
+        for step in self.steps:
+            since = text.format_duration(self._now - step.started)
+            yield "under way", [f"{step.point}: {step.step}, for {since}"]
+            yield "its log", [str(self._log_of(step))]
+        if self.ranges:
+            yield "time left", [self._time_left]
+
+    @property
+    def as_json(self) -> dict[str, Any]:
+        ranges = [
+            asdict(left) | {"likeliest": [each._asdict() for each in left.likeliest]}
+            for left in self.ranges
+        ]
+        steps = [
+            {
+                "point": step.point,
+                "step": step.step,
+                "seconds": round(self._now - step.started, 1),
+                "log": str(self._log_of(step)),
+            }
+            for step in self.steps
+        ]
+        seconds = self.seconds_left and round(self.seconds_left, 1)
+        return {"running": self.running, "ranges": ranges, "steps": steps, "seconds_left": seconds}
+
+    @staticmethod
+    def words_for(left: RangeLeft) -> str:
+        return f"{text.count(left.size, _NOUNS[left.axis])} after {left.before}, up to {left.after}"
+
+    @property
+    def _time_left(self) -> str:
+        if self.seconds_left is None:
+            return "not known until a build has been timed"
+        if not self.seconds_left:
+            return "more than was expected"
+        return f"about {text.format_duration(self.seconds_left)}, if the failure is steady"
+
+    def _log_of(self, step: Step) -> Path:
+        """The file that was written last, or else the probe's folder."""
+        folder = self._logs / step.logs
+        return max(folder.glob("*.log"), key=lambda log: log.stat().st_mtime_ns, default=folder)

@@ -1,0 +1,45 @@
+"""pytest with pytest-benchmark, under `--metric benchmark`."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bisector import text
+from bisector.model import Observation, Outcome
+from bisector.runners.base import Call, Finished, Listing
+from bisector.runners.pytest import ids
+from bisector.runners.pytest.runner import Pytest
+
+_PLANNED = re.compile(r"(?m)^ +(\S.*::.*) \(fixtures used: (?:.*, )?benchmark(?:, .*)?\)")
+
+
+class PytestBenchmark(Pytest):
+    """Its tests are those that use the `benchmark` fixture."""
+
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+        call = super().call(tests, workdir, report)
+        options = "--benchmark-enable", f"--benchmark-json={report}.json"
+        return replace(call, args=(*options, *call.args))
+
+    def results(self, process: Finished) -> list[Observation]:
+        try:
+            rows = json.loads(Path(f"{process.report}.json").read_bytes())["benchmarks"]
+        except (FileNotFoundError, ValueError):
+            rows = []
+        value = rows[0]["stats"]["median"] if rows else None  # a metric's tests run one by one
+        return [
+            replace(each, value=value, unit="s") if each.outcome is Outcome.PASS else each
+            for each in super().results(process)
+        ]
+
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
+        """A plan names each test's fixtures, and runs none of them."""
+        targets = self._targets(selectors, workdir)
+        return None if targets is None else self._call(-1, "--setup-plan", *targets)
+
+    def listed(self, listing: Listing) -> list[str]:
+        found = [test for chunk in text.chunks(listing.log) for test in _PLANNED.findall(chunk)]
+        targets = self._targets(listing.selectors, listing.workdir) or []
+        return ids.listed_from(listing.workdir, list(map(ids.file_of, targets)), found)

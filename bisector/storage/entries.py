@@ -1,0 +1,143 @@
+"""What a journal can hold, and how each entry is stored."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from pydantic import TypeAdapter
+
+from bisector.errors import UsageError
+from bisector.model import AxisKind, Conclusion, NoteKind, Point, Probe, Say
+
+VERSION = 2
+
+
+class Damaged(UsageError):
+    """A journal that no version can read."""
+
+
+@dataclass(frozen=True)
+class Header:
+    version: int
+    id: str
+    key: str  # a digest of all that must stay the same for the search to resume
+    command: str  # as it is typed
+    title: str
+    started: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """How the search was asked for, so that other commands can take it up. It stays at home."""
+
+    folder: str  # the current one
+    options: dict[str, Any]
+    project: str
+    parts: dict[str, str]  # of its key, each by the name that a user knows it by
+    git_dir: str | None = None
+    span: tuple[str | None, str | None] = (None, None)  # the older commit and the newer one
+    versions: tuple[str, ...] = ()  # those that it searches
+    scripts: dict[str, str] = field(default_factory=dict)  # the text of untracked ones, by path
+
+
+class Suspect(NamedTuple):
+    name: str
+    chance: float
+    subject: str = ""
+
+
+@dataclass(frozen=True)
+class RangeLeft:
+    tests: tuple[str, ...]
+    axis: AxisKind
+    before: str
+    after: str
+    size: int
+    candidates: tuple[str, ...]  # empty if they are many
+    likeliest: tuple[Suspect, ...]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How far the search has come."""
+
+    ranges: tuple[RangeLeft, ...]
+    seconds_left: float | None
+    time: float  # since the epoch
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A person's word on a point. It takes the place of any earlier one."""
+
+    name: str  # a commit or version, or else the label of `point`
+    say: Say
+    point: Point | None = None
+    voids: tuple[int, ...] = ()  # probes, by their place among all in the journal
+
+    def replaces(self, earlier: "Judgement") -> bool:
+        point = earlier.point
+        if point and not (self.point or point.holds or point.source):
+            return self.name in (point.commit, point.driver)
+        return self.name == earlier.name
+
+
+@dataclass(frozen=True)
+class Stop:
+    """The end of one invocation."""
+
+    conclusion: Conclusion
+    seconds: float
+    heeded: int = 0  # of the judgements so far
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The user has had the report and the exit status of the `Stop` before it."""
+
+
+Entry = Header | Call | Probe | Standing | Judgement | Stop | Delivery
+_KINDS: dict[str, type[Entry]] = {kind.__name__.lower(): kind for kind in get_args(Entry)}
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_KINDS[kind])
+
+
+def encode(entry: Entry) -> bytes:
+    kind = type(entry).__name__.lower()
+    fields = _adapter(kind).dump_python(entry, mode="json", exclude_defaults=True)
+    return json.dumps({"kind": kind, **fields}).encode() + b"\n"
+
+
+def decode(data: bytes, path: Path) -> list[Entry]:
+    entries, version = [], VERSION
+    # What follows the last newline was cut off by a kill, and is no entry.
+    for number, line in enumerate(data.split(b"\n")[:-1], 1):
+        try:
+            fields = json.loads(line)
+            if (version := fields.get("version", version)) > VERSION:
+                raise UsageError(f"{path} was written by a newer bisector; upgrade to read it")
+            if version == 1:
+                fields = json.loads(line, object_hook=_from_version_1)
+            entries.append(_adapter(fields.pop("kind")).validate_python(fields))
+            if version == 1 and isinstance(entries[-1], Stop):  # it did not record deliveries
+                entries.append(Delivery())
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Damaged(f"{path}:{number} is damaged. Start again with --fresh.") from error
+    return entries
+
+
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """For each object of a line. Version 1 stores a point as a list, and a note as its text."""
+    if fields.get("kind") == "header":
+        fields["version"] = VERSION
+    if {"point", "machine"} <= fields.keys() or {"point", "label"} <= fields.keys():
+        names = "commit", "driver", "tree", "patches", "holds"
+        fields["point"] = dict(zip(names, fields["point"], strict=True))
+    if {"verdict", "notes"} <= fields.keys():
+        fields["notes"] = [(NoteKind.OTHER, note) for note in fields["notes"]]
+    return fields

@@ -1,0 +1,126 @@
+"""A journal's contents, for reading."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from bisector import text
+from bisector.model import Conclusion, Observation, Outcome, Point, Probe
+from bisector.storage import locks
+from bisector.storage.entries import Call, Delivery, Entry, Header, Judgement, Standing, Stop
+
+RUNNING = "running"  # a lock of its own, so that looking at it cannot keep a search from resuming
+_TOO_LATE = "A mark came too late for this answer. The same command takes it up."
+
+
+class Obstacle(NamedTuple):
+    """What kept a test from giving a result at a point."""
+
+    brief: str
+    detail: str
+    probe: Probe
+
+
+class JournalView:
+    """It grows as the `Journal` that owns it is written."""
+
+    def __init__(self, folder: Path, header: Header) -> None:
+        self.folder = folder
+        self.logs = folder / "logs"
+        self.header = header
+        self.conclusion: Conclusion | None = None  # None: killed, or still running
+        self.seconds = 0.0
+        self.runs = 0
+        self.undelivered = False  # it is finished, but the user may never have heard
+        self.call: Call | None = None  # release 1 kept none
+        self.standing: Standing | None = None
+        self.judgements: list[Judgement] = []
+        self.all_probes: list[Probe] = []  # with those that a person has struck out
+        self._voided: set[int] = set()
+        self._probes: list[Probe] = []
+        self._by_content: dict[Point, list[Probe]] = {}
+        self._by_test: dict[tuple[Point, str], list[tuple[Probe, Observation]]] = {}
+
+    @property
+    def probes(self) -> Sequence[Probe]:
+        """In the order in which they ended."""
+        return self._probes
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.conclusion and self.conclusion.finished)
+
+    @property
+    def is_running(self) -> bool:
+        return locks.is_locked(self.folder / RUNNING)
+
+    @property
+    def voided(self) -> list[Probe]:
+        return [self.all_probes[place] for place in sorted(self._voided)]
+
+    @property
+    def verdicts(self) -> list[Judgement]:
+        """Those that stand: the last word on each point."""
+        standing: list[Judgement] = []
+        for later in self.judgements:
+            standing = [each for each in standing if not later.replaces(each)]
+            standing += [later] * (later.say != "forget")
+        return standing
+
+    def probes_at(self, point: Point) -> Sequence[Probe]:
+        return self._by_content.get(point.content, ())
+
+    def runs_at(self, point: Point, test: str) -> Sequence[tuple[Probe, Observation]]:
+        return self._by_test.get((point.content, test), ())
+
+    def obstacle(self, point: Point, test: str) -> Obstacle | None:
+        for probe in self.probes_at(point):
+            if probe.problem:
+                return Obstacle(text.headline(probe.problem), probe.problem, probe)
+        for probe, seen in self.runs_at(point, test):
+            if seen.outcome is Outcome.FAIL:
+                return Obstacle(f"fails another way ({seen.signature})", seen.detail, probe)
+            if seen.outcome is not Outcome.PASS:
+                return Obstacle(seen.outcome.value, seen.detail, probe)
+        return None
+
+    def add(self, entry: Entry) -> None:
+        """For the `Journal` alone."""
+        match entry:
+            case Probe():
+                self.conclusion = None
+                self.runs += len(entry.observations)
+                self.all_probes.append(entry)
+                self._index(entry)
+            case Stop(conclusion, seconds, heeded):
+                if conclusion.finished and heeded < len(self.judgements):
+                    notes = *conclusion.notes, _TOO_LATE
+                    conclusion = replace(conclusion, finished=False, notes=notes)
+                self.conclusion, self.undelivered = conclusion, conclusion.finished
+                self.seconds += seconds
+            case Delivery():
+                self.undelivered = False
+            case Call():
+                self.call, self.conclusion = entry, None
+            case Standing():
+                self.standing = entry
+            case Judgement():
+                self.conclusion, self.undelivered = None, False
+                self.judgements.append(entry)
+                self._void(entry.voids)
+
+    def _index(self, probe: Probe) -> None:
+        content = probe.point.content
+        self._probes.append(probe)
+        self._by_content.setdefault(content, []).append(probe)
+        for seen in probe.observations:
+            self._by_test.setdefault((content, seen.test), []).append((probe, seen))
+
+    def _void(self, places: Sequence[int]) -> None:
+        if places:
+            self._voided.update(places)
+            self._probes, self._by_content, self._by_test = [], {}, {}
+            for place, probe in enumerate(self.all_probes):
+                if place not in self._voided:
+                    self._index(probe)
