@@ -20,7 +20,7 @@ inputs:
 
 outputs:
   status:
-    description: The exit status. 0 means nothing newly broken, 1 something newly broken.
+    description: The exit status. 0 means tested and nothing newly broken, 3 a fault of the machine.
     value: ${{ steps.watch.outputs.status }}
   fingerprint:
     description: The same for the same news, and empty until there is a verdict.

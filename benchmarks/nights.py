@@ -79,7 +79,7 @@ def delay(pool, truth, noise) -> str:
     return f"{median(delays):g}, at most {max(delays)}"
 
 
-def main(nights: int = 500) -> None:
+def main(nights: int = 300) -> None:
     print("| Noise | False alarms | Nights with a second build | A 20% step | A creep of 1% |")
     print("|---|---|---|---|---|")
     with ProcessPoolExecutor() as pool:

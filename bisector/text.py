@@ -161,7 +161,8 @@ def format_duration(seconds: float) -> str:
 def quantity(value: float, unit: str, digits: int = 4) -> str:
     scales = _SCALES.get(unit, {"": 1})
     name = next((name for name in scales if abs(value) >= scales[name]), list(scales)[-1])
-    return f"{value / scales[name]:.{digits}g} {name}".strip()
+    rounded = float(f"{value / scales[name]:.{digits}g}")
+    return f"{rounded:.7g} {name}".strip()
 
 
 def short(name: str) -> str:

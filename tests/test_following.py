@@ -258,7 +258,8 @@ def test_reading_files_or_draining_the_input_is_no_question(bisector, commits, s
 
 
 def test_verify_cures_and_leaves_a_patch(repo, bisector):
-    good, culprit, _ = repo.commit({"state": PASS}), repo.commit({"state": FAIL}), repo.commit()
+    good = repo.commit({"state": PASS, "CHANGES.md": "0"})
+    culprit, _ = repo.commit({"state": FAIL, "CHANGES.md": "1"}), repo.commit({"CHANGES.md": "2"})
     search = bisector("commits", f"{good}..", "--run", CHECK, "--build=true").report["id"]
     done = bisector("verify", cwd=repo.path.parent)
     assert (done.status, done.only["remedy"], done.culprit, done.builds) == (0, "cures", culprit, 2)

@@ -54,3 +54,35 @@ def test_watch_state_1_with_a_tick_that_was_cut_short(repo, bisector, tmp_path):
     assert [(each["test"], each["since"]) for each in done.report["known"]] == [
         ("old", "2026-12-25")
     ]
+
+
+def test_journal_2_gives_all_that_its_report_had(bisector):
+    shutil.copytree(FORMATS / "2/search", Path(os.environ["BISECTOR_HOME"], "searches/stored"))
+    report = bisector("report").report
+    then = json.loads((FORMATS / "2/report.json").read_text())
+    for row, old_row in zip(report.pop("results"), then.pop("results"), strict=True):
+        assert row.items() >= old_row.items()
+    assert report.items() >= then.items()
+    assert [mark["verdict"] for mark in report["marks"]] == ["good", "forget"]
+
+
+def measured_project(repo):
+    test = {"run": '. "./$1"', "ids": ["old", "new"], "metric": {"pattern": r"took (\d+)"}}
+    repo.recipe(driver={"versions": ["914.20"]}, test=test)
+    return repo.line(8, lambda n: {"old": FAIL, "new": f"echo took {20 if n >= 6 else 10}"})
+
+
+def test_watch_state_2_with_a_tick_that_was_cut_short(repo, bisector, tmp_path):
+    commits = measured_project(repo)
+    done = bisector("watch", "--state", shutil.copytree(FORMATS / "2/state", tmp_path / "state"))
+    assert "Resuming" in done.err
+    assert (done.only["test"], done.culprit, done.only["ratio"]) == ("new", commits[6], 2)
+    assert [each["test"] for each in done.report["known"]] == ["old"]
+    assert bisector.text("report", "--format=html").out.count('<circle class="bar"') == 3
+
+
+def test_a_finished_search_of_release_1_can_be_marked(bisector, journal):
+    report = bisector("report").report
+    culprit = next(row["culprit"] for row in report["results"] if row["culprit"])
+    assert bisector.text("mark", culprit, "forget").status == 0
+    assert not bisector("report").report["finished"]

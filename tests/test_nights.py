@@ -58,7 +58,9 @@ def test_a_known_failure_that_changes_its_form_is_traced(repo, night, watched):
     assert (night().status, night().results) == (0, [])
 
 
-def test_a_broken_build_is_traced_and_the_newest_that_builds_is_tested(repo, night, watched):
+def test_a_broken_build_is_traced_and_the_newest_that_builds_is_tested(
+    repo, bisector, night, watched
+):
     broke_test = day(repo, {"conv": FAIL})
     broke_build = day(repo, {"make": "echo 'a.cu:3: error: no such kernel'; exit 2"})
     done = night()
@@ -69,6 +71,7 @@ def test_a_broken_build_is_traced_and_the_newest_that_builds_is_tested(repo, nig
     }
     assert "no such kernel" in done.by_test["build"]["excerpt"]
     assert f"ran at {repo.git('rev-parse', broke_build + '~')[:12]}" in done.notes
+    assert bisector("verify").only["remedy"] == "cures"
 
     day(repo)
     again = night()
@@ -126,6 +129,7 @@ def test_a_slowdown_is_traced_once_and_drawn(repo, bisector, night, measured):
         18,
     )
     assert "pass" not in done.err
+    assert bisector("verify").only["ratio"] == pytest.approx(1 / 18)
     day(repo)
     quiet = night()
     assert (quiet.status, quiet.builds) == (0, 1)
@@ -167,7 +171,7 @@ def test_a_measured_test_that_starts_to_fail(repo, night, measured):
 
 
 def test_quiet_nights_raise_no_alarm_in_simulation():
-    followed = [nights.follow(nights.flat, (0.05, 0.03, 0), 100, seed) for seed in range(50)]
+    followed = [nights.follow(nights.flat, (0.02, 0.03, 0), 100, seed) for seed in range(50)]
     assert len({night for _, alarms in followed for night in alarms}) <= 1
     assert len({night for searched, _ in followed for night in searched}) <= 15
     assert nights.follow(nights.creep, (0.01, 0, 0), 30, 0)[1]

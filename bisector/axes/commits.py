@@ -14,6 +14,7 @@ from bisector.model import Change, Commit, Hold, Note, Point
 from bisector.recipe.schema import Pin
 from bisector.search.terms import Answer
 from bisector.sources.artifacts import Artifacts
+from bisector.sources.diffs import is_source
 from bisector.sources.graph import Graph
 from bisector.sources.project import Sources
 from bisector.sources.repository import HASH, Repository, Revision
@@ -151,7 +152,8 @@ class CommitAxis(Axis):
         return self._describe(self.names[index])
 
     def changed_files(self, index: int) -> Sequence[str]:
-        return self._changed_files(self.names[index])
+        """Sources first."""
+        return sorted(self._changed_files(self.names[index]), key=is_source, reverse=True)
 
     def weights(self, test: str, failure: str) -> Sequence[float]:
         clues = Clues(test, self._history.read_test(test), failure)

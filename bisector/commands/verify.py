@@ -18,7 +18,7 @@ from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.errors import Untestable, UsageError
 from bisector.findings.wording import findings_of
-from bisector.model import Finding, Note, NoteKind, Point, Remedy
+from bisector.model import BUILD_TEST, Finding, Note, NoteKind, Point, Remedy
 from bisector.progress import waiting
 from bisector.sources.revert import Revert, revert
 from bisector.storage import home, journal
@@ -56,6 +56,8 @@ def verify(invocation: Invocation, search_id: str | None) -> JournalView:
     os.chdir(call.folder)
     own = {name: getattr(invocation.options, name) for name in VERIFY_OPTIONS}
     options = replace(options_of(call), **own)
+    if of_builds := {case: each for case, each in cases.items() if _is_the_build(each[0])}:
+        cases, options = of_builds, replace(options, build_only=True, metric=None)
     tests = [finding.test for each in cases.values() for finding in each]
     asked = replace(invocation, options=replace(options, tests_from=()), tests=tests)
     config = asked.configure(newest, needs_history=True)
@@ -95,10 +97,15 @@ def _cases(search: JournalView) -> dict[_Case, list[Finding]]:
     return cases
 
 
+def _is_the_build(finding: Finding) -> bool:
+    """No test can be verified at a newer end that does not build."""
+    return finding.test == BUILD_TEST and not finding.test_command
+
+
 def _warn_of_changes(invocation: Invocation, config: Config, then: dict[str, str]) -> None:
     now = key_parts(config, "verify", ())
     differing = (name for name in differences(then, now) if name in now)
-    if method := [name for name in differing if name not in (TESTS, FAILURES)]:
+    if method := [name for name in differing if name not in (TESTS, FAILURES, "--build-only")]:
         invocation.progress.note(f"Warning: changed since the search: {', '.join(method)}.")
 
 
@@ -132,7 +139,8 @@ def _tried(
         behind = config.behind(needs) if needs else config
         axis = _RevertAxis(behind.sources.point(config.revision, case.driver), number)
         rate = config.options.min_rate or min(map(_rate_to_rule_out, alike))
-        with session.asking(min_rate=rate, least_rate=rate, second_build=False):
+        metric = session.question.metric if any(each.ratio for each in alike) else None
+        with session.asking(min_rate=rate, least_rate=rate, second_build=False, metric=metric):
             results = trace(session, axis, {each.test: each.signature for each in alike})
         tried = findings_of(config, session.journal, results, without=[NoteKind.WARNING])
         findings += (_worded(new, old, case) for new, old in zip(tried, alike, strict=True))

@@ -286,7 +286,7 @@ class Decision:
             check = check or confirm.check_one_kind(evidence, good, bad)
         if check := check or confirm.check_alone(evidence, bad):
             return self._request_check(check)
-        judged, is_rare = self.question.judged, 0 < self.question.least_rate
+        judged, is_rare = self.question.judged, self.question.least_rate > 0
         if (bad in judged if judged else is_rare) and not self._is_surely_good(good):
             return self._request([good])
         if short := self._unjudged(confirm.short_of_repeats(evidence, good, bad)):

@@ -211,13 +211,17 @@ class MetricDecision(Decision):
         for at in sorted(self._latest):
             runs = every = [run for run in comparisons.measurements if run.at == at]
             fails = min(len(runs), answer.seen.get(at, Seen()).fails)
+            passes = len(runs) - fails
+            if self._shift and at != self._ends[0]:  # a run that was not compared is neither
+                passes = min(passes, answer.seen.get(at, Seen(passes=passes)).passes)
             made = comparisons.of((answer.before, answer.after))
             if made and at in (answer.before, answer.after):
                 is_new = at == answer.after
                 runs = [each.new if is_new else each.old for each in made]
                 losses = (each.worse if is_new else -each.worse for each in made)
                 fails = sum(loss >= comparisons.least for loss in losses)
+                passes = len(runs) - fails
             middle = median(values) if (values := values_of(runs)) else None
             builds = comparisons.usefulness.tries[at]
-            seen[at] = Seen(fails, len(runs) - fails, 0, values_of(every), builds, middle)
+            seen[at] = Seen(fails, passes, 0, values_of(every), builds, middle)
         return seen

@@ -12,10 +12,11 @@ from bisector.sources.repository import GitError, Repository, git_bytes
 _CHUNK = 250  # commits in one call, which bounds the memory, and what one missing file costs
 _MOST_FILES = 300  # the lines of a sweeping commit say nothing about any one test
 _INERT_SUFFIXES = "md rst adoc png jpg jpeg gif svg ico pdf mp4 ipynb po".split()  # noqa: SIM905
-_INERT = re.compile(
-    rf"(?i)\.({'|'.join(_INERT_SUFFIXES)})$|^(docs?|examples?|benchmarks?)/|(^|/)\.[^/]+(/|$)"
+_PROSE = re.compile(
+    rf"(?i)\.({'|'.join(_INERT_SUFFIXES)})$|^docs?/"
     r"|(^|/)(readme|change(s|log)|news|licen[cs]e|authors|contribut\w+|codeowners)(\.txt)?(/|$)"
 )
+_ASIDE = re.compile(r"^(examples?|benchmarks?)/|(^|/)\.[^/]+(/|$)")  # and the settings of CI
 _TEST = re.compile(r"(^|/)(unit)?tests?/|(^|/)(unit)?test_[^/]*$|(_test|Test)s?\.\w+$")
 # With these, a hunk's header names the function that it lies in.
 _LANGUAGES = {"python": "py pyx", "cpp": "c cc cpp cxx h hh hpp inc cu cuh hip cl", "rust": "rs"}
@@ -37,9 +38,13 @@ class Diff:
         return list(filter(is_source, self.paths))
 
 
+def is_prose(path: str) -> bool:
+    return bool(_PROSE.search(path))
+
+
 def is_source(path: str) -> bool:
     """Not documentation, CI settings or tests."""
-    return not (_INERT.search(path) or _TEST.search(path))
+    return not (is_prose(path) or _ASIDE.search(path) or _TEST.search(path))
 
 
 def read_diffs(repository: Repository, commits: Sequence[str]) -> dict[str, Diff]:

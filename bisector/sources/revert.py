@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisector.sources.checkout import Checkouts
+from bisector.sources.diffs import is_prose
 from bisector.sources.project import Sources
 from bisector.sources.repository import GitError, git, git_bytes
 
@@ -23,9 +24,12 @@ def revert(sources: Sources, culprit: str, onto: str, submodule: str, scratch: P
     try:
         git(folder, "revert", "--no-commit", *mainline, culprit, config={"rerere.enabled": "false"})
     except GitError:
-        unmerged = git(folder, "diff-files", "-z", "--name-only", "--diff-filter=U").split("\0")
-        if not any(unmerged):
+        listing = git(folder, "diff-files", "-z", "--name-only", "--diff-filter=U")
+        if not (unmerged := list(dict.fromkeys(filter(None, listing.split("\0"))))):
             raise
-        return Revert(conflicts=tuple(prefix + path for path in dict.fromkeys(unmerged) if path))
+        if conflicts := tuple(prefix + path for path in unmerged if not is_prose(path)):
+            return Revert(conflicts=conflicts)
+        # A changelog nearly always conflicts, and stays as it is.
+        git(folder, "reset", "-q", "HEAD", "--", *(f":(literal){path}" for path in unmerged))
     prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
     return Revert(git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD"))
