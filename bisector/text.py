@@ -40,6 +40,11 @@ _HARMLESS_NAME = re.compile(
     r"|(^|_)(CACHE|SORT|PUBLIC)_KEY$"
     r"|_(IDS?|FILE|PATH|DIR|D?TYPE|MODE|NAME|LIMIT|COUNT|SIZE|LEN|LENGTH)$"
 )
+# NAME=value, "name": "value" and --name value, where the value is no variable or call
+_ASSIGNMENT = re.compile(
+    r"""((?:--(?=[\w-]+ )|\b(?=[\w-]+["']?\s*[=:]))([\w-]+)["']?\s*[=: ]\s*["']?)"""
+    r"""([^\s"'$=(){}]++)(?![(=])"""
+)
 _SHORTEST_SECRET = 6
 _NUMBER = re.compile(r"[-+]?[\d.,_]{1,15}([eE][-+]?\d+)?")
 _GENERATED = re.compile(r"[A-Za-z0-9]{20}|[0-9a-f]{8}(-[0-9a-f]{4}){4}")  # no word; a UUID
@@ -140,6 +145,16 @@ def redact(text: str) -> str:
         if value in text and _may_be_secret(name, value):
             text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "***", text)
     return text
+
+
+def without_written_secrets(script: str) -> str:
+    """Also without the values that a script itself gives to names like a secret's."""
+
+    def masked(found: re.Match[str]) -> str:
+        name, value = found[2].replace("-", "_"), found[3]
+        return found[1] + "***" if _may_be_secret(name, value) else found[0]
+
+    return _ASSIGNMENT.sub(masked, redact(script))
 
 
 def parse_duration(text: str) -> float:

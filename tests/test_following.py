@@ -330,3 +330,41 @@ def test_the_report_gives_enough_to_start(repo, bisector):
         ):
             assert part in shown
         assert "hush" not in shown
+
+
+def test_a_harmless_complaint_about_the_terminal_hides_no_failure(bisector, commits):
+    test = f"(echo starting > /dev/tty) || true; {CHECK}"
+    assert bisector("commits", span(commits), "--run", test).culprit == commits[11]
+
+
+def test_secrets_written_in_a_script_stay_out_of_the_report(repo, bisector, commits):
+    secrets = [
+        "export HF_TOKEN=hunter2a",
+        ": --api-key hunter2b",
+        """: '{"password": "hunter2c"}'""",
+    ]
+    repo.write({"t.sh": "\n".join([*secrets, "LEVEL=highest A_TOKEN=$OTHER_ONE", CHECK])})
+    done = bisector("commits", span(commits), "--run=sh t.sh")
+    assert "hunter2" not in done.out
+    assert "LEVEL=highest A_TOKEN=$OTHER_ONE" in done.report["scripts"]["t.sh"]
+
+
+def test_verify_will_not_run_a_command_whose_secret_was_masked(bisector, commits, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "hunter2hunter2")
+    bisector("commits", span(commits), "--run", f": hunter2hunter2; {CHECK}")
+    assert "held a secret" in bisector("verify").err
+
+
+@pytest.mark.parametrize("more", [{}, {"other": "x"}])
+def test_verify_where_the_guilty_documentation_conflicts(repo, bisector, more):
+    good = repo.commit({"docs/conf": PASS})
+    repo.commit({"docs/conf": FAIL, **more}), repo.commit({"docs/conf": f"{FAIL} # again"})
+    bisector("commits", f"{good}..", "--run", "sh docs/conf")
+    assert bisector("verify").only["remedy"] == "conflicts"
+
+
+def test_marks_that_contradict_each_other_are_pointed_out(bisector, commits):
+    command = "commits", span(commits), "--run", CHECK
+    bisector(*command)
+    bisector.text("mark", commits[2], "bad"), bisector.text("mark", commits[6], "good")
+    assert f"the mark on {commits[2][:12]} does not fit" in bisector(*command).notes

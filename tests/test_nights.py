@@ -273,3 +273,29 @@ def test_a_crash_under_the_memory_metric_keeps_its_signal(repo, bisector):
         .only["excerpt"]
         .startswith("SIGSEGV")
     )
+
+
+def test_a_slowdown_whose_earlier_point_is_gone_is_still_news(repo, night, measured):
+    shutil.rmtree(repo.path / ".git")
+    repo.git("init", "-q")
+    repo.commit({"a": "100", "b": "1800"})
+    done = night()
+    assert (done.status, done.only["test"], done.only["culprit"]) == (1, "b", None)
+    assert night().status == 0
+
+
+def test_a_followed_test_that_loses_its_result_is_not_green(repo, night, watched):
+    day(repo, {"conv": "exit 126"})
+    assert night().status == 1
+
+
+def test_a_lucky_start_of_a_flaky_test_blames_nobody(repo, night, marks):
+    draws = "0" + "110" + "0" * 12 + "1001000100" * 200
+    (marks / "draws").write_text("\n".join(draws))
+    draw = 'echo >> "$MARKS/n"; exit $(sed -n "$(wc -l < "$MARKS/n")p" "$MARKS/draws")'
+    repo.commit()
+    repo.recipe(test={"run": draw})
+    night()
+    repo.commit()
+    done = night()
+    assert (done.status, done.results) == (0, [])

@@ -285,3 +285,15 @@ def test_any_verdicts_let_a_search_end_and_true_ones_keep_its_answer(line, said,
         assert (answer.after if answer.verdict == "found" else None) == (
             culprit if rates[0] != rates[1] else None
         )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gentle_slope_is_called_gradual_in_good_time(seed):
+    random = Random(seed)
+
+    def run(index):
+        return replace(PASSED, value=(1 + 0.06 * index / 64) * random.gauss(1, 0.01))
+
+    trial = simulate(Question(65, metric=Metric()), run, 20)
+    assert (trial.answer.verdict, trial.answer.gradual) == ("range", True)
+    assert trial.runs < 700

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from bisector.model import BUILD_TEST, Finding, Note, NoteKind, Point, Remedy
 from bisector.progress import waiting
 from bisector.sources.revert import Revert, revert
 from bisector.storage import home, journal
+from bisector.storage.entries import Call
 from bisector.storage.view import JournalView
 
 _STEADY_RATE = 0.5  # that a failure which has always shown must be seen to keep
@@ -45,14 +47,8 @@ class _RevertAxis(Axis):
 
 def verify(invocation: Invocation, search_id: str | None) -> JournalView:
     search = journal.find(search_id, lambda each: each.header.command not in ("verify", "run"))
-    call, cases = search.call, _cases(search)
-    if not cases:
-        why = "names no commit that broke a test" if search.is_finished else "is not finished"
-        raise UsageError(f"search {search.header.id} {why}")
-    if not call or not (newest := call.span[1]):
-        raise UsageError("release 1 did not record how this search was run; run it again")
-    if not os.path.isdir(call.folder):
-        raise UsageError(f"the search was run in {call.folder}, which is gone")
+    cases = _cases(search)
+    call, newest = _checked(search, cases)
     os.chdir(call.folder)
     own = {name: getattr(invocation.options, name) for name in VERIFY_OPTIONS}
     options = replace(options_of(call), **own)
@@ -79,6 +75,26 @@ def verify(invocation: Invocation, search_id: str | None) -> JournalView:
         else:
             findings += (_untried(each, case, newest, reverts[case]) for each in found)
     return session.conclude(findings)
+
+
+def _checked(search: JournalView, cases: Collection[_Case]) -> tuple[Call, str]:
+    """How the search was asked for, and its newer end."""
+    call = search.call
+    if not cases:
+        why = "names no commit that broke a test" if search.is_finished else "is not finished"
+        raise UsageError(f"search {search.header.id} {why}")
+    if not call or not call.span[1]:
+        raise UsageError("release 1 did not record how this search was run; run it again")
+    if not os.path.isdir(call.folder):
+        raise UsageError(f"the search was run in {call.folder}, which is gone")
+    if call.options.get("ask"):
+        raise UsageError("a person judged this search, so no test can verify it")
+    if masked := next((name for name, value in call.options.items() if "***" in str(value)), None):
+        raise UsageError(
+            f"--{masked} held a secret, which was not stored. Search again, with the variable's "
+            "name in single quotes in place of its value."
+        )
+    return call, call.span[1]
 
 
 def _cases(search: JournalView) -> dict[_Case, list[Finding]]:
@@ -112,6 +128,9 @@ def _warn_of_changes(invocation: Invocation, config: Config, then: dict[str, str
 def _revert(config: Config, case: _Case, newest: str) -> Revert:
     if any(pin.files[0] == case.submodule for pin in config.recipe.pins):
         raise UsageError(f"{text.short(case.culprit)} is a commit of a pinned dependency")
+    history = config.sources.history
+    if not case.submodule and history.merge_base(case.culprit, newest) != case.culprit:
+        raise UsageError(f"{text.short(newest)} does not have {text.short(case.culprit)} to revert")
     home.work_dir().parent.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(dir=home.work_dir().parent) as scratch,
@@ -143,7 +162,11 @@ def _tried(
         with session.asking(min_rate=rate, least_rate=rate, second_build=False, metric=metric):
             results = trace(session, axis, {each.test: each.signature for each in alike})
         tried = findings_of(config, session.journal, results, without=[NoteKind.WARNING])
-        findings += (_worded(new, old, case) for new, old in zip(tried, alike, strict=True))
+        for new, old in zip(tried, alike, strict=True):
+            worded = _worded(new, old, case)
+            # What the revert had to leave out may be the guilty part.
+            is_open = made.conflicts and worded.remedy == "does_not_cure"
+            findings.append(_untried(old, case, new.commit or "", made) if is_open else worded)
     if any(finding.remedy == "cures" for finding in findings):
         (session.journal.logs / _name(case)).write_bytes(made.diff)
     return findings

@@ -60,7 +60,7 @@ def _untracked_scripts(config: Config) -> Iterator[tuple[str, str]]:
         path = str(file.relative_to(root) if file.is_relative_to(root) else file)
         in_git = repository and not os.path.isabs(path) and repository.is_tracked(path)
         if not in_git and b"\0" not in (data := file.read_bytes()):
-            yield path, text.redact(text.decode(data))
+            yield path, text.without_written_secrets(text.decode(data))
 
 
 def _is_script(file: Path, root: Path) -> bool:

@@ -50,6 +50,10 @@ def ruling_out(axis: Axis, tests: Sequence[str], so_far: Answer, question: Quest
     subject, ends = _named(tests), f"{axis.label(so_far.before)} and {axis.label(so_far.after)}"
     if question.metric:
         return f"{subject}: measuring {ends} in turn, until a shift shows or is ruled out."
+    seen = so_far.seen.values()
+    fails, passes = sum(each.fails for each in seen), sum(each.passes for each in seen)
+    if so_far.change and min(fails, passes) != 1:
+        return f"{subject}: repeating the side that passes, since the failure may be rare."
     if so_far.change:
         return f"{subject}: one run went another way than the rest. Repeating, to see if it recurs."
     old, new = (so_far.seen.get(end, Seen()) for end in (so_far.before, so_far.after))

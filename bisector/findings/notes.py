@@ -115,7 +115,17 @@ class Notes:
             yield f"Warning: only one side was patched with {patches}, which may be the cause."
 
     def _on_verdicts(self) -> Iterator[str]:
-        """Only where runs say otherwise. The report lists them all."""
+        """Only where something says otherwise. The report lists them all."""
+        answer = self._answer
+        for index, is_bad in answer.judged.items() if answer.change else ():
+            is_outside = not answer.before < index < answer.after
+            if is_outside and is_bad != ((index >= answer.after) == (answer.change == "broke")):
+                yield (
+                    f"Warning: the mark on {self._axis.label(index)} does not fit this answer. "
+                    "If it is right, the test has changed more than once."
+                )
+        if answer.verdict == "no_change" and self._journal.verdicts:
+            yield "This holds for the range that the marks leave. `mark POINT forget` widens it."
         for index, is_bad in self._answer.judged.items() if not self._config.question.ask else ():
             runs = self._journal.runs_at(self._axis.points[index], self._test)
             other, say = (Outcome.PASS, "bad") if is_bad else (Outcome.FAIL, "good")

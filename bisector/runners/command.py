@@ -32,8 +32,7 @@ class CommandRunner(Runner):
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         named = (workdir / file for file in scripts.relative_files(self.script, workdir))
-        texts = [self.script, *(text.tail(file) for file in named)]
-        return Call(terminal.watched(self.script, texts), tests, {"BISECTOR_TEST": tests[0]})
+        return Call(terminal.watched(self.script, named), tests, {"BISECTOR_TEST": tests[0]})
 
     def by_hand(self, test: str) -> str:
         return with_id(self.script, test) if test != self.unnamed_test else self.script
@@ -41,7 +40,7 @@ class CommandRunner(Runner):
     def results(self, process: Finished) -> list[Observation]:
         test, exit = process.tests[0], process.exit
         if terminal.was_read(process.log):
-            why = "A `read` waits for a person to answer."
+            why = "A `read` waits for a person. If it does not, give the command </dev/null."
             return [Observation(test, Outcome.NO_RESULT, READS_TERMINAL, why)]
         if exit.status == 0:
             return [Observation(test, Outcome.PASS, seconds=exit.seconds)]

@@ -14,16 +14,18 @@ _COMPLAINT = re.compile(
     r"|reading from stdin while output is captured|input device is not a TTY"
 )
 # The shell's `read` says nothing when it finds no input, and its script may well go on.
-_BARE_READ = re.compile(r"(?m)(^|[;&(]|\|\||\b(then|do|else|if))\s*read\b(?![(=])[^<;\n]*($|;)")
+_BARE_READ = re.compile(r"(?m)(^|[;&(]|\|\||\b(then|do|else|if))\s*read\b(?!\s*[(=])[^<;\n]*($|;)")
+_FED_GROUP = re.compile(r"(?<!\|)\|\s*[{(]|[})]\s*<")
 _SIGN = "bisector: the test read its standard input"
 
 
-def watched(script: str, texts: Iterable[str]) -> str:
-    """If any of `texts` may ask, the script gets one empty line, to see whether it takes it.
+def watched(script: str, named: Iterable[Path]) -> str:
+    """If it, or a shell script that it names, may ask, it gets an empty line, to see if it takes it.
 
     Taking it alone proves nothing: ssh and many others read whatever they are given.
     """
-    if not any(map(_BARE_READ.search, texts)):
+    texts = [script, *(text.tail(file) for file in named if file.suffix in ("", ".sh", ".bash"))]
+    if not any(_BARE_READ.search(each) and not _FED_GROUP.search(each) for each in texts):
         return script
     inner = f'sh -ec {shlex.quote(script)} sh "$@" || status=$?'
     check = f"read -r _ || echo {shlex.quote(_SIGN)}"
@@ -35,7 +37,9 @@ def was_read(log: Path) -> bool:
 
 
 def unless_it_asked(result: Observation) -> Observation:
-    """--match makes such a complaint a failure like any other."""
-    if result.outcome is Outcome.FAIL and not result.matched and _COMPLAINT.search(result.detail):
+    """The complaint must be what it ended on. --match makes that a failure like any other."""
+    lines = result.detail.splitlines()
+    cause = "\n".join([*lines[-1:], *(line for line in lines if line.startswith("E  "))])
+    if result.outcome is Outcome.FAIL and not result.matched and _COMPLAINT.search(cause):
         return replace(result, outcome=Outcome.NO_RESULT, signature=READS_TERMINAL)
     return result

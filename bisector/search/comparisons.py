@@ -72,6 +72,10 @@ class Comparisons:
         self.disagreed = [run for group in at_odds for run in (group[0].old, group[0].new)]
         self.per_build = question.builds_vary or bool(at_odds)
 
+    @property
+    def pairs(self) -> Collection[Pair]:
+        return self._groups.keys()
+
     def groups(self, pair: Pair) -> list[list[Comparison]]:
         return self._groups.get(pair, [])
 
@@ -81,9 +85,9 @@ class Comparisons:
     def shifts(self, pair: Pair) -> list[float]:
         return self._independent(pair, lambda each: each.worse)
 
-    def estimate(self, values: Sequence[float]) -> Estimate | None:
+    def estimate(self, values: Sequence[float], confidence: float | None = None) -> Estimate | None:
         """None with too few values to say."""
-        if not (rank := _rank(len(values), self._confidence)):
+        if not (rank := _rank(len(values), confidence or self._confidence)):
             return None
         ordered = sorted(values)
         return Estimate(ordered[rank - 1], median(ordered), ordered[-rank])

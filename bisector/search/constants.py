@@ -45,12 +45,16 @@ MIN_REPEATS = 6  # a flaky failure can look steady all the way down; chosen by t
 MIN_RUNS_A_SIDE = 2  # so that neither side is a single run
 BUILD_ODDS = 10  # how much a build's runs must favour one side's rate over the other's; a guess
 COMPARISONS_A_BUILD = 3  # their median survives an outlier
+COMPARISONS_BEFORE_A_SLOPE = 40  # more than a clear step takes; a guess
+ROUNDS_BEFORE_THE_CAP = 4  # of those; then the time for ruling out bounds the search; a guess
+SLOPE_SPAN, SLOPE_CONFIDENCE = 0.9, 0.95  # a miss only leaves the answer a range; guesses
 STEADY_RUNS = 5  # failures in a row at both ends that need no ruling out; a guess
 OTHER_FAILURE_TRIES = 3  # before an unrelated failure is taken to hide the culprit; a guess
 
-# Metrics from night to night. "Its benchmark" is benchmarks/nights.py.
+# From night to night. "Its benchmark" is benchmarks/nights.py.
 RUNS_A_NIGHT = 3  # their median survives an outlier
 RUNS_FOR_A_BASELINE = 9  # also for a night that seems to differ, before a build is spent on it
 NIGHTS_AVERAGED = 8  # more would gain little, beside the baseline's own error
 SUSPECT_SHIFT = 3.5  # deviations; few quiet nights then take a second build in its benchmark
-NIGHTLY_CONFIDENCE = 0.999  # at least, since many metrics are tested in many nights
+NIGHTLY_CONFIDENCE = 0.999  # at least, since many tests are looked at in many nights
+NIGHTLY_FLAKE_RATE = 0.1  # to rule out before a culprit, where odd runs set the search off

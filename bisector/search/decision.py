@@ -288,7 +288,8 @@ class Decision:
             return self._request_check(check)
         judged, is_rare = self.question.judged, self.question.least_rate > 0
         if (bad in judged if judged else is_rare) and not self._is_surely_good(good):
-            return self._request([good])
+            is_long = evidence.tallies[good].runs > tuned.STEADY_RUNS
+            return replace(self._request([good]), ruling_out=is_long)
         if short := self._unjudged(confirm.short_of_repeats(evidence, good, bad)):
             side = max(short, key=lambda i: (i in self._repeatable, posterior.gain(i)))
             return self._request([side])

@@ -9,6 +9,7 @@ show a step of their own.
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from math import nan
 from statistics import median
 from typing import Any
 
@@ -104,9 +105,43 @@ class MetricDecision(Decision):
         waiting = [at for at in waiting if at in self.situation.built]
         return super()._unprobed_first(low, high) or waiting[len(waiting) // 2 :][:1]
 
+    def _locate(self, posterior: Posterior) -> Answer | Request:
+        """On a slope, no number of runs finds where it crosses the middle, and none need to.
+
+        So each time that the comparisons inside have doubled, the span that most likely holds the
+        crossing is measured as a whole. If even that has no step, no point in it has.
+        """
+        comparisons, (reference, newest) = self._comparisons, self._ends
+        if any(map(self._crosses_gently, comparisons.pairs)):
+            change = posterior.likeliest.change
+            return self._answer("range", *self._ends, change=change, gradual=True)
+        made = sum(len(comparisons.shifts((reference, at))) for at in self._latest if at != newest)
+        rounds, rest = divmod(made, tuned.COMPARISONS_BEFORE_A_SLOPE)
+        span = posterior.span(tuned.SLOPE_SPAN)
+        if not rest and rounds.bit_count() == 1 and span[0] != reference and span[1] > span[0] + 1:
+            own = comparisons.estimate(shares := self._shares(span), tuned.SLOPE_CONFIDENCE)
+            if not own or (own.median < self._least_share <= own.high and len(shares) < made):
+                return self._request_check(self._compare(span))
+        step = super()._locate(posterior)
+        is_stuck = rounds >= tuned.ROUNDS_BEFORE_THE_CAP
+        return replace(step, ruling_out=True) if isinstance(step, Request) and is_stuck else step
+
+    def _crosses_gently(self, pair: Pair) -> bool:
+        """These two lie either side of the middle, with no step between them."""
+        reference = self._ends[0]
+        if pair[0] == reference or pair[1] == pair[0] + 1:
+            return False
+        own = self._comparisons.estimate(self._shares(pair), tuned.SLOPE_CONFIDENCE)
+        low, high = (median(self._shares((reference, at)) or [nan]) for at in pair)
+        near = tuned.MATERIAL_GAP / 2
+        return bool(own and own.high < self._least_share and low < 0.5 + near and high > 0.5 - near)
+
+    def _shares(self, pair: Pair) -> list[float]:
+        return list(map(self._share, self._comparisons.shifts(pair)))
+
     def _conclude(self, posterior: Posterior, step: Stretch) -> Answer | Request:
         comparisons, sides, reference = self._comparisons, (step.before, step.after), self._ends[0]
-        own = comparisons.estimate([self._share(shift) for shift in comparisons.shifts(sides)])
+        own = comparisons.estimate(self._shares(sides))
         least = self._least_share
         if own and own.low > 0 and own.median >= least:
             return self._answer_at(step)

@@ -21,10 +21,11 @@ bits, with H the binary entropy and the means taken over the posterior. An unkno
 with its posterior mean, so that only news about the place of the change counts.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import exp, fsum, inf, lgamma, log, log2, pi
 from typing import NamedTuple
 
@@ -127,6 +128,12 @@ class Posterior:
     @property
     def likeliest(self) -> Stretch:
         return max(self.stretches, key=lambda stretch: stretch.chance)
+
+    def span(self, share: float) -> tuple[int, int]:
+        """The probed points that enclose the middle `share` of the chance of a change."""
+        sums = list(accumulate(stretch.chance for stretch in self.stretches))
+        first, last = (bisect_left(sums, sums[-1] * (1 + side * share) / 2) for side in (-1, 1))
+        return self.stretches[first].before, self.stretches[last].after
 
     def gain(self, index: int) -> float:
         """The bits that one run at `index` is expected to tell about where the change is."""

@@ -11,7 +11,7 @@ from bisector.sources.repository import GitError, git, git_bytes
 
 class Revert(NamedTuple):
     diff: bytes = b""  # with paths from the root, also for a submodule's commit
-    conflicts: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()  # with a diff: documentation, which it leaves as it is
 
 
 def revert(sources: Sources, culprit: str, onto: str, submodule: str, scratch: Path) -> Revert:
@@ -21,6 +21,7 @@ def revert(sources: Sources, culprit: str, onto: str, submodule: str, scratch: P
     Checkouts(sources.clones, scratch, None).add(sources.history, onto, scratch / "src", {})
     folder, prefix = scratch / "src" / submodule, f"{submodule}/" * bool(submodule)
     mainline = ["-m1"] * (len(owner.parents(culprit)) > 1)
+    unmerged: list[str] = []
     try:
         git(folder, "revert", "--no-commit", *mainline, culprit, config={"rerere.enabled": "false"})
     except GitError:
@@ -32,4 +33,5 @@ def revert(sources: Sources, culprit: str, onto: str, submodule: str, scratch: P
         # A changelog nearly always conflicts, and stays as it is.
         git(folder, "reset", "-q", "HEAD", "--", *(f":(literal){path}" for path in unmerged))
     prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
-    return Revert(git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD"))
+    diff = git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD")
+    return Revert(diff, tuple(prefix + path for path in unmerged))

@@ -25,6 +25,7 @@ from bisector.model import (
     Point,
     Verdict,
 )
+from bisector.search import constants as tuned
 from bisector.sources.project import Sources
 from bisector.sources.versions import natural_order
 from bisector.storage.view import JournalView
@@ -55,7 +56,12 @@ def trace_changes(
 ) -> dict[str, list[Finding]]:
     """The news about each test; none where the suspicion came to nothing."""
     plain = {test: each.since for test, each in suspicions.items() if not each.form}
-    found = trace_from(session, config, tip, plain)
+    sure = {test: since for test, since in plain.items() if suspicions[test].certain}
+    found = trace_from(session, config, tip, sure)
+    # Among many tests and nights some runs are odd by chance, and here just those are followed.
+    confidence = max(session.question.confidence, tuned.NIGHTLY_CONFIDENCE)
+    with session.asking(confidence=confidence, least_rate=tuned.NIGHTLY_FLAKE_RATE):
+        found |= trace_from(session, config, tip, {t: plain[t] for t in plain if t not in sure})
     forms = {test: each.form for test, each in suspicions.items() if each.form}
     with session.asking(others_pass=True):
         starts = {test: suspicions[test].since for test in forms}

@@ -1,14 +1,16 @@
 """Follows each test's metric against its baseline, and traces those that seem to have moved."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from statistics import median
 
+from bisector import text
 from bisector.commands.watch import changes
 from bisector.commands.watch.sampling import Sample
 from bisector.commands.watch.state import MetricRecord, Place, State
 from bisector.config.config import Config
 from bisector.engine.session import Session
-from bisector.model import Finding
+from bisector.model import Change, Finding
 from bisector.search import constants as tuned
 from bisector.search.baseline import first_baseline
 
@@ -32,7 +34,12 @@ class Metrics:
         confidence = max(self._session.question.confidence, tuned.NIGHTLY_CONFIDENCE)
         with self._session.asking(metric=self._config.question.metric, confidence=confidence):
             moved = {test: start for test, start in starts.items() if start}
-            return changes.trace_from(self._session, self._config, tip, moved)
+            found = changes.trace_from(self._session, self._config, tip, moved)
+        for test, findings in found.items():
+            is_compared = self._measured_at(moved[test], test) is not None
+            if not (is_compared or any(map(is_news, findings)) or self._session.spent):
+                found[test] = [self._unexplained(findings[0], samples[test])]
+        return found
 
     def update(
         self, tip: Place, samples: Mapping[str, Sample], traced: Mapping[str, list[Finding]]
@@ -77,6 +84,20 @@ class Metrics:
         changed = {"anchor": anchor, "last": tip, "baseline": baseline.after(sample.values)}
         return record.model_copy(update=changed)
 
+    def _unexplained(self, finding: Finding, sample: Sample) -> Finding:
+        """The earlier point is gone or gives no number, so the baseline is all that there is."""
+        assert self._metric
+        level, now = self._records[finding.test].baseline.level, median(sample.values)
+        worse = (now > level) == (self._metric.better == "lower")
+        old, new = (text.quantity(value, sample.unit) for value in (level, now))
+        summary = (
+            f"measures {new} against a baseline of {old}, whose point cannot be measured again"
+        )
+        change: Change = "broke" if worse else "fixed"
+        return replace(
+            finding, verdict="untestable", change=change, behaviour=None, summary=summary
+        )
+
     def _measured_at(self, place: Place, test: str) -> float | None:
         sources = self._config.sources
         if not changes.exists(sources, place):
@@ -86,5 +107,5 @@ class Metrics:
 
 
 def is_news(finding: Finding) -> bool:
-    """The two points, measured in turn, do differ."""
+    """It has moved, or nothing can show that it has not."""
     return finding.change is not None and not finding.behaviour

@@ -314,6 +314,8 @@ class _Tick:
                 removed.append(test)
             elif test in records or sample.runs[0].outcome is Outcome.NO_RESULT:
                 silent.append(test)
+                # A skip is someone's decision. A result that goes missing is not.
+                self._untested |= test in records and sample.runs[0].outcome is Outcome.NO_RESULT
         self._list_in_notes("Removed or renamed, and no longer followed", removed)
         self._list_in_notes("Failed, but too rarely to blame anything yet", flaked)
         self._list_in_notes("Skipped, or gave no result", silent)
@@ -343,5 +345,6 @@ class _Tick:
 
 
 def _is_broken(suspicion: Suspicion, news: list[Finding], is_sick: bool) -> bool:
-    is_sure = any(map(is_traced, news)) or (suspicion.certain and not is_sick)
-    return suspicion.change == "broke" and is_sure
+    if traced := list(filter(is_traced, news)):
+        return any(finding.change == "broke" for finding in traced)
+    return suspicion.change == "broke" and suspicion.certain and not is_sick
