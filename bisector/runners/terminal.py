@@ -20,7 +20,7 @@ _SIGN = "bisector: the test read its standard input"
 
 
 def watched(script: str, named: Iterable[Path]) -> str:
-    """If it, or a shell script that it names, may ask, it gets an empty line, to see if it takes it.
+    """If it or a shell script that it names may ask, gives it an empty line to take.
 
     Taking it alone proves nothing: ssh and many others read whatever they are given.
     """

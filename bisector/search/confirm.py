@@ -7,6 +7,7 @@ from bisector.search import builds
 from bisector.search import constants as tuned
 from bisector.search.builds import BuildAt
 from bisector.search.evidence import Evidence
+from bisector.search.no_change import runs_to_rule_out
 from bisector.search.terms import ALONE, Build, Check, Question, Situation
 
 
@@ -36,6 +37,15 @@ def short_of_repeats(evidence: Evidence, good: int, bad: int) -> list[int]:
     short = [side for side in (bad, good) if evidence.tallies[side].runs < tuned.MIN_RUNS_A_SIDE]
     repeats = sum(tally.runs - 1 for tally in evidence.tallies.values())
     return short or [bad, good] * (repeats < tuned.MIN_REPEATS)
+
+
+def is_surely_good(evidence: Evidence, question: Question, index: int) -> bool:
+    """For where the runs on the bad side are not all that is known of its rate."""
+    tally = evidence.tallies[index]
+    if index in question.judged or tally.fails or evidence.presumed_steady:
+        return True
+    rate = max(question.least_rate, question.min_rate, question.min_build_rate * evidence.per_build)
+    return tally.runs >= runs_to_rule_out(rate, question.confidence)
 
 
 def check_alone(evidence: Evidence, index: int) -> Check | None:

@@ -15,16 +15,17 @@ while some built point has g' >= 1 / (B + 1/g), and builds otherwise.
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 from bisector.model import Behaviour, Outcome, Verdict
-from bisector.search import branches, confirm, no_change, second_build, splits
+from bisector.search import branches, confirm, no_change, second_build
 from bisector.search import constants as tuned
 from bisector.search.evidence import Evidence
 from bisector.search.posterior import Posterior, Stretch, Tally
 from bisector.search.prior import EVEN, Prior
 from bisector.search.terms import ALONE, Answer, Check, Question, Request, Runs, SetAside, Situation
+from bisector.search.untried import Untried
 
 
 class Decision:
@@ -36,7 +37,8 @@ class Decision:
         self.evidence = evidence = Evidence(runs, question, situation.machines)
         self.per_build = evidence.per_build
         self.probed = sorted(evidence.tallies)
-        self.older_end_waits = self._older_end_can_wait()
+        self.untried = Untried(evidence, question)
+        self.older_end_waits = self.untried.older_end_waits
         self.posterior = self._posterior(question.prior) if self.probed else None
         self.located = False
 
@@ -48,22 +50,6 @@ class Decision:
         if self.question.needs_ends and self.evidence.broken & {0, last}:
             return self._answer("untestable", 0, last)
         return self._weigh()
-
-    def _older_end_can_wait(self) -> bool:
-        """All points so far fit one steady regression, and the change may still lie above it."""
-        question, evidence, last = self.question, self.evidence, self.question.size - 1
-        if not question.older_end_can_wait or evidence.settled(0) or 0 in question.prebuilt:
-            return False
-        rates = [evidence.tallies[index].rate for index in self.probed]
-        is_steady = rates == sorted(rates) and set(rates) <= {0, 1} and not self.per_build
-        if not (is_steady and evidence.settled(last) and any(rates)):
-            return False
-        if not rates[0]:
-            return True
-        if evidence.broken or not (below := question.between(0, self.probed[0])):
-            return False
-        built = set(self.probed[:-1]) - question.prebuilt
-        return len(built) < tuned.FAILS_BEFORE_OLDER_END or not question.prebuilt.isdisjoint(below)
 
     def _posterior(self, prior: Prior) -> Posterior:
         tallies = {0: Tally()} if self.older_end_waits else {}
@@ -84,12 +70,12 @@ class Decision:
         failing += [last] * (last in unseen)
         if not passing or not failing or (low := max(passing)) >= (high := min(failing)):
             return None
-        if self._step_round(low, high) is None:
+        if self.untried.step_round(low, high) is None:
             if not (wanted := [end for end in unseen if end in (low, high)]):
                 return self._weigh()
         elif not (wanted := self._unprobed_first(low, high)):
             pending, slots = self.situation.pending, self.situation.free_slots
-            wanted = self._fresh_points(low, high, [(low, high, 1.0)], pending, slots)
+            wanted = self.untried.splitting(low, high, [(low, high, 1.0)], pending, slots)
         so_far = self._answer("undecided", low, high, change="broke")
         return replace(self._request(wanted), so_far=so_far, relevant=range(low, high + 1))
 
@@ -115,7 +101,7 @@ class Decision:
 
     def _look_for_a_pass(self, high: int) -> Request:
         pending, slots = self.situation.pending, self.situation.free_slots
-        request = self._request(self._fresh_points(0, high, [(0, high, 1.0)], pending, slots))
+        request = self._request(self.untried.splitting(0, high, [(0, high, 1.0)], pending, slots))
         return replace(request, so_far=self._answer("undecided", 0, high))
 
     def _check_kept_builds(self) -> Check | None:
@@ -135,7 +121,7 @@ class Decision:
         spare = max(0, self.situation.free_slots - len(wanted))
         if wanted:
             last = self.question.size - 1
-            inside = self._fresh_points(0, last, [(0, last, 1.0)], pending, spare)
+            inside = self.untried.splitting(0, last, [(0, last, 1.0)], pending, spare)
             wanted += [i for i in (*self.question.first, *inside) if not self.evidence.settled(i)]
         return self._request(wanted, worth=tuned.URGENT)
 
@@ -145,7 +131,7 @@ class Decision:
             return self._answer("untestable", 0, size - 1)  # most likely a misspelt name
         if check := self._check_hidden(-1, size):
             return self._request_check(check)
-        if (index := self._step_round(-1, size)) is not None:
+        if (index := self.untried.step_round(-1, size)) is not None:
             return self._request([index])
         return self._answer("untestable", 0, size - 1)
 
@@ -181,7 +167,7 @@ class Decision:
         for low, high in ((-1, old), (new, self.question.size)):
             if check := self._check_hidden(low, high):
                 return self._request_check(check)
-            if (index := self._step_round(low, high)) is not None:
+            if (index := self.untried.step_round(low, high)) is not None:
                 return self._request([index])
         for end in (new, old):
             check = confirm.check_clean(self.evidence, self.question, [end])
@@ -251,7 +237,7 @@ class Decision:
         if first := self._unprobed_first(low, high):
             return self._request(first, worth=tuned.URGENT)
 
-        closed = self._step_round(low, high) is None
+        closed = self.untried.step_round(low, high) is None
         if closed and not self._unjudged((low, high)):
             return replace(self._answer_at(best), confidence=None)
         if not closed or best.chance < self.question.confidence:
@@ -287,21 +273,15 @@ class Decision:
         if check := check or confirm.check_alone(evidence, bad):
             return self._request_check(check)
         judged, is_rare = self.question.judged, self.question.least_rate > 0
-        if (bad in judged if judged else is_rare) and not self._is_surely_good(good):
-            is_long = evidence.tallies[good].runs > tuned.STEADY_RUNS
+        if (bad in judged if judged else is_rare) and not confirm.is_surely_good(
+            evidence, self.question, good
+        ):
+            is_long = evidence.tallies[good].runs > 2 * tuned.STEADY_RUNS
             return replace(self._request([good]), ruling_out=is_long)
         if short := self._unjudged(confirm.short_of_repeats(evidence, good, bad)):
             side = max(short, key=lambda i: (i in self._repeatable, posterior.gain(i)))
             return self._request([side])
         return self._answer_at(step)
-
-    def _is_surely_good(self, index: int) -> bool:
-        """For where the runs on the bad side are not all that is known of its rate."""
-        question, tally = self.question, self.evidence.tallies[index]
-        if index in question.judged or tally.fails or self.evidence.presumed_steady:
-            return True
-        rate = max(question.least_rate, question.min_build_rate * self.per_build, question.min_rate)
-        return tally.runs >= no_change.runs_to_rule_out(rate, question.confidence)
 
     def _answer_at(self, step: Stretch) -> Answer:
         verdict: Verdict = "found" if step.after - step.before == 1 else "range"
@@ -313,14 +293,14 @@ class Decision:
         built, best = set(self._repeatable), posterior.likeliest
         focus = zip(posterior.stretches, posterior.focus, strict=True)
         spans = [(stretch.before, stretch.after, chance) for stretch, chance in focus if chance]
-        split = partial(self._fresh_points, best.before, best.after, spans)
+        split = partial(self.untried.splitting, best.before, best.after, spans)
         options = {*split((), 1), *built.intersection(self.probed), best.before, best.after}
         options -= {0} if self.older_end_waits else set()
         gains = {index: posterior.gain(index) for index in self._unjudged(sorted(options))}
         ranked = sorted(gains, key=gains.__getitem__, reverse=True)
         unbuilt = next((index for index in ranked if index not in built), None)
         situation = self.situation
-        cost = situation.fetch_cost if unbuilt in self._artifacts else situation.build_cost
+        cost = situation.fetch_cost if unbuilt in self.untried.artifacts else situation.build_cost
         bar = 0.0 if unbuilt is None else 1 / (cost + 1 / gains[unbuilt])
 
         if repeats := [index for index in ranked if index in built and gains[index] >= bar]:
@@ -333,52 +313,9 @@ class Decision:
         fresh = split(situation.pending, situation.free_slots)
         return self._request([index for index in fresh if index not in built] or fresh, worth=bar)
 
-    def _fresh_points(
-        self, low: int, high: int, spans: list[splits.Span], pending: Iterable[int], count: int
-    ) -> list[int]:
-        """Up to `count` points that split `spans`, of which (low, high] is the likeliest."""
-        evidence, taken = self.evidence, set(pending)
-        known = sorted({low, high, *self.probed})
-        targets = splits.quantiles(self.question.prior, spans, taken, count)
-        if count == 1 and not taken and high - low > 1 and len(spans) == 1:
-            builds = len({*known, *evidence.broken}) - 1
-            targets = [splits.best_cut(self.question, low, high, builds)]
-        known = sorted({*known, 0}) if self.older_end_waits else known
-        points: list[int] = []
-        for target in targets:
-            index: int | None = target
-            if target in known:
-                if high - low > 1 and target in (low, high):
-                    index = self._step_round(low, high, {*taken, *points})
-            else:
-                left, right = splits.neighbours(known, target)
-                if artifacts := [i for i in sorted(self._artifacts) if left < i < right]:
-                    free = (i for i in artifacts if i not in taken and i not in points)
-                    index = min(free, key=lambda i: abs(i - target), default=None)
-                elif evidence.settled(target) or any(left < i < right for i in evidence.broken):
-                    index = self._step_round(left, right, {*taken, *points})
-            if index is not None and index not in taken and index not in points:
-                points += self._unjudged([index])
-        return points
-
-    @cached_property
-    def _artifacts(self) -> frozenset[int]:
-        """The points that may be fetched, and have not been."""
-        if self.per_build or self.evidence.only_clean:
-            return frozenset()
-        return frozenset(i for i in self.question.prebuilt if not self.evidence.settled(i))
-
     def _unprobed_first(self, low: int, high: int) -> list[int]:
         first = self.question.first
         return [i for i in first if low < i < high and not self.evidence.settled(i)][:1]
-
-    def _step_round(self, low: int, high: int, taken: Collection[int] = ()) -> int | None:
-        broken = self.evidence.broken
-        inside = {index for index in broken if low < index < high}
-        # Where a test does not run from an end onwards, only the edge of that is worth builds.
-        if (low < 0) != (high == self.question.size) and self.evidence.never_ran(inside):
-            low, high = (max(inside), high) if low < 0 else (low, min(inside))
-        return splits.step_round(self.question, low, high, broken, taken, self._artifacts)
 
     def _end_tallies(self) -> tuple[Tally, Tally]:
         return self.evidence.tallies[self.probed[0]], self.evidence.tallies[self.probed[-1]]
