@@ -17,7 +17,7 @@ from bisector.engine.session import Corrected, Session
 from bisector.model import Note, NoteKind
 from bisector.probe.job import Job
 from bisector.search.policy import decide
-from bisector.search.prior import Prior
+from bisector.search.prior import EVEN, Prior
 from bisector.search.terms import ALONE, Answer, Build, Check, Question, Situation
 from bisector.storage.entries import RangeLeft
 
@@ -71,7 +71,9 @@ class _Loop:
             alike[signature, frozenset(self._log.runs[test].items())].append(test)
         situation, demands = self._situation(), []
         for tests in alike.values():
-            prior = self._prior_of(tests[0])
+            # The newer end needs no prior, so the commits are read while it builds.
+            starts = not (self._log.runs[tests[0]] or self._question.trust_ends)
+            prior = EVEN if starts and situation.free_slots < 3 else self._prior_of(tests[0])
             question, signature = replace(self._question, prior=prior), self._open[tests[0]]
             if signature and not question.signature:
                 question = replace(question, signature=signature)

@@ -30,6 +30,7 @@ _WATCHFUL = {
     "core.ignoreStat": "false",
     "core.splitIndex": "false",
 }
+_ALL_CORES = {"checkout.workers": "0"}
 _ATTRIBUTES = ".gitattributes"
 _INDEX = ".git/index"
 
@@ -138,7 +139,7 @@ def _as_it_is(
 
 
 def _check_out(commit: str, folder: Path) -> None:
-    env, config = {"GIT_LFS_SKIP_SMUDGE": "1"}, AS_COMMITTED | _WATCHFUL
+    env, config = {"GIT_LFS_SKIP_SMUDGE": "1"}, AS_COMMITTED | _WATCHFUL | _ALL_CORES
     git(folder, "checkout", "-q", "--force", "--detach", commit, env=env, config=config)
 
 

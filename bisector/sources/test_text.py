@@ -40,7 +40,8 @@ class TestTexts:
         """A function of the file that the ID names, or that has its names; or else the script."""
         path, _, rest = test.partition("[")[0].rpartition("::")
         files = self._named(path or rest)
-        names = IDENTIFIER.findall(rest) if path or not files else []
+        is_a_name = test != self._command and (path or not files)
+        names = IDENTIFIER.findall(rest) if is_a_name else []
         for file in files or self._holding(names):
             if body := _definition(self._read(file), names):
                 return TestText([file], body)
