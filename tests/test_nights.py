@@ -299,3 +299,15 @@ def test_a_lucky_start_of_a_flaky_test_blames_nobody(repo, night, marks):
     repo.commit()
     done = night()
     assert (done.status, done.results) == (0, [])
+
+
+def test_a_budget_neither_fakes_a_fault_nor_carries_one_on(repo, night, watched, marks):
+    day(repo), day(repo)
+    (marks / "down").touch()
+    assert night("--max-runs=40").status == 3
+    (marks / "down").unlink()
+    culprit = repo.commit({"conv": FAIL})
+    day(repo)
+    assert 3 not in [night("--max-runs=2").status for _ in range(5)]
+    done = night()
+    assert culprit in (*(r["culprit"] for r in done.results), done.report["known"][0]["culprit"])

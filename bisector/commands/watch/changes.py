@@ -18,7 +18,6 @@ from bisector.model import (
     WHOLE_SUITE,
     Change,
     Finding,
-    Mark,
     Note,
     NoteKind,
     Outcome,
@@ -108,12 +107,11 @@ def fails_where_it_passed(finding: Finding) -> bool:
     """At the very point of an earlier night, so that neither commits nor drivers are to blame."""
     if finding.change != "broke" or finding.verdict not in ("no_change", "undecided"):
         return False
-    old = finding.before
-    return old is None or (old.fails > 0 and not any(mark.passes for mark in _marks(finding)))
-
-
-def _marks(finding: Finding) -> tuple[Mark, ...]:
-    return finding.strip.marks if finding.strip else ()
+    if finding.strip is None:  # nothing has moved, so there was no search
+        return True
+    marks = finding.strip.marks
+    at_start = any(mark.position == 0 and mark.fails for mark in marks)
+    return at_start and not any(mark.passes for mark in marks)
 
 
 def _trace(

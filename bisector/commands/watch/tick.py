@@ -174,9 +174,8 @@ class _Tick:
         findings = broken_build.trace_build(self._session, self._config, last, tip)
         findings = [f if is_traced(f) else changes.unexplained(f, "broke") for f in findings]
         self._findings += findings
-        if self._is_cut_short():
+        if not self._check_machine(findings) and self._is_cut_short():
             return False
-        self._check_machine(findings)
         if not (building := broken_build.newest_that_builds(self._config, tip, findings)):
             return True
         label = point_at(self._sources, building).label
@@ -208,7 +207,8 @@ class _Tick:
         self._newly_broken |= any(finding.change == "broke" for finding in shifts) or any(
             _is_broken(suspicions[test], each, is_sick) for test, each in news.items()
         )
-        if self._is_cut_short(*(finding for each in measured.values() for finding in each)):
+        # The probes of a sick machine must not be carried into the next tick.
+        if not is_sick and self._is_cut_short(*(f for each in measured.values() for f in each)):
             return False
 
         self._samples = sampling.samples_at(self._journal, point, samples)
