@@ -11,7 +11,7 @@ from bisector.axes.base import Axis
 from bisector.engine.session import Budget, Session
 from bisector.engine.trace import trace
 from bisector.executors.base import Executor
-from bisector.model import Machine, Observation, Outcome, Point, Probe
+from bisector.model import BUILD_TEST, Machine, Observation, Outcome, Point, Probe
 from bisector.probe.job import KeptBuild
 from bisector.probe.pool import surplus_builds
 from bisector.progress import Progress
@@ -21,7 +21,7 @@ from bisector.storage.entries import VERSION, Header, Judgement
 from bisector.storage.journal import Journal
 from bisector.storage.view import JournalView
 
-TEST = "test"
+TEST = BUILD_TEST  # a question about builds takes no other name, and the rest take any
 PASSED, FAILED = Observation(TEST, Outcome.PASS), Observation(TEST, Outcome.FAIL, "AssertionError")
 MACHINE = Machine("simulated")
 

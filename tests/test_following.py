@@ -26,7 +26,8 @@ def running(bisector, commits, marks):
     """A search that is building commit 12, after 16 and 8."""
     process = bisector.start("commits", span(commits), "--run", CHECK, "--build", HELD, "--json")
     wait_for(lambda: "12" in lines(marks / "builds"))
-    return process
+    yield process
+    (marks / "go").touch()  # the build outlives a search that is killed
 
 
 def test_status_of_a_running_search_in_every_format(bisector, commits, running, marks):

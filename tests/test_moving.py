@@ -183,16 +183,14 @@ def test_submodules_and_the_tests_repository_move_too(move, repo, tmp_path, misc
     move(without, old)
 
 
-def large_history(repo):
-    filler = {f"many/{n % 20}/{n}": "" for n in range(3 * MANY_FILES)}
+def large_history(repo, files=3 * MANY_FILES):
+    filler = {f"many/{n % 20}/{n}": "" for n in range(files)}
     return repo.line(16, lambda n: {"state": PASS if n < 11 else FAIL, **filler})
 
 
 def test_going_back_to_a_point_is_no_build(repo, bisector, marks, tmp_path):
     small = Repo(tmp_path / "small")
-    usual = bisector(
-        "commits", span(small.states((11, PASS), (6, FAIL))), "--run", CHECK, cwd=small.path
-    )
+    usual = bisector("commits", span(large_history(small, 0)), "--run", CHECK, cwd=small.path)
     commits = large_history(repo)
     leaves_things = """
         read -r n < number || :
