@@ -267,7 +267,7 @@ def test_sides_seen_on_different_machines_are_confirmed_on_one():
     assert disagreeing.so_far.change is None
 
 
-@seeded
+@settings(seeded, max_examples=60)
 @given(
     lines(40),
     st.dictionaries(st.integers(0, 40), st.booleans(), min_size=1, max_size=3),

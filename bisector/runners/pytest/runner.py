@@ -30,6 +30,7 @@ _LIST_ENTRY = re.compile(r"[\w./*?~][\w./\\*?:~+@-]*(?<!:)(\[.*\](@regexp)?)?( -
 _RETRIED = re.compile(
     r"^RERUN (.+)|^\t?(\S.*) failed (?:\(\d+ runs remaining out of|on attempt \d+! Retrying)", re.M
 )
+_SIGNS_OF_A_RETRY = "RERUN ", " runs remaining ", "! Retrying"  # far quicker to look for
 
 
 class Pytest(Runner):
@@ -225,7 +226,8 @@ class Pytest(Runner):
 
 def _retries(process: Finished) -> Counter[str]:
     """How often each test failed and was tried again. The report hides that."""
-    found = (match for chunk in text.chunks(process.log) for match in _RETRIED.finditer(chunk))
+    chunks = (c for c in text.chunks(process.log) if any(sign in c for sign in _SIGNS_OF_A_RETRY))
+    found = (match for chunk in chunks for match in _RETRIED.finditer(chunk))
     told = Counter(ids.without_group(match[1] or match[2]) for match in found)
     retries: Counter[str] = Counter()
     for name, count in told.items():
