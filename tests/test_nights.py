@@ -50,6 +50,42 @@ def test_a_failure_that_is_here_to_stay_can_be_taken_as_known(repo, night, watch
     assert [night().status, night("--fresh").status, night().status] == [3, 1, 0]
 
 
+@pytest.fixture
+def programs(repo, night):
+    """Two tests, each a program of its own."""
+    sources = {"gemm.c": "int f(); int main() { return f(); }", "f.c": "int f() { return 0; }"}
+    build = "chmod +x *; cc -shared -o libf.so f.c; cc -o gemm gemm.c -L. -lf"
+    repo.commit(sources | {"conv": PASS})
+    repo.recipe(
+        build={"run": build},
+        test={"run": 'LD_LIBRARY_PATH=. "./$1"', "ids": ["conv", "gemm"]},
+    )
+    assert night().status == 0
+
+
+@needs("cc")
+@pytest.mark.parametrize(
+    "script",
+    ["#!/bin/sh\nno-such-tool", "#!/bin/bash\nbin/no-such-tool", "LD_LIBRARY_PATH= ./gemm"],
+)
+def test_a_test_that_lacks_a_tool_or_a_library_is_not_taken_as_removed(
+    repo, night, programs, script
+):
+    day(repo, {"conv": script})
+    for done in (night(), night()):
+        assert done.status == 1
+        assert "Skipped, or gave no result: conv" in done.notes
+
+
+@needs("cc")
+def test_a_program_that_is_gone_is_taken_as_removed(repo, night, programs):
+    repo.git("rm", "conv")
+    day(repo)
+    done = night()
+    assert done.status == 0
+    assert "Removed or renamed, and no longer followed: conv" in done.notes
+
+
 def test_a_known_failure_that_changes_its_form_is_traced(repo, night, watched):
     culprit = day(repo, {"gemm": "kill -ABRT $$"})
     done = night()

@@ -16,6 +16,8 @@ _SCRIPT = re.compile(r"[\w.+-]+\.(?:py|sh|bash|pl)\b")
 _CANNOT_OPEN = re.compile(
     r"can't open (file|perl script)|sh: .*(cannot open|can't open|No such file)", re.I
 )
+_NO_PROGRAM = re.compile(r"([^\s:/]+): (?:(?:command )?not found|No such file or directory)$")
+_NO_LIBRARY = re.compile(r"error while loading shared libraries|symbol lookup error")
 
 
 class CommandRunner(Runner):
@@ -45,22 +47,30 @@ class CommandRunner(Runner):
         if exit.status == 0:
             return [Observation(test, Outcome.PASS, seconds=exit.seconds)]
         output = text.explanation(process.log)
+        complaint = output.rpartition("\n")[2]
         no_result = {
             _CANNOT_EXECUTE: Outcome.NO_RESULT,
-            _NOT_FOUND: Outcome.ABSENT,
+            _NOT_FOUND: Outcome.NO_RESULT if self._lacks_tool(test, complaint) else Outcome.ABSENT,
             **dict.fromkeys(self.settings.skip_codes, Outcome.SKIPPED),
         }
-        if self._lacks_its_script(test, output):
+        if self._lacks_its_script(test, complaint):
             no_result[exit.status or 0] = Outcome.ABSENT
         if exit.status in no_result:
             why = f"{exit.signature}\n{output}".strip()
             return [Observation(test, no_result[exit.status], detail=why, seconds=exit.seconds)]
         return [Observation(test, Outcome.FAIL, exit.signature, output, exit.seconds)]
 
-    def _lacks_its_script(self, test: str, output: str) -> bool:
+    def _lacks_tool(self, test: str, complaint: str) -> bool:
+        """The test is there, but a program or a library that it needs is not."""
+        if missing := _NO_PROGRAM.search(complaint):
+            is_the_test = Path(test).name in missing[1] or missing[1] in f"{self.script} {test}"
+            if not is_the_test:
+                return True
+        return bool(_NO_LIBRARY.search(complaint))
+
+    def _lacks_its_script(self, test: str, complaint: str) -> bool:
         """An interpreter that cannot open its script exits as a failing test does."""
         scripts = _SCRIPT.findall(f"{self.script} {test}")
-        complaint = output.rpartition("\n")[2]
         return bool(_CANNOT_OPEN.search(complaint)) and any(s in complaint for s in scripts)
 
 
