@@ -62,11 +62,12 @@ class CommandRunner(Runner):
 
     def _lacks_tool(self, test: str, complaint: str) -> bool:
         """The test is there, but a program or a library that it needs is not."""
-        if missing := _NO_PROGRAM.search(complaint):
-            is_the_test = Path(test).name in missing[1] or missing[1] in f"{self.script} {test}"
-            if not is_the_test:
-                return True
-        return bool(_NO_LIBRARY.search(complaint))
+        if _NO_LIBRARY.search(complaint):
+            return True
+        if not (missing := _NO_PROGRAM.search(complaint)):
+            return False
+        is_the_test = Path(test).name in missing[1] or missing[1] in f"{self.script} {test}"
+        return not is_the_test
 
     def _lacks_its_script(self, test: str, complaint: str) -> bool:
         """An interpreter that cannot open its script exits as a failing test does."""
