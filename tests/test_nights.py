@@ -86,6 +86,20 @@ def test_a_program_that_is_gone_is_taken_as_removed(repo, night, programs):
     assert "Removed or renamed, and no longer followed: conv" in done.notes
 
 
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize("line", ["bin/no-such-tool", "cat < no-such-file"])
+def test_a_script_that_lacks_a_file_is_not_missing_itself(repo, night, shell, line):
+    repo.commit({"conv.sh": PASS, "gemm.sh": PASS})
+    repo.recipe(test={"run": f'{shell} "$1"', "ids": ["conv.sh", "gemm.sh"]})
+    assert night().status == 0
+    day(repo, {"conv.sh": line})
+    assert night().status == 1
+
+    repo.git("rm", "conv.sh")
+    day(repo)
+    assert "Removed or renamed, and no longer followed: conv.sh" in night().notes
+
+
 def test_a_known_failure_that_changes_its_form_is_traced(repo, night, watched):
     culprit = day(repo, {"gemm": "kill -ABRT $$"})
     done = night()

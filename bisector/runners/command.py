@@ -16,6 +16,7 @@ _SCRIPT = re.compile(r"[\w.+-]+\.(?:py|sh|bash|pl)\b")
 _CANNOT_OPEN = re.compile(
     r"can't open (file|perl script)|sh: .*(cannot open|can't open|No such file)", re.I
 )
+_LOCATION = re.compile(r"^.*?: (?:line )?\d+: ")  # a shell first names the script that it is in
 _NO_PROGRAM = re.compile(r"([^\s:/]+): (?:(?:command )?not found|No such file or directory)$")
 _NO_LIBRARY = re.compile(r"error while loading shared libraries|symbol lookup error")
 
@@ -72,7 +73,8 @@ class CommandRunner(Runner):
     def _lacks_its_script(self, test: str, complaint: str) -> bool:
         """An interpreter that cannot open its script exits as a failing test does."""
         scripts = _SCRIPT.findall(f"{self.script} {test}")
-        return bool(_CANNOT_OPEN.search(complaint)) and any(s in complaint for s in scripts)
+        message = _LOCATION.sub("", complaint)
+        return bool(_CANNOT_OPEN.search(complaint)) and any(s in message for s in scripts)
 
 
 RUNNER = CommandRunner
