@@ -236,6 +236,16 @@ def test_the_environment_is_restored_after_an_interruption(repo, bisector, venv,
     assert venv.files() == before
 
 
+def test_a_file_that_pip_writes_in_place_is_restored(repo, bisector, venv):
+    """A pip that does not uninstall first, as when several run at once, truncates REQUESTED."""
+    project(repo, 1, 1)
+    venv.sh(f"{PIP} .")
+    before = venv.files()
+    done = bisector("run", "--run", "true", "--build", f"{PIP} --ignore-installed .")
+    assert f"Restored {venv.site}" in done.err
+    assert venv.files() == before
+
+
 def test_what_the_user_installs_meanwhile_stays(repo, bisector, venv, marks):
     project(repo, 1, 1)
     build = 'touch "$MARKS/building"; until [ -e "$MARKS/go" ]; do sleep 0.1; done'

@@ -18,7 +18,7 @@ from bisector.probe.host.pythons import Python, pointers
 from bisector.storage import home, keys, locks
 
 _COPIED_BYTES = 500 << 20  # where links cannot be made, as across file systems
-_EDITED_IN_PLACE = (".pth", ".egg-link")
+_EDITED_IN_PLACE = (".pth", ".egg-link", ".dist-info/REQUESTED")
 _METADATA = (".dist-info", ".egg-info", *_EDITED_IN_PLACE)
 _SAME_INSTALL = 5  # seconds between the files of one install
 
