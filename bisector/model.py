@@ -182,7 +182,7 @@ class NoteKind(StrEnum):
     WARNING = "warning"
     ADVICE = "advice"
     TRY_ALL = "try all"  # the advice to use `drivers --all`
-    OTHER = "other"  # of a version 1 journal, which has no kinds
+    OTHER = "other"  # the journal does not say
 
 
 class Note(NamedTuple):

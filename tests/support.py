@@ -249,3 +249,11 @@ def from_conda(*libraries):
     prefix = os.environ.get("BISECTOR_TEST_LIBRARIES") or pytest.skip("see docs/contributing.md")
     folders = f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"
     return [*folders, *(f"-l{name}" for name in libraries)]
+
+
+def snapshot(folder):
+    """Every entry below the folder, with its content or the target of its link."""
+    return {
+        path: os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        for path in folder.rglob("*")
+    }

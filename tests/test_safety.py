@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CHECK, FAIL, PASS, PYTEST, is_alive, lines, span, wait_for
+from support import CHECK, FAIL, PASS, PYTEST, is_alive, lines, snapshot, span, wait_for
 
 BUILD = 'cat number >> "$MARKS/builds"; echo >> "$MARKS/builds"'
 
@@ -15,11 +15,6 @@ BUILD = 'cat number >> "$MARKS/builds"; echo >> "$MARKS/builds"'
 @pytest.fixture
 def commits(repo):
     return repo.states((11, PASS), (6, FAIL))
-
-
-def snapshot(folder):
-    files = (file for file in folder.rglob("*") if file.is_file())
-    return {file: file.read_bytes() for file in files}
 
 
 def journals():

@@ -296,7 +296,7 @@ def test_a_tick_that_cannot_finish_blocks_no_later_one(repo, night, release, sta
     (state / "pending.jsonl").write_text("")
     done = night()
     assert ("gemm", "broke", "2") in news(done)
-    assert "pending.jsonl is damaged" in done.notes
+    assert "journal of the last tick is lost" in done.notes
 
 
 def test_a_tick_on_some_tests_keeps_the_record_of_the_others(repo, night, release):

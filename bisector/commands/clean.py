@@ -10,7 +10,7 @@ from bisector import text
 from bisector.errors import Fault
 from bisector.probe.host.snapshot import restore_abandoned
 from bisector.probe.work_folder import clear_abandoned_folders
-from bisector.storage import cache, home, locks
+from bisector.storage import cache, home, journal, locks
 
 _NAMES = {"drivers": "driver installs", "repos": "repositories", "shared": "$BISECTOR_CACHE"}
 
@@ -21,8 +21,8 @@ def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
         sizes[entry.kind] += entry.size
     yield f"Caches in {home.cache_dir()}, limited to {_size(cache.limit())}:"
     yield from (f"  {_NAMES.get(kind, kind):<16} {_size(sizes[kind]):>9}" for kind in cache.KINDS)
-    folders = list(home.searches_dir().glob("*/"))
-    logs = _size(home.tree_size(home.searches_dir()))
+    folders = journal.search_folders()
+    logs = _size(sum(map(home.tree_size, folders)))
     yield f"Journals and logs in {home.searches_dir()}: {len(folders)}, {logs}"
     if dry_run:
         return

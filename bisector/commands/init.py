@@ -1,6 +1,7 @@
 """`bisector init`: a recipe and a Dockerfile to start from."""
 
 import difflib
+import os
 import re
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def write(name: str, folder: Path) -> list[Path]:
             + (f"did you mean {close[0]}?" if close else f"there are: {', '.join(names)}")
         )
     files = {folder / file.name: file for file in sorted((_TEMPLATES / name).iterdir())}
-    if taken := [target.name for target in files if target.exists()]:
+    if taken := [target.name for target in files if os.path.lexists(target)]:
         raise UsageError(
             f"{' and '.join(taken)} would be overwritten; move away what is there first"
         )

@@ -84,7 +84,7 @@ def _checked(search: JournalView, cases: Collection[_Case]) -> tuple[Call, str]:
         why = "names no commit that broke a test" if search.is_finished else "is not finished"
         raise UsageError(f"search {search.header.id} {why}")
     if not call or not call.span[1]:
-        raise UsageError("release 1 did not record how this search was run; run it again")
+        raise UsageError("the journal does not say how this search was run; run it again")
     if not os.path.isdir(call.folder):
         raise UsageError(f"the search was run in {call.folder}, which is gone")
     if call.options.get("ask"):
@@ -131,9 +131,9 @@ def _revert(config: Config, case: _Case, newest: str) -> Revert:
     history = config.sources.history
     if not case.submodule and history.merge_base(case.culprit, newest) != case.culprit:
         raise UsageError(f"{text.short(newest)} does not have {text.short(case.culprit)} to revert")
-    home.work_dir().parent.mkdir(parents=True, exist_ok=True)
+    home.make_private(home.work_dir())
     with (
-        tempfile.TemporaryDirectory(dir=home.work_dir().parent) as scratch,
+        tempfile.TemporaryDirectory(dir=home.work_dir()) as scratch,
         waiting(f"the revert of {text.short(case.culprit)}"),
     ):
         try:

@@ -1,25 +1,18 @@
 """What must stay the same for a search to resume, or for two ticks to have one method.
 
-Each function gives today's digest, and then the one that release 1 stored for the same thing.
+Each function gives the key to store, and then any other under which the same may be stored.
 """
 
 import os
 import re
-from collections import namedtuple
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from bisector import text
 from bisector.config.config import Config
 from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import PROVIDED
-from bisector.sources.repository import Revision
-from bisector.storage.keys import digest, release_1_digest
-
-_DIGESTS = digest, release_1_digest
-# Release 1 hashed repr(), and so these names. To JSON they are plain lists.
-_Revision = namedtuple("Revision", "commit tree")  # type: ignore[name-match]
-_Hold = namedtuple("Hold", "path commit")  # type: ignore[name-match]
-_OverlayFile = namedtuple("OverlayFile", "path data executable")  # type: ignore[name-match]
+from bisector.storage import older_formats
+from bisector.storage.keys import digest
 
 RANGE, TESTS, FAILURES = "the range", "the tests", "the failures in the log"
 OF_A_VERSION = "the variables of driver"
@@ -47,10 +40,12 @@ _OF_THE_LOGIN = re.compile(
 
 def search_keys(config: Config, command: str, scope: tuple[object, ...]) -> list[str]:
     """`scope`: the points and flags that are the command's own."""
-    scope = tuple(_Revision(*part) if isinstance(part, Revision) else part for part in scope)
     flags = config.options.confidence, config.options.trust_ends, *["ask"] * config.options.ask
-    tests = config.selectors, config.signatures
-    return [each(command, scope, _method(config, each), *tests, flags) for each in _DIGESTS]
+    (method, older_method), rest = method_keys(config), (config.selectors, config.signatures, flags)
+    return [
+        digest(command, scope, method, *rest),
+        older_formats.search_key(command, scope, older_method, *rest),
+    ]
 
 
 def key_parts(config: Config, command: str, scope: tuple[object, ...]) -> dict[str, str]:
@@ -62,10 +57,10 @@ def key_parts(config: Config, command: str, scope: tuple[object, ...]) -> dict[s
             parts |= {f"{OF_A_VERSION} {version}": each for version, each in value.items()}
             value = list(value)
         parts[name] = parts.get(name), value
-    for section, value in _recipe(config, digest).items():
+    for section, value in _recipe(config).items():
         keys = value if isinstance(value, dict) else {"": value}
         parts |= {f"{section}.{key}".rstrip("."): each for key, each in keys.items()}
-    parts |= {f"the variable {name}": value for name, value in _caller(config, digest).items()}
+    parts |= {f"the variable {name}": value for name, value in _caller(config).items()}
     parts |= {f"the file {path}": content for path, content in config.setup.scripts.items()}
     parts |= {f"the file {file.path}": file for file in overlays}
     parts |= {"the patches, test.repo or folder": others, "--submodule": config.sources.holds}
@@ -84,46 +79,35 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 
 def method_keys(config: Config) -> list[str]:
     """Of how points are built and judged, whichever points and tests they are."""
-    return [_method(config, each) for each in _DIGESTS]
+    recipe, scripts, additions = _recipe(config), config.setup.scripts, config.sources.additions
+    flags = config.options.any_failure, config.options.build_only, config.sources.holds
+    return [
+        digest(recipe, _caller(config), scripts, digest(*additions), flags),
+        older_formats.method_key(recipe, _referred_variables(config), scripts, additions, flags),
+    ]
 
 
 def selection_keys(config: Config) -> list[str]:
-    return [each(config.selectors)[:8] for each in _DIGESTS]
+    return [digest(config.selectors)[:8], older_formats.selection_key(config.selectors)]
 
 
-def _method(config: Config, digest_of: Callable[..., str]) -> str:
-    recipe, caller = _recipe(config, digest_of), _caller(config, digest_of)
-    overlays, *others = config.sources.additions
-    sources = digest_of([_OverlayFile(*file) for file in overlays], *others)
-    holds = tuple(_Hold(*hold) for hold in config.sources.holds)
-    flags = config.options.any_failure, config.options.build_only, holds
-    return digest_of(recipe, caller, config.setup.scripts, sources, flags)
-
-
-def _recipe(config: Config, digest_of: Callable[..., str]) -> dict[str, object]:
+def _recipe(config: Config) -> dict[str, object]:
     recipe = config.recipe.model_dump(
         exclude={"driver": {"versions", "default"}, "test": {"ids"}, "slots": True},
         exclude_defaults=True,
     )
-    if digest_of is digest:  # canonical JSON sorts keys, but a variable may use those before it
-        tables = config.recipe.env, *config.recipe.driver.versions.values()
-        recipe["order"] = list(dict.fromkeys(tuple(table) for table in tables if table))
-    return recipe
+    # Canonical JSON sorts keys, but a variable may use those before it.
+    tables = config.recipe.env, *config.recipe.driver.versions.values()
+    return recipe | {"order": list(dict.fromkeys(tuple(table) for table in tables if table))}
 
 
-def _caller(config: Config, digest_of: Callable[..., str]) -> dict[str, str]:
-    caller = _referred_variables(config)
-    if digest_of is digest:
-        caller |= _inherited_variables(config.recipe)
-        caller = {name: text.without_secrets(value) for name, value in caller.items()}
-    return caller
+def _caller(config: Config) -> dict[str, str]:
+    caller = _referred_variables(config) | _inherited_variables(config.recipe)
+    return {name: text.without_secrets(value) for name, value in caller.items()}
 
 
 def _referred_variables(config: Config) -> dict[str, str]:
-    """Those in the recipe's ${NAME}. Secrets are left out, since they rotate.
-
-    Release 1 left out more, such as MAX_NUM_TOKENS. Its searches that used one are not found.
-    """
+    """Those in the recipe's ${NAME}. Secrets are left out, since they rotate."""
     return {
         name: value
         for name, value in config.setup.caller.items()

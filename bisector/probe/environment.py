@@ -83,7 +83,7 @@ class Environment:
         if container.image:
             return self.expand(self.host_variables(point), container.image)
         # Journals hold this name, and a resumed search finds its image by it.
-        return f"{container.dockerfile}#{keys.release_1_digest(self._build_args(point))[:12]}"
+        return f"{container.dockerfile}#{keys.repr_digest(self._build_args(point))[:12]}"
 
     def image(self, job: Job, context: Context) -> "Image | None":
         """Each name is resolved once, so a tag that moves cannot change the search under way."""
@@ -142,12 +142,13 @@ class Environment:
         from bisector.runtimes.settings import host_settings
 
         drivers = home.cache_dir() / "drivers"
-        drivers.mkdir(exist_ok=True)
+        home.make_private(drivers.parent)
+        drivers.mkdir(exist_ok=True)  # the container's user must get through it
         shares = [
             Share(root, "/bisector/work"),
             Share(self.logs, "/bisector/logs"),
             Share(self.shared.path, "/bisector/cache"),
-            Share(drivers, "/bisector/drivers"),
+            Share(drivers, "/bisector/drivers", all_ours=False),
             Share(self.setup.recipe_dir, "/bisector/recipe", writable=False),
             *(Share(objects, str(objects), writable=False) for objects in borrowed),
         ]

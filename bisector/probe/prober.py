@@ -225,9 +225,7 @@ class Prober:
         with ExitStack() as stack:
             position = None
             if slots:
-                # Named as release 1 names them, whose searches may be using the same devices.
-                names = (keys.release_1_digest(sorted(slot.items())) for slot in slots)
-                paths = [locks.machine_lock(f"slot-{name}") for name in names]
+                paths = [locks.machine_lock(f"slot-{keys.digest(slot)}") for slot in slots]
                 position, held = locks.lock_any(paths, cancel)
                 stack.enter_context(held)
             stack.enter_context(locks.at_work(cancel, alone=recipe.test.metric is not None))

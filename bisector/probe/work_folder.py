@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bisector.errors import Cancelled, Fault
 from bisector.runtimes.marks import Mark
-from bisector.storage import home, locks
+from bisector.storage import home, locks, ownership
 
 if TYPE_CHECKING:
     from bisector.runtimes.engine import Engine
@@ -24,7 +24,7 @@ class WorkFolder:
         self.path = home.work_dir() / self.name
         self.lock_file = self.path.with_suffix(".lock")
         self._lock = locks.lock(self.lock_file)
-        self.path.mkdir(mode=0o700)
+        ownership.make(self.path)
         self._engine: Engine | None = None
         self._connecting = Lock()
         self._removals: list[Thread] = []
@@ -66,7 +66,7 @@ class WorkFolder:
 
 def clear_abandoned_folders() -> int:
     cleared = 0
-    for path in home.work_dir().glob("*/"):
+    for path in ownership.folders_in(home.work_dir()):
         if orphaned := locks.try_lock(path.with_suffix(".lock")):
             with orphaned:
                 _clear(path, None)
@@ -81,5 +81,5 @@ def _clear(path: Path, engine: "Engine | None") -> None:
 
         with suppress(Fault):  # whoever reaches the engine next finds them by their label
             (engine or Engine()).remove_orphans(also=path.with_suffix(".lock"))
-    home.remove_tree(path)
+    ownership.remove(path)
     path.with_suffix(".lock").unlink(missing_ok=True)

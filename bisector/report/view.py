@@ -172,7 +172,7 @@ class View:
         """The same for the same news, whenever and wherever it is found."""
         news = [f for f in self.findings if f.change and f.verdict != "undecided"] or self.findings
         causes = {repr((f.change, f.culprit or f.candidates or (f.test, f.commit))) for f in news}
-        return keys.release_1_digest(sorted(causes))[:16]
+        return keys.repr_digest(sorted(causes))[:16]
 
     @property
     def succeeded(self) -> bool:
@@ -265,7 +265,7 @@ def _tested(tests: Sequence[str], probes: Sequence[Probe]) -> list[Tested]:
 
 
 def metric_ratio(finding: Finding) -> float | None:
-    """A version 1 journal has only the medians."""
+    """From the medians, where the journal has no ratio."""
     if finding.ratio is not None:
         return finding.ratio
     old, new = (side.median if side else None for side in (finding.before, finding.after))

@@ -17,6 +17,7 @@ from bisector.runtimes.base import Command, Process, Runtime
 from bisector.runtimes.engine import Engine, engine_faults, unseen_folders
 from bisector.runtimes.entrypoint import Entrypoint
 from bisector.runtimes.images import BUILDS, Image
+from bisector.storage import ownership
 
 # Output and status go to files on a bind mount. A step that leaves no status was cut off by the
 # engine, which must not look like a failure of the step.
@@ -50,6 +51,7 @@ class Share(NamedTuple):
     on_host: Path
     inside: str
     writable: bool = True
+    all_ours: bool = True  # or else only the folders in it that bear our mark
 
 
 class Container(Runtime):
@@ -229,7 +231,10 @@ class Container(Runtime):
     def _hand_files_to(self, user: str) -> None:
         """A recipe's own `user` must be able to write our folders, and we to delete its files."""
         if self._foreign and not (user == self._user and user.split(":")[0] in ("0", "root")):
-            folders = [share.inside for share in self._shares if share.writable]
+            writable = [share for share in self._shares if share.writable]
+            folders = [share.inside for share in writable if share.all_ours]
+            for share in (share for share in writable if not share.all_ours):
+                folders += map(self.path, ownership.folders_in(share.on_host))
             if user == self._user:
                 self._as_root('chmod -R a+rwX "$@"', *folders)
             else:

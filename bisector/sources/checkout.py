@@ -13,7 +13,7 @@ from bisector.sources.clones import Clones, initialise
 from bisector.sources.inventory import Inventory, wait_for_tick
 from bisector.sources.repository import GitError, Repository, git
 from bisector.sources.spare import Pristine, Spare
-from bisector.storage import cache
+from bisector.storage import cache, keys
 
 # A commit's files must not depend on who checks it out: builds are cached by the commit alone.
 AS_COMMITTED = {
@@ -162,7 +162,7 @@ def _pull_lfs_files(repository: Repository, folder: Path) -> None:
         git(folder, "lfs", "install", "--local", "--skip-repo")
     except GitError as error:
         raise UsageError("this repository uses Git LFS; install git-lfs") from error
-    with cache.Entry("repos", "lfs") as store:
+    with cache.Entry("repos", keys.digest("lfs")) as store:
         store.ensure(lambda _: None)
         # Not among `settings`: a file:// remote would inherit it, and look for its files there.
         git(folder, "config", "lfs.storage", str(store.path))

@@ -12,7 +12,7 @@ from typing import Literal, Self
 from pydantic import ByteSize, TypeAdapter
 
 from bisector.errors import UsageError
-from bisector.storage import home, locks
+from bisector.storage import home, locks, ownership
 
 Kind = Literal["drivers", "builds", "repos", "shared"]
 KINDS: tuple[Kind, ...] = ("drivers", "builds", "repos", "shared")
@@ -39,13 +39,12 @@ class Entry:
         with self.exclusive(cancel):
             if self.complete:
                 return
-            self._seal.unlink(missing_ok=True)
-            home.remove_tree(self.path)
-            self.path.mkdir()
+            _remove(self.path)
+            ownership.make(self.path)
             try:
                 self.measure(fill(self.path) or 0)
             except BaseException:
-                home.remove_tree(self.path)
+                _remove(self.path)
                 raise
 
     def exclusive(self, cancel: Event | None = None) -> locks.Lock:
@@ -91,7 +90,7 @@ def discard(kind: Kind, key: str) -> None:
 
 def usage() -> Iterator[Usage]:
     for kind in KINDS:
-        for path in (home.cache_dir() / kind).glob("*/"):
+        for path in ownership.folders_in(home.cache_dir() / kind):
             seal = path.with_suffix(".json")
             try:
                 yield Usage(
@@ -110,8 +109,13 @@ def trim(size: int) -> list[Usage]:
         wanted_gone = total > size or not size or not entry.last_used
         if wanted_gone and (unused := locks.try_lock(entry.path.with_suffix(".use"))):
             with unused:
-                entry.path.with_suffix(".json").unlink(missing_ok=True)
-                home.remove_tree(entry.path)
+                _remove(entry.path)
             total -= entry.size
             evicted.append(entry)
     return evicted
+
+
+def _remove(entry: Path) -> None:
+    """The seal goes first, so that a kill leaves nothing that looks whole."""
+    entry.with_suffix(".json").unlink(missing_ok=True)
+    ownership.remove(entry)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, get_args
 from pydantic import TypeAdapter
 
 from bisector.errors import UsageError
-from bisector.model import AxisKind, Conclusion, NoteKind, Point, Probe, Say
+from bisector.model import AxisKind, Conclusion, Point, Probe, Say
+from bisector.storage import older_formats
 
 VERSION = 2
 
@@ -114,30 +115,19 @@ def encode(entry: Entry) -> bytes:
 
 
 def decode(data: bytes, path: Path) -> list[Entry]:
-    entries, version = [], VERSION
+    entries: list[Entry] = []
+    version = VERSION
     # What follows the last newline was cut off by a kill, and is no entry.
     for number, line in enumerate(data.split(b"\n")[:-1], 1):
         try:
             fields = json.loads(line)
             if (version := fields.get("version", version)) > VERSION:
                 raise UsageError(f"{path} was written by a newer bisector; upgrade to read it")
-            if version == 1:
-                fields = json.loads(line, object_hook=_from_version_1)
-            entries.append(_adapter(fields.pop("kind")).validate_python(fields))
-            if version == 1 and isinstance(entries[-1], Stop):  # it did not record deliveries
-                entries.append(Delivery())
+            if version == VERSION:
+                stored = [fields]
+            else:
+                stored = older_formats.journal_entries(line, version, VERSION)
+            entries += (_adapter(each.pop("kind")).validate_python(each) for each in stored)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Damaged(f"{path}:{number} is damaged. Start again with --fresh.") from error
     return entries
-
-
-def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """For each object of a line. Version 1 stores a point as a list, and a note as its text."""
-    if fields.get("kind") == "header":
-        fields["version"] = VERSION
-    if {"point", "machine"} <= fields.keys() or {"point", "label"} <= fields.keys():
-        names = "commit", "driver", "tree", "patches", "holds"
-        fields["point"] = dict(zip(names, fields["point"], strict=True))
-    if {"verdict", "notes"} <= fields.keys():
-        fields["notes"] = [(NoteKind.OTHER, note) for note in fields["notes"]]
-    return fields

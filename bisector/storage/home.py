@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -25,6 +26,22 @@ def _home(default: Path, subfolder: str) -> Path:
     return (Path(home).expanduser() / subfolder if home else default).resolve()
 
 
+def make_private(folder: Path) -> None:
+    """Make the folder and any missing parents for their owner alone: logs can hold secrets."""
+    if not folder.is_dir():
+        make_private(folder.parent)
+        folder.mkdir(stat.S_IRWXU, exist_ok=True)
+
+
+def start_of(file: Path, size: int = 256) -> bytes:
+    """Empty if it is no file that we can read."""
+    if not (os.path.isfile(file) and os.access(file, os.R_OK)):
+        return b""
+    with suppress(FileNotFoundError), file.open("rb") as opened:
+        return opened.read(size)
+    return b""
+
+
 def remove_tree(path: Path) -> None:
     """Remove what can be removed. Bazel and Go leave folders that their owner cannot write to."""
     shutil.rmtree(path, ignore_errors=True)
@@ -42,9 +59,13 @@ def tree_size(path: Path) -> int:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    """A file that is there keeps its mode, and a link to it stays a link."""
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.bisector-{os.getpid()}")
     with draft.open("wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+    if path.exists():
+        shutil.copymode(path, draft)
     draft.replace(path)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,7 @@ from bisector.storage.entries import (
 from bisector.storage.view import RUNNING, JournalView
 
 _FILE = "journal.jsonl"
+_HEADER = re.compile(rb'{"kind": "header", "version": \d+, "id": "\d{8}-\d{6}-')
 
 
 class Journal:
@@ -57,6 +59,7 @@ class Journal:
             view = read(folder / _FILE)
             if view.undelivered or not view.is_finished:
                 view.header = replace(view.header, key=keys[0])
+                folder.chmod(0o700)
                 _rewrite(view)
                 return cls(view, lock)
             lock.close()
@@ -151,6 +154,15 @@ def recent(most: int, *, unfinished: bool = False) -> Iterator[JournalView]:
                     yield read(folder / _FILE)
 
 
+def search_folders() -> list[Path]:
+    return _folders("*")
+
+
+def is_journal(file: Path) -> bool:
+    """Its header is the mark that shows that we wrote it."""
+    return bool(_HEADER.match(home.start_of(file)))
+
+
 def read(path: Path) -> JournalView:
     entries = decode(path.read_bytes(), path)
     if not entries or not isinstance(entries[0], Header):
@@ -192,4 +204,5 @@ def _latest(keys: Sequence[str]) -> Path | None:
 def _folders(*patterns: str) -> list[Path]:
     """Most recently written first."""
     files = (file for each in patterns for file in home.searches_dir().glob(f"{each}/{_FILE}"))
-    return [f.parent for f in sorted(files, key=lambda f: f.stat().st_mtime_ns, reverse=True)]
+    ours = sorted(filter(is_journal, files), key=lambda file: -file.stat().st_mtime_ns)
+    return [file.parent for file in ours]

@@ -14,7 +14,7 @@ def digest(*parts: object) -> str:
     return _hash(json.dumps(parts, sort_keys=True, separators=(",", ":"), default=plain))
 
 
-def release_1_digest(*parts: object) -> str:
+def repr_digest(*parts: object) -> str:
     """Of Python's own spelling of built-in values. Only for digests that users already hold."""
     return _hash(repr(parts))
 

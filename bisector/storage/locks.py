@@ -11,6 +11,7 @@ from typing import IO
 
 from bisector.errors import Cancelled
 from bisector.progress import waiting
+from bisector.storage import home
 
 Lock = IO[bytes]  # closing it releases it
 
@@ -24,7 +25,7 @@ _WAITS = {
 
 
 def try_lock(path: Path, *, shared: bool = False) -> Lock | None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    home.make_private(path.parent)
     file = path.open("ab")
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

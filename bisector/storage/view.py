@@ -33,7 +33,7 @@ class JournalView:
         self.seconds = 0.0
         self.runs = 0
         self.undelivered = False  # it is finished, but the user may never have heard
-        self.call: Call | None = None  # release 1 kept none
+        self.call: Call | None = None
         self.standing: Standing | None = None
         self.judgements: list[Judgement] = []
         self.all_probes: list[Probe] = []  # with those that a person has struck out

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from bisector.commands.watch.state import TestRecord
@@ -37,15 +37,29 @@ def cleared_lines(
     return cleared
 
 
-def write_without(skip_list: IdFile, lines: Mapping[int, object], target: Path) -> None:
-    """All else stays byte for byte: comments, order, line endings, encoding."""
-    encoding = json.detect_encoding(skip_list.data)
-    rows = re.findall(
-        r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", skip_list.data.decode(encoding, "surrogateescape")
-    )
-    kept = "".join(row for number, row in enumerate(rows, 1) if number not in lines)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    home.write_atomically(target, kept.encode(encoding, "surrogateescape"))
+def write_without(skip_list: IdFile, lines: Collection[int], target: Path) -> None:
+    """All else stays byte for byte: comments, order, line endings, encoding.
+
+    The list is read again, since someone may have edited it during the tick.
+    """
+    cleared = {
+        row.strip() for number, row in enumerate(_rows(skip_list.data), 1) if number in lines
+    }
+    source = Path(skip_list.name)
+    data = source.read_bytes() if source.is_file() else skip_list.data
+    kept = "".join(row for row in _rows(data) if row.strip() not in cleared)
+    new = kept.encode(json.detect_encoding(data), "surrogateescape")
+    if target.exists() and not target.is_file():  # such as /dev/stdout
+        target.write_bytes(new)
+    elif not target.exists() or target.read_bytes() != new:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        home.write_atomically(target, new)
+
+
+def _rows(data: bytes) -> list[str]:
+    """With their line endings."""
+    content = data.decode(json.detect_encoding(data), "surrogateescape")
+    return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", content)
 
 
 def _is_for(scope: str | None, gpu: str) -> bool:
