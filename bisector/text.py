@@ -1,7 +1,6 @@
 """Text from users and their programs: reading it in bounded memory, and keeping it harmless."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,10 +8,13 @@ from pathlib import Path
 
 import durationpy
 
+from bisector.redaction import redact, secrets_in
+
 _CHUNK = 1 << 20
 _EXCERPT_LINES = 20
 _EXCERPT_CHARS = 2000
 _ERROR_CHARS = 300
+_CONTEXT_CHARS = 16_384
 _SCALES: dict[str, dict[str, float]] = {
     "s": {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
     "B": {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10},
@@ -26,28 +28,6 @@ _ESCAPES = re.compile(
     r"(?:\x1b|\^\[)(?:\[[0-?]*[ -/]*[@-~]|\(B|[]_][^\x07\x1b\n^]*(?:\x07|\^G|(?:\x1b|\^\[)\\)?)"
 )
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
-
-# These match a variable's name, in capitals.
-_SECRET_WORD = r"(TOKEN|SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?)"
-_SECRET_NAME = re.compile(
-    rf"({_SECRET_WORD}|(API|ACCESS|SECRET|PRIVATE|LICENSE|SSH)_?KEY|(DB|SSH|USER)_?PASS)(_?\d+)?$"
-)
-# DEPLOY_KEY and GITHUB_TOKEN_RO hold secrets, but LLVM_PASS and TOKEN_DTYPE do not.
-_DOUBTFUL_NAME = re.compile(rf"(^|_)(KEY|PASS|PAT|AUTH)$|({_SECRET_WORD}|API_?KEY)_")
-_HARMLESS_NAME = re.compile(
-    r"(^|_)(PAD|[BE]OS|EOT|UNK|SEP|CLS|MASK|START|STOP|END|PER)_TOKEN"
-    r"|(^|_)(CACHE|SORT|PUBLIC)_KEY$"
-    r"|_(IDS?|FILE|PATH|DIR|D?TYPE|MODE|NAME|LIMIT|COUNT|SIZE|LEN|LENGTH)$"
-)
-# NAME=value, "name": "value" and --name value, where the value is no variable or call
-_ASSIGNMENT = re.compile(
-    r"""((?:--(?=[\w-]+ )|\b(?=[\w-]+["']?\s*[=:]))([\w-]+)["']?\s*[=: ]\s*["']?)"""
-    r"""([^\s"'$=(){}]++)(?![(=])"""
-)
-_SHORTEST_SECRET = 6
-_NUMBER = re.compile(r"[-+]?[\d.,_]{1,15}([eE][-+]?\d+)?")
-_GENERATED = re.compile(r"[A-Za-z0-9]{20}|[0-9a-f]{8}(-[0-9a-f]{4}){4}")  # no word; a UUID
 
 
 def decode(data: bytes) -> str:
@@ -73,13 +53,17 @@ def tail(log: Path, size: int = 16_384) -> str:
 
 def excerpt(output: str, most: int = _EXCERPT_LINES) -> str:
     """The last lines, where failures explain themselves, after the first error if that is above."""
-    lines = redact(plain(output)).rstrip().splitlines()
+    lines = plain(output).rstrip().splitlines()
     errors = (number for number, line in enumerate(lines[:-most]) if _ERROR.search(line))
     head = []
     if (first := next(errors, None)) is not None:
-        head = [*(line[:_ERROR_CHARS] for line in lines[first : first + most // 2]), "..."]
-    last = "\n".join(lines[len(head) - most :])[-_EXCERPT_CHARS:].strip("\n")
-    return "\n".join([*head, last])
+        head = [*lines[first : first + most // 2], "..."]
+    # The lines around them may show what is secret, as `set -x` does at a script's start.
+    context = output[:_CONTEXT_CHARS] + output[_CONTEXT_CHARS:][-_CONTEXT_CHARS:]
+    known = secrets_in(plain(context))
+    head = [redact(line[:_CONTEXT_CHARS], known)[:_ERROR_CHARS] for line in head]
+    last = redact("\n".join(lines[len(head) - most :])[-_CONTEXT_CHARS:], known)
+    return "\n".join([*head, last[-_EXCERPT_CHARS:].strip("\n")])
 
 
 def explanation(log: Path) -> str:
@@ -108,53 +92,6 @@ def inert(text: str) -> str:
     """Safe to print in a CI job, whose runner looks for commands in the output."""
     text = re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", plain(text))
     return re.sub(r"##(?=\w*\[)", "# #", text)
-
-
-def is_secret(name: str, value: str) -> bool:
-    """Whether it surely is one. A secret may change without changing what a test does."""
-    sure = _SECRET_NAME.search(name.upper()) or _GENERATED.search(value)
-    return bool(sure) and _may_be_secret(name, value)
-
-
-def _may_be_secret(name: str, value: str) -> bool:
-    name = name.upper()
-    if len(value) < _SHORTEST_SECRET or _HARMLESS_NAME.search(name):
-        return False
-    if _NUMBER.fullmatch(value) and "PASSW" not in name:
-        return False
-    return bool(_SECRET_NAME.search(name) or _DOUBTFUL_NAME.search(name))
-
-
-def secret_values() -> list[str]:
-    """Longest first, since one may hold another."""
-    values = (value for name, value in os.environ.items() if is_secret(name, value))
-    return sorted(values, key=len, reverse=True)
-
-
-def without_secrets(text: str) -> str:
-    """Without credentials in URLs, or the values of variables that surely are secrets."""
-    for value in secret_values():
-        text = text.replace(value, "***")
-    return _URL_CREDENTIALS.sub("***@", text)
-
-
-def redact(text: str) -> str:
-    """Also without the values that may be secrets, unless they are part of a longer name."""
-    text = without_secrets(text)
-    for name, value in os.environ.items():
-        if value in text and _may_be_secret(name, value):
-            text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "***", text)
-    return text
-
-
-def without_written_secrets(script: str) -> str:
-    """Also without the values that a script itself gives to names like a secret's."""
-
-    def masked(found: re.Match[str]) -> str:
-        name, value = found[2].replace("-", "_"), found[3]
-        return found[1] + "***" if _may_be_secret(name, value) else found[0]
-
-    return _ASSIGNMENT.sub(masked, redact(script))
 
 
 def parse_duration(text: str) -> float:

@@ -72,6 +72,11 @@ def test_a_secret_stays_out_of_the_report(env):
     assert "newnew" not in done.out + done.err
 
 
+def test_the_name_of_a_pass_is_no_secret(env):
+    guilty = "LLVM_PASS=AggressiveInstCombinePass"
+    assert env(["LLVM_PASS=DCE"], [guilty], "--run=[ $LLVM_PASS = DCE ]").culprit == guilty
+
+
 def test_a_package_its_release_and_a_mix_that_cannot_be(env, publish):
     """The new `app` breaks with the old `web`, in the same way, but says that it needs the new."""
     for version in "12345":

@@ -318,7 +318,7 @@ def test_the_report_gives_enough_to_start(repo, bisector):
     done = bisector("commits", f"{good}..", "--runner=pytest", "--run", PYTEST, *overlays)
     assert done.only["pull_request"] == "https://github.com/team/lib/pull/345"
     assert done.only["files"] == ["lib.py", "notes/2"]
-    assert done.report["scripts"] == {"test_new.py": script}
+    assert done.report["scripts"] == ["test_new.py"]
     by_hand = subprocess.run(done.only["test_command"], shell=True, cwd=repo.path)
     assert by_hand.returncode == 1
     for style in ("text", "markdown", "html"):
@@ -326,7 +326,7 @@ def test_the_report_gives_enough_to_start(repo, bisector):
         for part in (
             "pull/345",
             "notes/2",
-            "def test_x(): assert lib.X",
+            "not in the repository",
             "pytest test_new.py::test_x",
         ):
             assert part in shown
@@ -336,18 +336,6 @@ def test_the_report_gives_enough_to_start(repo, bisector):
 def test_a_harmless_complaint_about_the_terminal_hides_no_failure(bisector, commits):
     test = f"(echo starting > /dev/tty) || true; {CHECK}"
     assert bisector("commits", span(commits), "--run", test).culprit == commits[11]
-
-
-def test_secrets_written_in_a_script_stay_out_of_the_report(repo, bisector, commits):
-    secrets = [
-        "export HF_TOKEN=hunter2a",
-        ": --api-key hunter2b",
-        """: '{"password": "hunter2c"}'""",
-    ]
-    repo.write({"t.sh": "\n".join([*secrets, "LEVEL=highest A_TOKEN=$OTHER_ONE", CHECK])})
-    done = bisector("commits", span(commits), "--run=sh t.sh")
-    assert "hunter2" not in done.out
-    assert "LEVEL=highest A_TOKEN=$OTHER_ONE" in done.report["scripts"]["t.sh"]
 
 
 def test_verify_will_not_run_a_command_whose_secret_was_masked(bisector, commits, monkeypatch):

@@ -62,6 +62,7 @@ def test_journal_2_gives_all_that_its_report_had(bisector):
     then = json.loads((FORMATS / "2/report.json").read_text())
     for row, old_row in zip(report.pop("results"), then.pop("results"), strict=True):
         assert row.items() >= old_row.items()
+    assert report.pop("scripts") == list(then.pop("scripts"))
     assert report.items() >= then.items()
     assert [mark["verdict"] for mark in report["marks"]] == ["good", "forget"]
 

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
-from support import CHECK, FAIL, PASS, span
+from support import CHECK, FAIL, PASS, PYTEST, span
 from test_upgrade import release_1  # noqa: F401
 
-from bisector import text
+from bisector import redaction
 from bisector.storage.logs import scrub
 
 GENERATED = "ghp_0aB1cD2eF3gH4iJ5kL6mN7oP"
@@ -33,8 +33,8 @@ BREAKS_AT = '[ "$(cat number)" -lt {} ]'
 def test_secrets(monkeypatch, variable):
     name, value = variable.split("=")
     monkeypatch.setenv(name, value)
-    assert text.is_secret(name, value)
-    assert text.redact(f"as user_{value}x") == "as user_***x"
+    assert redaction.is_secret(name, value)
+    assert redaction.redact(f"as user_{value}x") == "as user_***x"
 
 
 @pytest.mark.parametrize(
@@ -49,20 +49,20 @@ def test_secrets(monkeypatch, variable):
         "HF_TOKEN_PATH=/run/token",
         "USE_TOKEN=true",
         "SECRETARY=someone",
-        f"CACHE_KEY={GENERATED}",
+        f"CACHE_KEY={GENERATED[4:]}",
     ],
 )
 def test_settings(monkeypatch, variable):
     name, value = variable.split("=")
     monkeypatch.setenv(name, value)
-    assert not text.is_secret(name, value)
-    assert text.redact(f"test_{value} {value}") == f"test_{value} {value}"
+    assert not redaction.is_secret(name, value)
+    assert redaction.redact(f"test_{value} {value}") == f"test_{value} {value}"
 
 
 def test_a_value_in_doubt_is_hidden_but_spoils_no_name(monkeypatch):
     monkeypatch.setenv("LLVM_PASS", "instcombine")
-    assert not text.is_secret("LLVM_PASS", "instcombine")
-    assert text.redact("test_instcombine: instcombine") == "test_instcombine: ***"
+    assert not redaction.is_secret("LLVM_PASS", "instcombine")
+    assert redaction.redact("test_instcombine: instcombine") == "test_instcombine: ***"
 
 
 def test_a_test_named_after_a_setting_keeps_its_name(repo, bisector, monkeypatch):
@@ -143,3 +143,78 @@ def test_which_searches_of_release_1_go_on(repo, bisector, release_1, monkeypatc
     assert bisector(*command).report["id"] != then
     monkeypatch.setenv("LIMIT", "3")
     assert bisector(*command).report["id"] == then
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "curl -sSu me:{} https://example.org",
+        "curl --user 'me:{}' https://example.org",
+        "sshpass -p {} ssh board",
+        "docker login -u me -p '{}'",
+        "curl -H 'Authorization: Bearer {}'",
+        "+ WANDB_API_KEY={}",
+        "upload --api-key {} file",
+        '{{"password": "{}"}}',
+        "api_key = '{}'",
+        "cloning with ghp_{}AbCdEfGhIjKlMnOpQrStUv",
+        "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0\nAQEFAASCBKcwggSj{}\n",
+    ],
+)
+def test_a_secret_is_known_by_its_place_or_its_shape(line):
+    shown = redaction.redact(line.format("hunter2x"))
+    assert ("hunter2x" in shown, "***" in shown) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "LLVM_PASS=AggressiveInstCombinePass opt x.ll",
+        "OPT_PASS=AArch64LoadStoreOptimizer LLVM_PASS=mem2reg",
+        "A_TOKEN=$OTHER_ONE make --token-limit 131072",
+        "error: unexpected token: identifier",
+        "    token = lexer.next_token()",
+        "docker run -u 1000:1000 -p 8080:80 image",
+        "hf_device_map_with_a_rather_long_name at 3b18e512dba79e4c8300dd08aeb37f8e728b8dad",
+    ],
+)
+def test_what_only_resembles_a_secret_is_shown(line):
+    assert redaction.redact(line) == line
+
+
+def everything_said(bisector, done):
+    reports = [bisector.text("report", "--format", each).out for each in ("markdown", "html")]
+    journals = Path(os.environ["BISECTOR_HOME"]).glob("searches/*/journal.jsonl")
+    return "\n".join([done.out, done.err, *reports, *map(Path.read_text, journals)])
+
+
+def test_secrets_of_commands_and_scripts_reach_no_report(repo, bisector):
+    commits = repo.states((1, PASS), (1, FAIL))
+    script = f': curl -u me:hunter2a\nset -x\n. ./.env\necho "$WANDB_API_KEY $HF_TOKEN"\n{CHECK}'
+    repo.write({"t.sh": f"# only in the script\n{script}", ".env": "HF_TOKEN=hunter2b"})
+    run = "WANDB_API_KEY=hunter2c sh t.sh"
+    done = bisector("commits", span(commits), "--run", run, "--overlay=.env")
+    assert (done.culprit, done.report["scripts"]) == (commits[1], ["t.sh"])
+    assert "*** ***" in done.only["excerpt"]
+    assert "hunter2" not in everything_said(bisector, done)
+    assert "only in the script" not in everything_said(bisector, done)
+
+
+def test_a_secret_that_pytest_prints_in_pieces_is_hidden(repo, bisector, monkeypatch):
+    monkeypatch.setenv("SSH_KEY", "first-hunter2-line\nsecond-hunter2-line")
+    monkeypatch.setenv("API_TOKEN", "hunter2-start" + "0123456789" * 60 + "hunter2-end")
+    test = (
+        "import os\ndef check(a, b): assert b == 'x'\n"
+        "def test_it(): check(os.environ['SSH_KEY'], os.environ['API_TOKEN'])"
+    )
+    repo.commit({"test_a.py": test})
+    done = bisector("run", "--runner=pytest", "--run", PYTEST)
+    assert "***" in done.only["excerpt"]
+    assert "hunter2" not in everything_said(bisector, done)
+
+
+def test_stars_in_a_command_are_no_secret(repo, bisector):
+    good = repo.commit({"state": PASS})
+    repo.commit({"state": FAIL})
+    bisector("commits", f"{good}..", "--run", f'echo "*** start"; {CHECK}')
+    assert bisector("verify").only["remedy"] == "cures"

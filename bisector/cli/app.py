@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from bisector import __version__, text
+from bisector import __version__, redaction, text
 from bisector.cli import searches, tools
 from bisector.errors import Fault, UsageError
 
@@ -69,5 +69,5 @@ def run() -> None:
 
 
 def _exit(status: int, message: str) -> NoReturn:
-    print(text.inert(text.redact(message)), file=sys.stderr)
+    print(text.inert(redaction.redact(message)), file=sys.stderr)
     sys.exit(status)

@@ -9,7 +9,7 @@ from statistics import median
 from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING
 
-from bisector import text
+from bisector import redaction, text
 from bisector.model import Observation, Point, Probe
 from bisector.progress import Progress, waits
 
@@ -43,7 +43,7 @@ class Lines(Progress):
     def note(self, message: str) -> None:
         with self._lock:
             self._last_line = time.monotonic()
-            self._write(text.inert(text.redact(message)))
+            self._write(text.inert(redaction.redact(message)))
 
     def step(self, point: Point, step: str) -> None:
         activity = f"{point.label}: {step}"

@@ -8,7 +8,7 @@ from typing import Annotated, cast, get_args
 
 from typer import Argument, Exit, Option
 
-from bisector import text
+from bisector import redaction, text
 from bisector.cli.options import SearchId, with_options
 from bisector.config.options import POINT_OPTIONS, Options
 from bisector.model import Say
@@ -80,7 +80,7 @@ def check(options: Options) -> None:
     with showing_progress(live=False) as progress:
         for result in check(options, progress):
             statuses.add(result.status)
-            message = text.inert(text.redact(result.message)).replace("\n", "\n" + " " * 20)
+            message = text.inert(redaction.redact(result.message)).replace("\n", "\n" + " " * 20)
             print(f"{result.status:<8} {result.subject:<10} {message}", flush=True)
     raise Exit(2 if "error" in statuses else 3 if "fault" in statuses else 0)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from bisector import text
+from bisector import redaction, text
 from bisector.axes.sets import Changes, ReleaseAxis, SetAxis
 from bisector.commands.invocation import Invocation, preview
 from bisector.config import environments
@@ -92,7 +92,7 @@ def bisect_environments(
 
 def _left_out(mix: Mix) -> Iterator[str]:
     lines = (mix.good | mix.bad).values()
-    local = [text.redact(line.text) for line in lines if line.kind == "local"]
+    local = [redaction.redact(line.text) for line in lines if line.kind == "local"]
     if local and not mix.handed_over:
         yield f"Not installed, since no index has them: {', '.join(text.abridged(local, 5))}."
     if mix.unswappable:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bisector import text
+from bisector import redaction, text
 from bisector.commands.similar import take_over_from_similar
 from bisector.config.config import Config
 from bisector.config.identity import key_parts, search_keys
@@ -70,7 +70,9 @@ class Invocation:
         `older` and `versions` are the start of its range of commits, and its range of drivers.
         """
         options, keys = self.options, search_keys(config, command, scope or ())
-        journal = Journal.open(keys, command, text.redact(title), fresh=options.fresh or not scope)
+        journal = Journal.open(
+            keys, command, redaction.redact(title), fresh=options.fresh or not scope
+        )
         self.resources.callback(journal.close)
         self.once_delivered(journal.mark_delivered)
         self.resources.callback(scrub, journal.view.logs)
@@ -123,4 +125,4 @@ def preview(
     if builds is None:
         builds = min(points, 2 + halvings(points - 1))
     confirming = 2 * (config.question.second_build and points > 1)
-    return Preview(text.redact(title), tuple(tests), points, builds + confirming)
+    return Preview(redaction.redact(title), tuple(tests), points, builds + confirming)

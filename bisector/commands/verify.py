@@ -89,10 +89,10 @@ def _checked(search: JournalView, cases: Collection[_Case]) -> tuple[Call, str]:
         raise UsageError(f"the search was run in {call.folder}, which is gone")
     if call.options.get("ask"):
         raise UsageError("a person judged this search, so no test can verify it")
-    if masked := next((name for name, value in call.options.items() if "***" in str(value)), None):
+    if call.redacted:
         raise UsageError(
-            f"--{masked} held a secret, which was not stored. Search again, with the variable's "
-            "name in single quotes in place of its value."
+            f"--{call.redacted[0]} held a secret, which was not stored. Export the secret, and "
+            "search again with the variable's name in single quotes in place of its value."
         )
     return call, call.span[1]
 

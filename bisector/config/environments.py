@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from threading import Event
 from typing import NamedTuple
 
-from bisector import text
+from bisector import redaction
 from bisector.config.config import Config
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
@@ -66,10 +66,12 @@ def with_mix(
     config: Config, good: list[Line], bad: list[Line], bad_image: str | None = None
 ) -> Config:
     steps = "\n".join(_steps(config))
+    for line in (*good, *bad):
+        redaction.learn(line.text)
     if others := [line for line in (*good, *bad) if line.kind == "other"]:
         if "BISECTOR_ENV_FILE" not in steps:
             raise UsageError(
-                f"{text.redact(lists.first_odd_line(others))[:100]!r} is neither NAME==VERSION nor "
+                f"{redaction.redact(lists.first_odd_line(others))[:100]!r} is neither NAME==VERSION nor "
                 "NAME=value. To mix a list of another kind, install $BISECTOR_ENV_FILE in the "
                 "recipe's driver.install."
             )

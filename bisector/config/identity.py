@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from bisector import text
+from bisector import redaction
 from bisector.config.config import Config
 from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import PROVIDED
@@ -103,7 +103,7 @@ def _recipe(config: Config) -> dict[str, object]:
 
 def _caller(config: Config) -> dict[str, str]:
     caller = _referred_variables(config) | _inherited_variables(config.recipe)
-    return {name: text.without_secrets(value) for name, value in caller.items()}
+    return {name: redaction.without_secrets(value) for name, value in caller.items()}
 
 
 def _referred_variables(config: Config) -> dict[str, str]:
@@ -111,7 +111,7 @@ def _referred_variables(config: Config) -> dict[str, str]:
     return {
         name: value
         for name, value in config.setup.caller.items()
-        if not text.is_secret(name, value)
+        if not redaction.is_secret(name, value)
         and not (name in config.recipe.env and _SEARCH_PATH.fullmatch(name))
     }
 
@@ -129,5 +129,5 @@ def _inherited_variables(recipe: Recipe) -> dict[str, str]:
         for name, value in os.environ.items()
         if name in words - PROVIDED - recipe.env.keys()
         and not (_SEARCH_PATH.fullmatch(name) or _OF_THE_LOGIN.fullmatch(name))
-        and not text.is_secret(name, value)
+        and not redaction.is_secret(name, value)
     }

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from bisector import redaction
 from bisector.config import typed_paths
 from bisector.config.config import Config
 from bisector.config.options import DEFAULT_RECIPE, Options
@@ -45,6 +46,7 @@ def load_config(
 
         recipe, recipe_dir = load(path), path.resolve().parent
     recipe = overridden(recipe, options)
+    _learn_secrets(recipe, recipe_dir)
     # An artifact says nothing about our build, or about a build against another driver.
     if options.build_only or (moves_driver and recipe.build.run and recipe.build.per_driver):
         recipe = recipe.changed(build={"prebuilt": None})
@@ -89,6 +91,15 @@ def load_config(
     if not (runner.takes_batches or options.build_only or selectors in ([], [runner.unnamed_test])):
         _check_that_ids_are_used(runner.script, sources.worktree / recipe.test.workdir, progress)
     return Config(options, recipe, recipe_dir, variables, sources, runner, selectors, files, commit)
+
+
+def _learn_secrets(recipe: Recipe, recipe_dir: Path) -> None:
+    """Those that the recipe, its commands and the files that they name give to the steps."""
+    for variables in (recipe.env, *recipe.driver.versions.values()):
+        redaction.learn_variables(variables.items())
+    redaction.learn(recipe.commands)
+    for text_of_file in scripts.named_texts(recipe.commands, [Path.cwd(), recipe_dir]).values():
+        redaction.learn(text_of_file)
 
 
 def _for_benchmarks(recipe: Recipe) -> Recipe:

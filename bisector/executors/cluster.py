@@ -10,7 +10,7 @@ from typing import Any
 
 from distributed import Client
 
-from bisector import __version__, text
+from bisector import __version__, redaction
 from bisector.errors import Cancelled, Fault, Untestable, UsageError
 from bisector.executors import archives, worker
 from bisector.executors.base import ThreadedExecutor
@@ -86,7 +86,7 @@ class Cluster(ThreadedExecutor):
                 reply = self._send(chosen, self._request(chosen, job), cancel)
                 chosen.kept, self._last_at[job.point.content] = reply.kept, chosen
         except Untestable as error:
-            problem = text.redact(str(error))
+            problem = redaction.redact(str(error))
             return Probe(job.point, this_machine(), job.logs, problem=problem, build=job.logs)
         archives.unpack(reply.logs, self.logs / job.logs)
         if isinstance(reply.result, Exception):
@@ -95,7 +95,9 @@ class Cluster(ThreadedExecutor):
         first_digest = self._digests.setdefault(probe.image_name, probe.image)
         if container and container.image and probe.image != first_digest:
             raise Cancelled  # two workers resolved a moving tag at once
-        return probe
+        # The worker does not know the secrets that we learnt from the commands.
+        runs = (replace(each, detail=redaction.redact(each.detail)) for each in probe.observations)
+        return replace(probe, observations=tuple(runs), problem=redaction.redact(probe.problem))
 
     def close(self) -> None:
         self._closed.set()
@@ -239,4 +241,4 @@ def _cluster_faults(what: str) -> Iterator[None]:
     except (Fault, UsageError):
         raise
     except Exception as error:
-        raise Fault(f"{what}: {text.redact(str(error)) or type(error).__name__}") from error
+        raise Fault(f"{what}: {redaction.redact(str(error)) or type(error).__name__}") from error

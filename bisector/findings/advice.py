@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from bisector import text
+from bisector import redaction
 from bisector.config.config import Config
 from bisector.model import WHOLE_SUITE, Point
 from bisector.storage import keys
@@ -30,7 +30,9 @@ def test_command(config: Config, test: str) -> str | None:
     if config.options.build_only or not config.runner.script:
         return None
     workdir, command = config.recipe.test.workdir, config.runner.by_hand(test)
-    return text.redact(command if workdir == "." else f"cd {shlex.quote(workdir)} && {command}")
+    return redaction.redact(
+        command if workdir == "." else f"cd {shlex.quote(workdir)} && {command}"
+    )
 
 
 def further_back(config: Config, good: str, driver: str | None) -> str:
@@ -59,4 +61,4 @@ def _command(
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
     if tests != [config.runner.unnamed_test] and not options.build_only:
         words += ["--", *tests] if any(test.startswith("-") for test in tests) else tests
-    return text.redact(shlex.join(words))
+    return redaction.redact(shlex.join(words))

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from math import ceil
 
-from bisector import text
+from bisector import redaction, text
 from bisector.config.config import Config
 from bisector.engine.result import Result, Results
 from bisector.findings import advice
@@ -73,7 +73,7 @@ class _Wording:
             logs=probe.logs if probe else None,
             reproduce=self._reproduce(bad),
             strip=self._strip(),
-            build_command=text.redact(self._config.recipe.build.run or "").strip() or None,
+            build_command=redaction.redact(self._config.recipe.build.run or "").strip() or None,
             test_command=advice.test_command(self._config, self._test),
         )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
-from bisector import faults, text
+from bisector import faults, redaction, text
 from bisector.errors import BuildFailed, Fault, NotFetched, Untestable
 from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
 from bisector.probe import apart
@@ -133,7 +133,7 @@ class Prober:
                     + deaths[:1]
                     + ([self._installs.note] if self._installs.generation else [])
                 )
-                return replace(probe, notes=tuple(map(text.redact, [*probe.notes, *notes])))
+                return replace(probe, notes=tuple(map(redaction.redact, [*probe.notes, *notes])))
 
     def _in_turn(self, job: Job, context: Context, *, alone: bool) -> Probe:
         """A probe is void if something was installed while it had company."""
@@ -180,7 +180,7 @@ class Prober:
         if self._environment.setup.build_only and isinstance(error, BuildFailed):
             return replace(probe, observations=(self._build_failure(error, context),))
         signature = error.signature if isinstance(error, BuildFailed) else ""
-        return replace(probe, problem=text.redact(str(error)).strip(), build_failure=signature)
+        return replace(probe, problem=redaction.redact(str(error)).strip(), build_failure=signature)
 
     def _test(self, probe: Probe, job: Job, workspace: Workspace, context: Context) -> Probe:
         if self._environment.setup.build_only:

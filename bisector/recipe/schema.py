@@ -287,6 +287,14 @@ class Recipe(Section):
         return self
 
     @property
+    def commands(self) -> str:
+        """Of all the steps that a point goes through."""
+        driver = self.driver
+        from_source = driver.source.install if driver.source else None
+        steps = driver.install, from_source, driver.verify, self.build.scripts, self.test.run
+        return "\n".join(filter(None, steps))
+
+    @property
     def needs_device(self) -> bool:
         container = self.container
         return bool(self.slots or (container and (container.devices or container.gpus)))

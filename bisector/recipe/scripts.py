@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bisector.recipe.schema import Recipe
 
 _RECIPE_DIR = re.compile(r"\$\{?BISECTOR_RECIPE_DIR\}?/")
 _REDIRECTION = re.compile(r">>?\s*\S+")
+_SMALL_BYTES = 1 << 18
 SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".pl")
 
 
@@ -27,17 +28,7 @@ def recipe_files(recipe: Recipe, recipe_dir: Path) -> Iterator[Path]:
         recipe_dir / path for path in relative_files(hooks, recipe_dir) if _runs(recipe_dir / path)
     )
 
-    driver = recipe.driver
-    from_source = driver.source.install if driver.source else None
-    steps = (
-        driver.install,
-        from_source,
-        driver.verify,
-        recipe.build.scripts,
-        recipe.test.run,
-        hooks,
-    )
-    for word in words("\n".join([*filter(None, steps), *recipe.env.values()])):
+    for word in words("\n".join([recipe.commands, hooks, *recipe.env.values()])):
         if (inside := _RECIPE_DIR.sub("", word)) != word and os.path.isfile(recipe_dir / inside):
             yield recipe_dir / inside
         elif word.startswith("/") and os.path.isfile(word) and _runs(Path(word)):
@@ -50,6 +41,40 @@ def recipe_files(recipe: Recipe, recipe_dir: Path) -> Iterator[Path]:
         yield from (
             dockerfile.parent / p for p in relative_files("\n".join(copies), dockerfile.parent)
         )
+
+
+def named_texts(script: str, folders: Sequence[Path]) -> dict[Path, str]:
+    """The small text files that a script names from any of these folders, and that those name.
+
+    What they say is a clue to what the script does, and no more: it need not be complete.
+    """
+    texts: dict[Path, str] = {}
+    waiting = [script]
+    for each in waiting:  # it grows
+        for word in dict.fromkeys(words(each)):
+            name = "Makefile" if word == "make" else _RECIPE_DIR.sub("", word)
+            for file in (folder / expanded(name) for folder in folders):
+                if file not in texts and (content := _small_text(file)):
+                    texts[file] = content
+                    if is_shell_script(file, content):
+                        waiting.append(content)
+    return texts
+
+
+def is_shell_script(file: Path, content: str) -> bool:
+    return file.suffix in (".sh", ".bash") or bool(re.match(r"#!.*\b(ba|da|z)?sh\b", content))
+
+
+def expanded(word: str) -> str:
+    """With `~` and the caller's variables filled in, as a shell would."""
+    return os.path.expanduser(os.path.expandvars(word))
+
+
+def _small_text(file: Path) -> str:
+    if os.path.isfile(file) and os.access(file, os.R_OK) and file.stat().st_size < _SMALL_BYTES:
+        content = file.read_text(errors="replace")
+        return "" if "\0" in content else content
+    return ""
 
 
 def words(script: str) -> list[str]:

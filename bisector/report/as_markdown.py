@@ -48,8 +48,8 @@ def _blocks(view: View) -> Iterator[str]:
         yield "\n".join(f"- **{name.capitalize()}:** {value}" for name, value in facts)
     if view.verdicts:
         yield f"**By a person:** {', '.join(map(code, view.verdicts))}"
-    for path, content in view.scripts.items():
-        yield f"{code(path)}, which is not in the repository:\n\n{_fence(content.rstrip())}"
+    if view.scripts:
+        yield f"**Needed, but not in the repository:** {', '.join(map(code, view.scripts))}"
     if view.problem:
         yield _fence(view.problem)
     for each in view.tested:

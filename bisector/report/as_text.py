@@ -20,7 +20,7 @@ def render(view: View) -> str:
         [] if view.groups else [view.status],
         [line for fact in view.standing.facts for line in _field(*fact)] if view.standing else [],
         _field("by person", view.verdicts),
-        *(_script(*each) for each in view.scripts.items()),
+        [f"Needed, but not in the repository: {', '.join(view.scripts)}"] if view.scripts else [],
         _known(view),
         view.conclusion.notes,
         [f"{view.cost}. Search {view.header.id}"],
@@ -68,10 +68,6 @@ def _group(view: View, group: Group) -> Iterator[str]:
     if lead.change and lead.test_command != lead.test:
         yield from _field("command", (lead.test_command or "").splitlines())
     yield from _field("reproduce", list(filter(None, [group.reproduce])))
-
-
-def _script(path: str, content: str) -> list[str]:
-    return [f"{path}, which is not in the repository:", *(f"  | {x}" for x in content.splitlines())]
 
 
 def _field(name: str, values: Sequence[str]) -> Iterator[str]:

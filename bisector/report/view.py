@@ -155,10 +155,10 @@ class View:
         ]
 
     @property
-    def scripts(self) -> dict[str, str]:
+    def scripts(self) -> Sequence[str]:
         """The untracked ones, where there is something to reproduce."""
         wanted = self.journal.call and any(f.reproduce and f.change for f in self.findings)
-        return self.journal.call.scripts if wanted and self.journal.call else {}
+        return self.journal.call.scripts if wanted and self.journal.call else ()
 
     @property
     def status(self) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from bisector import text
+from bisector import redaction, text
 from bisector.model import READS_TERMINAL, Observation, Outcome
 from bisector.recipe import scripts
 from bisector.recipe.schema import Test
@@ -28,7 +28,7 @@ class CommandRunner(Runner):
     def __init__(self, test: Test, selectors: Sequence[str] = ()) -> None:
         super().__init__(test, selectors)
         long = "\n" in self.script or len(self.script) > 60
-        self.unnamed_test = "test" if long or not self.script else text.redact(self.script)
+        self.unnamed_test = "test" if long or not self.script else redaction.redact(self.script)
 
     def paths(self, test: str) -> list[str]:
         return [test, *scripts.words(f"{self.script} {test}")]

@@ -18,7 +18,7 @@ from docker.auth import resolve_repository_name
 from docker.errors import APIError, NotFound
 from docker.utils import parse_repository_tag
 
-from bisector import faults, text
+from bisector import faults, redaction, text
 from bisector.errors import Fault, Untestable, UsageError
 from bisector.runtimes import api_client
 from bisector.runtimes.base import Command, Exit, after
@@ -146,7 +146,7 @@ def build(
     name = f"{ENVIRONMENTS}:{keys.digest(labels, str(dockerfile), source, args)}"
     if client := buildkit_client(engine, network):
         # Anyone can read a command line, so a secret's value goes by the environment.
-        secrets = {key: value for key, value in args.items() if text.is_secret(key, value)}
+        secrets = {key: value for key, value in args.items() if redaction.is_secret(key, value)}
         options = [f"--build-arg={k}" + ("" if k in secrets else f"={v}") for k, v in args.items()]
         options += [f"--label={key}={value}" for key, value in labels.items()]
         options += [f"--network={network}"] if network in ("host", "none") else []

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import RLock
 
-from bisector import faults, text
+from bisector import faults, redaction, text
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
 from bisector.sources.access import ALL_REFS, NO_REPOSITORY, REMOTE, reach
@@ -72,7 +72,7 @@ class Clones:
             raise Untestable(f"submodule {path}: {error}") from error
         for rev in revs:
             if not self.obtain(repository, rev):
-                raise Untestable(f"submodule {path}: {text.redact(url)} has no commit {rev}")
+                raise Untestable(f"submodule {path}: {redaction.redact(url)} has no commit {rev}")
         return repository
 
     def obtain(self, repository: Repository, rev: str) -> str | None:
@@ -128,7 +128,7 @@ class Clones:
             with waiting(f"a fetch of {url}"):
                 return faults.persist(lambda: self._fetched(url, clone, outer))
         except GitError as error:
-            raise GitError(f"cannot fetch {text.redact(url)}: {error}") from error
+            raise GitError(f"cannot fetch {redaction.redact(url)}: {error}") from error
 
     def _fetched(
         self, url: str, clone: Repository | None, outer: Sequence[Repository]
@@ -191,10 +191,10 @@ def _remote_head(url: str, clones: Sequence[Repository]) -> str:
         refs = reach(NO_REPOSITORY, clones, "ls-remote", "--", url, "HEAD", "refs/heads/*").split()
     except GitError as error:
         if _NO_SUCH_REPOSITORY.search(str(error)):
-            raise UsageError(f"no repository at {text.redact(url)}: {error}") from error
+            raise UsageError(f"no repository at {redaction.redact(url)}: {error}") from error
         raise
     if not refs:
-        raise UsageError(f"the repository at {text.redact(url)} is empty")
+        raise UsageError(f"the repository at {redaction.redact(url)} is empty")
     return refs[0]
 
 

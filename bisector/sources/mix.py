@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from bisector import text
+from bisector import redaction
 from bisector.model import Point
 from bisector.sources.lists import Line, package
 
@@ -49,9 +49,9 @@ class Mix:
         if key == REST_OF_IMAGE:
             return key
         line = self.bad.get(key) or self.good[key]
-        secret = line.kind == "variable" and text.is_secret(line.name, line.value)
+        secret = line.kind == "variable" and redaction.is_secret(line.name, line.value)
         shown = f"{line.name}=***" if secret else " ".join(line.text.split())
-        return text.redact(shown if key in self.bad else f"without {shown}")
+        return redaction.redact(shown if key in self.bad else f"without {shown}")
 
     def lines(self, point: Point) -> dict[str, Line]:
         if REST_OF_IMAGE in point.changes:

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from bisector import text
+from bisector import redaction, text
 from bisector.errors import Untestable, UsageError
 from bisector.model import Hold, Point
 from bisector.recipe import scripts
@@ -255,7 +255,7 @@ class Sources:
     def _repin(self, pin: Pin, commit: str, held: str, checkout: Path) -> None:
         hashes = self.pinned(pin, commit)
         if not hashes:
-            raise Untestable(f"{pin.files[0]} holds no commit of {text.redact(pin.repo)}")
+            raise Untestable(f"{pin.files[0]} holds no commit of {redaction.redact(pin.repo)}")
         spelled = re.compile(rf"\b({'|'.join(hashes)})\b".encode())
         for file in (checkout / name for name in pin.files):
             if file.is_file():

@@ -1,7 +1,7 @@
 """What a journal can hold, and how each entry is stored."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -12,7 +12,7 @@ from bisector.errors import UsageError
 from bisector.model import AxisKind, Conclusion, Point, Probe, Say
 from bisector.storage import older_formats
 
-VERSION = 2
+VERSION = 3
 
 
 class Damaged(UsageError):
@@ -40,7 +40,8 @@ class Call:
     git_dir: str | None = None
     span: tuple[str | None, str | None] = (None, None)  # the older commit and the newer one
     versions: tuple[str, ...] = ()  # those that it searches
-    scripts: dict[str, str] = field(default_factory=dict)  # the text of untracked ones, by path
+    scripts: tuple[str, ...] = ()  # the paths of untracked ones
+    redacted: tuple[str, ...] = ()  # the options that held a secret
 
 
 class Suspect(NamedTuple):

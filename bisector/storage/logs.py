@@ -4,14 +4,14 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from bisector import text
+from bisector import redaction
 
 _CHUNK = 1 << 20
 
 
 def scrub(logs: Path) -> None:
     """Overwrite each secret with as many stars, in place: a log may fill most of the disk."""
-    secrets = [os.fsencode(value) for value in text.secret_values()]
+    secrets = [os.fsencode(value) for value in redaction.secret_values()]
     for path in logs.rglob("*") if secrets else ():
         if path.is_file() and not path.is_symlink():
             with suppress(OSError):  # a container's root may own it

@@ -42,6 +42,11 @@ def journal_entries(line: bytes, version: int, current: int) -> list[dict[str, A
     fields = json.loads(line, object_hook=_from_journal_1 if version == 1 else None)
     if fields["kind"] == "header":
         fields["version"] = current
+    if fields["kind"] == "call":  # it held the scripts' text, and did not say what it had hidden
+        fields["scripts"] = list(fields.get("scripts", ()))
+        fields["redacted"] = [
+            name for name, each in fields["options"].items() if "***" in str(each)
+        ]
     if fields["kind"] == "stop" and version == 1:  # it did not record deliveries
         return [fields, {"kind": "delivery"}]
     return [fields]

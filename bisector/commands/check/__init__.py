@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from functools import partial
 
-from bisector import text
+from bisector import redaction, text
 from bisector.commands.check import steps
 from bisector.commands.check.result import Result, attempt
 from bisector.config.config import Config
@@ -57,7 +57,7 @@ def _repository(config: Config) -> str:
         raise Untestable(
             "a shallow clone whose history cannot be fetched; run `git fetch --unshallow`"
         )
-    return f"{text.redact(repository.url)} at {head[:12]}"
+    return f"{redaction.redact(repository.url)} at {head[:12]}"
 
 
 def _drivers(config: Config) -> str:
