@@ -37,7 +37,8 @@ _SHAPES = [
     re.compile(pattern)
     for pattern in (
         r"://([^/\s@]+)@",
-        r"""\b(?:curl|wget)\b.{0,300}? (?:-[a-zA-Z]*u ?|--(?:proxy-)?user[ =])["']?[^\s:]*:([^\s"'$]+)""",
+        r"\b(?:curl|wget)\b.{0,300}? (?:-[a-zA-Z]*u ?|--(?:proxy-)?user[ =])"
+        r"""["']?[^\s:]*:([^\s"'$]+)""",
         rf"\b(?:sshpass|login\b.{{0,100}}?) -p ?{_VALUE}",
         r"(?i:Authorization\W{1,4}(?:basic|bearer|token) )([\w.~+/=-]+)|Bearer ([\w.~+/=-]{16,})",
         r"(?<![\w-])((?:gh[opsur]_|github_pat_|glpat-|hf_|npm_|nvapi-|pypi-|sk-|xox[a-z]-)"

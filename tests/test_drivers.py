@@ -5,7 +5,7 @@ import os
 import pytest
 from support import lines, span
 
-from bisector.sources.versions import natural_order
+from bisector.catalogues.versions import natural_order
 
 FIXED_AT_914_20 = """\
 driver:

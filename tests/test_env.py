@@ -5,7 +5,7 @@ import re
 import pytest
 from support import fails_at_rate, lines
 
-from bisector.sources.lists import read_list
+from bisector.catalogues.lists import read_list
 
 QUIET = {f"SETTING_{number}": 0 for number in range(14)}
 

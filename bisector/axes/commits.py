@@ -9,11 +9,11 @@ from typing import NamedTuple
 from bisector.axes.base import Attribution, Axis, route_note
 from bisector.axes.steps import Steps
 from bisector.axes.suspicion import Clues
+from bisector.catalogues.artifacts import Artifacts
 from bisector.errors import Untestable, UsageError
 from bisector.model import Change, Commit, Hold, Note, Point
 from bisector.recipe.schema import Pin
 from bisector.search.terms import Answer
-from bisector.sources.artifacts import Artifacts
 from bisector.sources.diffs import is_source
 from bisector.sources.graph import Graph
 from bisector.sources.project import Sources

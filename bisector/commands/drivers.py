@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from bisector.axes.versions import VersionAxis
+from bisector.catalogues.versions import between, position
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import with_spoilers
 from bisector.config.config import Config
@@ -16,7 +17,6 @@ from bisector.errors import UsageError
 from bisector.findings.wording import findings_of
 from bisector.model import Finding, NoteKind, Outcome, Point, Preview
 from bisector.probe.job import Job
-from bisector.sources.versions import between, position
 from bisector.storage.view import JournalView
 
 
@@ -34,7 +34,7 @@ def bisect_drivers(
     config = invocation.configure(commit, moves_driver=True)
     versions, revision = between(old, new, config.versions), config.revision
     if config.recipe.driver.package and not config.recipe.driver.versions:
-        from bisector.sources.index import without_prereleases
+        from bisector.catalogues.index import without_prereleases
 
         versions = without_prereleases(versions)
     if config.recipe.driver.source:

@@ -10,6 +10,9 @@ from packaging.version import InvalidVersion, Version
 
 from bisector import redaction, text
 from bisector.axes.sets import Changes, ReleaseAxis, SetAxis
+from bisector.catalogues import index
+from bisector.catalogues.lists import read_list
+from bisector.catalogues.mix import MIX_FAILS, REST_OF_IMAGE, Mix
 from bisector.commands.invocation import Invocation, preview
 from bisector.config import environments
 from bisector.config.config import Config
@@ -24,9 +27,6 @@ from bisector.findings import advice
 from bisector.findings.wording import findings_of
 from bisector.model import Finding, Note, NoteKind, Preview
 from bisector.probe.job import Job
-from bisector.sources import index
-from bisector.sources.lists import read_list
-from bisector.sources.mix import MIX_FAILS, REST_OF_IMAGE, Mix
 from bisector.storage import keys
 from bisector.storage.view import JournalView
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from bisector.catalogues.lists import read_list
 from bisector.commands.invocation import Invocation, preview
 from bisector.config.config import Config
 from bisector.config.environments import with_mix
@@ -10,7 +11,6 @@ from bisector.engine.expansion import expand, with_signatures
 from bisector.errors import Untestable, UsageError
 from bisector.model import Point, Preview
 from bisector.probe.job import Job
-from bisector.sources.lists import read_list
 from bisector.storage.view import JournalView
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bisector.axes.base import Axis
 from bisector.axes.corners import CornerAxis
 from bisector.axes.versions import VersionAxis
+from bisector.catalogues.versions import between
 from bisector.commands.commits import configure_range, history_at
 from bisector.commands.invocation import Invocation, preview
 from bisector.config.config import Config
@@ -19,7 +20,6 @@ from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.findings.wording import findings_of
 from bisector.model import AxisKind, Finding, Note, NoteKind, Preview
-from bisector.sources.versions import between
 from bisector.storage.view import JournalView
 
 _CAUSES = {

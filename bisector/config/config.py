@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from bisector.catalogues import versions
+from bisector.catalogues.artifacts import Artifacts, listed_commits
+from bisector.catalogues.mix import Mix
 from bisector.config.options import Options
 from bisector.errors import UsageError
 from bisector.model import IMPORT_PREFIX, Point
@@ -16,9 +19,6 @@ from bisector.recipe.variables import PROVIDED, expand, references
 from bisector.runners.base import Runner
 from bisector.runners.idfiles import IdFile
 from bisector.search.terms import ANY_FAILURE, MATCHED, Metric, Question
-from bisector.sources import versions
-from bisector.sources.artifacts import Artifacts, listed_commits
-from bisector.sources.mix import Mix
 from bisector.sources.project import Sources
 from bisector.sources.repository import Revision
 from bisector.storage import keys
@@ -67,7 +67,7 @@ class Config:
         if version and self.versions:
             versions.position(version, self.versions)
         if not version and self.recipe.driver.package and not self.recipe.driver.versions:
-            from bisector.sources.index import newest
+            from bisector.catalogues.index import newest
 
             return newest(self.versions)
         installs_mix = self.mix and self.mix.handed_over

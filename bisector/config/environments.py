@@ -9,13 +9,13 @@ from threading import Event
 from typing import NamedTuple
 
 from bisector import redaction
+from bisector.catalogues import lists
+from bisector.catalogues.lists import Line
+from bisector.catalogues.mix import Mix
 from bisector.config.config import Config
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
 from bisector.recipe import scripts
-from bisector.sources import lists
-from bisector.sources.lists import Line
-from bisector.sources.mix import Mix
 
 _PULL_TIME = 4 * 3600
 _SEPARATOR = "--- system packages"
@@ -70,10 +70,10 @@ def with_mix(
         redaction.learn(line.text)
     if others := [line for line in (*good, *bad) if line.kind == "other"]:
         if "BISECTOR_ENV_FILE" not in steps:
+            odd = redaction.redact(lists.first_odd_line(others))[:100]
             raise UsageError(
-                f"{redaction.redact(lists.first_odd_line(others))[:100]!r} is neither NAME==VERSION nor "
-                "NAME=value. To mix a list of another kind, install $BISECTOR_ENV_FILE in the "
-                "recipe's driver.install."
+                f"{odd!r} is neither NAME==VERSION nor NAME=value. To mix a list of another kind, "
+                "install $BISECTOR_ENV_FILE in the recipe's driver.install."
             )
         good, bad = (lists.as_other(side) for side in (good, bad))
     layered = bool(bad_image) or (not good and bool(config.options.image))

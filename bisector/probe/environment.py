@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING
 
+from bisector.catalogues.mix import REST_OF_IMAGE
 from bisector.errors import Untestable
 from bisector.model import Point
 from bisector.probe import packages
@@ -21,7 +22,6 @@ from bisector.probe.work_folder import WorkFolder
 from bisector.recipe.variables import expand, extends_search_path
 from bisector.runtimes.base import Runtime
 from bisector.runtimes.host import Host
-from bisector.sources.mix import REST_OF_IMAGE
 from bisector.storage import cache, home, keys
 
 if TYPE_CHECKING:

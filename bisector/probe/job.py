@@ -6,10 +6,10 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
+from bisector.catalogues.artifacts import Artifacts
+from bisector.catalogues.mix import Mix
 from bisector.model import Point
 from bisector.recipe.schema import Recipe
-from bisector.sources.artifacts import Artifacts
-from bisector.sources.mix import Mix
 from bisector.sources.project import Layout
 from bisector.sources.spare import Spare
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from bisector.catalogues.mix import REST_OF_IMAGE, Mix
 from bisector.model import Point
 from bisector.probe.job import Setup
 from bisector.runtimes.base import UNSET
-from bisector.sources.mix import REST_OF_IMAGE, Mix
 
 _PROGRAM = Path(__file__).with_name("pip_program.py")
 

@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bisector.catalogues.mix import MIX_FAILS
 from bisector.errors import BuildFailed, Fault, NotFetched, Untestable
 from bisector.model import Observation, Origin
 from bisector.probe import cache_keys, packages, sync
@@ -23,7 +24,6 @@ from bisector.recipe.schema import Build
 from bisector.runners import RUNNERS
 from bisector.runtimes.base import Command, Exit, Runtime
 from bisector.runtimes.host import Host
-from bisector.sources.mix import MIX_FAILS
 from bisector.sources.project import DRIVER, Layout
 from bisector.sources.spare import Spare
 from bisector.storage import cache, home

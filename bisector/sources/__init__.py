@@ -1,1 +1,1 @@
-"""Where files and versions come from: git, overlays, patches and registries."""
+"""Where a point's files come from: git, overlays and patches."""

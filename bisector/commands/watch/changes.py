@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from bisector.axes.versions import VersionAxis
+from bisector.catalogues.versions import natural_order
 from bisector.commands.commits import history_at
 from bisector.commands.triage import Square
 from bisector.commands.watch.state import Place
@@ -26,7 +27,6 @@ from bisector.model import (
 )
 from bisector.search import constants as tuned
 from bisector.sources.project import Sources
-from bisector.sources.versions import natural_order
 from bisector.storage.view import JournalView
 
 

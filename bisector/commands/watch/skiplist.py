@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
+from bisector.catalogues.versions import natural_order
 from bisector.commands.watch.state import TestRecord
 from bisector.model import Cleared
 from bisector.runners.base import Entry
 from bisector.runners.idfiles import IdFile
-from bisector.sources.versions import natural_order
 from bisector.storage import home
 
 

@@ -33,7 +33,7 @@ def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> lis
         with waiting("driver.list to print the versions"):
             return faults.persist(partial(_listed, driver.list, recipe_dir, env))
     if driver.package and not driver.versions:
-        from bisector.sources.index import releases
+        from bisector.catalogues.index import releases
 
         return releases(driver.package, for_any_python=bool(recipe.container))
     return list(driver.versions)
@@ -86,7 +86,7 @@ def _with_stages_as_numbers(release: re.Match[str]) -> str:
 
 def _from_tags(image: str, pattern: str, env: dict[str, str]) -> list[str]:
     """What ${BISECTOR_DRIVER} stands for in each tag that fits `image` and matches `pattern`."""
-    from bisector.sources.registry import list_tags  # the Docker SDK is slow to import
+    from bisector.catalogues.registry import list_tags  # the Docker SDK is slow to import
 
     name, _, tag = expand(image, {**env, "BISECTOR_DRIVER": "\0"}).rpartition(":")
     if tag.count("\0") != 1 or "/" in tag:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bisector import redaction
+from bisector.catalogues.lists import Line, package
 from bisector.model import Point
-from bisector.sources.lists import Line, package
 
 MIX_FAILS = "this mix does not install"
 REST_OF_IMAGE = "the rest of the image"  # the last change between two images: take BAD itself

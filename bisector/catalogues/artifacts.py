@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bisector import faults
+from bisector.catalogues.versions import printed_lines
 from bisector.errors import UsageError
 from bisector.model import Point
 from bisector.progress import waiting
 from bisector.sources.repository import Repository
-from bisector.sources.versions import printed_lines
 
 
 @dataclass(frozen=True)

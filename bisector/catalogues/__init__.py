@@ -1,0 +1,1 @@
+"""What can be installed: registry tags, index releases, package lists and artifacts."""
