@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint schema
+.PHONY: demo test quick lint schema
 
 demo: .venv/.installed
 	$(BIN)/bisector demo
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
+
+quick: .venv/.installed-dev
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal -m quick $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

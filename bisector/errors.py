@@ -27,3 +27,7 @@ class NotFetched(Exception):
 
 class Cancelled(Exception):
     """Nobody is waiting for the probe any more."""
+
+
+class TryAgain(Exception):
+    """Another point may have had a hand in the probe's result. The cause has been removed."""

@@ -73,3 +73,9 @@ def test_a_log_is_all_that_a_search_needs(repo, bisector, marks):
     runs = (marks / "runs").read_text().split()
     assert len(runs) == 1 + done.report["cost"]["runs"]
     assert not any(map(os.path.exists, runs))
+
+
+def test_a_drivers_variables_reach_the_test(repo, bisector):
+    repo.commit(project('script_test(name = "kern", script = "[ $MODE$BISECTOR_DRIVER = fast1 ]")'))
+    repo.recipe(driver={"versions": {"1": {"MODE": "fast"}}}, test={"runner": "bazel"})
+    assert outcomes(bisector("run", "//kern")) == {"//kern:kern": "pass"}

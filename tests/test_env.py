@@ -112,6 +112,14 @@ def test_a_mix_that_does_not_import_is_not_guilty(env, publish):
     assert env(*lists, "--run=python -c 'import a, c; assert not c.BUG'").culprit == "c==2"
 
 
+def test_a_list_with_libraries_and_scripts_beside_its_packages(repo, bisector, publish):
+    files = {"tbb-1.data/data/lib/libtbb.so": "", "tbb-1.data/scripts/jp.py": "#!python\nprint()"}
+    publish("tbb", "1", files=files)
+    repo.commit({"list.txt": "tbb==1"})
+    run = '--run=cd "$VIRTUAL_ENV"; ls bin/jp.py lib/libtbb.so'
+    assert bisector("run", "--env=list.txt", run).status == 0
+
+
 def test_a_pin_that_no_index_has(env, publish):
     publish("torch", "2.1")
     done = env(["torch==2.1"], ["torch==2.2+cu121"], "--run=true")
@@ -161,10 +169,12 @@ def test_kinds_of_package_list(tmp_path, content, encoding):
 def test_two_images(repo, bisector, engine, debian, publish, tmp_path, cause):
     for version in "123":
         publish("lib", version, f"BUG = {version > '1'}")
+    for name in ("kept", "gone"):
+        publish(name, "1", files={f"vendor/{name}.py": ""})
     pip = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/index", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
     mount = f"{tmp_path}/index:/index"
     names = [f"bisector-test/env-{cause}:{tag}" for tag in ("good", "bad")]
-    scripts = "pip install lib==1", "pip install lib==3; dpkg --remove ccache"
+    scripts = "pip install lib==1 kept gone", "pip install lib==3 kept; dpkg --remove ccache"
     for number, (name, script) in enumerate(zip(names, scripts, strict=True)):
         options = {
             "environment": pip | {"NIGHT": number},
@@ -176,7 +186,7 @@ def test_two_images(repo, bisector, engine, debian, publish, tmp_path, cause):
         donor.commit(*name.split(":"))
         donor.remove()
     run = (
-        "python3 -c 'import lib; assert not lib.BUG'"
+        "python3 -c 'import vendor.kept, lib; assert not lib.BUG'"
         if cause == "package"
         else "ls /usr/bin/ccache"
     )

@@ -255,14 +255,3 @@ def test_an_ignored_script_that_a_build_made_is_not_carried_along(repo, bisector
     done = bisector("commits", span(commits), "--build=cp -n state app", "--run=sh app")
     assert done.culprit == commits[2]
     assert "your edits to state are not tested" in done.err
-
-
-def test_a_test_that_trips_over_its_own_leftovers_is_pointed_out(repo, bisector):
-    done = bisector(
-        "commits",
-        span(repo.states((1, PASS), (1, FAIL))),
-        f"--run=mkdir b && {CHECK}",
-        "--min-rate=0.3",
-    )
-    assert done.only["culprit"] is None
-    assert "the first run differs from all its repeats" in done.notes

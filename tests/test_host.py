@@ -1,14 +1,15 @@
 """On the host, the code under test is the point's, whatever the user or a build has installed."""
 
 import os
-import signal
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
-from support import needs, span, wait_for
+from support import needs, snapshot, span, wait_for
+
+from bisector.storage import inventory
 
 SETUP = """\
 from setuptools import setup
@@ -20,12 +21,13 @@ TEST = "import calc\ndef test_answer():\n    calc.check()\n"
 CHECK = "python -c 'import calc; calc.check()'"
 CHILD = """\
 import subprocess, sys
-subprocess.run([sys.executable, "-Ic", "import calc; calc.check()"], check=True)
+subprocess.run([sys.executable, "-Ic", "import calc; calc.check()"], env={}, check=True)
 """
-HIDDEN = """\
-import os, sys
-del os.environ["PYTHONPATH"]
-os.execvp("python", ["python", "-m", "pytest", *sys.argv[1:]])
+UV = Path(sys.executable).with_name("uv")
+EXTENSION = """\
+#include <Python.h>
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_made"};
+PyMODINIT_FUNC PyInit__made(void) { return PyModuleDef_Init(&module); }
 """
 PIP = "pip install -q --no-build-isolation --no-index"
 
@@ -48,7 +50,9 @@ def tools(tmp_path_factory):
     """pip and setuptools, which every test's environment borrows."""
     folder = tmp_path_factory.mktemp("tools")
     pip = [sys.executable, "-m", "pip", "install", "-q", "--target", folder]
-    subprocess.run([*pip, "pip>=24,<25", "setuptools>=71,<80", "wheel"], check=True)
+    subprocess.run(
+        [*pip, "pip>=24,<25", "setuptools>=71,<80", "wheel", "scikit-build-core"], check=True
+    )
     return folder
 
 
@@ -66,12 +70,6 @@ class Venv:
 
     def sh(self, script):
         return subprocess.check_output(["sh", "-c", script], cwd=self._repo.path, text=True).strip()
-
-    def files(self):
-        files = (file for file in self.path.rglob("*") if "__pycache__" not in file.parts)
-        return {
-            file: file.is_file() and not file.is_symlink() and file.read_bytes() for file in files
-        }
 
 
 @pytest.fixture
@@ -98,29 +96,46 @@ def test_an_editable_install_sees_the_points_code(repo, bisector, venv, root, op
     assert done.culprit == commits[5]
 
 
-def test_what_gets_round_the_hook_is_right_or_stops(repo, bisector, venv):
-    scripts = {"ci.sh": f"export PYTHONPATH=tests\n{CHECK}", "child.py": CHILD, "hidden.py": HIDDEN}
-    commits = project(repo, 4, 3, **scripts)
-    venv.sh(f"{PIP} -e .")
+@pytest.mark.parametrize(
+    "run",
+    [
+        "python child.py",
+        f"PYTHONPATH=tests {CHECK}",
+        "env -i .venv/bin/calc",
+        "{venv}/bin/calc",
+        "sh activating.sh",
+        "uv run --no-sync calc",
+    ],
+)
+def test_every_way_to_the_environment_leads_to_the_points(repo, bisector, venv, monkeypatch, run):
+    activating = f". {venv.path}/bin/activate\n{CHECK}"
+    commits = project(repo, 4, 3, **{"child.py": CHILD, "activating.sh": activating})
+    (venv.site / "calc.pth").write_text(f"{repo.path}/src\n")
+    (venv.path / "bin/calc").write_text(f"#!{venv.path}/bin/python\nimport calc; calc.check()")
+    (venv.path / "bin/calc").chmod(0o755)
+    if "python " not in run:  # it is not even active
+        monkeypatch.delenv("VIRTUAL_ENV")
+        monkeypatch.setenv("PATH", f"{UV.parent}:/usr/bin:/bin")
+    before = snapshot(repo.path)
+    done = bisector("commits", span(commits), "--run", run.format(venv=venv.path))
+    assert done.culprit == commits[3]
+    assert snapshot(repo.path) == before
 
-    def search(run, *more):
-        return bisector("commits", span(commits), "--run", run, *more)
 
-    for path in ("src:.", '"$PWD/src"', "tests:$PYTHONPATH"):
-        assert search(f"PYTHONPATH={path} {CHECK}").culprit == commits[3]
-    for run in ("python -I -c 'import calc'", "python -uE -c 'import calc'", "sh ci.sh"):
-        done = search(run, "--build", "true")
-        assert (done.status, done.err.count(": building")) == (2, 1)
-        assert "your editable install, at every point" in done.err
-    done = search("python child.py", "--build", "true")
+def test_a_failure_in_the_users_own_code_stops_the_search(repo, bisector, venv):
+    sly = f"import sys; sys.path.insert(0, '{repo.path}/src'); import calc; calc.check()"
+    commits = project(repo, 4, 3, **{"sly.py": sly})
+    done = bisector("commits", span(commits), "--run", "python sly.py")
     assert done.status == 2
     assert f"a failure ran {repo.path}/src/calc/__init__.py" in done.err
-    assert bisector("report").report["cost"]["runs"] == 0
 
-    repo.git("checkout", "-q", commits[0])  # so that nothing fails
-    done = search("python -S hidden.py", "--runner=pytest")
-    assert done.status == 2
-    assert "hides PYTHONPATH" in done.err
+
+def test_an_editable_install_follows_a_move_into_src(repo, bisector, venv):
+    commits = repo.line(6, lambda n: {f"{'src/' * (n > 4)}calc.py": f"assert {n} < 2"})
+    (venv.site / "calc.pth").write_text(f"{repo.path}/src\n")
+    assert (
+        bisector("commits", span(commits), "--run=python -Ic 'import calc'").culprit == commits[2]
+    )
 
 
 def test_the_users_own_scripts_and_sitecustomize_still_run(repo, bisector, venv):
@@ -150,11 +165,7 @@ def test_a_module_that_the_point_lacks_is_not_taken_from_the_checkout(repo, bise
 @needs("gcc")
 @pytest.mark.parametrize("made", ["_made.py", "_made.so"])
 def test_a_module_that_only_the_user_has_built_stops_the_search(repo, bisector, venv, made):
-    source = (
-        '#include <Python.h>\nstatic PyModuleDef m = {PyModuleDef_HEAD_INIT, "_made"};\n'
-        "PyMODINIT_FUNC PyInit__made(void) { return PyModuleDef_Init(&m); }"
-    )
-    commits = project(repo, 4, 3, **{"made.c": source})
+    commits = project(repo, 4, 3, **{"made.c": EXTENSION})
     (venv.site / "calc.pth").write_text(str(repo.path / "src"))
     compiler = f"gcc -shared -fPIC -I{sysconfig.get_path('include')} made.c -o"
     build = f"{compiler if made.endswith('.so') else 'touch'} src/calc/{made}"
@@ -162,18 +173,35 @@ def test_a_module_that_only_the_user_has_built_stops_the_search(repo, bisector, 
     run = "python -c 'import calc._made; calc.check()'"
     done = bisector("commits", span(commits), "--run", run)
     assert done.status == 2
-    assert f"src/calc/{made}, which exists only in your checkout" in done.err
+    assert f"src/calc/{made} comes from your own build" in done.err
     assert bisector("commits", span(commits), "--run", run, "--build", build).culprit == commits[3]
+    assert bisector("commits", span(commits), "--run", f"{build}; {run}").culprit == commits[3]
     # At the user's own commit, as across drivers, it is the point's build.
     assert bisector("run", "--run", "python -c 'import calc._made'").status == 0
 
 
-def test_a_copy_installed_from_the_checkout_stops_the_search(repo, bisector, venv):
+def test_a_copy_installed_from_the_checkout_gives_way_to_the_points_code(repo, bisector, venv):
     commits = project(repo, 4, 3)
     venv.sh(f"{PIP} .")
-    done = bisector("commits", span(commits), "--run", CHECK)
-    assert done.status == 2
-    assert "a copy installed from your checkout" in done.err
+    assert bisector("commits", span(commits), "--run", "calc").culprit == commits[3]
+
+
+@needs("gcc", "cmake")
+def test_an_extension_that_scikit_build_installed_asks_for_a_build(repo, bisector, venv):
+    cmake = """
+        cmake_minimum_required(VERSION 3.15)
+        project(ext C)
+        find_package(Python COMPONENTS Interpreter Development.Module REQUIRED)
+        python_add_library(_made MODULE made.c WITH_SOABI)
+        install(TARGETS _made DESTINATION .)
+    """
+    settings = "[build-system]\nrequires = []\nbuild-backend = 'scikit_build_core.build'\n"
+    settings += "[project]\nname = 'ext'\nversion = '1'"
+    files = {"CMakeLists.txt": cmake, "pyproject.toml": settings, "made.c": EXTENSION}
+    commits = repo.line(1, lambda _: files)
+    venv.sh(f"{PIP} -e .")
+    done = bisector("commits", span(commits), "--run", "python -c 'import _made; assert 0'")
+    assert (done.status, "comes from your own build" in done.err) == (2, True)
 
 
 @needs("gcc")
@@ -199,95 +227,106 @@ def test_search_paths_into_the_checkout_lead_to_the_point(repo, bisector, monkey
     assert done.culprit == commits[3]
     done = bisector("commits", span(commits), "--run", "check")
     assert done.status == 2
-    assert f"your PATH leads to {repo.path}/build/calc" in done.err
+    assert f"leads to {repo.path}/build, which exists only in your checkout" in done.err
 
 
 @pytest.mark.parametrize(
-    ("build", "jobs"), [(f"{PIP} -e .", 1), ("python install.py", 3)], ids=["editable", "unseen"]
+    "build",
+    [f"{PIP} -e .", "python install.py", f"{UV} pip install -q --no-build-isolation --no-index ."],
+    ids=["editable", "unseen", "uv"],
 )
-def test_builds_that_install_leave_the_environment_as_it_was(repo, bisector, venv, build, jobs):
-    commits = project(repo, 4, 3, **{"install.py": f"import os; exit(os.system('{PIP} .') > 0)"})
+def test_builds_that_install_overlap_and_change_nothing(repo, bisector, venv, marks, build):
+    commits = project(repo, 3, 2, **{"install.py": f"import os; exit(os.system('{PIP} .') > 0)"})
     venv.sh(f"{PIP} --use-pep517 -e .")
-    before = venv.files()
-    own_code = "python -c 'import calc.core as c; print(c.__file__)' | xargs cmp src/calc/core.py"
-    run = f'{own_code} || touch "$BISECTOR_HOME/mixed"; calc'
-    done = bisector("commits", span(commits), "--run", run, "--build", build, "-j", jobs)
-    assert done.culprit == commits[3]
-    assert jobs > 1 or not Path(os.environ["BISECTOR_HOME"], "mixed").exists()
-    assert "probes run one at a time" in done.err
-    assert f"Restored {venv.site}" in done.err
-    assert venv.files() == before
-    assert venv.sh("python -c 'import calc; print(calc.__file__)'").startswith(f"{repo.path}/src")
+    before = snapshot(repo.path)
+    meet = 'echo >> "$MARKS/here"; until [ $(wc -l < "$MARKS/here") -ge 2 ]; do sleep 0.1; done'
+    done = bisector("commits", span(commits), "--run=calc", f"--build={meet}; {build}", "-j2")
+    assert done.culprit == commits[2]
+    assert "Warning" not in done.err
+    assert snapshot(repo.path) == before
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_the_environment_is_restored_after_an_interruption(repo, bisector, venv, marks, stop):
+def test_a_test_that_installs_changes_nothing(repo, bisector, venv):
+    commits = project(repo, 1, 1, Makefile=f"test:\n\t{PIP} .\n\tcalc")
+    before = snapshot(repo.path)
+    assert bisector("run", "--commit", commits[0], "--run=make test").status == 0
+    assert snapshot(repo.path) == before
+
+
+def test_a_drivers_own_install_reaches_each_point(repo, bisector, venv):
     project(repo, 1, 1)
-    (venv.site / "easy-install.pth").write_text(f"{repo.path}/src\n")  # pip writes to this file
-    before = venv.files()
-    build = f'{PIP} --no-use-pep517 -e .; touch "$MARKS/installed"; sleep 600'
-    process = bisector.start("run", "--run", CHECK, "--build", build)
-    wait_for((marks / "installed").exists)
-    assert venv.files() != before
-    process.send_signal(stop)
-    process.wait()
-    if stop == signal.SIGKILL:
-        assert "An earlier search was killed. Restored" in bisector("run", "--run", "true").err
-    assert venv.files() == before
+    install = f"{PIP} $BISECTOR_RECIPE_DIR/driver"
+    repo.write(
+        {"driver/setup.py": SETUP.format(number=7, layout=""), "driver/calc/__init__.py": ""}
+    )
+    repo.recipe(
+        driver={"versions": ["7"], "install": install},
+        test={"run": "python -Ic 'import calc'"},
+    )
+    before = snapshot(venv.path)
+    assert [bisector("run").status for _ in range(2)] == [0, 0]
+    assert snapshot(venv.path) == before
 
 
-def test_a_file_that_pip_writes_in_place_is_restored(repo, bisector, venv):
-    """A pip that does not uninstall first, as when several run at once, truncates REQUESTED."""
-    project(repo, 1, 1)
-    venv.sh(f"{PIP} .")
-    before = venv.files()
-    done = bisector("run", "--run", "true", "--build", f"{PIP} --ignore-installed .")
-    assert f"Restored {venv.site}" in done.err
-    assert venv.files() == before
+@needs("/usr/bin/python3")
+def test_the_systems_python_with_packages_in_the_users_home(repo, bisector, tmp_path, monkeypatch):
+    commits = project(repo, 4, 3)
+    monkeypatch.setenv("PATH", f"{tmp_path}/local/bin:/usr/bin:/bin")
+    monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path / "local"))
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    site = Path(subprocess.getoutput("python3 -m site --user-site"))
+    site.mkdir(parents=True)
+    (site / "calc.pth").write_text(f"{repo.path}/src\n")
+    (script := tmp_path / "local/bin/calc").parent.mkdir()
+    script.write_text("#!/usr/bin/python3\nimport calc; calc.check()")
+    script.chmod(0o755)
+    for run in ("calc", "/usr/bin/python3 -c 'import calc; calc.check()'"):
+        assert bisector("commits", span(commits), "--run", run).culprit == commits[3]
 
 
-def test_what_the_user_installs_meanwhile_stays(repo, bisector, venv, marks):
-    project(repo, 1, 1)
-    build = 'touch "$MARKS/building"; until [ -e "$MARKS/go" ]; do sleep 0.1; done'
-    process = bisector.start("run", "--run", "true", "--build", build)
-    wait_for((marks / "building").exists)
-    venv.sh(f"{PIP} .")
-    after = venv.files()
-    (marks / "go").touch()
-    assert bisector.finish(process).status == 0
-    assert venv.files() == after
+def test_a_conda_environment(repo, bisector, monkeypatch):
+    prefix = os.environ.get("BISECTOR_TEST_LIBRARIES") or pytest.skip("see docs/contributing.md")
+    commits = project(repo, 2, 2)
+    monkeypatch.setenv("PATH", f"{prefix}/bin:/usr/bin:/bin")
+    monkeypatch.setenv("CONDA_PREFIX", prefix)
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    before = inventory.stamps(prefix)
+    build = f'{PIP} . && touch "$CONDA_PREFIX/lib/libcalc.so"'
+    assert bisector("commits", span(commits), "--run=calc", "--build", build).culprit == commits[2]
+    assert inventory.stamps(prefix) == before
+
+
+def test_a_build_that_writes_into_a_package_changes_only_its_own(repo, bisector, venv):
+    (venv.site / "lib.py").write_text("N = 'the user\\'s own'")
+    commits = repo.line(8, lambda n: {"setup.py": "", "made": f"N = {n}"})
+    build, run = f"cp made {venv.site}/lib.py", "python -Bc 'import lib; assert lib.N < 5'"
+    before = snapshot(venv.path)
+    done = bisector("commits", span(commits), "--build", build, "--run", run)
+    assert (done.culprit, done.only["before"]["fails"], done.notes) == (commits[5], 0, "")
+    assert snapshot(venv.path) == before
+    own = bisector("run", "--build=true", "--run=python -c 'import lib; assert \"own\" in lib.N'")
+    assert own.status == 0
 
 
 @needs("make")
-@pytest.mark.parametrize("jobs", [1, 4])
-@pytest.mark.parametrize("told", [True, False], ids=["on the command line", "in the Makefile"])
-def test_only_the_latest_install_to_a_prefix_is_tested(repo, bisector, tmp_path, marks, jobs, told):
-    prefix = tmp_path / "prefix"
-    default = "unused" if told else prefix
-    makefile = f"PREFIX = {default}\ninstall:\n\t{'@' * told}install -D tool $(PREFIX)/bin/tool"
-    common = {
-        "Makefile": makefile,
-        "check.py": f"import os; exit(os.system('{prefix}/bin/tool') > 0)",
-    }
-    commits = repo.line(16, lambda n: common | {"tool": f"#!/bin/sh\n[ {n} -lt 9 ]"})
-    build = f"make install {f'PREFIX={prefix}' * told}"
-    run = f"{sys.executable} check.py"
-    done = bisector("commits", span(commits), "--build", build, "--run", run, "-j", jobs)
-    assert done.culprit == commits[9]
-    assert (done.only["before"]["fails"], done.only["after"]["fails"]) == (
-        0,
-        done.only["after"]["runs"],
-    )
-    assert f"not restored: {prefix}/bin/tool" in done.err
+def test_what_a_makefile_does_by_a_full_path_is_reported_and_left(repo, bisector, venv):
+    commits = project(repo, 1, 1, Makefile=f"all:\n\ttouch {venv.site}/stray.py")
+    done = bisector("commits", span(commits), "--build=make", f"--run=cd src && {CHECK}")
+    assert f"your environment {venv.path} changed during the search: stray.py" in done.notes
+    assert (venv.site / "stray.py").exists()
 
 
-def test_logs_and_caches_on_a_search_path_are_no_install(repo, bisector, marks, monkeypatch):
-    commits = repo.states((5, "exit 0"), (4, "exit 1"))
-    for number in range(150):
-        (marks / f"package{number}").mkdir()
-        (marks / f"package{number}/__init__.py").touch()
-    monkeypatch.setenv("PYTHONPATH", str(marks))
-    build = 'mkdir "$MARKS/cache$$"; touch "$MARKS/$$.log"'
-    done = bisector("commits", span(commits), "--build", build, "--run", ". ./state")
-    assert done.culprit == commits[5]
-    assert "installed outside" not in done.err
+@pytest.mark.parametrize("killed", [False, True])
+def test_what_the_user_installs_meanwhile_stays(repo, bisector, venv, marks, killed):
+    project(repo, 1, 1)
+    build = f'{PIP} .; touch "$MARKS/built"; until [ -e "$MARKS/go" ]; do sleep 0.1; done'
+    process = bisector.start("run", "--run", "true", "--build", build)
+    wait_for((marks / "built").exists)
+    if killed:
+        process.kill()
+    (venv.site / "mine.py").touch()
+    after = snapshot(venv.path)
+    (marks / "go").touch()
+    process.communicate()
+    assert bisector("run", "--run=python -c 'import mine'", "--build=true").status == 0
+    assert snapshot(venv.path) == after

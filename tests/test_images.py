@@ -46,7 +46,7 @@ def test_steps_get_what_the_entrypoint_sets_up(bisector, with_dockerfile, marks,
     with_dockerfile(
         f"WORKDIR /opt\nCOPY enter .\nCOPY tool sdk/\nENTRYPOINT {entrypoint}",
         {"enter": SETS_UP, "tool": '#!/bin/sh\n[ "$SDK" = "two\nlines" ]'},
-        {"entrypoint": True},
+        {},
         env={"PATH": "/more:${PATH}"},
         build={"run": "tool; touch /installed"},
         test={"run": 'tool; ls /installed; [ "$1" = quick ] || sleep 600', "timeout": "1s"},
@@ -62,7 +62,7 @@ def test_an_entrypoint_that_is_a_program(bisector, with_dockerfile, setting, sta
     with_dockerfile(steps, container={"entrypoint": setting}, test={"run": "true"})
     done = bisector.text("run")
     assert done.status == status
-    assert ("ENTRYPOINT, echo usage:, is not run" in done.err) == (setting is None)
+    assert ("ENTRYPOINT, echo usage:, was skipped" in done.err) == (setting is None)
     assert ("did not run the command" in done.err and "usage:" in done.err) == bool(setting)
 
 

@@ -1,8 +1,12 @@
 """A Python package as the driver, and going on from a driver's releases into its commits."""
 
+import subprocess
+import sys
+import sysconfig
+
 import pytest
 import wheels
-from support import Repo
+from support import Repo, snapshot
 
 REPRO = "import lib; assert not lib.BUG"
 
@@ -15,7 +19,7 @@ def folder(tmp_path):
     return tmp_path / "plain"
 
 
-def test_releases_with_no_recipe(bisector, publish, folder):
+def test_releases_with_no_recipe(bisector, publish, folder, users_site):
     publish("helper", "1")
     for version in ("0.9", "0.10", "0.11rc1", "0.11", "0.12", "1.0"):
         code = "import helper, twin; assert twin.VERSION == VERSION"
@@ -103,3 +107,38 @@ def test_any_driver_that_builds_from_source(repo, bisector, tmp_path, request, i
     )
     done = bisector("drivers", "0", "8")
     assert (done.culprit, done.only["via"], done.only["subject"]) == (commits[6], ["8"], "Commit 6")
+
+
+@pytest.fixture
+def users_site(tmp_path, publish, monkeypatch):
+    """Of an active environment, which borrows our pip."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    (site / "pip.pth").write_text(sysconfig.get_path("purelib"))
+    monkeypatch.setenv("PATH", str(tmp_path / "venv/bin"), prepend=":")
+    return site
+
+
+def test_a_release_takes_the_place_of_the_users_beside_their_other_packages(
+    bisector, publish, folder, users_site
+):
+    """As NVIDIA's wheels do: only the old ones have __init__.py, and torch loads them by RPATH."""
+    old = {"vendor/__init__.py": ""}
+    publish("runtime", "1", files=old | {"vendor/runtime/lib.so": "1"})
+    publish("runtime", "2", files={"vendor/runtime/lib.so": "2"})
+    publish("runtime", "3", files={"vendor/runtime/lib.so": "3"})
+    publish("tracing", "1", files=old | {"vendor/tracing.py": ""})
+    publish("framework", "1", "LOADED = open(__file__[:-12] + 'vendor/runtime/lib.so').read()")
+    subprocess.run("python -m pip install -q runtime==1 tracing framework", shell=True, check=True)
+    before = snapshot(users_site)
+    run = "--run=python -c 'import vendor.tracing, framework; assert framework.LOADED < \"3\"'"
+    assert bisector("drivers", "1", "3", "--package=runtime", run, cwd=folder).culprit == "3"
+    assert snapshot(users_site) == before
+
+
+def test_a_release_that_works_through_a_pth_file(bisector, publish, folder, users_site):
+    for version in "12":
+        files = {"dsl.pth": "dsl/packages", "dsl/packages/lib.py": f"BUG = {version == '2'}"}
+        publish("dsl", version, files=files)
+    search = "drivers", "1", "2", "--package=dsl", "--run=python repro.py"
+    assert bisector(*search, cwd=folder).culprit == "2"

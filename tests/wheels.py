@@ -6,13 +6,12 @@ import sys
 from pathlib import Path
 
 
-def write_wheel(folder, name, version, code="", requires=()):
+def write_wheel(folder, name, version, code="", requires=(), files=None):
     import zipfile
 
     info, file = f"{name}-{version}.dist-info", f"{name}-{version}-py3-none-any.whl"
     needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
-    files = {
-        f"{name}.py": f"VERSION = {version!r}\n{code}",
+    files = (files or {f"{name}.py": f"VERSION = {version!r}\n{code}"}) | {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }

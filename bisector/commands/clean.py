@@ -8,11 +8,15 @@ from pydantic import ByteSize
 
 from bisector import text
 from bisector.errors import Fault
-from bisector.probe.host.snapshot import restore_abandoned
 from bisector.probe.work_folder import clear_abandoned_folders
 from bisector.storage import cache, home, journal, locks
 
-_NAMES = {"drivers": "driver installs", "repos": "repositories", "shared": "$BISECTOR_CACHE"}
+_NAMES = {
+    "drivers": "driver installs",
+    "pythons": "Python packages",
+    "repos": "repositories",
+    "shared": "$BISECTOR_CACHE",
+}
 
 
 def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
@@ -28,7 +32,6 @@ def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
         return
 
     leftovers = text.count(clear_abandoned_folders(), "abandoned work folder")
-    yield from restore_abandoned()
     yield f"Freed {_size(sum(entry.size for entry in cache.trim(0)))} of caches and {leftovers}."
     with suppress(Fault):  # no engine, so nothing in one
         yield _clean_engine()

@@ -1,6 +1,5 @@
 """`bisector env`: the fewest differences between two environments that carry the failure."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -69,7 +68,7 @@ def bisect_environments(
     empty = (
         f"Warning: {name} lists nothing." for name, e in ((good, old), (bad, new)) if not e.lines
     )
-    for note in (notes := (*empty, *_left_out(mix), *_bypassed(mix, config.runner.script))):
+    for note in (notes := (*empty, *_left_out(mix))):
         session.tell(note)
     _require_ends(session, mix, axis, (good, bad))
     results = smallest_sets(session, axis, tests_on(session, config, axis))
@@ -104,15 +103,6 @@ def _system_differences(old: Contents, new: Contents) -> list[str]:
     kept = {row.split()[0] for row in new.system}
     gone = (f"without {row}" for row in sorted(old.system) if row.split()[0] not in kept)
     return [*sorted(new.system - old.system), *gone]
-
-
-def _bypassed(mix: Mix, command: str) -> Iterator[str]:
-    python = re.search(r"\S*/(python[\d.]*|pytest)\b", command)
-    if python and mix.has_packages and not mix.layered:
-        yield (
-            f"Warning: {python[0]} also sees its own packages, so one that a list lacks is still "
-            "there. Call plain `python3`."
-        )
 
 
 def _require_ends(session: Session, mix: Mix, axis: SetAxis, names: tuple[str, str]) -> None:

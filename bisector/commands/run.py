@@ -25,8 +25,10 @@ def run_point(
         return preview(config, title, point, 1)
     session = invocation.start(config, "run", title)
     tests = tuple(with_signatures(config, expand(session, config, [point])))
-    for _ in range(repeat):
-        if not any(probe.problem for probe in session.journal.probes_at(point)):
+    for number in range(repeat):
+        # A probe may have run them several times, to see whether one run spoils the next.
+        runs = min((len(session.journal.runs_at(point, test)) for test in tests), default=0)
+        if runs <= number and not any(probe.problem for probe in session.journal.probes_at(point)):
             session.probe_all([Job(point, tests)])
     return session.conclude((), tests=tests)
 

@@ -132,8 +132,12 @@ class Config:
             scripts={os.path.relpath(f, self.recipe_dir): keys.file_digest(f) for f in files},
             sources=keys.digest(self.sources.additions),
             build_only=self.options.build_only,
-            checkout=repository.worktree if repository else None,
+            has_history=repository is not None,
+            checkout=repository.worktree if repository else self.sources.worktree,
             selectors=tuple(self.selectors),
             mix=self.mix,
             artifacts=self.artifacts,
+            carried=tuple(
+                f for f in self.sources.overlays if not self.sources.carried.get(f.path, True)
+            ),
         )

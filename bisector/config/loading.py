@@ -72,7 +72,7 @@ def load_config(
     if not has_recipe and (here := typed_paths.current_folder(sources)).parts:
         build = options.build and f"cd ./{shlex.quote(str(here))}\n{options.build}"
         recipe = recipe.changed(test={"workdir": str(here)}, build={"run": build})
-    typed_paths.lay_over(sources, options, progress)
+    typed_paths.lay_over(sources, recipe, options, progress)
     for spec in options.submodule:
         submodule, _, rev = spec.partition("=")
         if not rev:

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from bisector.config.options import Options
+from bisector.probe.user_checkout import is_environment
 from bisector.progress import Progress
 from bisector.recipe import scripts
 from bisector.recipe.schema import Recipe
@@ -44,7 +45,7 @@ def few_files(
     return sorted({*here.glob("*.py"), *(here / file for file in named)})
 
 
-def lay_over(sources: Sources, options: Options, progress: Progress) -> None:
+def lay_over(sources: Sources, recipe: Recipe, options: Options, progress: Progress) -> None:
     """Add the files of --overlay, and the untracked scripts that --run and --build name."""
     for spec in options.overlay:
         rev, relative, path = spec.partition(":./")
@@ -52,26 +53,37 @@ def lay_over(sources: Sources, options: Options, progress: Progress) -> None:
         sources.overlays += read_overlay(spec, sources.repository, sources.worktree)
     if sources.repository and sources.repository.worktree:
         commands = "\n".join(filter(None, (options.run, options.build)))
-        for note in dict.fromkeys([*_carry(sources, commands), *_absolute(sources, commands)]):
+        building = options.build or recipe.build.scripts or commands
+        carrying = _carry(sources, commands, building)
+        for note in dict.fromkeys([*carrying, *_absolute(sources, commands)]):
             progress.note(note)
 
 
-def _carry(sources: Sources, commands: str) -> Iterator[str]:
+def _carry(sources: Sources, commands: str, building: str) -> Iterator[str]:
+    """A file that `building` does not name may be its output, so it is held back."""
     folder = current_folder(sources)
+    inputs = set(scripts.relative_files(building, sources.worktree / folder))
     for file in scripts.relative_files(commands, sources.worktree / folder):
         path = str(folder / file)
-        if any(overlay.path == path for overlay in sources.overlays):
+        in_environment = any(
+            is_environment(sources.worktree / each) for each in Path(path).parents[:-1]
+        )
+        if in_environment or any(overlay.path == path for overlay in sources.overlays):
             continue
         if sources.history.is_edited(path):
             yield f"Warning: your edits to {path} are not tested. To test them: --overlay {file}"
         elif not sources.history.is_tracked(path) and not _is_build_output(sources, path):
             sources.overlays += read_overlay(path, sources.repository, sources.worktree)
-            yield f"Carrying the untracked {path} to every point."
+            sources.carried[path] = file in inputs
+            unless = "" if file in inputs else ", unless the build makes it"
+            yield f"Carrying the untracked {path} to every point{unless}."
 
 
 def _absolute(sources: Sources, commands: str) -> Iterator[str]:
     for word in scripts.words(commands):
-        if word.startswith(f"{sources.worktree}/") and not sources.history.is_ignored(word):
+        in_environment = any(map(is_environment, Path(word).parents))
+        is_inside = word.startswith(f"{sources.worktree}/") and not in_environment
+        if is_inside and not sources.history.is_ignored(word):
             yield f"Warning: {word} is your own copy at every point. Use a relative path."
 
 

@@ -90,7 +90,8 @@ class _Loop:
         session, at = self._session, self._positions.like
         build, fetch, run = self._costs()
         live = (task for task in session.tasks if not task.cancel.is_set())
-        built = {i: Build(b.id, b.clean) for b in session.executor.kept for i in at(b.content)}
+        kept = (b for b in session.executor.kept if b.straight or not session.journal.only_straight)
+        built = {i: Build(b.id, b.clean) for b in kept for i in at(b.content)}
         if self._axis.has_one_build and built:
             built = dict.fromkeys(range(self._question.size), next(iter(built.values())))
         return Situation(
@@ -145,6 +146,8 @@ class _Loop:
             alone=tuple(tests) if check.batch == ALONE else (),
             clean=check.clean,
             rebuild=check.rebuild,
+            # A metric's two sides are measured in turn, so only their first runs can be straight.
+            straight=not self._question.build_only and (check.rebuild or not self._question.metric),
             distrusted=answer.distrusted,
             reserved=frozenset(points[index].content for index in check.reserved),
             machine=check.machine,
@@ -189,6 +192,7 @@ class _Loop:
                     apart=demand.request.apart,
                     clean=demand.request.clean,
                     rebuild=demand.request.rebuild,
+                    straight=bool(distrusted) and demand.request.rebuild,
                     distrusted=distrusted,
                     reserved=reserved,
                     machine=demand.request.machine,

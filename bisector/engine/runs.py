@@ -56,6 +56,7 @@ class RunLog:
                 probe.build,
                 next(self._orders),
                 probe.prebuilt,
+                probe.straight,
             )
             self.runs[seen.test][run] += 1
             self.test_seconds[seen.test] += probe.test_seconds

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 from bisector import text
 from bisector.axes.base import Axis
-from bisector.engine import asking
+from bisector.engine import asking, interference
 from bisector.errors import Cancelled
 from bisector.executors.base import Executor
 from bisector.model import Conclusion, Finding, Point, Probe, Say
 from bisector.probe.job import Job
 from bisector.progress import Progress
 from bisector.search.terms import Question
-from bisector.storage.entries import Judgement, RangeLeft, Standing, Stop
+from bisector.storage.entries import Interference, Judgement, RangeLeft, Standing, Stop
 from bisector.storage.journal import Journal
 from bisector.storage.view import JournalView
 
@@ -31,7 +31,7 @@ _SIBLING_WAIT = 0.1  # of a build's time: those started with it are about to tel
 
 
 class Corrected(Exception):
-    """A person has marked a point, so all that was worked out from the journal is out of date."""
+    """A mark has come, or probes were set aside, so what was worked out is out of date."""
 
 
 class Budget(NamedTuple):
@@ -68,6 +68,7 @@ class Session:
         self.tasks: list[Task] = []
         self._append, self._catch_up = journal.append, journal.catch_up
         self._heeded = len(journal.view.judgements)
+        self._heeds_interference = journal.view.only_straight
         self._named: dict[str, set[Point]] = defaultdict(set)  # by the name that a person used
         self._awaited: Point | None = None
         self._place: object = None
@@ -78,7 +79,8 @@ class Session:
 
     @property
     def free_slots(self) -> int:
-        return max(0, self.executor.capacity - len(self.tasks))
+        capacity = 1 if self.journal.only_straight else self.executor.capacity
+        return max(0, capacity - len(self.tasks))
 
     @property
     def spent(self) -> str | None:
@@ -91,7 +93,8 @@ class Session:
 
     @property
     def is_corrected(self) -> bool:
-        return len(self.journal.judgements) > self._heeded
+        is_marked = len(self.journal.judgements) > self._heeded
+        return is_marked or self.journal.only_straight != self._heeds_interference
 
     def take_up_marks(self) -> None:
         self._catch_up()
@@ -99,6 +102,7 @@ class Session:
             if not self.question.ask:
                 self.progress.note(f"Taking up a mark: {text.short(mark.name)} {mark.say}.")
         self._heeded = len(self.journal.judgements)
+        self._heeds_interference = self.journal.only_straight
 
     def said(self, axis: Axis | None = None) -> dict[Point, Say]:
         """A person's verdicts by content. A name is looked up on the axes as they come by."""
@@ -132,7 +136,8 @@ class Session:
             self.progress.note(message)
 
     def launch(self, job: Job) -> None:
-        job, cancel = replace(job, images=dict(self._images)), Event()
+        straight = job.straight or self.journal.only_straight
+        job, cancel = replace(job, images=dict(self._images), straight=straight), Event()
         struck = [p for p in self.journal.voided if p.point.content == job.point.content]
         if struck and not self.journal.probes_at(job.point):  # it may be the build that was wrong
             builds = frozenset(probe.build for probe in struck if probe.build)
@@ -147,6 +152,33 @@ class Session:
 
     def collect(self) -> list[Probe]:
         """Wait for a probe to end. Empty if it was cancelled, time is up, or a mark has come."""
+        probes = self._wait()
+        for probe in probes:  # it grows
+            if job := self._experiment_after(probe):
+                self.launch(job)
+                probes += self._wait()
+        return probes
+
+    def _experiment_after(self, probe: Probe) -> Job | None:
+        """The run that tells whether builds interfere, if this probe has put that in doubt."""
+        journal, question = self.journal, self.question
+        if journal.only_straight or question.ask or not probe.build:
+            return None
+        if all(each.straight for each in journal.probes_at(probe.point)):
+            return None
+        metric = question.metric
+        doubts = (interference.Disagreement(journal, probe, s, metric) for s in probe.observations)
+        if not (doubt := next(filter(None, doubts), None)):
+            return None
+        if doubt.is_proven:
+            places = enumerate(journal.all_probes)
+            self._append(Interference(tuple(at for at, each in places if not each.straight)))
+            self.tell(interference.NOTE)
+            return None
+        is_under_way = any(task.job.point == probe.point for task in self.tasks)
+        return None if self.spent or is_under_way else doubt.next_job()
+
+    def _wait(self) -> list[Probe]:
         probes: list[Probe] = []
         marks = len(self.journal.judgements)
         while not wait([t.future for t in self.tasks], self._patience(), FIRST_COMPLETED).done:

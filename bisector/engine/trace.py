@@ -30,7 +30,11 @@ def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) 
         keep = frozenset(content for job in jobs for content in (job.point.content, *job.reserved))
         session.progress.outlook(0, None)
         # One point is finished before the next, so that a host's driver is not switched to and fro.
-        session.probe_all(replace(job, keep=keep) for job in jobs[: session.executor.capacity])
+        # On the host, a second build at once would also keep the first's runs from being straight.
+        at_once = (
+            1 if jobs[0].straight and session.executor.shares_host else session.executor.capacity
+        )
+        session.probe_all(replace(job, keep=keep) for job in jobs[:at_once])
 
 
 def _jobs(result: Result) -> tuple[Job, ...]:

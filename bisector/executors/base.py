@@ -37,6 +37,11 @@ class Executor(ABC):
     def machines(self) -> frozenset[str]:
         """The `kind_of` each machine that can take a probe."""
 
+    @property
+    def shares_host(self) -> bool:
+        """Whether its builds can install over each other."""
+        return False
+
     def kind_of(self, machine: Machine) -> str:
         """Results are like for like where this is equal."""
         return f"{machine.name} {machine.cpu} {machine.gpu}"

@@ -6,7 +6,6 @@ from threading import Event
 
 from bisector.executors.base import ThreadedExecutor
 from bisector.model import Probe
-from bisector.probe.host.snapshot import restore_abandoned
 from bisector.probe.job import Context, Job, KeptBuild
 from bisector.probe.machine import this_machine
 from bisector.probe.prober import Prober
@@ -16,12 +15,16 @@ class Local(ThreadedExecutor):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._prober = Prober(self.setup, self.folder, self.logs)
-        for note in restore_abandoned():
-            self.progress.note(note)
 
     @property
     def capacity(self) -> int:
-        return 1 if self._prober.one_at_a_time else self.jobs or 1
+        return (
+            1 if self.setup.recipe.hooks.activate_driver else self.jobs or 1
+        )  # one host, one driver
+
+    @property
+    def shares_host(self) -> bool:
+        return bool(self.setup.recipe.build.scripts) and not self.setup.recipe.container
 
     @property
     def kept(self) -> list[KeptBuild]:

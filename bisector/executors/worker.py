@@ -10,7 +10,6 @@ from bisector import __version__
 from bisector.errors import Cancelled, Fault, UsageError
 from bisector.executors import archives, nanny
 from bisector.model import Machine, Point, Probe
-from bisector.probe.host.snapshot import restore_abandoned
 from bisector.probe.job import Context, Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
 from bisector.probe.prober import Prober
@@ -48,15 +47,25 @@ class _Search:
         self.cancels: dict[str, Event] = defaultdict(Event)
         self.working = Lock()
         self.folder = WorkFolder()
-        self.news = tuple(restore_abandoned())
         self.logs = self.folder.path / "logs"
         self.logs.mkdir()
+        self.checkouts: dict[Point, tuple[Path, tuple[str, ...]]] = {}  # with their patches
         # At the same path for the same files, so that cache keys match those of earlier searches.
         self.recipe = cache.Entry("shared", keys.digest(request.recipe_files))
         self.recipe.ensure(lambda folder: archives.unpack(request.recipe_files, folder))
         recipe_dir = self.recipe.path / request.setup.recipe_dir.relative_to("/")
         recipe_dir.mkdir(parents=True, exist_ok=True)
         self.prober = Prober(replace(request.setup, recipe_dir=recipe_dir), self.folder, self.logs)
+
+    def keep_checkout(self, request: ProbeRequest) -> None:
+        """For as long as its build is kept, since the prober may have to start that anew."""
+        content = request.job.point.content
+        for gone in self.checkouts.keys() - {content, *(kept.content for kept in self.prober.kept)}:
+            self.checkouts.pop(gone)[0].unlink()
+        if request.checkout is not None:
+            archive = self.folder.path / f"{keys.digest(content)}.tar"
+            archive.write_bytes(request.checkout)
+            self.checkouts[content] = archive, request.patched
 
 
 _searches: dict[str, _Search] = {}
@@ -73,17 +82,18 @@ def probe(request: ProbeRequest) -> ProbeReply:
     search, job = _searches[request.search], request.job
 
     def lay_out(_: Point, root: Path, __: Spare | None) -> Layout:
-        if request.checkout is None:
+        if job.point.content not in search.checkouts:
             raise Fault("the worker no longer holds the build")
-        archives.unpack(request.checkout, root)
-        return Layout(request.patched)
+        archive, patched = search.checkouts[job.point.content]
+        archives.unpack(archive.read_bytes(), root)
+        return Layout(patched)
 
     context = Context(lay_out, search.logs / job.logs, search.cancels[job.logs], lambda _: None)
     result: Probe | Fault | UsageError | Cancelled
     with search.working:
+        search.keep_checkout(request)
         try:
             result = search.prober.probe(job, context)
-            result = replace(result, notes=(*search.news, *result.notes))
         except (Fault, UsageError, Cancelled) as error:
             result = error
         logs = archives.pack_logs(context.logs)

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 from bisector import text
 from bisector.config.config import Config
-from bisector.engine import news
+from bisector.engine import interference, news
 from bisector.engine.result import Result
 from bisector.findings import overlay
 from bisector.model import Note, NoteKind, Outcome
+from bisector.probe import caches
 from bisector.search.terms import SetAside
 from bisector.storage.view import JournalView
-
-_SUSPICIOUS_STREAK = 50
 
 
 class Notes:
@@ -33,6 +32,7 @@ class Notes:
             yield Note(NoteKind.COVERAGE, f"Ruled out, at {sure}: {answer.ruled_out}.")
         if verdict == "no_change":
             yield from self._axis.no_change_notes
+            yield from (Note(NoteKind.ADVICE, each) for each in self._on_caches())
         if verdict == "no_change" and answer.behaviour == "fail" and self._axis.further_back:
             yield Note(NoteKind.ADVICE, self._axis.further_back)
         if verdict in ("range", "untestable") and not answer.gradual:
@@ -75,6 +75,14 @@ class Notes:
         if answer.other_failures:
             yield "--any-failure counts every kind of failure."
 
+    def _on_caches(self) -> Iterator[str]:
+        for name, value in self._config.recipe.env.items():
+            if name in caches.VARIABLES and "BISECTOR_SCRATCH" not in value:
+                yield (
+                    f"The recipe's `env` sets {name}, so all points share that cache, and one may "
+                    "have answered for the others. Without that line, each point has its own."
+                )
+
     def _on_ends(self) -> Iterator[Note]:
         axis, last = self._axis, len(self._axis.points) - 1
         obstacles = {end: self._journal.obstacle(axis.points[end], self._test) for end in (0, last)}
@@ -100,14 +108,8 @@ class Notes:
             news.disagreement(axis.label(at), self._answer) for at in self._answer.disagreed
         )
         yield from dict.fromkeys(note for probe in self._journal.probes for note in probe.notes)
-        for index in sides:
-            runs = self._journal.runs_at(axis.points[index], self._test)
-            outcomes = [seen.outcome for probe, seen in runs if probe.build == runs[0][0].build]
-            if len(outcomes) > _SUSPICIOUS_STREAK and outcomes.count(outcomes[0]) == 1:
-                yield (
-                    f"Warning: at {axis.label(index)}, the first run differs from all its "
-                    "repeats. If the test leaves files that change its next run, remove them first."
-                )
+        if self._journal.only_straight:
+            yield interference.NOTE
         probes = [self._journal.probes_at(axis.points[index]) for index in sides]
         old, new = ({name for probe in side for name in probe.patched} for side in probes)
         if all(probes) and old != new and self._answer.verdict not in ("undecided", "untestable"):

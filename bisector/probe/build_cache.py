@@ -12,7 +12,7 @@ from bisector.runtimes.engine import Engine
 from bisector.storage import cache, home
 
 _HAS_IMAGE = "has-image"
-_PARTS = ("src", "tests", "home", "scratch")
+_PARTS = ("src", "tests", "home", "scratch", "python")
 
 
 class CachedBuild:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from bisector.model import Point
 from bisector.probe.environment import Environment
+from bisector.probe.python import packages
 from bisector.recipe.variables import expand
 from bisector.storage import keys
 
@@ -46,6 +47,7 @@ def build_key(environment: Environment, point: Point, image_id: str, driver: str
         setup.sources,
         image_id,
         driver,
+        packages.plan(setup, point),
         _surroundings(environment, point),
     )
 

@@ -12,16 +12,14 @@ from typing import TYPE_CHECKING
 from bisector.catalogues.mix import REST_OF_IMAGE
 from bisector.errors import Untestable
 from bisector.model import Point
-from bisector.probe import packages
-from bisector.probe.host.checkout import Checkout
-from bisector.probe.host.guard import Guard
-from bisector.probe.host.installs import Installs
+from bisector.probe.build_order import BuildOrder
 from bisector.probe.job import Context, Job, Setup
 from bisector.probe.steps import Steps
+from bisector.probe.user_setup import UserSetup
 from bisector.probe.work_folder import WorkFolder
 from bisector.recipe.variables import expand, extends_search_path
-from bisector.runtimes.base import Runtime
-from bisector.runtimes.host import Host
+from bisector.runtimes.base import UNSET, Runtime
+from bisector.runtimes.entrypoint import EntrypointStops
 from bisector.storage import cache, home, keys
 
 if TYPE_CHECKING:
@@ -38,10 +36,13 @@ class Environment:
         self.shared = cache.Entry("shared", setup.project)
         self.shared.ensure(lambda _: None)
         self.steps = Steps(setup.project, setup.recipe.build.timeout)
-        self.installs = Installs(setup.checkout)
-        self._checkout: Checkout | None = None
-        if setup.checkout and not setup.recipe.container and (setup.checkout / ".git").exists():
-            self._checkout = Checkout(setup.checkout, folder.path / "tracked")
+        self.stores = cache.Entry("shared", keys.digest("stores of downloads"))
+        self.stores.ensure(lambda _: None)
+        self.user = UserSetup(setup)
+        self.builds = BuildOrder()
+        self.made_by_builds: set[str] = set()  # of the files that we would carry
+        self.changed_by_tests: set[str] = set()  # so each build saves a copy of them
+        self._skipped_entrypoints: set[str] = set()  # by their images' IDs
         self._images: dict[str, Image] = {}
         self._image_locks: dict[str, Lock] = {}
 
@@ -58,8 +59,26 @@ class Environment:
         for name, value in [*versions.get(point.driver or "", {}).items(), *recipe.env.items()]:
             extended = {name: inherited.get(name, "")} if extends_search_path(name) else {}
             own[name] = expand(value, ChainMap(own, extended, dict(self.setup.caller)))
-        folder = paths["BISECTOR_DRIVER_DIR"]
-        return own | packages.variables(self.setup, point, folder, {**inherited, **own})
+        if mix := self.setup.mix:
+            own |= {e.name: e.value for e in mix.lines(point).values() if e.kind == "variable"}
+            if removed := mix.removed(point, "variable"):
+                own[UNSET] = " ".join(removed)
+        source = recipe.driver.source
+        if point.source and source and source.install and recipe.driver.package:
+            rest = own.get("PYTHONPATH", inherited.get("PYTHONPATH"))
+            own["PYTHONPATH"] = os.pathsep.join(filter(None, [paths["BISECTOR_DRIVER_DIR"], rest]))
+        return own
+
+    def chosen_variables(self, point: Point) -> list[str]:
+        """The names of those that the recipe or the point chooses."""
+        recipe, mix = self.setup.recipe, self.setup.mix
+        lines = mix.lines(point).values() if mix else ()
+        return [
+            *(["BISECTOR_DRIVER", "BISECTOR_DRIVER_DIR"] if point.driver else []),
+            *recipe.driver.versions.get(point.driver or "", {}),
+            *recipe.env,
+            *(line.name for line in lines if line.kind == "variable"),
+        ]
 
     def expand(self, variables: Mapping[str, str], template: str) -> str:
         return expand(template, {**self.setup.caller, **variables})
@@ -115,28 +134,19 @@ class Environment:
             return image
 
     def warnings(self, image: "Image | None") -> list[str]:
-        container = self.setup.recipe.container
-        if not (image and image.entrypoint and container and container.entrypoint is None):
+        if not image or image.id not in self._skipped_entrypoints:
             return []
         return [
-            f"Warning: the image's ENTRYPOINT, {shlex.join(image.entrypoint)}, is not run. Set "
-            "container.entrypoint to true if it sets up the environment, or else to false."
+            f"The image's ENTRYPOINT, {shlex.join(image.entrypoint)}, was skipped, since it did "
+            "not go on to its command. To see why, set container.entrypoint to true."
         ]
 
-    def guard(self, point: Point, workspace: Path) -> Guard | None:
-        """None in a container, which sees nothing of the user's and keeps what it installs."""
-        if self.setup.recipe.container:
-            return None
-        variables = self.host_variables(point)
-        return Guard(self.setup, self._checkout, self.installs, workspace, variables)
-
-    def open(
-        self, point: Point, image: "Image | None", root: Path, borrowed: Sequence[Path]
+    def open_container(
+        self, point: Point, image: "Image", root: Path, borrowed: Sequence[Path]
     ) -> Runtime:
-        """A runtime that sees `root`. In a container the paths are the same for every point."""
+        """One that sees `root`. Its paths are the same for every point."""
         container = self.setup.recipe.container
-        if container is None or image is None:
-            return Host(self.folder.name)
+        assert container
         from bisector.runtimes.container import Container, Share
         from bisector.runtimes.engine import engine_faults
         from bisector.runtimes.settings import host_settings
@@ -159,20 +169,24 @@ class Environment:
                 container, fill_in, self.setup.recipe_dir, engine.podman_version
             )
         user = container.user and fill_in(container.user)
-        return Container(
-            engine,
-            image,
-            shares,
-            settings,
-            user=user,
-            entrypoint=bool(container.entrypoint),
-            owner=self.folder.lock_file,
+        start = partial(
+            Container, engine, image, shares, settings, user=user, owner=self.folder.lock_file
         )
+        if image.id not in self._skipped_entrypoints:
+            try:
+                return start(entrypoint=container.entrypoint)
+            except EntrypointStops:
+                if container.entrypoint:
+                    raise
+                self._skipped_entrypoints.add(image.id)
+        return start(entrypoint=False)
 
     def close(self) -> None:
         self.steps.close()
-        self.shared.measure()
-        self.shared.close()
+        self.user.close()
+        for entry in (self.shared, self.stores):
+            entry.measure()
+            entry.close()
 
     def _build_args(self, point: Point) -> dict[str, str]:
         container, variables = self.setup.recipe.container, self.host_variables(point)

@@ -10,6 +10,7 @@ from bisector.catalogues.artifacts import Artifacts
 from bisector.catalogues.mix import Mix
 from bisector.model import Point
 from bisector.recipe.schema import Recipe
+from bisector.sources.overlays import OverlayFile
 from bisector.sources.project import Layout
 from bisector.sources.spare import Spare
 
@@ -25,10 +26,12 @@ class Setup:
     scripts: Mapping[str, str]  # the digests of the files that the recipe names, by path
     sources: str  # a digest of what is laid over every point
     build_only: bool = False
+    has_history: bool = True  # or else `checkout` is a plain folder
     checkout: Path | None = None  # the user's own, from which no step may take the project's code
     selectors: tuple[str, ...] = ()  # the tests as the user named them
     mix: Mix | None = None
     artifacts: Artifacts = field(default_factory=Artifacts)
+    carried: tuple[OverlayFile, ...] = ()  # for the tests, where the build does not make them
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Job:
     apart: bool = False  # the tests of `alone` have failed, and may be checked in groups
     clean: bool = False  # build nothing on top of another commit's build
     rebuild: bool = False  # make a new clean build, although one is kept or cached
+    straight: bool = False  # test straight after its own build, with no other under way
     distrusted: frozenset[str] = frozenset()  # builds to drop from the cache
     reserved: frozenset[Point] = frozenset()  # kept contents that no other build may start from
     keep: frozenset[Point] = frozenset()  # the contents whose builds are still needed
@@ -71,3 +75,4 @@ class KeptBuild(NamedTuple):
     build_key: str
     clean: bool
     id: str  # as in Probe.build
+    straight: bool = True  # a probe on it would be

@@ -55,15 +55,6 @@ class Pool:
                 self.idle.remove(workspace)
             return workspace
 
-    def drop_outdated(self, generation: int, context: Context) -> None:
-        """Remove the builds whose install another has replaced."""
-        with self._changed:
-            outdated = [w for w in self.idle if w.generation != generation]
-            self._forget(outdated)
-            if generation:
-                self.spares.lent.clear()
-        self.retire(outdated, context)
-
     def retire(self, workspaces: Sequence[Workspace], context: Context) -> None:
         """For those that are in no use, and not idle."""
         for workspace in workspaces:

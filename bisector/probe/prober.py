@@ -1,39 +1,33 @@
 """Makes probes on one machine: brings a workspace to the point, then runs the tests there."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import NamedTuple
 
 from bisector import faults, redaction, text
-from bisector.errors import BuildFailed, Fault, NotFetched, Untestable
+from bisector.errors import BuildFailed, Fault, NotFetched, TryAgain, Untestable
 from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
-from bisector.probe import apart
+from bisector.probe import apart, repeats
+from bisector.probe.daemons import Daemons
 from bisector.probe.environment import Environment
 from bisector.probe.hooks import Hooks
-from bisector.probe.host.installs import runs_installer
 from bisector.probe.job import Context, Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
 from bisector.probe.pool import Pool
 from bisector.probe.reading import last_match
 from bisector.probe.steps import Killed
 from bisector.probe.test_run import TestRun
-from bisector.probe.turns import Turns
 from bisector.probe.work_folder import WorkFolder
 from bisector.probe.workspace import Workspace
 from bisector.storage import cache, keys, locks
 
 _TRIES_IF_KILLED = 3
 _TRIES_IF_CRASHED = 2
-
-
-class _Turn(NamedTuple):
-    generation: int  # of the host's installs, as it began
-    undisturbed: Callable[[], bool]
 
 
 class Prober:
@@ -44,21 +38,9 @@ class Prober:
         self._environment = Environment(setup, work_folder, logs)
         self._hooks = Hooks(self._environment)
         self._pool = Pool(setup.recipe)
-        self._installs = self._environment.installs
-        on_host, build = not setup.recipe.container, setup.recipe.build.scripts
-        # Until a probe has shown otherwise: two installers at once would wreck the environment.
-        self._expects_install = on_host and runs_installer(
-            [build or "", setup.recipe.test.run or ""]
-        )
-        shares_host = on_host and (build or self._expects_install)
-        self._turns = Turns(
-            locks.machine_lock("turns") if shares_host else work_folder.path / "turns"
-        )
-
-    @property
-    def one_at_a_time(self) -> bool:
-        """The host has one driver, and one install."""
-        return bool(self._recipe.hooks.activate_driver or self._installs.generation)
+        self._daemons = Daemons(setup.recipe, work_folder.path / "testing.lock")
+        self._repeats = repeats.Repeats()
+        self._probing = work_folder.path / "probing.lock"
 
     @property
     def kept(self) -> list[KeptBuild]:
@@ -68,7 +50,7 @@ class Prober:
             workspace.build
             for workspace in list(self._pool.idle)
             if workspace.ready
-            and workspace.generation == self._installs.generation
+            and workspace.is_sound
             and (not switches or workspace.point.driver in (None, self._hooks.active_driver))
         ]
         return [*self._pool.spares.lent.copy().values(), *idle]
@@ -83,7 +65,7 @@ class Prober:
     def shell(self, job: Job, context: Context) -> int:
         self._begin(job, context)
         try:
-            with self._workspace(job, context, _Turn(0, lambda: True)) as (workspace, _):
+            with self._workspace(job, context) as (workspace, _):
                 tests = TestRun(workspace, self._hooks, {}, context)
                 context.announce("")
                 folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
@@ -96,10 +78,7 @@ class Prober:
         with ExitStack() as stack:
             stack.callback(self._trim_caches)
             stack.callback(self._environment.close)
-            # First, since the rest can take minutes. Other searches may be using that install.
-            if self._installs.look(after_step=True):
-                self._turns.disturb()
-            notes = self._installs.close()
+            notes = self._environment.user.warnings()
             with ThreadPoolExecutor() as pool:
                 list(pool.map(Workspace.close, self._pool.idle))
             return "\n".join(filter(None, [*notes, self._hooks.restore()]))
@@ -118,7 +97,13 @@ class Prober:
             started = time.monotonic()
             try:
                 # After a death, with no other build of ours to take the memory.
-                probe = self._in_turn(job, context, alone=bool(deaths))
+                alone = bool(deaths) or (job.straight and not self._recipe.container)
+                with locks.lock(
+                    self._probing, context.cancel, shared=not alone, what="other probes to end"
+                ):
+                    probe = self._attempt(job, context)
+            except TryAgain:
+                continue
             except NotFetched as error:
                 job = replace(job, prebuilt=False)
                 fallback = [f"{job.point.label} was built, since {text.headline(str(error))}."]
@@ -128,40 +113,23 @@ class Prober:
                 if len(deaths) >= (_TRIES_IF_CRASHED if killed.crashed else _TRIES_IF_KILLED):
                     return self._unprepared(job, killed.for_good(len(deaths)), context, started)
             else:
-                notes = (
-                    fallback
-                    + deaths[:1]
-                    + ([self._installs.note] if self._installs.generation else [])
-                )
-                return replace(probe, notes=tuple(map(redaction.redact, [*probe.notes, *notes])))
+                notes = *probe.notes, *fallback, *deaths[:1]
+                return replace(probe, notes=tuple(map(redaction.redact, notes)))
 
-    def _in_turn(self, job: Job, context: Context, *, alone: bool) -> Probe:
-        """A probe is void if something was installed while it had company."""
-        while True:
-            alone = alone or self._expects_install or self._installs.generation > 0
-            with self._turns.take(context, alone=alone) as undisturbed:
-                generation = self._installs.look(after_step=False)
-                if generation and not alone:
-                    continue
-                self._pool.drop_outdated(generation, context)
-                probe = self._attempt(job, context, _Turn(generation, undisturbed))
-                if undisturbed() or self._installs.generation == generation:
-                    self._expects_install &= bool(probe.problem)
-                    return probe
-
-    def _attempt(self, job: Job, context: Context, turn: _Turn) -> Probe:
+    def _attempt(self, job: Job, context: Context) -> Probe:
         for stale in context.logs.glob("test-*.*"):  # of an attempt that did not count
             stale.unlink()
         started = time.monotonic()
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch)
         try:
-            with self._workspace(job, context, turn) as (workspace, origin):
+            with self._workspace(job, context) as (workspace, origin):
                 probe = replace(
                     probe,
                     origin=origin,
                     clean=workspace.clean,
                     prebuilt=workspace.prebuilt,
                     build=workspace.build_id,
+                    straight=workspace.straight,
                     patched=workspace.layout.patched,
                     image_name=self._environment.image_name(job.point),
                     image=workspace.image.digest if workspace.image else "",
@@ -186,26 +154,46 @@ class Prober:
         if self._environment.setup.build_only:
             return replace(probe, observations=(Observation(BUILD_TEST, Outcome.PASS, alone=True),))
         context.announce("waiting for its turn")
-        with self._slot(context.cancel) as slot:
+        with self._slot(context.cancel) as slot, self._daemons.testing(workspace, context.cancel):
             context.announce("listing tests" if job.selectors else "testing")
             started = time.monotonic()
-            tests = TestRun(workspace, self._hooks, slot, context)
-            with workspace.testing(tests.workdir, tests.env, context.logs) as results:
-                if job.selectors:
-                    return replace(probe, listed=tests.expand(job.selectors))
-                if job.point.after is None and job.apart:
-                    results += tests.run_apart(job.alone)
-                    grouped = [apart.NOTE] * (len(job.alone) > apart.GROUPS)
-                    probe = replace(probe, notes=(*probe.notes, *grouped))
-                elif job.point.after is None:
-                    results += tests.run(job.batch, job.alone)
-                else:
-                    for victim in (*job.batch, *job.alone):
-                        with workspace.forgetting_new_files():
-                            results += tests.run_after(job.point.after, victim)
-            return replace(
-                probe, observations=tuple(results), test_seconds=time.monotonic() - started
-            )
+            if job.selectors:
+                listed = TestRun(workspace, self._hooks, slot, context).expand(job.selectors)
+                return replace(probe, listed=listed)
+            run = partial(self._run_tests, job, workspace, slot, context)
+            is_plain = job.point.after is None and not job.apart and (job.batch or job.alone)
+            results = self._repeats.run(workspace, job, context, run) if is_plain else run()
+            seconds = time.monotonic() - started
+        notes = list(probe.notes)
+        if job.apart and job.point.after is None and len(job.alone) > apart.GROUPS:
+            notes.append(apart.NOTE)
+        if self._repeats.resets:
+            notes.append(repeats.NOTE)
+        if probe.origin != "kept":
+            notes += self._environment.user.warnings()
+        return replace(
+            probe,
+            observations=tuple(results),
+            straight=probe.straight and workspace.straight,
+            notes=tuple(notes),
+            test_seconds=seconds,
+        )
+
+    def _run_tests(
+        self, job: Job, workspace: Workspace, slot: Mapping[str, str], context: Context
+    ) -> list[Observation]:
+        tests, results = TestRun(workspace, self._hooks, slot, context), []
+        if job.point.after is not None:
+            for victim in (*job.batch, *job.alone):
+                with workspace.forgetting_new_files():
+                    results += tests.run_after(job.point.after, victim)
+        elif job.apart:
+            results = tests.run_apart(job.alone)
+        else:
+            results = tests.run(job.batch, job.alone)
+        if results:
+            workspace.after_tests(results, tests.workdir)
+        return results
 
     def _build_failure(self, error: BuildFailed, context: Context) -> Observation:
         match, log = self._recipe.test.match, context.logs / "build.log"
@@ -232,20 +220,16 @@ class Prober:
             yield {} if position is None else slots[position]
 
     @contextmanager
-    def _workspace(
-        self, job: Job, context: Context, turn: _Turn
-    ) -> Iterator[tuple[Workspace, Origin]]:
+    def _workspace(self, job: Job, context: Context) -> Iterator[tuple[Workspace, Origin]]:
         workspace = self._pool.claim(job, context)
         try:
+            self._daemons.make_way_for(workspace)
             with locks.at_work(context.cancel):
                 origin = workspace and self._reuse(workspace, job, context)
                 if not (workspace and origin):
                     if workspace:
                         old, workspace = workspace, None
                         self._pool.retire([old], context)
-                    if turn.generation:
-                        context.announce("undoing the last install")
-                        self._installs.reset()
                     workspace = Workspace(self._environment, job)
                     origin = workspace.prepare(job, context, self._pool.spare_for(workspace))
                     if self._pool.spares.lent.pop(job.build_key, None) and not job.rebuild:
@@ -257,9 +241,8 @@ class Prober:
                 self._pool.faulted.add(workspace)
             raise
         finally:
-            latest = self._installs.look(after_step=True)
             if workspace:
-                workspace.generation = latest if turn.undisturbed() else turn.generation
+                self._daemons.rest(workspace)
             # A build that is whole is kept, even if its point lacks a driver.
             self._pool.release(
                 job, workspace if workspace and workspace.build_key else None, context
@@ -269,7 +252,9 @@ class Prober:
                 self._pool.retire([workspace], context)
 
     def _reuse(self, workspace: Workspace, job: Job, context: Context) -> Origin | None:
-        if job.rebuild or (job.clean and not workspace.clean):
+        if job.rebuild or (job.clean and not workspace.clean) or not workspace.is_sound:
+            return None
+        if job.straight and not workspace.straight:
             return None
         if workspace.activations != self._hooks.activations:
             workspace.runtime.restart()  # NVIDIA's runtime mounts the host's libraries at the start

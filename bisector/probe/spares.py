@@ -69,7 +69,7 @@ class Spares:
         checkouts, key = workspace.layout.movable.values(), workspace.build_key
         return (
             workspace.ready
-            and not workspace.generation
+            and not workspace.has_installs
             and self._loans[key] < _LOANS
             and self._first_use[key] < sum(each.seconds for each in checkouts)
             and sum(each.inventory.size for each in checkouts) >= MANY_FILES

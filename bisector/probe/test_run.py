@@ -42,7 +42,9 @@ class TestRun:
         self._logs = context.logs
         self._cancel = context.cancel
         self._announce = context.announce
-        self._numbers = count(1)
+        earlier = [*context.logs.glob("test-*.log"), *context.logs.glob("list-*.log")]
+        self._numbers = count(len(earlier) + 1)
+        self._runner.passed_on = [*environment.chosen_variables(workspace.point), *slot]
         self._moves_packages = bool(environment.setup.mix)
 
         variables = workspace.variables()

@@ -2,38 +2,33 @@
 
 import os
 import secrets
-import shutil
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisector.catalogues.mix import MIX_FAILS
-from bisector.errors import BuildFailed, Fault, NotFetched, Untestable
-from bisector.model import Observation, Origin
-from bisector.probe import cache_keys, packages, sync
+from bisector.errors import BuildFailed, Fault, NotFetched, TryAgain, Untestable
+from bisector.model import Observation, Origin, Outcome
+from bisector.probe import cache_keys, caches, sync
+from bisector.probe.built_state import BuiltState
 from bisector.probe.environment import Environment
-from bisector.probe.host.guard import Guard
+from bisector.probe.installs import Installs
+from bisector.probe.isolation import Isolation
 from bisector.probe.job import Context, Job, KeptBuild
 from bisector.probe.steps import Killed
-from bisector.recipe import scripts
 from bisector.recipe.schema import Build
 from bisector.runners import RUNNERS
-from bisector.runtimes.base import Command, Exit, Runtime
+from bisector.runtimes.base import Exit, Runtime
 from bisector.runtimes.host import Host
-from bisector.sources.project import DRIVER, Layout
+from bisector.sources.project import Layout
 from bisector.sources.spare import Spare
-from bisector.storage import cache, home
+from bisector.storage import home, inventory
 
 if TYPE_CHECKING:
     from bisector.probe.build_cache import CachedBuild
     from bisector.runtimes.images import Image
-
-_LIST = "env.txt"
-_BYTECODE = "/__pycache__"
 
 
 def shares_builds(build: Build) -> bool:
@@ -50,167 +45,240 @@ class Workspace:
         self.build_key = ""  # empty while it holds no whole build
         self.build_id = ""
         self.prebuilt = job.prebuilt
-        # Where we can build too, an artifact is doubted as a build on top of another is.
-        self.clean = not job.prebuilt or environment.setup.artifacts.are_all_there_is
         self.ready = False  # to run tests; one that is not may still hold a build to share
-        self.generation = 0  # of the host's installs, as it last left them
         self.activations = 0  # of a driver on the host, when its runtime last started
-        self._guard: Guard | None = None
+        self.first_results: dict[str, set[Outcome]] = {}  # of the first tests after its build
         self.layout = Layout()
         self.laid_out = 0.0  # when, by the monotonic clock
         self.image: Image | None = None
-        self.root = environment.folder.path / secrets.token_hex(4)
-        self.checkout = self.root / "src"
         self._recipe = environment.setup.recipe
-        self._runtime: Runtime | None = None
-        self._host = Host(environment.folder.name) if self._tests_leave_container else None
-        self._driver: cache.Entry | None = None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        # Where we can build too, an artifact is doubted as a build on top of another is.
+        self.clean = not self.prebuilt or self.environment.setup.artifacts.are_all_there_is
+        self.root = self.environment.folder.path / secrets.token_hex(4)
+        self.checkout = self.root / "src"
+        self._installs = Installs(self.environment, self.root)
+        self._isolation: Isolation | None = None
+        self._host: Host | None = None
+        self._container: Runtime | None = None
         self._cached: CachedBuild | None = None
         self._manifest: sync.Manifest = {}
         self._stage: Spare | None = None  # what is left of the layout that it last moved to
+        self._built: BuiltState | None = None
+        self._build_daemons: frozenset[int] = frozenset()  # the processes that its build left
+        self._lost_build_daemons = False
+        self._was_tested = False
 
     @property
     def build(self) -> KeptBuild:
-        return KeptBuild(self.point.content, self.build_key, self.clean, self.build_id)
+        content = self.point.content
+        return KeptBuild(content, self.build_key, self.clean, self.build_id, self.straight)
 
     @property
     def runtime(self) -> Runtime:
-        assert self._runtime, "the workspace has not been prepared"
-        return self._runtime
+        runtime = self._container or self._host
+        assert runtime, "the workspace has not been prepared"
+        return runtime
 
     @property
     def test_runtime(self) -> Runtime:
         return self._host or self.runtime
 
     @property
-    def _tests_leave_container(self) -> bool:
-        return bool(self._recipe.container and self._recipe.test.on_host)
+    def straight(self) -> bool:
+        """Whatever its build installed or started, anywhere, is still as it was."""
+        shares_host = self._recipe.build.scripts and not self._recipe.container
+        is_replaced = shares_host and self.environment.builds.latest is not self
+        return not (is_replaced or self._lost_build_daemons)
+
+    @property
+    def has_installs(self) -> bool:
+        """That a new workspace would have to make again."""
+        return bool(self._isolation and self._isolation.pythons) or self._installs.has_packages
+
+    @property
+    def is_sound(self) -> bool:
+        """No other point has written through the hard links of its Python environment."""
+        return not (self._isolation and any(each.is_spoilt for each in self._isolation.pythons))
+
+    @property
+    def may_be_spoilt(self) -> bool:
+        """By its own tests, in a way that `reset` undoes and that nothing else explains."""
+        if not self._built or self.test_runtime.running() - self._build_daemons:
+            return True
+        changes = self._built.changes()
+        return bool(changes) and (self.straight or self._built.can_undo(changes))
 
     def variables(self) -> dict[str, str]:
         """As the tests get them."""
-        return self._variables(self.test_runtime, self.root)
+        return self._installs.variables(self.point, self.test_runtime)
 
     def prepare(self, job: Job, context: Context, spare: Spare | None) -> Origin:
         """From nothing, or from the untouched files of `spare`, which is used up."""
+        environment, build = self.environment, self._recipe.build
         try:
-            if self.environment.setup.artifacts.rule_out(job.point):
+            if environment.setup.artifacts.rule_out(job.point):
                 raise Untestable("it has no artifact, and the recipe has no build.run")
-            self.image = self.environment.image(job, context)
+            self.image = environment.image(job, context)
             context.announce("checking out")
             self.root.mkdir()
             self.layout = context.lay_out(job.point, self.root, spare)
         finally:
             if spare:
-                self.environment.folder.discard(spare.root)
+                environment.folder.discard(spare.root)
         self.laid_out = time.monotonic()
-        build = self._recipe.build
         if shares_builds(build):
-            self._manifest = sync.manifest(self.root)
-        for folder in ("scratch", "home", "driver"):
+            self._manifest = sync.manifest(self.root, {})
+        for folder in ("home", "driver"):
             (self.root / folder).mkdir()
-        self._write_list(self.root)
-        context.announce("looking at the environment")
-        self._guard = self.environment.guard(self.point, self.checkout)
+        self._empty_scratch_and_caches()
+        self._installs.write_list(self.point, self.root)
+        if not self.image or self._recipe.test.on_host:
+            self._open_host(context)
         self._install_driver(context)
 
         # Only an image pins all that a build depends on; a host's tools can change unseen.
-        uncached = self.environment.setup.build_only or job.rebuild or self.prebuilt
+        uncached = environment.setup.build_only or job.rebuild or self.prebuilt
         if self.image and build.run and not uncached:
             from bisector.probe.build_cache import CachedBuild
 
-            driver = self._driver.path.name if self._driver else None
-            key = cache_keys.build_key(self.environment, self.point, self.image.id, driver)
-            self._cached = CachedBuild(key, self.environment.folder.engine)
+            key = cache_keys.build_key(
+                environment, self.point, self.image.id, self._installs.driver_key
+            )
+            self._cached = CachedBuild(key, environment.folder.engine)
             context.announce("looking for a cached build")
         restored = self._cached and self.image and self._cached.restore(self.root, self.image)
-        image = restored or self.image
-        self._open(image)
+        self._open_container(restored or self.image)
         if not restored:
+            if self._container:
+                self._installs.install_packages(self.point, self._container, None, context)
             self._build(context)
             if self._cached:
                 context.announce("caching the build")
                 self._cached.save(self.root, self.runtime, context.cancel)
         if self._cached:  # every copy of it is the same build
             self.build_id = self._cached.key
-        self._verify(context)
-        self.build_key, self.ready = job.build_key, True
+        self._finish(context)
+        self.build_key = job.build_key
         return "prebuilt" if self.prebuilt else "cached" if restored else "clean"
 
     def move(self, job: Job, context: Context) -> Origin:
         """From the build of another point, which is rebuilt only if its inputs differ."""
         image = self.environment.image(job, context)
-        self.ready = False
-        bytecode = [
-            Path(parent) for parent, _, _ in os.walk(self.root) if parent.endswith(_BYTECODE)
-        ]
-        for stale in [self.root / "scratch", *bytecode]:
-            home.remove_tree(stale)
-        (self.root / "scratch").mkdir(exist_ok=True)
+        self.ready, self.first_results = False, {}
+        self.test_runtime.end(self.test_runtime.running() - self._build_daemons)
+        for name in inventory.stamps(self.root, without=self._pythons):
+            if name.endswith("/__pycache__"):
+                home.remove_tree(self.root / name)
+        self._empty_scratch_and_caches()
 
         # Until the files are whole again, an exception leaves no build to share.
         shared, self.build_key = job.build_key == self.build_key, ""
         if not replace(job.point, driver=self.point.driver).has_build_of(self.point):
             self._move_files(job, context)
+        has_new_packages = image != self.image or job.point.driver != self.point.driver
         self.point = job.point
         if image != self.image:
             self.runtime.close()
             self.image = image
-            self._open(image)
+            self._open_container(image)
         self.build_key = job.build_key if shared else ""
         self._install_driver(context)
+        for runtime in filter(None, (self._container, self._host)) if has_new_packages else ():
+            isolation = self._isolation if runtime is self._host else None
+            self._installs.install_packages(self.point, runtime, isolation, context)
         if not shared:
+            self.end_processes()
             self._build(context)
         self.build_key = job.build_key
-        self._verify(context)
-        self.ready = True
+        self._finish(context)
         return "shared" if shared else "incremental"
 
-    def testing(
-        self, workdir: Path, env: Mapping[str, str], logs: Path
-    ) -> AbstractContextManager[list[Observation]]:
-        """Around a probe's tests, whose results the caller adds to the list."""
-        if self._guard is None:
-            return nullcontext([])
-        return self._guard.testing(self.point, workdir, env, logs)
+    def reset(self, job: Job, context: Context) -> None:
+        """Go back to the built state. Where that takes files that we did not save, build anew."""
+        self.test_runtime.end(self.test_runtime.running() - self._build_daemons)
+        if self._built:
+            if not (lost := self._built.restore()):
+                return
+            self.environment.changed_by_tests |= lost
+        self.ready, self.build_key, spare = False, "", self.vacate()
+        self._start_afresh()
+        self.prepare(replace(job, rebuild=True), context, spare)
+
+    def after_tests(self, results: Sequence[Observation], workdir: Path) -> None:
+        """Stops the search if the tests lacked the user's build, or have run the user's code."""
+        if not self._isolation:
+            return
+        is_first, self._was_tested = not self._was_tested, True
+        if is_first:
+            self._check_links()
+        if redirect := self._isolation.redirect:
+            if is_first:
+                redirect.require_own_build()
+            redirect.refuse_users_code(results, workdir)
 
     @contextmanager
     def forgetting_new_files(self) -> Iterator[None]:
         """A file that one test leaves must not spoil the runs that are made without that test."""
-
-        def files() -> set[str]:
-            walk = chain(os.walk(self.checkout), os.walk(self.root / "scratch"))
-            return {f"{parent}/{name}" for parent, dirs, names in walk for name in dirs + names}
-
-        before = files()
+        before = BuiltState(self.root, self._pythons)
         try:
             yield
         finally:
-            for path in map(Path, sorted(files() - before, reverse=True)):
-                remove = path.rmdir if path.is_dir() and not path.is_symlink() else path.unlink
-                if "__pycache__" not in path.parts:
-                    with suppress(OSError):  # a folder that holds bytecode
-                        remove()
+            before.restore()
+
+    def end_processes(self) -> None:
+        for runtime in filter(None, (self._container, self._host)):
+            running = runtime.running()
+            self._lost_build_daemons |= bool(running & self._build_daemons)
+            runtime.end(running)
 
     def close(self) -> None:
         self.environment.folder.discard(self.vacate().root)
 
     def vacate(self) -> Spare:
         """End all that runs in it, and hand over its folder."""
-        for resource in (self._runtime, self._host, self._driver, self._cached):
+        for resource in (self._container, self._host, self._installs, self._cached):
             if resource:
                 resource.close()
-        if self._host or not self._recipe.container:
+        if self._host:
             RUNNERS[self._recipe.test.runner](self._recipe.test).clean_up(self.checkout)
         if self._stage:
             self.environment.folder.discard(self._stage.root)
         return Spare(self.root, self.layout.movable)
 
-    def _open(self, image: "Image | None") -> None:
-        environment = self.environment
-        if self._guard:
-            self._runtime = self._guard.open(environment.folder.name)
-        else:
-            self._runtime = environment.open(self.point, image, self.root, self.layout.borrowed)
+    @property
+    def _pythons(self) -> set[str]:
+        """Its Python environments, from its root."""
+        pythons = self._isolation.pythons if self._isolation else ()
+        return {"python", *(str(each.path.relative_to(self.root)) for each in pythons)}
+
+    def _empty_scratch_and_caches(self) -> None:
+        home.remove_tree(self.root / "scratch")
+        (self.root / "scratch").mkdir(exist_ok=True)
+        on_host = not self.image or self._recipe.test.on_host
+        caches.empty(self.root / "caches", self.environment.stores.path if on_host else None)
+
+    def _open_host(self, context: Context) -> None:
+        self._isolation = isolation = Isolation(
+            self.environment.user, self.point, self.root, context
+        )
+        self._host = Host(self.environment.folder.name, isolation.inherited, isolation.relocate)
+        isolation.set_up(context)
+        self._installs.install_packages(self.point, self._host, isolation, context)
+
+    def _open_container(self, image: "Image | None") -> None:
+        if image:
+            borrowed = self.layout.borrowed
+            self._container = self.environment.open_container(
+                self.point, image, self.root, borrowed
+            )
+
+    def _install_driver(self, context: Context) -> None:
+        self._installs.install_driver(
+            self.point, self.image, self._isolation, self.layout.borrowed, context
+        )
 
     def _move_files(self, job: Job, context: Context) -> None:
         context.announce("checking out")
@@ -226,118 +294,83 @@ class Workspace:
         self.layout = layout._replace(movable=self.layout.movable)
         self._manifest = sync.move(self.root, self._manifest, fresh)
         self.clean = False
-
-    def _install_driver(self, context: Context) -> None:
-        script = packages.install_script(
-            self.environment.setup, self.point, self.environment.folder.name
-        )
-        if not script:
-            return
-        own = "" if self.point.source else self._recipe.driver.install or ""
-        files = list(scripts.relative_files(own, self.checkout))
-        image_id = self.image.id if self.image else None
-        named = (self.checkout / file for file in files)
-        key = cache_keys.driver_key(self.environment, self.point, script, image_id, named)
-        if self._driver:
-            self._driver.close()
-        self._driver = cache.Entry("drivers", key)
-
-        def install(_: Path) -> None:
-            # It sees only what its key covers, and leaves only the driver's folder.
-            context.announce("installing the driver")
-            stage = self.root.with_suffix(".install")
-            for folder in ("src", "scratch", "home", *(f"src/{file.parent}" for file in files)):
-                (stage / folder).mkdir(parents=True, exist_ok=True)
-            for file in files:
-                shutil.copy2(self.checkout / file, stage / "src" / file)
-            if self.point.source:
-                shutil.copytree(
-                    self.root / DRIVER, stage / "src", symlinks=True, dirs_exist_ok=True
-                )
-            self._write_list(stage)
-            runtime = self.environment.open(self.point, self.image, stage, self.layout.borrowed)
-            try:
-                exit, output = self._step(runtime, stage, "install", script, context)
-            finally:
-                runtime.close()
-                home.remove_tree(stage)
-            if exit.status != 0:
-                if self.environment.setup.mix:
-                    cause = output.rpartition("\n")[2].removeprefix("ERROR: ")
-                    raise Untestable(f"{MIX_FAILS}: {cause}\n{output}")
-                raise Untestable(f"the driver does not install ({exit.signature}):\n{output}")
-
-        if not self._driver.complete:
-            context.announce("waiting for the driver's install")
-        self._driver.ensure(install, context.cancel)
-
-    def _write_list(self, root: Path) -> None:
-        if mix := self.environment.setup.mix:
-            (root / _LIST).write_text(mix.text(self.point))
+        if self._isolation:
+            self._isolation.fit_files()
 
     def _build(self, context: Context) -> None:
-        if self.prebuilt and (prebuilt := self._recipe.build.prebuilt):
-            self._fetch(prebuilt.fetch, context)
-        elif script := self._recipe.build.run:
-            context.announce("building")
-            self.build_id = secrets.token_hex(6)
-            started = time.time()
-            exit, output = self._step(self.runtime, self.root, "build", script, context)
-            if self._guard:
-                self._guard.after_build(
-                    context.logs / "build.log", started, failed=exit.status != 0
-                )
-            if exit.status != 0:
-                message = f"the build failed ({exit.signature}):\n{output}"
-                raise BuildFailed(message, signature=exit.signature)
+        if not self._recipe.build.scripts:
+            return
+        for file in self.environment.setup.carried:
+            if file.path not in self.environment.made_by_builds:
+                (self.checkout / file.path).unlink(missing_ok=True)
+        try:
+            with self.environment.builds.building(self):
+                if self.prebuilt and (prebuilt := self._recipe.build.prebuilt):
+                    self._fetch(prebuilt.fetch, context)
+                elif script := self._recipe.build.run:
+                    self._compile(script, context)
+        except BuildFailed:
+            self._check_links()
+            raise
+        self._build_daemons, self._lost_build_daemons = self.runtime.running(), False
+        self._was_tested = False
+
+    def _compile(self, script: str, context: Context) -> None:
+        context.announce("building")
+        self.build_id = secrets.token_hex(6)
+        exit, output = self._step("build", script, context)
+        if exit.status != 0:
+            message = f"the build failed ({exit.signature}):\n{output}"
+            raise BuildFailed(message, signature=exit.signature)
 
     def _fetch(self, script: str, context: Context) -> None:
         context.announce("fetching its artifact")
-        self.build_id, started = f"artifact-{self.point.commit}", time.time()
+        self.build_id = f"artifact-{self.point.commit}"
         try:
-            exit, output = self._step(self.runtime, self.root, "fetch", script, context)
+            exit, output = self._step("fetch", script, context)
         except Fault as fault:
             if not self._recipe.build.run:
                 raise
             raise NotFetched(f"its artifact cannot be fetched: {fault}") from fault
         except Killed as killed:
             exit, output = killed.exit, killed.output
-        if self._guard:
-            self._guard.after_build(context.logs / "fetch.log", started, failed=exit.status != 0)
         if exit.status != 0:
             why = f"its artifact cannot be fetched ({exit.signature}):\n{output}"
             raise NotFetched(why) if self._recipe.build.run else Untestable(why)
+
+    def _finish(self, context: Context) -> None:
+        """All that comes between the build and the tests."""
+        environment = self.environment
+        for file in environment.setup.carried:
+            if os.path.lexists(self.checkout / file.path) and not file.is_in(self.checkout):
+                environment.made_by_builds.add(file.path)
+            if file.path not in environment.made_by_builds:
+                file.carry(self.checkout)
+        if self._isolation:
+            self._check_links()
+            self._isolation.after_build()
+        self._verify(context)
+        if self._recipe.build.scripts:  # with no build, a new checkout is as quick as going back
+            self._built = BuiltState(self.root, self._pythons, environment.changed_by_tests)
+        self.ready = True
 
     def _verify(self, context: Context) -> None:
         """After the build, which could have pulled in another version of the driver."""
         if not self.point.source and (script := self._recipe.driver.verify):
             context.announce("verifying the driver")
             try:
-                exit, output = self._step(self.runtime, self.root, "verify", script, context)
+                exit, output = self._step("verify", script, context)
             except Killed as killed:  # as a broken driver does to it; a new build would not help
                 exit, output = killed.exit, killed.output
             if exit.status != 0:
                 raise Untestable(f"driver.verify failed for {self.point.driver}\n{output}")
 
-    def _step(
-        self, runtime: Runtime, root: Path, name: str, script: str, context: Context
-    ) -> tuple[Exit, str]:
-        log = context.logs / f"{name}.log"
-        command = Command(script, root / "src", self._variables(runtime, root), log)
-        return self.environment.steps.run(runtime, command, context.cancel)
+    def _check_links(self) -> None:
+        for copy in list(self.environment.user.copies.values()):
+            copy.check()
+        if not self.is_sound:
+            self.build_key = ""
+            raise TryAgain
 
-    def _variables(self, runtime: Runtime, root: Path) -> dict[str, str]:
-        folders = {
-            "BISECTOR_DRIVER_DIR": self._driver.path if self._driver else root / "driver",
-            "BISECTOR_CACHE": self.environment.shared.path,
-            "BISECTOR_SCRATCH": root / "scratch",
-            "BISECTOR_RECIPE_DIR": self.environment.setup.recipe_dir,
-            "BISECTOR_TESTS_DIR": root / "tests",
-        }
-        if self.environment.setup.mix:
-            folders["BISECTOR_ENV_FILE"] = root / _LIST
-        container = self._recipe.container
-        if container and runtime is not self._host and not container.user and os.getuid():
-            folders["HOME"] = root / "home"  # the image has none for the caller's user
-        paths = {name: runtime.path(folder) for name, folder in folders.items()}
-        return self.environment.variables(self.point, paths, runtime.inherited)
+    def _step(self, name: str, script: str, context: Context) -> tuple[Exit, str]:
+        return self._installs.step(self.point, self.runtime, name, script, context)

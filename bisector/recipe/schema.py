@@ -160,7 +160,8 @@ class Container(Section):
     args: Variables = _key({}, "The Dockerfile's build arguments.")
     user: Scalar | None = _key(None, "Default: you.")
     entrypoint: bool | None = _key(
-        None, "true: steps get the environment that the image's ENTRYPOINT sets up."
+        None,
+        "Whether steps get what the image's ENTRYPOINT sets up. Default: if it goes on to them.",
     )
     gpus: Scalar | list[GpuRequest] | None = _key(
         None, "all, a count, device=0,1, or a list of requests."

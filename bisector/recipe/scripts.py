@@ -46,14 +46,15 @@ def recipe_files(recipe: Recipe, recipe_dir: Path) -> Iterator[Path]:
 def named_texts(script: str, folders: Sequence[Path]) -> dict[Path, str]:
     """The small text files that a script names from any of these folders, and that those name.
 
-    What they say is a clue to what the script does, and no more: it need not be complete.
+    The last folder is the recipe's. What the files say is a clue to what the script does, and no
+    more: it need not be complete.
     """
     texts: dict[Path, str] = {}
     waiting = [script]
     for each in waiting:  # it grows
         for word in dict.fromkeys(words(each)):
-            name = "Makefile" if word == "make" else _RECIPE_DIR.sub("", word)
-            for file in (folder / expanded(name) for folder in folders):
+            name = "Makefile" if word == "make" else expanded(word, folders[-1])
+            for file in (folder / name for folder in folders):
                 if file not in texts and (content := _small_text(file)):
                     texts[file] = content
                     if is_shell_script(file, content):
@@ -65,8 +66,9 @@ def is_shell_script(file: Path, content: str) -> bool:
     return file.suffix in (".sh", ".bash") or bool(re.match(r"#!.*\b(ba|da|z)?sh\b", content))
 
 
-def expanded(word: str) -> str:
+def expanded(word: str, recipe_dir: Path) -> str:
     """With `~` and the caller's variables filled in, as a shell would."""
+    word = _RECIPE_DIR.sub(lambda _: f"{recipe_dir}/", word)
     return os.path.expanduser(os.path.expandvars(word))
 
 

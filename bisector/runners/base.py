@@ -124,6 +124,7 @@ class Runner(ABC):
     # lower level, with names of its own for what failed.
     level = 0
     keeps_time = False  # it ends a test that runs for too long, and may build before it tests
+    has_server = False  # it leaves one running for each checkout, which serves no other
     absent_sign: str | None = None  # in the output of a call for an ID that does not exist
     log_sign: str | None = None  # a regular expression for the start of lines that only it writes
     report_sign: str | None = None  # in its JUnit XML, and in no other runner's
@@ -134,6 +135,7 @@ class Runner(ABC):
         self.settings = test
         self.selectors = selectors  # as the user gave them
         self.in_order = False  # the tests are to run as they are given, whatever the settings say
+        self.passed_on: Sequence[str] = ()  # the variables that must reach the tests
         self.script = (test.run or self.default_command).strip()
 
     @abstractmethod

@@ -39,6 +39,7 @@ class Bazel(Runner):
     default_command = "bazel test"
     level = 2
     keeps_time = True
+    has_server = True
     log_sign = (
         rf"{_LABEL} +(?:\(.*cached\) +)?(?:PASSED|FAILED|FLAKY|TIMEOUT|NO STATUS|SKIPPED)"
         rf"|(?:FAIL|TIMEOUT): {_LABEL} \(|Executed \d+ out of \d+ tests?: "
@@ -47,6 +48,7 @@ class Bazel(Runner):
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         options = ["--nocache_test_results", "--test_keep_going"]
         options.append(f"--test_output={'all' if self.settings.metric else 'errors'}")
+        options += (f"--test_env={name}" for name in self.passed_on)
         if "timeout" in self.settings.model_fields_set:  # or else each target's own
             options.append(f"--test_timeout={ceil(self.settings.timeout)}")
         return self._call(report, options, tests)

@@ -3,7 +3,7 @@
 import signal
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
@@ -22,6 +22,7 @@ class Command:
     env: Mapping[str, str]
     log: Path
     args: Sequence[str] = ()
+    as_root: bool = False  # in a container
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,14 @@ class Runtime(ABC):
     @abstractmethod
     def shell(self, cwd: Path, env: Mapping[str, str]) -> int:
         """Give the user an interactive shell, and return its exit status."""
+
+    @abstractmethod
+    def running(self) -> frozenset[int]:
+        """The processes that its steps have left behind."""
+
+    @abstractmethod
+    def end(self, processes: Collection[int]) -> None:
+        """End at least these."""
 
     @abstractmethod
     def close(self) -> None:

@@ -1,11 +1,12 @@
 """Steps inside one long-lived container, which needs nothing but a POSIX shell."""
 
 import os
+import re
 import secrets
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,10 +21,11 @@ from bisector.runtimes.images import BUILDS, Image
 from bisector.storage import ownership
 
 # Output and status go to files on a bind mount. A step that leaves no status was cut off by the
-# engine, which must not look like a failure of the step.
+# engine, which must not look like a failure of the step. The processes before and after follow it.
 _WRAPPER = """log=$1 status=$2 script=$3; shift 3
+before=$(echo /proc/[0-9]*)
 sh -ec "$script" sh "$@" >>"$log" 2>&1 </dev/null
-echo $? >"$status"
+echo "$?:$before:" /proc/[0-9]* >"$status"
 """
 # Python's getpass, Bazel and ssh all fail for a user with no name.
 _NAME_THE_USER = """user=$1 group=$2 home=$3
@@ -68,7 +70,7 @@ class Container(Runtime):
         settings: Mapping[str, Any],
         *,
         user: str | None,
-        entrypoint: bool,
+        entrypoint: bool | None,  # None: it is only tried
         owner: Path,
     ) -> None:
         self.inherited = image.env
@@ -76,13 +78,14 @@ class Container(Runtime):
         self._shares = shares
         self._base = image
         self._entrypoint = None
+        self._left: frozenset[int] = frozenset()
         start: dict[str, Any] = {
             "entrypoint": ["sh", "-c"],
             "command": ["read forever"],
             "working_dir": "/",
         }
-        if entrypoint and image.entrypoint:
-            self._entrypoint = Entrypoint(shares[0].on_host, shares[0].inside)
+        if entrypoint is not False and image.entrypoint:
+            self._entrypoint = Entrypoint(shares[0].on_host, shares[0].inside, bool(entrypoint))
             start = {"entrypoint": list(image.entrypoint), "command": [self._entrypoint.command]}
         mounts = [
             Mount(share.inside, str(share.on_host), type="bind", read_only=not share.writable)
@@ -120,7 +123,7 @@ class Container(Runtime):
                 raise
 
     def _start(self) -> None:
-        api = self._engine.api
+        api, self._left = self._engine.api, frozenset()
         if self._entrypoint:
             self._entrypoint.before_start()
         api.start(self.id)
@@ -163,18 +166,37 @@ class Container(Runtime):
                 argv,
                 environment=self._variables(command.env),
                 workdir=self.path(command.cwd),
+                user="0" if command.as_root else "",
             )
             self._engine.api.exec_start(step["Id"], detach=True)
-        return _Step(self, step["Id"], status)
+        return _Step(self, step["Id"], status, command.as_root)
 
     def is_running(self, step: str) -> bool:
         with engine_faults():
             return bool(self._engine.api.exec_inspect(step)["Running"])
 
-    def finish_step(self, status: int) -> None:
-        if status > 128:  # a container that is being stopped kills its steps first
+    def finish_step(self, report: str, *, as_root: bool) -> int:
+        """Takes in what the wrapper wrote, and returns the step's status."""
+        status, *lists = report.split(":")
+        before, after = (frozenset(map(int, re.findall(r"\d+", each))) for each in lists)
+        self._left = (self._left & after) | (after - before)
+        if int(status) > 128:  # a container that is being stopped kills its steps first
             self._as_root(":")
+        if as_root:
+            self.take_back_files()
         self._hand_files_to(self._engine.own_user)
+        return int(status)
+
+    def take_back_files(self) -> None:
+        """Those that a step wrote as root."""
+        self._as_root('chown -hR "$@"', self._engine.own_user, self._shares[0].inside)
+
+    def running(self) -> frozenset[int]:
+        return self._left
+
+    def end(self, processes: Collection[int]) -> None:
+        if processes:
+            self.restart()
 
     def restart(self) -> None:
         """The engine cannot kill one exec. This kills them all, and keeps the files."""
@@ -222,6 +244,7 @@ class Container(Runtime):
         return subprocess.call([*client, "exec", *options, self.id, "sh", "-c", best_shell])
 
     def close(self) -> None:
+        self._left = frozenset()
         with suppress(Fault):
             self._hand_files_to(self._engine.own_user)
         # With the engine gone, the next start removes the container by its label.
@@ -249,29 +272,34 @@ class Container(Runtime):
 
 
 class _Step(Process):
-    def __init__(self, container: Container, exec_id: str, status: Path) -> None:
+    def __init__(self, container: Container, exec_id: str, status: Path, as_root: bool) -> None:
         self._container = container
         self._id = exec_id
         self._status = status
+        self._as_root = as_root
         self._checked = time.monotonic()
 
     def wait(self, seconds: float) -> int | None:
         deadline = time.monotonic() + seconds
-        while (status := self._read_status()) is None and time.monotonic() < deadline:
+        while not (report := self._report()) and time.monotonic() < deadline:
             time.sleep(0.005)
-        if status is None and time.monotonic() - self._checked > _ENGINE_CHECK_INTERVAL:
+        if not report and time.monotonic() - self._checked > _ENGINE_CHECK_INTERVAL:
             self._checked = time.monotonic()
-            if not self._container.is_running(self._id) and (status := self._read_status()) is None:
+            if not self._container.is_running(self._id) and not (report := self._report()):
                 raise Fault("a step's container stopped, or its disk is full")
-        if status is not None:
-            self._container.finish_step(status)
-            self._status.unlink()
+        if not report:
+            return None
+        status = self._container.finish_step(report, as_root=self._as_root)
+        self._status.unlink()
         return status
 
     def kill(self) -> None:
         self._container.restart()
+        if self._as_root:
+            self._container.take_back_files()
         self._status.unlink(missing_ok=True)
 
-    def _read_status(self) -> int | None:
+    def _report(self) -> str:
+        """Empty until it is whole."""
         written = self._status.read_text() if self._status.exists() else ""
-        return int(written) if written.endswith("\n") else None
+        return written if written.endswith("\n") else ""

@@ -9,7 +9,7 @@ from bisector import text
 from bisector.errors import UsageError
 from bisector.progress import waiting
 
-_PATIENCE = 300
+_PATIENCE, _PATIENCE_UNASKED = 300, 30  # seconds; one that starts a server never answers
 _END = b"end of the environment\n"
 # One word, so that it survives `exec "$@"`, `bash -c` and an unquoted $* alike.
 _COMMAND = """#!/bin/sh
@@ -19,10 +19,15 @@ read forever
 _OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
 
 
+class EntrypointStops(UsageError):
+    """It does not go on to its command."""
+
+
 class Entrypoint:
     """Owns the command that the ENTRYPOINT is given, and its answer: two files in a share."""
 
-    def __init__(self, folder: Path, inside: str) -> None:
+    def __init__(self, folder: Path, inside: str, is_asked_for: bool) -> None:
+        self._patience = _PATIENCE if is_asked_for else _PATIENCE_UNASKED
         self.command = f"{inside}/.idle"
         self._answer = folder / ".environment"
         (folder / ".idle").write_text(_COMMAND.format(inside=inside))
@@ -35,11 +40,11 @@ class Entrypoint:
     def environment(
         self, is_running: Callable[[], bool], output: Callable[[], str]
     ) -> dict[str, str]:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + self._patience
         with waiting("the image's ENTRYPOINT"):
             while not (answer := self._answer.read_bytes()).endswith(_END):
                 if time.monotonic() > deadline or not is_running():
-                    raise UsageError(
+                    raise EntrypointStops(
                         "container.entrypoint: the image's ENTRYPOINT did not run the command that "
                         "it was given. If it needs root, set container.user; or else set "
                         f"`entrypoint: false`.\n{text.excerpt(output())}".strip()

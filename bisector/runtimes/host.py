@@ -3,15 +3,17 @@
 import os
 import signal
 import subprocess
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import Thread
 
 import psutil
 
 from bisector.runtimes import marks
-from bisector.runtimes.base import Command, Process, Runtime
+from bisector.runtimes.base import Command, Process, Runtime, after
 
 _UNINTERRUPTIBLE_WAIT = 10  # a process stuck in a driver ignores SIGKILL until the device is reset
 _ONCE_MARKED = 'read -r _; exec /bin/sh -ec "$@" </dev/null'  # it waits until we close its input
@@ -22,29 +24,44 @@ class Host(Runtime):
         self,
         owner: str,
         inherited: Mapping[str, str] = os.environ,
-        first_on_python_path: Path | None = None,
+        relocate: Callable[[str], str] = str,  # applied to each step's script and variables
     ) -> None:
         self.inherited = inherited
-        self._first_on_python_path = first_on_python_path
+        self._relocate = relocate
         self._mark = marks.Mark(owner).inner()
+        self._not_ours = set(psutil.pids())  # so that each look is at a few new processes only
 
     def path(self, on_host: Path) -> str:
         return str(on_host)
 
     def start(self, command: Command) -> Process:
+        command = replace(command, script=self._relocate(command.script))
         return _HostProcess(command, self._env(command.cwd, command.env), self._mark.inner())
 
     def shell(self, cwd: Path, env: Mapping[str, str]) -> int:
         return subprocess.call([os.environ.get("SHELL", "sh")], cwd=cwd, env=self._env(cwd, env))
 
+    def running(self) -> frozenset[int]:
+        present = set(psutil.pids())
+        ours = frozenset(filter(self._mark.is_on, present - self._not_ours))
+        self._not_ours = present - ours
+        return ours
+
+    def end(self, processes: Collection[int]) -> None:
+        for pid in processes:
+            with suppress(psutil.Error):
+                marks.kill_tree(psutil.Process(pid))
+        overdue = after(_UNINTERRUPTIBLE_WAIT)
+        while not (self.running().isdisjoint(processes) or overdue()):  # they hold ports and locks
+            time.sleep(0.005)
+
     def close(self) -> None:
+        self.end(self.running())
         self._mark.kill_all(since=psutil.Process().create_time())
 
     def _env(self, cwd: Path, own: Mapping[str, str]) -> dict[str, str]:
-        env = {**self.inherited, "PWD": str(cwd), **own}
-        if first := self._first_on_python_path:
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(first), env.get("PYTHONPATH")]))
-        return env
+        relocated = {name: self._relocate(value) for name, value in own.items()}
+        return {**self.inherited, "PWD": str(cwd), **relocated}
 
 
 class _HostProcess(Process):

@@ -39,6 +39,13 @@ class Mark:
                 process = psutil.Process(pid)
                 process.rlimit(_LIMIT, (self._number, process.rlimit(_LIMIT)[1]))
 
+    def is_on(self, pid: int) -> bool:
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            is_marked = self._in_limit(process) or self._in_variable(process)
+            return is_marked and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
     def kill_all(self, since: float = 0) -> None:
         """Kill all that bears it, and whatever that forks meanwhile."""
         killed: set[int] = set()
@@ -58,8 +65,8 @@ class Mark:
     def _bearers(self, since: float) -> Iterator[psutil.Process]:
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                young = process.create_time() >= since  # reading an environment is slow
-                if young and (self._in_limit(process) or self._in_variable(process)):
+                # Reading an environment is slow, so older processes are passed over.
+                if process.create_time() >= since and self.is_on(process.pid):
                     yield process
 
     def _in_limit(self, process: psutil.Process) -> bool:

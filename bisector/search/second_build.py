@@ -8,6 +8,7 @@ from bisector.search import confirm
 from bisector.search.builds import BuildAt
 from bisector.search.constants import BUILD_ODDS
 from bisector.search.evidence import Evidence
+from bisector.search.no_change import runs_to_rule_out
 from bisector.search.posterior import Stretch, Tally
 from bisector.search.terms import ALONE, Answer, Check, Question, Run, Situation
 
@@ -33,7 +34,15 @@ def of_ends(
 ) -> Iterator[Check]:
     for end in (answer.after, answer.before):
         side = _Side(evidence, situation, end, question.second_build)
-        if question.second_build and not side.tally.runs and end not in question.judged:
+        # Runs after another point's build may have tested what that one installed.
+        straight = sum(evidence.runs[run] for run in side.runs if run.straight)
+        others = sum(evidence.runs[run] for run in side.runs if not run.straight)
+        is_short = straight < min(others, runs_to_rule_out(question.min_rate, question.confidence))
+        if (
+            question.second_build
+            and (is_short or not side.tally.runs)
+            and end not in question.judged
+        ):
             latest = side.runs[-1]
             yield side.check(latest.batch, latest.machine)
 

@@ -49,6 +49,7 @@ class Run(NamedTuple):
     build: str = ""  # as in Probe.build
     order: int = 0  # its place in time; kept for metrics only
     prebuilt: bool = False
+    straight: bool = True  # as in Probe
 
 
 Runs = Mapping[Run, int]  # how often each was seen, in the order of their first time

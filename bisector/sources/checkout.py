@@ -10,10 +10,10 @@ from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
 from bisector.sources.access import Setting, config_text, lfs_settings, reach
 from bisector.sources.clones import Clones, initialise
-from bisector.sources.inventory import Inventory, wait_for_tick
 from bisector.sources.repository import GitError, Repository, git
 from bisector.sources.spare import Pristine, Spare
 from bisector.storage import cache, keys
+from bisector.storage.inventory import Inventory, wait_for_tick
 
 # A commit's files must not depend on who checks it out: builds are cached by the commit alone.
 AS_COMMITTED = {

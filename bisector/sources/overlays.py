@@ -14,11 +14,26 @@ from bisector.sources.checkout import AS_COMMITTED
 from bisector.sources.repository import GitError, Repository, git_bytes
 from bisector.storage import home
 
+_LONG_AGO = 10**9  # in 2001, since a zip file cannot hold a time before 1980
+
 
 class OverlayFile(NamedTuple):
     path: str
     data: bytes
     executable: bool
+
+    @classmethod
+    def read(cls, folder: Path, path: str) -> "OverlayFile":
+        return cls(path, (folder / path).read_bytes(), os.access(folder / path, os.X_OK))
+
+    def carry(self, checkout: Path) -> None:
+        """Write it as an old file, so that a build that has a rule for it makes it anew."""
+        self.write(checkout)
+        os.utime(checkout / self.path, (_LONG_AGO, _LONG_AGO))
+
+    def is_in(self, checkout: Path) -> bool:
+        """As `carry` left it."""
+        return (checkout / self.path).lstat().st_mtime == _LONG_AGO
 
     def write(self, checkout: Path) -> None:
         target = checkout / self.path
@@ -48,8 +63,8 @@ def read_overlay(spec: str, repository: Repository | None, worktree: Path) -> li
         regular = (entry for entry in entries if entry.mode.startswith("100"))
         files = [OverlayFile(e.path, blob(e.hash), e.mode == "100755") for e in regular]
     else:
-        found = {str(file.relative_to(worktree)): file for file in plain_files(worktree / path)}
-        files = [OverlayFile(p, f.read_bytes(), os.access(f, os.X_OK)) for p, f in found.items()]
+        found = (str(file.relative_to(worktree)) for file in plain_files(worktree / path))
+        files = [OverlayFile.read(worktree, each) for each in found]
     if not files:
         raise UsageError(f"overlay {spec}: no {path} in {rev or worktree}")
     return files

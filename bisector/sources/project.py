@@ -81,6 +81,8 @@ class Sources:
             tests = self.clones.open(expand(recipe.test.repo), recipe_dir, self.repository)
             self._tests = tests, tests.resolve(expand(recipe.test.rev))
         self.overlays: list[OverlayFile] = []
+        # The overlays that nobody asked for, each with whether it is needed before the build ends.
+        self.carried: dict[str, bool] = {}
         for spec in recipe.overlay:
             self.overlays += read_overlay(expand(spec), self.repository, self.worktree)
         self._patches = [self._load(patch) for patch in recipe.patches]
@@ -202,7 +204,10 @@ class Sources:
         patches = (self._patches[position] for position in point.patches)
         patched = tuple(patch.name for patch in patches if patch.apply(checkout))
         for file in self.overlays:
-            file.write(checkout)
+            if file.path not in self.carried:
+                file.write(checkout)
+            elif self.carried[file.path]:
+                file.carry(checkout)
         return Layout(patched, tuple(dict.fromkeys(checkouts.borrowed)), checkouts.movable)
 
     def dependency(self, pin: Pin) -> Repository:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from bisector.sources.inventory import Inventory
 from bisector.sources.repository import Repository
+from bisector.storage.inventory import Inventory
 
 
 class Pristine(NamedTuple):

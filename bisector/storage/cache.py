@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import ByteSize, TypeAdapter
 
 from bisector.errors import UsageError
 from bisector.storage import home, locks, ownership
 
-Kind = Literal["drivers", "builds", "repos", "shared"]
-KINDS: tuple[Kind, ...] = ("drivers", "builds", "repos", "shared")
+Kind = Literal["drivers", "builds", "pythons", "repos", "shared"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _DEFAULT_LIMIT = "20G"
 

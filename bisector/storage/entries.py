@@ -87,6 +87,13 @@ class Judgement:
 
 
 @dataclass(frozen=True)
+class Interference:
+    """Builds have been seen to affect other points, so only straight probes count from here on."""
+
+    voids: tuple[int, ...]  # as in Judgement
+
+
+@dataclass(frozen=True)
 class Stop:
     """The end of one invocation."""
 
@@ -100,7 +107,7 @@ class Delivery:
     """The user has had the report and the exit status of the `Stop` before it."""
 
 
-Entry = Header | Call | Probe | Standing | Judgement | Stop | Delivery
+Entry = Header | Call | Probe | Standing | Judgement | Interference | Stop | Delivery
 _KINDS: dict[str, type[Entry]] = {kind.__name__.lower(): kind for kind in get_args(Entry)}
 
 

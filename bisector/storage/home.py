@@ -44,6 +44,9 @@ def start_of(file: Path, size: int = 256) -> bytes:
 
 def remove_tree(path: Path) -> None:
     """Remove what can be removed. Bazel and Go leave folders that their owner cannot write to."""
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+        return
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():
         for parent, folders, _ in os.walk(path):

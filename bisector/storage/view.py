@@ -8,7 +8,16 @@ from typing import NamedTuple
 from bisector import text
 from bisector.model import Conclusion, Observation, Outcome, Point, Probe
 from bisector.storage import locks
-from bisector.storage.entries import Call, Delivery, Entry, Header, Judgement, Standing, Stop
+from bisector.storage.entries import (
+    Call,
+    Delivery,
+    Entry,
+    Header,
+    Interference,
+    Judgement,
+    Standing,
+    Stop,
+)
 
 RUNNING = "running"  # a lock of its own, so that looking at it cannot keep a search from resuming
 _TOO_LATE = "A mark came too late for this answer. The same command takes it up."
@@ -36,6 +45,7 @@ class JournalView:
         self.call: Call | None = None
         self.standing: Standing | None = None
         self.judgements: list[Judgement] = []
+        self.only_straight = False  # since an `Interference`
         self.all_probes: list[Probe] = []  # with those that a person has struck out
         self._voided: set[int] = set()
         self._probes: list[Probe] = []
@@ -93,6 +103,11 @@ class JournalView:
                 self.runs += len(entry.observations)
                 self.all_probes.append(entry)
                 self._index(entry)
+                if self.only_straight and not entry.straight:  # it was under way then
+                    self._void([len(self.all_probes) - 1])
+            case Interference(voids):
+                self.only_straight = True
+                self._void(voids)
             case Stop(conclusion, seconds, heeded):
                 if conclusion.finished and heeded < len(self.judgements):
                     notes = *conclusion.notes, _TOO_LATE

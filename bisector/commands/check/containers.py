@@ -62,7 +62,7 @@ def _start(config: Config, environment: Environment) -> str:
         return "not tried, since the image is not here"
     root = environment.folder.path / "check"
     root.mkdir()
-    with closing(environment.open(point, image, root, ())) as runtime:
+    with closing(environment.open_container(point, image, root, ())) as runtime:
 
         def is_installed(program: str) -> bool:
             lookup = Command('command -v "$1"', root, {}, root / "log", [program])
@@ -70,9 +70,8 @@ def _start(config: Config, environment: Environment) -> str:
 
         if not is_installed("sh"):
             raise UsageError("the image has no shell that works")
-        warnings = environment.warnings(image)
-        if warnings:
-            raise Untestable(warnings[0].removeprefix("Warning: "))
+        if warnings := environment.warnings(image):
+            raise Untestable(warnings[0])
         steps.find_programs(config, is_installed, "the image")
     return "the image runs steps"
 

@@ -6,7 +6,6 @@ container:
   dockerfile: bisector.Dockerfile
   args:
     BASE: registry.example/your-image:${BISECTOR_DRIVER}
-  entrypoint: true  # if the image has one
   devices: [/dev/tenstorrent]
   mounts: [/dev/hugepages-1G:/dev/hugepages-1G]
 env:

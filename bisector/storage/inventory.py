@@ -1,26 +1,54 @@
-"""Tells what has happened to a checkout since it was written, without reading any file.
+"""Tells what has happened to the files in a folder, without reading any of them.
 
-Every change to a file or to a folder's entries sets its ctime, which no program can set back.
-`git checkout --force` restores the files whose ctime has changed, and is quick about it. But it
-compares whole seconds, and ignores folders and untracked files. This covers the rest.
+Every change to a file or to a folder's entries sets its ctime, which no program can set back. So a
+file's inode and ctime are a stamp that stays the same only while the file does.
 """
 
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 
-Stamp = tuple[int, int]
+Stamp = tuple[int, ...]
+Stamps = dict[str, Stamp]  # by path from the root; a folder's is empty
 stamp: Callable[[os.stat_result], Stamp] = attrgetter("st_ino", "st_ctime_ns")
+# For files with hard links or copies: making a link sets the ctime too.
+content_stamp: Callable[[os.stat_result], Stamp] = attrgetter("st_size", "st_mtime_ns", "st_mode")
+
+
+def stamps(
+    root: str | Path,
+    stamp_of: Callable[[os.stat_result], Stamp] = stamp,
+    without: Container[str] = (),
+) -> Stamps:
+    """Of all below `root`, parents first. No link is followed. `without`: paths from the root."""
+    found: Stamps = {}
+    folders = [""]
+    for folder in folders:  # it grows
+        with suppress(OSError):  # it is gone already, or not ours to read
+            files, names = _listing(f"{root}/{folder}", stamp_of)
+            entries = files | dict.fromkeys(names, ())
+            found |= {folder + n: each for n, each in entries.items() if folder + n not in without}
+            folders += (f"{folder}{name}/" for name in names if folder + name not in without)
+    return found
+
+
+def differences(before: Stamps, after: Stamps) -> list[str]:
+    """The paths that are new, changed or gone, parents first."""
+    return [] if before == after else sorted({path for path, _ in before.items() ^ after.items()})
 
 
 @dataclass
 class Inventory:
-    """A folder and all below it, but for `.git`. Paths are strings here, for speed."""
+    """The stamps of a checkout, kept by folder so that those with no change can be passed over.
+
+    `git checkout --force` restores the files whose ctime has changed, and is quick about it. But it
+    compares whole seconds, and ignores folders and untracked files. This covers the rest.
+    """
 
     identity: object  # what stays as entries come and go
     stamp: Stamp
@@ -93,7 +121,9 @@ def wait_for_tick(folder: Path) -> int:
     return now - now % 10**9
 
 
-def _listing(path: str) -> tuple[dict[str, Stamp], list[str]]:
+def _listing(
+    path: str, stamp_of: Callable[[os.stat_result], Stamp] = stamp
+) -> tuple[dict[str, Stamp], list[str]]:
     """A folder's files, and the names of its folders."""
     files, folders = {}, []
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)  # spares each stat the whole path
@@ -102,7 +132,7 @@ def _listing(path: str) -> tuple[dict[str, Stamp], list[str]]:
             if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.name)
             else:
-                files[entry.name] = stamp(entry.stat(follow_symlinks=False))
+                files[entry.name] = stamp_of(entry.stat(follow_symlinks=False))
     finally:
         os.close(descriptor)
     return files, folders

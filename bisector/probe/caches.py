@@ -1,0 +1,54 @@
+"""Gives a point caches of its own.
+
+A JIT often keys its cache by the kernel's source alone. In a shared cache, the kernel that the
+first point compiled would answer for all the others, and afterwards for the user's own checkout.
+"""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from bisector.storage import home
+
+# These name caches that lie outside XDG_CACHE_HOME, or that users often move elsewhere.
+_JIT_VARIABLES = (
+    *("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR"),
+    *("PYTORCH_KERNEL_CACHE_PATH", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH", "TT_METAL_CACHE"),
+    *("NEO_CACHE_DIR", "SYCL_CACHE_DIR", "AMD_COMGR_CACHE_DIR", "MIOPEN_CUSTOM_CACHE_DIR"),
+    *("VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE", "TILELANG_CACHE_DIR", "WARP_CACHE_PATH"),
+)
+_ONLY_IF_SET = ("JAX_COMPILATION_CACHE_DIR",)  # setting it would turn the cache on
+VARIABLES = ("XDG_CACHE_HOME", *_JIT_VARIABLES, *_ONLY_IF_SET)
+
+# These hold downloads, or are keyed by all that goes into an entry.
+_STORES = (
+    *("pip", "uv", "pypoetry/cache", "pypoetry/artifacts", "yarn", "ms-playwright", "bazelisk"),
+    *("huggingface", "torch/hub", "whisper", "clip", "modelscope", "kagglehub"),
+    *("ccache", "sccache", "bazel", "go-build"),
+)
+
+
+def empty(folder: Path, spare_stores: Path | None) -> None:
+    """`spare_stores` holds the stores that the user has none of. None: link no stores."""
+    home.remove_tree(folder)
+    for name in VARIABLES:
+        (folder / name.lower()).mkdir(parents=True)
+    if spare_stores is None:
+        return
+    for store in _STORES:
+        target = platformdirs.user_cache_path() / store
+        if not os.path.isdir(target):
+            target = spare_stores / store
+            target.mkdir(parents=True, exist_ok=True)
+        link = folder / "xdg_cache_home" / store
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(target)
+
+
+def variables(folder: str, *, on_host: bool) -> dict[str, str]:
+    """A container's ~/.cache is its own already, and its image may have put models there."""
+    names = list(_JIT_VARIABLES)
+    if on_host:
+        names += ["XDG_CACHE_HOME", *filter(os.environ.get, _ONLY_IF_SET)]
+    return {name: f"{folder}/{name.lower()}" for name in names}

@@ -1,0 +1,215 @@
+"""Installs a point's driver and Python packages, and tells its steps where they are."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bisector.catalogues.mix import MIX_FAILS
+from bisector.errors import Untestable, UsageError
+from bisector.model import Point
+from bisector.probe import cache_keys, caches
+from bisector.probe.environment import Environment
+from bisector.probe.isolation import Isolation
+from bisector.probe.job import Context
+from bisector.probe.python import packages
+from bisector.recipe import scripts
+from bisector.runtimes.base import Command, Exit, Runtime
+from bisector.runtimes.host import Host
+from bisector.sources.project import DRIVER
+from bisector.storage import cache, home
+
+if TYPE_CHECKING:
+    from bisector.runtimes.images import Image
+
+_LIST = "env.txt"
+_NEEDS_ITS_PYTHON = ".bisector-needs-its-python"  # in a driver's folder that cannot serve others
+
+
+class Installs:
+    """Of one workspace. Owns the cache entry of its driver."""
+
+    def __init__(self, environment: Environment, root: Path) -> None:
+        self.has_packages = False
+        self._environment, self._setup, self._root = environment, environment.setup, root
+        self._host_python: str | None = None  # the environment that packages went into
+        self._driver: cache.Entry | None = None
+        self._driver_dir = root / "driver"
+
+    @property
+    def driver_key(self) -> str | None:
+        return self._driver.path.name if self._driver else None
+
+    def variables(self, point: Point, runtime: Runtime, root: Path | None = None) -> dict[str, str]:
+        environment, root, on_host = (
+            self._environment,
+            root or self._root,
+            isinstance(runtime, Host),
+        )
+        folders = {
+            "BISECTOR_DRIVER_DIR": self._driver_dir,
+            "BISECTOR_CACHE": environment.shared.path,
+            "BISECTOR_SCRATCH": root / "scratch",
+            "BISECTOR_RECIPE_DIR": self._setup.recipe_dir,
+            "BISECTOR_TESTS_DIR": root / "tests",
+        }
+        if self._setup.mix:
+            folders["BISECTOR_ENV_FILE"] = root / _LIST
+        container = self._setup.recipe.container
+        if container and not on_host and not container.user and os.getuid():
+            folders["HOME"] = root / "home"  # the image has none for the caller's user
+        paths = {name: runtime.path(folder) for name, folder in folders.items()}
+        paths |= caches.variables(runtime.path(root / "caches"), on_host=on_host)
+        own = environment.variables(point, paths, runtime.inherited)
+        # The point's Python stays in effect, even if a list or the recipe replaces the PATH.
+        plan, python = packages.plan(self._setup, point), self._host_python if on_host else None
+        if plan and plan.from_nothing:
+            python = own["VIRTUAL_ENV"] = python or runtime.path(self._root / "python")
+        path = own.get("PATH", runtime.inherited.get("PATH", ""))
+        if python and f"{python}/bin" not in path.split(os.pathsep):
+            own["PATH"] = f"{python}/bin{os.pathsep}{path}"
+        return own
+
+    def step(
+        self, point: Point, runtime: Runtime, name: str, script: str, context: Context
+    ) -> tuple[Exit, str]:
+        log = context.logs / f"{name}.log"
+        command = Command(script, self._root / "src", self.variables(point, runtime), log)
+        return self._environment.steps.run(runtime, command, context.cancel)
+
+    def write_list(self, point: Point, root: Path) -> None:
+        if mix := self._setup.mix:
+            (root / _LIST).write_text(mix.text(point))
+
+    def install_packages(
+        self, point: Point, runtime: Runtime, isolation: Isolation | None, context: Context
+    ) -> None:
+        """On the host into the point's environments; in a container into its own Python."""
+        if not (plan := packages.plan(self._setup, point)):
+            return
+        context.announce("installing packages")
+        program = runtime.path(plan.write(self._root))
+        targets = [("python3", runtime.path(self._root / "python"))]
+        if isolation:
+            targets = [
+                (
+                    str(p.user.executable if plan.from_nothing else p.path / "bin/python"),
+                    str(p.path),
+                )
+                for p in isolation.pythons
+            ]
+        if not targets:
+            raise UsageError("there is no python3 on the PATH to install the packages for")
+        if isolation:
+            self._host_python = targets[0][1]
+        folder = self._root / (DRIVER if point.source else "src")
+        for python, environment in targets:
+            command = Command(
+                'exec "$@"',
+                folder,
+                self.variables(point, runtime),
+                context.logs / "packages.log",
+                [python, "-B", program, environment],
+                as_root=not plan.from_nothing,
+            )
+            self._run(runtime, command, context)
+        self.has_packages = True
+
+    def install_driver(
+        self,
+        point: Point,
+        image: "Image | None",
+        isolation: Isolation | None,
+        borrowed: Sequence[Path],
+        context: Context,
+    ) -> None:
+        """By the recipe's own script. It sees only what its key covers."""
+        driver, mix, checkout = self._setup.recipe.driver, self._setup.mix, self._root / "src"
+        script = driver.install if point.driver is not None or (mix and mix.handed_over) else None
+        files = list(scripts.relative_files(script or "", checkout))
+        if point.source and driver.source:
+            script, files = driver.source.install, []
+        if not script:
+            return
+        named = (checkout / file for file in files)
+        key = cache_keys.driver_key(
+            self._environment, point, script, image.id if image else None, named
+        )
+        self.close()
+        self._driver = cache.Entry("drivers", key)
+        self._driver_dir, has_run = self._driver.path, False
+        pythons = isolation.pythons if isolation and not image else []
+
+        def install(folder: Path) -> None:
+            nonlocal has_run
+            context.announce("installing the driver")
+            stage, has_run = self._stage(point, files), True
+            before = [python.packages() for python in pythons]
+            if image:
+                runtime = self._environment.open_container(point, image, stage, borrowed)
+            else:
+                assert isolation
+                runtime = Host(
+                    self._environment.folder.name, isolation.inherited, isolation.relocate
+                )
+            try:
+                with closing(runtime):
+                    variables = self.variables(point, runtime, stage)
+                    log = context.logs / "install.log"
+                    self._run(runtime, Command(script, stage / "src", variables, log), context)
+            finally:
+                home.remove_tree(stage)
+            is_tied = pythons and not _untie(folder, self._root)
+            if is_tied or before != [python.packages() for python in pythons]:
+                (folder / _NEEDS_ITS_PYTHON).touch()
+
+        if not self._driver.complete:
+            context.announce("waiting for the driver's install")
+        self._driver.ensure(install, context.cancel)
+        if not has_run and (self._driver_dir / _NEEDS_ITS_PYTHON).exists():
+            self._driver_dir = self._root / "driver"
+            home.remove_tree(self._driver_dir)
+            self._driver_dir.mkdir()
+            install(self._driver_dir)
+
+    def close(self) -> None:
+        if self._driver:
+            self._driver.close()
+
+    def _stage(self, point: Point, files: Sequence[Path]) -> Path:
+        stage = self._root.with_suffix(".install")
+        for folder in ("src", "scratch", "home", *(f"src/{file.parent}" for file in files)):
+            (stage / folder).mkdir(parents=True, exist_ok=True)
+        caches.empty(stage / "caches", self._environment.stores.path)
+        for file in files:
+            shutil.copy2(self._root / "src" / file, stage / "src" / file)
+        if point.source:
+            shutil.copytree(self._root / DRIVER, stage / "src", symlinks=True, dirs_exist_ok=True)
+        self.write_list(point, stage)
+        return stage
+
+    def _run(self, runtime: Runtime, command: Command, context: Context) -> None:
+        exit, output = self._environment.steps.run(runtime, command, context.cancel)
+        if exit.status == 0:
+            return
+        if self._setup.mix:
+            cause = output.rpartition("\n")[2].removeprefix("ERROR: ")
+            raise Untestable(f"{MIX_FAILS}: {cause}\n{output}")
+        raise Untestable(f"the driver does not install ({exit.signature}):\n{output}")
+
+
+def _untie(driver: Path, workspace: Path) -> bool:
+    """Let its scripts run in any point's Python. False if it needs this workspace's even so."""
+    for script in driver.glob("bin/*"):
+        if (
+            home.start_of(script).startswith(os.fsencode(f"#!{workspace}/"))
+            and not script.is_symlink()
+        ):
+            script.write_bytes(re.sub(rb"\A.*", b"#!/usr/bin/env python3", script.read_bytes()))
+    links = (link for pattern in ("bin/python*", "*/bin/python*") for link in driver.glob(pattern))
+    return not any(
+        link.is_symlink() and link.readlink().is_relative_to(workspace) for link in links
+    )

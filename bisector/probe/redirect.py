@@ -1,0 +1,163 @@
+"""Turns what leads into the user's checkout towards a point's sources.
+
+The user's checkout also holds what they have built there. That belongs to one commit, so no other
+point may use it; and a point that would have to do without it is no fair test.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bisector.errors import UsageError
+from bisector.model import Observation, Point
+from bisector.probe.job import Setup
+from bisector.probe.python.point_python import PointPython
+from bisector.probe.user_checkout import UserCheckout
+from bisector.recipe import scripts
+from bisector.sources.overlays import OverlayFile
+from bisector.storage import home
+
+_PROGRAM_PATHS = ("PATH", "LD_LIBRARY_PATH")
+_SEARCH_PATHS = (
+    *(*_PROGRAM_PATHS, "PYTHONPATH", "NODE_PATH", "PERL5LIB"),
+    *("CPATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"),
+)
+_PROJECT_ROOT = re.compile(r"(?!CI_|GIT|BISECTOR_)\w+_(HOME|ROOT)")  # such as TT_METAL_HOME
+# A line of Python's traceback, or of pytest's.
+_FRAME = re.compile(r"""File "(/[^"\n]+)", line \d|^([./][^\s:]*\.py):\d+: """, re.M)
+
+
+class Redirect:
+    """For one workspace. Relative paths are from the checkout's root."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        checkout: UserCheckout,
+        point: Point,
+        sources: Path,
+        pythons: Sequence[PointPython],
+    ) -> None:
+        self._setup, self._checkout, self._point = setup, checkout, point
+        self._sources, self._pythons = sources, pythons
+        self._program_folders: list[Path] = []  # on the user's search paths, and built by them
+        # Python looks for modules beside a script, so one that is named by its path must move.
+        self._scripts = dict(self._named_scripts())
+        self.spellings = {word: str(sources / path) for word, path in self._scripts.items()}
+
+    @property
+    def has_users_build(self) -> bool:
+        """With nothing to build, what the user has built at this very commit is the point's."""
+        return not self._setup.recipe.build.scripts and self._checkout.is_at(self._point)
+
+    def moves(self, relative: Path) -> bool:
+        """Whether the point has its own file or folder there."""
+        return self._checkout.tracks(relative) or not self.has_users_build
+
+    def link(self, target: str) -> str:
+        relative = self._checkout.relative(target) if os.path.isabs(target) else None
+        return str(self._sources / relative) if relative and self.moves(relative) else target
+
+    def variable(self, name: str, value: str) -> str:
+        if name in _SEARCH_PATHS:
+            entries = (self._in_place_of(entry, name) for entry in value.split(os.pathsep))
+            return os.pathsep.join(new for each in entries for new in each)
+        # Commands that name such a variable use it to reach the user's untracked scripts.
+        if _PROJECT_ROOT.fullmatch(name) and name not in self._setup.recipe.commands:
+            moved = self._in_place_of(value, name)
+            return moved[0] if len(moved) == 1 else value
+        return value
+
+    def carry_files(self) -> None:
+        checkout, paths = self._checkout, list(self._scripts.values())
+        for script in self._scripts.values():
+            beside = (
+                script.parent / file.name for file in (checkout.root / script).parent.glob("*.py")
+            )
+            paths += (p for p in beside if not (checkout.tracks(p) or checkout.ignores(p)))
+        built = [
+            path for folder in self._import_folders() for path in checkout.built_modules(folder)
+        ]
+        for path in paths + built if built and self.has_users_build else paths:
+            OverlayFile.read(checkout.root, str(path)).carry(self._sources)
+
+    def require_own_build(self) -> None:
+        """After the first tests, since those may build too."""
+        for folder in self._program_folders:
+            if not (self._sources / folder).exists():
+                raise UsageError(
+                    f"your PATH or LD_LIBRARY_PATH leads to {self._checkout.root / folder}, which "
+                    f"exists only in your checkout. Add a --build that makes {folder}, or take it "
+                    "off the search path. To use it at every point, name it in the recipe's `env`."
+                )
+        built = [] if self._setup.recipe.build.scripts else list(self._built_by_user())
+        if built and not any(own.exists() for _, own, _ in built) and not self.has_users_build:
+            users, _, other_way = built[0]
+            raise UsageError(
+                f"{users} comes from your own build, so it cannot stand for other commits. Add a "
+                f"build that makes it at each point, such as --build 'pip install -e .'. "
+                f"{other_way}"
+            )
+
+    def refuse_users_code(self, results: Sequence[Observation], workdir: Path) -> None:
+        """A script that we do not see may activate the user's environment, or name their files."""
+        frames = (one or other for each in results for one, other in _FRAME.findall(each.detail))
+        for file in map(workdir.joinpath, dict.fromkeys(frames)):
+            relative = None if self._is_recipes_own(file) else self._checkout.relative(file)
+            if relative and self._checkout.tracks(relative) and not self.has_users_build:
+                raise UsageError(
+                    f"a failure ran {self._checkout.root / relative}, which is your checkout's "
+                    "code and not the point's. Have the test use relative paths and plain `python`."
+                )
+
+    def _in_place_of(self, entry: str, variable: str) -> list[str]:
+        relative = self._checkout.relative(entry) if os.path.isabs(entry) else None
+        if relative is None or not self.moves(relative):
+            return [entry]
+        own = str(self._sources / relative)
+        if self._checkout.tracks(relative):
+            return [own]
+        if variable == "PYTHONPATH" and self._checkout.ignores(relative):
+            return [own]
+        is_compiled = (home.start_of(file, 4) == b"\x7fELF" for file in Path(entry).glob("*"))
+        if variable in _PROGRAM_PATHS and any(is_compiled):
+            self._program_folders.append(relative)
+            return [own]
+        return [own, entry]  # it may be the build's to make, or hold the user's own scripts
+
+    def _import_folders(self) -> set[Path]:
+        """Those from which the user's Python imports."""
+        entries = filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        editable = (python.project.folders for python in self._pythons if python.project)
+        return set(filter(None, map(self._checkout.relative, entries))).union(*editable)
+
+    def _built_by_user(self) -> Iterator[tuple[Path, Path, str]]:
+        """What Python would import from the user's build; its place at the point; and a way out."""
+        checkout = self._checkout
+        for folder in self._import_folders():
+            is_output = not checkout.tracks(folder) and checkout.ignores(folder)
+            for path in [folder] if is_output else checkout.built_modules(folder):
+                if (checkout.root / path).exists():
+                    other_way = f"If the same file suits every point: --overlay {path}"
+                    yield checkout.root / path, self._sources / path, other_way
+        for python in self._pythons:
+            for name in python.project.generated if python.project else ():
+                other_way = "If the tests can do without it: --build true"
+                yield python.user.sites[0] / name, python.site / name, other_way
+
+    def _named_scripts(self) -> Iterator[tuple[str, Path]]:
+        """The checkout's Python files that commands name by a full path, each with that word."""
+        for word in scripts.words(self._setup.recipe.commands.replace("::", " ")):
+            file = Path(scripts.expanded(word, self._setup.recipe_dir))
+            is_script = file.is_absolute() and file.suffix == ".py" and os.path.isfile(file)
+            if (
+                is_script
+                and not self._is_recipes_own(file)
+                and (path := self._checkout.relative(file))
+            ):
+                yield word, path
+
+    def _is_recipes_own(self, file: Path) -> bool:
+        """A folder that is made for the recipe holds none of the project's code."""
+        return file.parent == self._setup.recipe_dir != self._checkout.root

@@ -1,0 +1,81 @@
+"""What steps on the host would share with the user: their checkout and their Python."""
+
+import re
+from pathlib import Path
+from threading import Lock
+
+from bisector.probe.job import Context, Setup
+from bisector.probe.python import user_python
+from bisector.probe.python.private_copy import PrivateCopy
+from bisector.probe.python.project import InstalledProject
+from bisector.probe.python.user_python import UserPython
+from bisector.probe.user_checkout import UserCheckout
+from bisector.recipe import scripts
+from bisector.runners import RUNNERS
+
+_PROJECT_FILES = "setup.py", "pyproject.toml", "*/setup.py", "*/pyproject.toml"
+# A match costs only the time to make an environment, so it errs on that side.
+_MAY_INSTALL = re.compile(
+    r"(?m)^(?![ \t]*#|.*--target)"
+    r".*?\b(pip[\d.]*|uv|poetry|pdm|flit|maturin|conda|(micro)?mamba|setup\.py)\b"
+)
+
+
+class UserSetup:
+    """Found out as the first workspace is laid out. Owns the copies of environments."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        root = setup.checkout
+        is_here = root and setup.has_history and (root / ".git").exists()
+        self.checkout = UserCheckout(root) if root and is_here else None
+        self.pythons: list[tuple[UserPython, InstalledProject | None]] = []  # for points to replace
+        self.copies: dict[Path, PrivateCopy] = {}  # by prefix
+        recipe = setup.recipe
+        self.commands = f"{recipe.commands}\n{RUNNERS[recipe.test.runner].default_command}"
+        self._has_looked = False
+        self._lock = Lock()
+
+    def look(self, sources: Path, context: Context) -> None:
+        with self._lock:
+            if self._has_looked:
+                return
+            context.announce("looking at your Python environment")
+            setup, recipe = self.setup, self.setup.recipe
+            own = [root for root in [setup.checkout] if root and root.is_dir()]
+            roots = [folder for root in own for folder in (root, root / recipe.test.workdir)]
+            texts = scripts.named_texts(self.commands, [sources, *roots, setup.recipe_dir])
+            script = "\n".join([self.commands, *texts.values()]).replace("\\\n", " ")
+            is_python = any(any(sources.glob(name)) for name in _PROJECT_FILES)
+            installs = (
+                (is_python and recipe.build.scripts)
+                or recipe.driver.package
+                or (setup.mix and setup.mix.has_packages)
+                or _MAY_INSTALL.search(script)
+            )
+            words = scripts.words("\n".join([script, *recipe.env.values()]).replace(":", " "))
+            self.pythons = []
+            for python in user_python.in_use(words, [*roots, setup.recipe_dir]):
+                project = self.checkout and InstalledProject(
+                    python, self.checkout, recipe.driver.package
+                )
+                # A relative path to an environment would lead nowhere in the point's folder.
+                is_relative = any(name[0] not in "/~$" for name in python.spellings)
+                if installs or project or is_relative:
+                    self.pythons.append((python, project or None))
+            self._has_looked = True
+
+    def copy_of(self, python: UserPython, context: Context) -> PrivateCopy:
+        with self._lock:
+            if python.prefix not in self.copies:
+                context.announce(f"copying {python.prefix} into the cache")
+                checkout = self.checkout.root if self.checkout else None
+                self.copies[python.prefix] = PrivateCopy(python, checkout)
+            return self.copies[python.prefix]
+
+    def warnings(self) -> list[str]:
+        return list(filter(None, map(PrivateCopy.report, list(self.copies.values()))))
+
+    def close(self) -> None:
+        for copy in self.copies.values():
+            copy.close()
