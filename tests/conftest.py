@@ -34,6 +34,7 @@ def own_world(tmp_path, monkeypatch):
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PIP_COMPILE": "0",  # most of what pip installs is never imported
         "MARKS": tmp_path / "marks",
     }
     for role in ("AUTHOR", "COMMITTER"):
@@ -53,7 +54,13 @@ def marks(tmp_path):
 
 
 @pytest.fixture
-def publish(tmp_path, monkeypatch):
+def users_site(tmp_path, monkeypatch):
+    """The site-packages of an active environment."""
+    return wheels.activate_new_environment(tmp_path / "venv", monkeypatch)
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch, users_site):
     """Puts a wheel on the only index that pip knows."""
     wheels.use_index(tmp_path / "index", monkeypatch)
     return partial(wheels.write_wheel, tmp_path / "index")

@@ -5,6 +5,8 @@ import os
 import pytest
 from support import needs
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("recipe", "status", "message"),

@@ -7,6 +7,8 @@ from support import lines, span
 
 from bisector.catalogues.versions import natural_order
 
+pytestmark = pytest.mark.quick
+
 FIXED_AT_914_20 = """\
 driver:
   versions: [803.29, 821.35, 881.19, 914.2, 914.20, 914.27]
@@ -138,9 +140,8 @@ esac"""
 def test_triage(repo, bisector):
     commits = repo.line(8, lambda n: {})
     repo.recipe(driver={"list": "seq 6"}, test={"run": TRIAGE})
-    done = bisector(
-        "triage", span(commits), "1", "6", "commit", "driver", "either", "both", "neither"
-    )
+    tests = "commit", "driver", "either", "both", "neither"
+    done = bisector("triage", span(commits), "1", "6", *tests, "--min-rate=0.5")
     assert [
         (r["test"], r["cause"], r["axis"], r["culprit"], r["driver"]) for r in done.results
     ] == [

@@ -10,6 +10,8 @@ from support import FAIL, PASS
 
 from bisector.recipe.loader import load
 
+pytestmark = pytest.mark.quick
+
 FORMATS = Path(__file__).parent / "formats"
 
 

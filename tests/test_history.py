@@ -126,10 +126,8 @@ def test_trust_ends(repo, bisector):
     commits = repo.states((11, PASS), (6, FAIL))
     done = bisector("commits", span(commits), "--run", CHECK, "--trust-ends")
     assert (done.culprit, done.builds) == (commits[11], 4)
-    assert (
-        bisector("commits", span(commits), "--run", "false", "--trust-ends").only["verdict"]
-        == "no_change"
-    )
+    done = bisector("commits", span(commits), "--run=false", "--trust-ends", "--min-rate=0.5")
+    assert done.only["verdict"] == "no_change"
 
 
 def test_build_only(repo, bisector):

@@ -91,7 +91,9 @@ def test_an_editable_install_sees_the_points_code(repo, bisector, venv, root, op
     commits = project(repo, 8, 5, root)
     venv.sh(f"{PIP} {options} -e .")
     assert list(venv.site.glob(leaves))
-    run = "python -m pytest" if root else "calc"  # which does not look in the current folder
+    run = (
+        "calc && python -m pytest" if root else "calc"
+    )  # which does not look in the current folder
     done = bisector("commits", span(commits), "--run", run, *["--runner=pytest"] * bool(root))
     assert done.culprit == commits[5]
 

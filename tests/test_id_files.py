@@ -13,6 +13,8 @@ from bisector.runners.idfiles import read_ids
 SUITE = """
 import pytest
 
+pytestmark = pytest.mark.quick
+
 def test_passes(): pass
 
 @pytest.mark.parametrize("value", ["a - b", "x::y", "[1]"])

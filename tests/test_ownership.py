@@ -11,6 +11,8 @@ import pytest
 from support import CHECK, FAIL, PASS, Repo, snapshot, span, wait_for
 from test_upgrade import release_1  # noqa: F401
 
+pytestmark = pytest.mark.quick
+
 FOREIGN = [
     "work/thesis/file",
     "work/llvm/src/file",

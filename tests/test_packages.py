@@ -1,8 +1,6 @@
 """A Python package as the driver, and going on from a driver's releases into its commits."""
 
 import subprocess
-import sys
-import sysconfig
 
 import pytest
 import wheels
@@ -19,7 +17,7 @@ def folder(tmp_path):
     return tmp_path / "plain"
 
 
-def test_releases_with_no_recipe(bisector, publish, folder, users_site):
+def test_releases_with_no_recipe(bisector, publish, folder):
     publish("helper", "1")
     for version in ("0.9", "0.10", "0.11rc1", "0.11", "0.12", "1.0"):
         code = "import helper, twin; assert twin.VERSION == VERSION"
@@ -109,16 +107,6 @@ def test_any_driver_that_builds_from_source(repo, bisector, tmp_path, request, i
     assert (done.culprit, done.only["via"], done.only["subject"]) == (commits[6], ["8"], "Commit 6")
 
 
-@pytest.fixture
-def users_site(tmp_path, publish, monkeypatch):
-    """Of an active environment, which borrows our pip."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    (site,) = tmp_path.glob("venv/lib/*/site-packages")
-    (site / "pip.pth").write_text(sysconfig.get_path("purelib"))
-    monkeypatch.setenv("PATH", str(tmp_path / "venv/bin"), prepend=":")
-    return site
-
-
 def test_a_release_takes_the_place_of_the_users_beside_their_other_packages(
     bisector, publish, folder, users_site
 ):
@@ -136,7 +124,7 @@ def test_a_release_takes_the_place_of_the_users_beside_their_other_packages(
     assert snapshot(users_site) == before
 
 
-def test_a_release_that_works_through_a_pth_file(bisector, publish, folder, users_site):
+def test_a_release_that_works_through_a_pth_file(bisector, publish, folder):
     for version in "12":
         files = {"dsl.pth": "dsl/packages", "dsl/packages/lib.py": f"BUG = {version == '2'}"}
         publish("dsl", version, files=files)

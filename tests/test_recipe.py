@@ -13,6 +13,8 @@ from support import ROOT
 from bisector.errors import UsageError
 from bisector.recipe.loader import load
 
+pytestmark = pytest.mark.quick
+
 RECIPE = """\
 # Größe
 version: 1

@@ -11,6 +11,8 @@ import pytest
 from markdown_it import MarkdownIt
 from support import CHECK, FAIL, PASS, needs, span
 
+pytestmark = pytest.mark.quick
+
 MARKUP = (
     "<script>document.title='owned'</script><img src=x> [a](http://a.example) @someone #12 "
     "``` ` **b** \x1b[2J\x1b]0;title\x07 ##[error]x"

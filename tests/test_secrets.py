@@ -10,6 +10,8 @@ from test_upgrade import release_1  # noqa: F401
 from bisector import redaction
 from bisector.storage.logs import scrub
 
+pytestmark = pytest.mark.quick
+
 GENERATED = "ghp_0aB1cD2eF3gH4iJ5kL6mN7oP"
 BREAKS_AT = '[ "$(cat number)" -lt {} ]'
 

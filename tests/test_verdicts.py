@@ -3,6 +3,8 @@
 import pytest
 from support import CHECK, FAIL, PASS, span
 
+pytestmark = pytest.mark.quick
+
 VALUE_ERROR, TYPE_ERROR = "exit 3", "exit 4"
 
 

@@ -2,8 +2,8 @@
 
 import inspect
 import os
-import sys
-from pathlib import Path
+import sysconfig
+import venv
 
 
 def write_wheel(folder, name, version, code="", requires=(), files=None):
@@ -33,7 +33,15 @@ def use_index(folder, monkeypatch):
     folder.mkdir()
     for name in [name for name in os.environ if name.startswith("PIP_")]:
         monkeypatch.delenv(name)
-    settings = {"CONFIG_FILE": os.devnull, "NO_INDEX": "1", "FIND_LINKS": folder}
+    settings = {"CONFIG_FILE": os.devnull, "NO_INDEX": "1", "FIND_LINKS": folder, "COMPILE": "0"}
     for name, value in settings.items():
         monkeypatch.setenv(f"PIP_{name}", str(value))
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+
+
+def activate_new_environment(folder, monkeypatch):
+    """An empty one, which borrows our pip and pytest. Returns its site-packages."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    monkeypatch.setenv("PATH", str(folder / "bin"), prepend=":")
+    return site

@@ -30,6 +30,7 @@ class Isolation:
     def __init__(self, user: UserSetup, point: Point, root: Path, context: Context) -> None:
         self._user, self._root, self._sources = user, root, root / "src"
         plan = packages.plan(user.setup, point)
+        self._has_plan = plan is not None
         self._from_nothing = bool(plan and plan.from_nothing)  # a list says what Python has
         user.look(self._sources, context)
         self.pythons = [
@@ -107,6 +108,10 @@ class Isolation:
             env = {name: self.redirect.variable(name, value) for name, value in env.items()}
         if self.pythons:
             env |= {**_INSTALLERS, "PYTHONUSERBASE": str(self._root / "home")}
+        if self._has_plan and self.pythons:  # or else `uv run` would go back to its lock file
+            env["UV_NO_SYNC"] = "1"
+            if all(python.path != self._sources / ".venv" for python in self.pythons):
+                env["UV_PROJECT_ENVIRONMENT"] = str(self.pythons[0].path)
         for python in reversed(self.pythons):  # so that the active one ends up first
             is_on_path = f"{python.path}/bin" in env.get("PATH", "").split(os.pathsep)
             if (python.user.is_system or python.user.is_active) and not is_on_path:

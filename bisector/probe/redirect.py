@@ -72,14 +72,13 @@ class Redirect:
     def carry_files(self) -> None:
         checkout, paths = self._checkout, list(self._scripts.values())
         for script in self._scripts.values():
-            beside = (
-                script.parent / file.name for file in (checkout.root / script).parent.glob("*.py")
-            )
-            paths += (p for p in beside if not (checkout.tracks(p) or checkout.ignores(p)))
-        built = [
-            path for folder in self._import_folders() for path in checkout.built_modules(folder)
-        ]
-        for path in paths + built if built and self.has_users_build else paths:
+            beside = checkout.untracked(script.parent, "*.py")
+            paths += (path for path in beside if not checkout.ignores(path))
+        for folder in () if self._setup.recipe.build.scripts else self._import_folders():
+            paths += checkout.untracked(folder, "*.egg-info/*")  # `setup.py develop` leaves these
+            if (built := checkout.built_modules(folder)) and self.has_users_build:
+                paths += built
+        for path in paths:
             OverlayFile.read(checkout.root, str(path)).carry(self._sources)
 
     def require_own_build(self) -> None:

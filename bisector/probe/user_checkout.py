@@ -33,6 +33,10 @@ class UserCheckout:
         """A file, or any file in a folder."""
         return path == Path() or str(path) in self._tracked
 
+    @property
+    def has_python(self) -> bool:
+        return any(path.endswith((".py", "pyproject.toml")) for path in self._tracked)
+
     def ignores(self, path: Path) -> bool:
         try:
             return bool(git(self.root, "check-ignore", "--", str(path)))
@@ -43,21 +47,25 @@ class UserCheckout:
         """Whether its tracked files are the point's."""
         return not (point.patches or point.holds) and point.commit == self._unedited_head
 
+    def untracked(self, folder: Path, pattern: str) -> list[Path]:
+        files = filter(Path.is_file, (self.root / folder).glob(pattern))
+        return [path for path in (f.relative_to(self.root) for f in files) if not self.tracks(path)]
+
     def built_modules(self, folder: Path) -> list[Path]:
         """The extensions and generated modules among the tracked sources below `folder`."""
         return [path for path in self._built_modules if path.is_relative_to(folder)]
 
     @cached_property
     def _built_modules(self) -> list[Path]:
-        extensions = [path for path in self._untracked() if path.suffix == ".so"]
+        extensions = [path for path in self._strays() if path.suffix == ".so"]
         return extensions + [
             path
-            for path in self._untracked("--ignored", "--exclude-standard")
+            for path in self._strays("--ignored", "--exclude-standard")
             if path.suffix == ".py" and self.tracks(path.with_name("__init__.py"))
         ]
 
-    def _untracked(self, *options: str) -> list[Path]:
-        """Those in tracked folders."""
+    def _strays(self, *options: str) -> list[Path]:
+        """The untracked files in tracked folders."""
         listing = git(self.root, "ls-files", "-z", "--others", "--directory", *options)
         return [path for path in map(Path, listing.split("\0")) if self.tracks(path.parent)]
 

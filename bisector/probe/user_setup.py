@@ -1,6 +1,7 @@
 """What steps on the host would share with the user: their checkout and their Python."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from threading import Lock
 
@@ -38,32 +39,10 @@ class UserSetup:
 
     def look(self, sources: Path, context: Context) -> None:
         with self._lock:
-            if self._has_looked:
-                return
-            context.announce("looking at your Python environment")
-            setup, recipe = self.setup, self.setup.recipe
-            own = [root for root in [setup.checkout] if root and root.is_dir()]
-            roots = [folder for root in own for folder in (root, root / recipe.test.workdir)]
-            texts = scripts.named_texts(self.commands, [sources, *roots, setup.recipe_dir])
-            script = "\n".join([self.commands, *texts.values()]).replace("\\\n", " ")
-            is_python = any(any(sources.glob(name)) for name in _PROJECT_FILES)
-            installs = (
-                (is_python and recipe.build.scripts)
-                or recipe.driver.package
-                or (setup.mix and setup.mix.has_packages)
-                or _MAY_INSTALL.search(script)
-            )
-            words = scripts.words("\n".join([script, *recipe.env.values()]).replace(":", " "))
-            self.pythons = []
-            for python in user_python.in_use(words, [*roots, setup.recipe_dir]):
-                project = self.checkout and InstalledProject(
-                    python, self.checkout, recipe.driver.package
-                )
-                # A relative path to an environment would lead nowhere in the point's folder.
-                is_relative = any(name[0] not in "/~$" for name in python.spellings)
-                if installs or project or is_relative:
-                    self.pythons.append((python, project or None))
-            self._has_looked = True
+            if not self._has_looked:
+                context.announce("looking at your Python environment")
+                self.pythons = list(self._pythons_to_replace(sources))
+                self._has_looked = True
 
     def copy_of(self, python: UserPython, context: Context) -> PrivateCopy:
         with self._lock:
@@ -79,3 +58,36 @@ class UserSetup:
     def close(self) -> None:
         for copy in self.copies.values():
             copy.close()
+
+    def _pythons_to_replace(
+        self, sources: Path
+    ) -> Iterator[tuple[UserPython, InstalledProject | None]]:
+        setup, recipe = self.setup, self.setup.recipe
+        folders = [setup.recipe_dir]
+        if setup.checkout and setup.checkout.is_dir():
+            folders[:0] = setup.checkout, setup.checkout / recipe.test.workdir
+        texts = scripts.named_texts(self.commands, [sources, *folders])
+        everything = "\n".join([self.commands, *texts.values()]).replace("\\\n", " ")
+        may_install = (
+            recipe.driver.package
+            or (setup.mix and setup.mix.has_packages)
+            or (recipe.build.scripts and any(any(sources.glob(name)) for name in _PROJECT_FILES))
+            or _MAY_INSTALL.search(everything)
+        )
+        shell = [text for file, text in texts.items() if file.suffix != ".py"]
+        words = scripts.words(
+            " ".join([self.commands, *shell, *recipe.env.values()]).replace(":", " ")
+        )
+        # Asking Python takes a tenth of a second, which a project with none of it need not pay.
+        if not (
+            may_install or (self.checkout and self.checkout.has_python) or "/bin/" in everything
+        ):
+            return
+        for python in user_python.in_use(words, folders):
+            project = self.checkout and InstalledProject(
+                python, self.checkout, recipe.driver.package
+            )
+            # A relative path to an environment would lead nowhere in the point's folder.
+            is_relative = any(name[0] not in "/~$" for name in python.spellings)
+            if may_install or project or is_relative:
+                yield python, project or None

@@ -87,7 +87,7 @@ class PointPython:
             _rewrite(self.site / name, lambda content: POINTED_AT.sub(moved, content))
 
     def shadow_users_scripts(self) -> None:
-        """Those that this environment lacks would be found further on, and run the user's Python."""
+        """One that this environment lacks would be found later, and run the user's Python."""
         for script in self.user.scripts():
             if not os.path.lexists(own := self.path / "bin" / script.name):
                 shutil.copy(script, own)

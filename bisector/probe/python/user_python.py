@@ -111,7 +111,7 @@ def in_use(words: Iterable[str], folders: list[Path]) -> list[UserPython]:
     active = shutil.which("python3") or shutil.which("python")
     if active and (python := add(Path(active))):
         python.is_active = True
-    words = {*words, "python", "$VIRTUAL_ENV", "$UV_PROJECT_ENVIRONMENT"}
+    words = {*words, "$VIRTUAL_ENV", "$UV_PROJECT_ENVIRONMENT"}
     for word in sorted({*words, ".venv"} if words & _USES_DOT_VENV else words):
         for program, spelling, place in _named_by(word, folders):
             if (python := add(program)) and spelling:
@@ -125,7 +125,7 @@ def _named_by(word: str, folders: list[Path]) -> Iterator[tuple[Path, str, str]]
         yield Path(found), "", ""
         return
     spelled = Path(word)
-    for folder in folders if word else ():
+    for folder in folders if "/" in word or "env" in word.lower() else ():
         for part in (spelled, *spelled.parents[:-1]):
             path = folder / scripts.expanded(str(part), folders[-1])
             if is_environment(path) and os.path.exists(path / "bin/python"):
