@@ -121,7 +121,7 @@ class Probe:
     clean: bool = True  # nothing of another commit went into the build
     prebuilt: bool = False  # it is an artifact, and no build of ours
     build: str = ""  # equal where probes ran on the very same build; empty with no build step
-    straight: bool = True  # no other point's build can have touched what this one's installed
+    straight: bool = True  # no other point's steps can have touched what this one installed
     notes: tuple[str, ...] = ()  # what the user should know about how it was prepared
     patched: tuple[str, ...] = ()  # the patches that changed something
     image_name: str = ""

@@ -4,16 +4,20 @@ A secret is known by its variable's name, by the option or header that it follow
 that its issuer gives it. Once known, it is hidden wherever else it appears.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
+from urllib.parse import quote
 
 HIDDEN = "***"
 
 # These match a variable's name, in capitals.
 _SECRET_WORD = r"(TOKEN|SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?)"
 _SECRET_NAME = re.compile(
-    rf"({_SECRET_WORD}|(API|ACCESS|SECRET|PRIVATE|LICENSE|SSH)_?KEY|(DB|SSH|USER)_?PASS)(_?\d+)?$"
+    rf"({_SECRET_WORD}|(API|ACCESS|ACCOUNT|SECRET|PRIVATE|LICENSE|SSH)_?KEY|(DB|SSH|USER)_?PASS"
+    r"|_PWD|WEBHOOK(_URL)?)(_?\d+)?$"
 )
 # DEPLOY_KEY and GITHUB_TOKEN_RO hold secrets, but LLVM_PASS and TOKEN_DTYPE do not.
 _DOUBTFUL_NAME = re.compile(rf"(^|_)(KEY|PASS|PAT|AUTH)$|({_SECRET_WORD}|API_?KEY)_")
@@ -36,7 +40,7 @@ _FIELD = re.compile(rf"""(?<![\w-])([A-Za-z_][\w-]*+)["']? *[=:] *b?{_VALUE}""")
 _SHAPES = [
     re.compile(pattern)
     for pattern in (
-        r"://([^/\s@]+)@",
+        r"://([^/\s@:]*:[^/\s@]+|[^/\s@]{16,})@",
         r"\b(?:curl|wget)\b.{0,300}? (?:-[a-zA-Z]*u ?|--(?:proxy-)?user[ =])"
         r"""["']?[^\s:]*:([^\s"'$]+)""",
         rf"\b(?:sshpass|login\b.{{0,100}}?) -p ?{_VALUE}",
@@ -47,6 +51,7 @@ _SHAPES = [
         r"PRIVATE KEY-----((?:(?:\s|\\n)+(?:E +)?[\w+/=.]{16,})+)",
     )
 ]
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 
 _learned: set[str] = set()  # beyond those in the environment
 
@@ -63,21 +68,30 @@ def learn(script: str) -> None:
 
 
 def learn_variables(variables: Iterable[tuple[str, str]]) -> None:
-    _learned.update(value for name, value in variables if is_secret(name, value))
+    _learned.update(each for variable in variables for each in _in_variable(*variable))
 
 
 def secret_values(more: Iterable[str] = ()) -> list[str]:
     """Each line of each known secret. The longest come first, since one may hold another."""
-    values = [value for name, value in os.environ.items() if is_secret(name, value)]
-    lines = {line.strip() for value in (*values, *_learned, *more) for line in value.splitlines()}
-    return sorted((line for line in lines if len(line) >= _SHORTEST), key=len, reverse=True)
+    in_environment = (each for item in os.environ.items() for each in _in_variable(*item))
+    lines = {
+        line.strip() for each in (*in_environment, *_learned, *more) for line in each.splitlines()
+    }
+    # As programs print them: in a string's quotes, or in a URL.
+    spellings = {
+        each
+        for line in lines
+        if len(line) >= _SHORTEST
+        for each in (line, repr(line)[1:-1], json.dumps(line)[1:-1], quote(os.fsencode(line), ""))
+    }
+    return sorted(spellings, key=len, reverse=True)
 
 
 def without_secrets(value: str) -> str:
     """A variable's value without the parts that rotate: other secrets, and logins in URLs."""
     for secret in secret_values():
         value = value.replace(secret, HIDDEN)
-    return _SHAPES[0].sub(f"://{HIDDEN}@", value)
+    return _URL_LOGIN.sub(f"{HIDDEN}@", value)
 
 
 def secrets_in(text: str) -> list[str]:
@@ -100,7 +114,13 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
         if start >= done:
             pieces += text[done:start], HIDDEN
         done = max(done, end)
-    return "".join([*pieces, text[done:]])
+    return _URL_LOGIN.sub(f"{HIDDEN}@", "".join([*pieces, text[done:]]))
+
+
+@cache
+def _in_variable(name: str, value: str) -> list[str]:
+    """All of it, or a part, such as the password in a connection string."""
+    return [value] if is_secret(name, value) else secrets_in(value)
 
 
 def _may_be_secret(name: str, value: str) -> bool:

@@ -1,6 +1,7 @@
 """On the host, the code under test is the point's, whatever the user or a build has installed."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -23,6 +24,7 @@ CHILD = """\
 import subprocess, sys
 subprocess.run([sys.executable, "-Ic", "import calc; calc.check()"], env={}, check=True)
 """
+MICROMAMBA = shutil.which("micromamba")
 UV = Path(sys.executable).with_name("uv")
 EXTENSION = """\
 #include <Python.h>
@@ -91,10 +93,7 @@ def test_an_editable_install_sees_the_points_code(repo, bisector, venv, root, op
     commits = project(repo, 8, 5, root)
     venv.sh(f"{PIP} {options} -e .")
     assert list(venv.site.glob(leaves))
-    run = (
-        "calc && python -m pytest" if root else "calc"
-    )  # which does not look in the current folder
-    done = bisector("commits", span(commits), "--run", run, *["--runner=pytest"] * bool(root))
+    done = bisector("commits", span(commits), "--run=calc")  # which ignores the current folder
     assert done.culprit == commits[5]
 
 
@@ -106,12 +105,19 @@ def test_an_editable_install_sees_the_points_code(repo, bisector, venv, root, op
         "env -i .venv/bin/calc",
         "{venv}/bin/calc",
         "sh activating.sh",
+        "sh {outside}",
+        "./shebang.py",
+        "make check",
+        "PYTHONPATH={repo}/src /usr/bin/python3 -Bc 'import calc; calc.check()'",
         "uv run --no-sync calc",
     ],
 )
 def test_every_way_to_the_environment_leads_to_the_points(repo, bisector, venv, monkeypatch, run):
     activating = f". {venv.path}/bin/activate\n{CHECK}"
-    commits = project(repo, 4, 3, **{"child.py": CHILD, "activating.sh": activating})
+    (outside := repo.path.with_name("outside.sh")).write_text(activating)
+    scripts = {"child.py": CHILD, "activating.sh": activating}
+    scripts["shebang.py"] = f"#!{venv.path}/bin/python\nimport calc; calc.check()"
+    commits = project(repo, 4, 3, **scripts, Makefile=f"check:\n\t{venv.path}/bin/calc")
     (venv.site / "calc.pth").write_text(f"{repo.path}/src\n")
     (venv.path / "bin/calc").write_text(f"#!{venv.path}/bin/python\nimport calc; calc.check()")
     (venv.path / "bin/calc").chmod(0o755)
@@ -119,7 +125,12 @@ def test_every_way_to_the_environment_leads_to_the_points(repo, bisector, venv, 
         monkeypatch.delenv("VIRTUAL_ENV")
         monkeypatch.setenv("PATH", f"{UV.parent}:/usr/bin:/bin")
     before = snapshot(repo.path)
-    done = bisector("commits", span(commits), "--run", run.format(venv=venv.path))
+    done = bisector(
+        "commits",
+        span(commits),
+        "--run",
+        run.format(venv=venv.path, repo=repo.path, outside=outside),
+    )
     assert done.culprit == commits[3]
     assert snapshot(repo.path) == before
 
@@ -127,7 +138,7 @@ def test_every_way_to_the_environment_leads_to_the_points(repo, bisector, venv, 
 def test_a_failure_in_the_users_own_code_stops_the_search(repo, bisector, venv):
     sly = f"import sys; sys.path.insert(0, '{repo.path}/src'); import calc; calc.check()"
     commits = project(repo, 4, 3, **{"sly.py": sly})
-    done = bisector("commits", span(commits), "--run", "python sly.py")
+    done = bisector("commits", span(commits), "--run", "python -m sly")
     assert done.status == 2
     assert f"a failure ran {repo.path}/src/calc/__init__.py" in done.err
 
@@ -154,6 +165,12 @@ def test_the_users_own_scripts_and_sitecustomize_still_run(repo, bisector, venv)
     assert done.culprit == commits[3]
     repo.recipe(test={"run": 'python -m pytest "$BISECTOR_RECIPE_DIR/tests/test_calc.py"'})
     assert bisector("commits", span(commits)).culprit == commits[3]
+
+
+def test_a_test_can_be_copied_from_the_checkout_by_its_full_path(repo, bisector):
+    commits = repo.line(4, lambda n: {"tests/t.sh": "true" if n < 4 else "[ $(cat number) -lt 2 ]"})
+    run = f"cp {repo.path}/tests/t.sh tests/ && sh tests/t.sh"
+    assert bisector("commits", span(commits), "--run", run).culprit == commits[2]
 
 
 def test_a_module_that_the_point_lacks_is_not_taken_from_the_checkout(repo, bisector, monkeypatch):
@@ -248,6 +265,18 @@ def test_builds_that_install_overlap_and_change_nothing(repo, bisector, venv, ma
     assert snapshot(repo.path) == before
 
 
+def test_uv_installs_into_no_environment_of_the_users(repo, bisector, venv, tmp_path, monkeypatch):
+    project(repo, 1, 1, Makefile=f"tools:\n\t-uv venv {tmp_path}/tools")
+    monkeypatch.setenv("VIRTUAL_ENV", f"{repo.path}/src/../.venv")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{UV.parent}")
+    venv.sh(f"uv venv -q {tmp_path}/tools; touch {tmp_path}/tools/mine")
+    before, install = snapshot(repo.path), "uv pip install --no-build-isolation --no-index"
+    build = f"make; {install} .; {install} --system .; uv venv"
+    assert bisector("run", "--build", build, "--run=true").status == 0
+    assert snapshot(repo.path) == before
+    assert (tmp_path / "tools/mine").exists()
+
+
 def test_a_test_that_installs_changes_nothing(repo, bisector, venv):
     commits = project(repo, 1, 1, Makefile=f"test:\n\t{PIP} .\n\tcalc")
     before = snapshot(repo.path)
@@ -286,6 +315,7 @@ def test_the_systems_python_with_packages_in_the_users_home(repo, bisector, tmp_
         assert bisector("commits", span(commits), "--run", run).culprit == commits[3]
 
 
+@needs("micromamba")
 def test_a_conda_environment(repo, bisector, monkeypatch):
     prefix = os.environ.get("BISECTOR_TEST_LIBRARIES") or pytest.skip("see docs/contributing.md")
     commits = project(repo, 2, 2)
@@ -293,7 +323,9 @@ def test_a_conda_environment(repo, bisector, monkeypatch):
     monkeypatch.setenv("CONDA_PREFIX", prefix)
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
     before = inventory.stamps(prefix)
-    build = f'{PIP} . && touch "$CONDA_PREFIX/lib/libcalc.so"'
+    monkeypatch.setenv("CONDA_ENVS_PATH", os.path.dirname(prefix))
+    by_name = f"{MICROMAMBA} run -n {os.path.basename(prefix)}"
+    build = f'{by_name} {PIP} . && touch "$CONDA_PREFIX/lib/libcalc.so"'
     assert bisector("commits", span(commits), "--run=calc", "--build", build).culprit == commits[2]
     assert inventory.stamps(prefix) == before
 

@@ -108,6 +108,14 @@ def test_a_build_that_installs_elsewhere(repo, bisector, tmp_path, jobs):
     assert interference.NOTE in done.notes
 
 
+def test_tests_that_share_a_fixed_path_take_turns(bisector, commits, marks):
+    run = (
+        'ln -sf "$PWD/number" "$MARKS/$$"; mv "$MARKS/$$" "$MARKS/number"; sleep 0.05; cd "$MARKS"'
+    )
+    done = bisector("commits", span(commits), "--run", f"{run}; {BREAKS}", "-j3")
+    assert (done.culprit, done.only["before"]["fails"]) == (commits[11], 0)
+
+
 def test_a_flaky_failure_where_builds_install_elsewhere(repo, bisector, tmp_path, marks):
     commits, search = installing(repo, tmp_path, lambda n: fails_at_rate(30 * (n >= 9)))
     assert bisector(*search).culprit == commits[9]
@@ -132,6 +140,7 @@ def test_builds_that_keep_to_themselves_cost_no_more(repo, bisector):
         ("--build=make kernel.ptx", "--run=grep -q fma kernel.ptx"),
         ("--build=sh once.sh", "--run=grep -q fma kernel.ptx"),
         ("--run=make; grep -q fma kernel.ptx",),
+        ("--run=cat source >> kernel.ptx; ! grep mul kernel.ptx",),
     ],
 )
 def test_a_file_that_the_build_makes_is_not_carried(repo, bisector, steps):

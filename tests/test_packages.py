@@ -1,6 +1,8 @@
 """A Python package as the driver, and going on from a driver's releases into its commits."""
 
+import os
 import subprocess
+import sys
 
 import pytest
 import wheels
@@ -122,6 +124,18 @@ def test_a_release_takes_the_place_of_the_users_beside_their_other_packages(
     run = "--run=python -c 'import vendor.tracing, framework; assert framework.LOADED < \"3\"'"
     assert bisector("drivers", "1", "3", "--package=runtime", run, cwd=folder).culprit == "3"
     assert snapshot(users_site) == before
+
+
+def test_uv_run_keeps_the_release(bisector, publish, folder, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{os.path.dirname(sys.executable)}")
+    monkeypatch.setenv("UV_FIND_LINKS", os.environ["PIP_FIND_LINKS"])
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    for version in "12":
+        publish("lib", version, f"BUG = {version == '2'}")
+    settings = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['lib==2']"
+    (folder / "pyproject.toml").write_text(settings)
+    search = "drivers", "1", "2", "--package=lib", "--run=uv run python repro.py"
+    assert bisector(*search, cwd=folder).culprit == "2"
 
 
 def test_a_release_that_works_through_a_pth_file(bisector, publish, folder):

@@ -220,3 +220,20 @@ def test_stars_in_a_command_are_no_secret(repo, bisector):
     repo.commit({"state": FAIL})
     bisector("commits", f"{good}..", "--run", f'echo "*** start"; {CHECK}')
     assert bisector("verify").only["remedy"] == "cures"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DB_PASSWORD", "hunter2\\n'x"),
+        ("MYSQL_PWD", "hunter2x"),
+        ("SLACK_WEBHOOK_URL", "https://example.org/hunter2x"),
+        ("STORAGE", "AccountName=me;AccountKey=hunter2x;Suffix=net"),
+        ("DATABASE_URL", "postgres://me:hunter2x@example.org"),
+    ],
+)
+def test_a_secret_in_another_spelling_or_inside_a_value(tmp_path, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    (log := tmp_path / "test.log").write_text(printed := f"{value}\n{value!r}")
+    scrub(tmp_path)
+    assert "hunter2" not in redaction.redact(printed) + log.read_text()

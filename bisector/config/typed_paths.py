@@ -54,8 +54,7 @@ def lay_over(sources: Sources, recipe: Recipe, options: Options, progress: Progr
     if sources.repository and sources.repository.worktree:
         commands = "\n".join(filter(None, (options.run, options.build)))
         building = options.build or recipe.build.scripts or commands
-        carrying = _carry(sources, commands, building)
-        for note in dict.fromkeys([*carrying, *_absolute(sources, commands)]):
+        for note in dict.fromkeys(_carry(sources, commands, building)):
             progress.note(note)
 
 
@@ -68,7 +67,8 @@ def _carry(sources: Sources, commands: str, building: str) -> Iterator[str]:
         in_environment = any(
             is_environment(sources.worktree / each) for each in Path(path).parents[:-1]
         )
-        if in_environment or any(overlay.path == path for overlay in sources.overlays):
+        is_laid_over = any(overlay.path == path for overlay in sources.overlays)
+        if in_environment or is_laid_over or file in scripts.outputs(commands):
             continue
         if sources.history.is_edited(path):
             yield f"Warning: your edits to {path} are not tested. To test them: --overlay {file}"
@@ -77,14 +77,6 @@ def _carry(sources: Sources, commands: str, building: str) -> Iterator[str]:
             sources.carried[path] = file in inputs
             unless = "" if file in inputs else ", unless the build makes it"
             yield f"Carrying the untracked {path} to every point{unless}."
-
-
-def _absolute(sources: Sources, commands: str) -> Iterator[str]:
-    for word in scripts.words(commands):
-        in_environment = any(map(is_environment, Path(word).parents))
-        is_inside = word.startswith(f"{sources.worktree}/") and not in_environment
-        if is_inside and not sources.history.is_ignored(word):
-            yield f"Warning: {word} is your own copy at every point. Use a relative path."
 
 
 def _is_build_output(sources: Sources, path: str) -> bool:

@@ -1,9 +1,10 @@
-"""Finds out whether one point's build changes what another point's tests do.
+"""Finds out whether one point's build or test changes what another point's tests do.
 
-A build that installs into /opt/tool replaces what the last one put there. A point's runs straight
-after its own build are then right, and later ones answer for whichever point was built last. So
-where the two kinds of run disagree, more are made, until they overlap or chance is ruled out. The
-runs that need no build come first, so that a test that is merely flaky costs none.
+A build that installs into /opt/tool replaces what the last one put there. So does a test that
+writes to a fixed path while another runs. A run is *straight* if it follows its own point's build,
+and nothing of another point's ran since or meanwhile. Those are right in any case. Where the other
+runs at a point do something that its straight runs never have, more are made, until they agree or
+chance is ruled out. Runs that need no build come first, so that a flaky test costs none.
 """
 
 from collections.abc import Sequence
@@ -15,22 +16,21 @@ from bisector.search.terms import Metric
 from bisector.storage.view import JournalView
 
 NOTE = (
-    "One point's build changes what another's tests do, as when it installs to a fixed place. So "
-    "only runs made straight after their own build count, and points are built one at a time."
+    "One point's build or test changes what another's tests do, as when it installs to a fixed "
+    "place. So points take turns, and only runs made straight after their own build count."
 )
-_ODDS = 100  # against runs of one kind falling so by chance
-_FEWEST_STRAIGHT, _MOST_STRAIGHT = 3, 8
-_FEWEST_KEPT, _MOST_KEPT = 7, 60  # before a build; between these, until they have cost as much
+_CHANCE = 0.005  # that straight runs would all be alike by luck
+_FEWEST_STRAIGHT = 3
+_FEWEST_OTHERS, _MOST_OTHERS = 7, 60  # before a build; between these, until they have cost as much
 
 
 class Disagreement:
-    """At a probe's point, a test's straight runs have nothing in common with its other runs."""
+    """True if, at a probe's point, some runs of a test did what no straight run of it has."""
 
     def __init__(
         self, journal: JournalView, probe: Probe, seen: Observation, metric: Metric | None
     ) -> None:
-        self._probe, self._seen, self._metric = probe, seen, metric
-        self._journal = journal
+        self._journal, self._probe, self._seen, self._metric = journal, probe, seen, metric
         alike = [
             (each, run)
             for each, run in journal.runs_at(probe.point, seen.test)
@@ -38,32 +38,35 @@ class Disagreement:
             and not run.after_failure
         ]
         self._straight = [run for each, run in alike if each.straight]
-        self._kept = [run for each, run in alike if not each.straight]
+        self._others = [run for each, run in alike if not each.straight]
+        self._outcomes = {run.outcome for run in self._straight}
+        self._agreeing = 0 if metric else sum(run.outcome in self._outcomes for run in self._others)
 
     def __bool__(self) -> bool:
-        if not (self._straight and self._kept):
-            return False
         if self._metric:
-            return _lie_apart(self._straight, self._kept, self._metric.min_shift)
-        outcomes = {run.outcome for run in self._straight}
-        return outcomes.isdisjoint(run.outcome for run in self._kept) and not self._is_flaky()
+            return _lie_apart(self._straight, self._others, self._metric.min_shift)
+        outcomes = self._outcomes | {run.outcome for run in self._others}
+        return len(self._outcomes) < 2 and len(outcomes) > 1 and not self._is_flaky()
 
     @property
     def is_proven(self) -> bool:
-        straight, kept = len(self._straight), len(self._kept)
-        is_unlikely = comb(straight + kept, kept) > _ODDS and straight >= _FEWEST_STRAIGHT
-        return is_unlikely or straight >= _MOST_STRAIGHT
+        """By Laplace's rule, as in `search.builds`."""
+        streak, others = len(self._straight), len(self._others)
+        chance = comb(self._agreeing + streak, streak) / comb(others + 1 + streak, streak)
+        return streak >= _FEWEST_STRAIGHT and chance < _CHANCE
 
     def next_job(self) -> Job | None:
-        """A metric's first run is often slow, so it waits for the builds that confirm it."""
+        """None where the builds that confirm the verdict can be left to settle it."""
         probe, seen = self._probe, self._seen
-        if self._metric and not probe.straight:
+        batch, alone = ((), (seen.test,)) if seen.alone else (probe.batch, ())
+        if probe.straight or not probe.build:
+            return Job(probe.point, batch, alone, straight=True)
+        if self._metric or self._agreeing or not self._straight:
             return None
         build = max(each.build_seconds for each in self._journal.probes_at(probe.point))
         affordable = build / max(probe.test_seconds / len(probe.observations), 0.001)
-        has_enough_kept = len(self._kept) >= min(max(_FEWEST_KEPT, affordable), _MOST_KEPT)
-        batch, alone = ((), (seen.test,)) if seen.alone else (probe.batch, ())
-        return Job(probe.point, batch, alone, straight=probe.straight or has_enough_kept)
+        is_worth_a_build = len(self._others) >= min(max(_FEWEST_OTHERS, affordable), _MOST_OTHERS)
+        return Job(probe.point, batch, alone, straight=is_worth_a_build)
 
     def _is_flaky(self) -> bool:
         """It has gone both ways, straight after one build."""

@@ -162,7 +162,7 @@ class Session:
     def _experiment_after(self, probe: Probe) -> Job | None:
         """The run that tells whether builds interfere, if this probe has put that in doubt."""
         journal, question = self.journal, self.question
-        if journal.only_straight or question.ask or not probe.build:
+        if journal.only_straight or question.ask:
             return None
         if all(each.straight for each in journal.probes_at(probe.point)):
             return None

@@ -1,7 +1,7 @@
 """Ends what one point leaves running, such as a server, before another point is built or tested."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event, Lock
@@ -40,8 +40,11 @@ class Daemons:
             self._resting.clear()
 
     @contextmanager
-    def testing(self, workspace: Workspace, cancel: Event) -> Iterator[None]:
-        """Raises `TryAgain` if the tests may have been served by another point's process."""
+    def testing(self, workspace: Workspace, cancel: Event) -> Iterator[Callable[[], bool]]:
+        """Yields a function that says whether other tests have run meanwhile.
+
+        Raises `TryAgain` if the tests may have been served by another point's process.
+        """
         alone, runtime = self._take_turns, workspace.test_runtime
         with locks.lock(self._lock_file, cancel, shared=not alone, what="another point's tests"):
             self.make_way_for(workspace)
@@ -50,7 +53,7 @@ class Daemons:
                 number = self._begun
             before = runtime.running()
             try:
-                yield
+                yield lambda: had_company or self._begun > number
                 if self._ends_them and self._are_reachable and not self._take_turns:
                     overdue = after(_GRACE)
                     while workspace.test_runtime.running() - before and not overdue():

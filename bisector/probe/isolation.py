@@ -5,7 +5,8 @@ For example, with `.venv` active and the project installed by `pip install -e .`
 """
 
 import os
-import re
+import shlex
+import shutil
 from pathlib import Path
 
 from bisector.model import Point
@@ -13,15 +14,22 @@ from bisector.probe.job import Context
 from bisector.probe.python import packages
 from bisector.probe.python.point_python import PointPython
 from bisector.probe.redirect import Redirect
+from bisector.probe.relocation import Relocation, is_script
 from bisector.probe.user_setup import UserSetup
 from bisector.recipe import scripts
 
 _INSTALLERS = {
     "UV_LINK_MODE": "copy",  # the files in uv's cache may be hard links of the user's own
-    "UV_VENV_CLEAR": "1",  # a build that makes .venv does not expect to find ours there
     "UV_SYSTEM_PYTHON": "0",
     "PIP_USER": "0",
 }
+# `uv pip --system` would pass over the point's environment, to the one that it stands in for. And
+# `uv venv` does not expect to find ours in a new checkout.
+_UV = """#!/bin/sh
+for word; do shift; [ "$word" = --system ] || set -- "$@" "$word"; done
+case "$*" in */*) ;; venv*) case $PWD in {root}/*) export UV_VENV_CLEAR=1 ;; esac ;; esac
+exec {uv} "$@"
+"""
 
 
 class Isolation:
@@ -37,26 +45,20 @@ class Isolation:
             PointPython(python, project, self._place_for(python.prefix, number))
             for number, (python, project) in enumerate(user.pythons)
         ]
-        self._spellings = {
-            spelling: str(python.path / place)
-            for python in self.pythons
-            for spelling, place in python.user.spellings.items()
-            if spelling.startswith(("/", "~", "$", ".."))
-        }
         self.redirect: Redirect | None = None
+        self.relocate = Relocation()
+        for python in self.pythons:
+            spellings = python.user.spellings
+            places = {s: str(python.path / spellings[s]) for s in filter(_is_outside, spellings)}
+            self.relocate.add(places, with_all_below=True)
+        self.inherited = dict(os.environ)
+        if not self._from_nothing:  # or else conda's compilers and libraries are still needed
+            self.inherited = {name: self.relocate(value) for name, value in os.environ.items()}
         if user.checkout:
-            self.redirect = Redirect(user.setup, user.checkout, point, self._sources, self.pythons)
-            self._spellings |= self.redirect.spellings
-        known = "|".join(map(re.escape, sorted(self._spellings, key=len, reverse=True)))
-        # The other environments lie below conda's base environment, and are no part of it.
-        self._named = re.compile(rf"(?:(?<![\w./~-])|(?<=-[IL]))({known})(?![\w.-]|/(envs|pkgs)\b)")
-        self.inherited = self._inherited()
-
-    def relocate(self, text: str) -> str:
-        """With the point's paths in place of the user's."""
-        if not self._spellings:
-            return text
-        return self._named.sub(lambda found: self._spellings[found[1]], text)
+            self.redirect = Redirect(user, user.checkout, point, self._sources, self.pythons)
+            self.inherited = {n: self.redirect.variable(n, v) for n, v in self.inherited.items()}
+        if self.pythons:
+            self.inherited |= self._python_variables()
 
     def set_up(self, context: Context) -> None:
         redirect = self.redirect
@@ -65,19 +67,26 @@ class Isolation:
             context.announce("making its Python environment")
             python.fill(copy, self.relocate, redirect.link if redirect else str)
             python.point_at(self._sources, self.relocate, redirect.moves if redirect else bool)
+        # Only now, since an installed package may well name the checkout, or a file in it.
+        if redirect:
+            self.relocate.add(redirect.places())
         self.fit_files()
+        self._stand_in_for_scripts()
 
     def fit_files(self) -> None:
         """Whenever the point's files have been laid out."""
         if self.redirect:
             self.redirect.carry_files()
         folders = [self._sources / self._user.setup.recipe.test.workdir, self._sources]
-        named = scripts.named_texts(self._user.commands, folders) if self._spellings else {}
-        for file, content in named.items():
-            is_ours = file.resolve().is_relative_to(self._sources)
-            names_users = self._named.search(content)
-            if is_ours and names_users and scripts.is_shell_script(file, content):
-                file.write_bytes(os.fsencode(self.relocate(os.fsdecode(file.read_bytes()))))
+        for file, content in scripts.named_texts(
+            self.relocate(self._user.commands), folders
+        ).items():
+            if file.resolve().is_relative_to(self._sources) and is_script(file, content):
+                self.relocate.rewrite(file)
+            elif file.name == "Makefile" and self.redirect and self.relocate(content) != content:
+                # It may run the user's Python, which must at least import the point's sources.
+                for root in self.redirect.import_roots():
+                    _put_first(self.inherited, "PYTHONPATH", self._sources / root)
         inside = [each.path for each in self.pythons if each.path.is_relative_to(self._sources)]
         if inside and (self._sources / ".git").is_dir():  # a build may look for untracked files
             (self._sources / ".git/info").mkdir(exist_ok=True)
@@ -98,22 +107,53 @@ class Isolation:
             return self._sources / prefix.relative_to(root)
         return self._root / f"python-{number}"
 
-    def _inherited(self) -> dict[str, str]:
-        env = dict(os.environ)
-        if not self._from_nothing:  # or else conda's compilers and libraries are still needed
-            env = {name: self.relocate(value) for name, value in env.items()}
+    def _stand_in_for_scripts(self) -> None:
+        """Those outside the checkout that name the user's paths. One may call a later one."""
+        recipe_dir, texts = self._user.setup.recipe_dir, self._user.texts
+        words = scripts.words(" ".join([self._user.commands, *texts.values()]))
+        spelled = [word for word in dict.fromkeys(words) if _is_outside(word)]
+        for number, word in enumerate(reversed(spelled)):
+            file = Path(scripts.expanded(word, recipe_dir))
+            content = texts.get(file, "") if self.relocate(word) == word else ""
+            if is_script(file, content) and self.relocate(content) != content:
+                self.relocate.stand_in(file, word, self._root / "scripts" / str(number))
+
+    def _python_variables(self) -> dict[str, str]:
+        env = {**self.inherited, **_INSTALLERS, "PYTHONUSERBASE": str(self._root / "home")}
         if env.get("CONDA_PREFIX") != os.environ.get("CONDA_PREFIX"):
             env["CONDA_DEFAULT_ENV"] = env["CONDA_PREFIX"]  # as for any that has no name
-        if self.redirect:
-            env = {name: self.redirect.variable(name, value) for name, value in env.items()}
-        if self.pythons:
-            env |= {**_INSTALLERS, "PYTHONUSERBASE": str(self._root / "home")}
-        if self._has_plan and self.pythons:  # or else `uv run` would go back to its lock file
+        if self._has_plan:  # or else `uv run` would go back to its lock file
             env["UV_NO_SYNC"] = "1"
             if all(python.path != self._sources / ".venv" for python in self.pythons):
                 env["UV_PROJECT_ENVIRONMENT"] = str(self.pythons[0].path)
         for python in reversed(self.pythons):  # so that the active one ends up first
-            is_on_path = f"{python.path}/bin" in env.get("PATH", "").split(os.pathsep)
-            if (python.user.is_system or python.user.is_active) and not is_on_path:
-                env["PATH"] = f"{python.path}/bin{os.pathsep}{env.get('PATH', '')}"
+            if python.user.is_system or python.user.is_active:
+                _put_first(env, "PATH", python.path / "bin")
+        if condas := [each for each in self.pythons if (each.user.prefix / "conda-meta").exists()]:
+            # For `conda run -n NAME`. One folder, since conda and mamba order several differently.
+            variable = "CONDA_ENVS_DIRS" if "CONDA_ENVS_DIRS" in env else "CONDA_ENVS_PATH"
+            folders = filter(None, env.get(variable, "").split(os.pathsep))
+            by_name = {path.name: path for each in folders for path in Path(each).glob("*/")}
+            by_name |= {each.user.prefix.name: each.path for each in condas}
+            (self._root / "envs").mkdir()
+            for name, path in by_name.items():
+                (self._root / "envs" / name).symlink_to(path)
+            env[variable] = str(self._root / "envs")
+        if uv := shutil.which("uv"):
+            (wrapper := self._root / "bin/uv").parent.mkdir()
+            wrapper.write_text(_UV.format(root=shlex.quote(str(self._root)), uv=shlex.quote(uv)))
+            wrapper.chmod(0o755)
+            _put_first(env, "PATH", wrapper.parent)
         return env
+
+
+def _is_outside(spelling: str) -> bool:
+    """Whether it means the same place from any point's folder, or else leads out of that."""
+    return spelling.startswith(("/", "~", "$", ".."))
+
+
+def _put_first(env: dict[str, str], name: str, folder: Path) -> None:
+    """Unless the search path has it already."""
+    entries = list(filter(None, env.get(name, "").split(os.pathsep)))
+    if str(folder) not in entries:
+        env[name] = os.pathsep.join([str(folder), *entries])

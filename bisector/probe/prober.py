@@ -154,7 +154,10 @@ class Prober:
         if self._environment.setup.build_only:
             return replace(probe, observations=(Observation(BUILD_TEST, Outcome.PASS, alone=True),))
         context.announce("waiting for its turn")
-        with self._slot(context.cancel) as slot, self._daemons.testing(workspace, context.cancel):
+        with (
+            self._slot(context.cancel) as slot,
+            self._daemons.testing(workspace, context.cancel) as had_company,
+        ):
             context.announce("listing tests" if job.selectors else "testing")
             started = time.monotonic()
             if job.selectors:
@@ -164,6 +167,7 @@ class Prober:
             is_plain = job.point.after is None and not job.apart and (job.batch or job.alone)
             results = self._repeats.run(workspace, job, context, run) if is_plain else run()
             seconds = time.monotonic() - started
+            was_disturbed = had_company() and not self._recipe.container
         notes = list(probe.notes)
         if job.apart and job.point.after is None and len(job.alone) > apart.GROUPS:
             notes.append(apart.NOTE)
@@ -174,7 +178,7 @@ class Prober:
         return replace(
             probe,
             observations=tuple(results),
-            straight=probe.straight and workspace.straight,
+            straight=probe.straight and workspace.straight and not was_disturbed,
             notes=tuple(notes),
             test_seconds=seconds,
         )

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from bisector.errors import UsageError
 from bisector.model import Observation, Point
-from bisector.probe.job import Setup
 from bisector.probe.python.point_python import PointPython
 from bisector.probe.user_checkout import UserCheckout
+from bisector.probe.user_setup import UserSetup
 from bisector.recipe import scripts
 from bisector.sources.overlays import OverlayFile
 from bisector.storage import home
@@ -24,6 +24,8 @@ _SEARCH_PATHS = (
     *("CPATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"),
 )
 _PROJECT_ROOT = re.compile(r"(?!CI_|GIT|BISECTOR_)\w+_(HOME|ROOT)")  # such as TT_METAL_HOME
+# These take the user's own copy on purpose, as in `cp ~/project/tests/test_new.py tests/`.
+_READING = re.compile(r"(?m)(^|[;&|(])\s*(cp|rsync|ln|tar|cat|cmp|diff|git)\s[^;&|\n]*")
 # A line of Python's traceback, or of pytest's.
 _FRAME = re.compile(r"""File "(/[^"\n]+)", line \d|^([./][^\s:]*\.py):\d+: """, re.M)
 
@@ -33,18 +35,17 @@ class Redirect:
 
     def __init__(
         self,
-        setup: Setup,
+        user: UserSetup,
         checkout: UserCheckout,
         point: Point,
         sources: Path,
         pythons: Sequence[PointPython],
     ) -> None:
-        self._setup, self._checkout, self._point = setup, checkout, point
+        self._setup, self._checkout, self._point = user.setup, checkout, point
         self._sources, self._pythons = sources, pythons
         self._program_folders: list[Path] = []  # on the user's search paths, and built by them
-        # Python looks for modules beside a script, so one that is named by its path must move.
-        self._scripts = dict(self._named_scripts())
-        self.spellings = {word: str(sources / path) for word, path in self._scripts.items()}
+        named = "\n".join([user.commands, *user.setup.recipe.env.values(), *user.texts.values()])
+        self._named = dict(self._named_paths(named))
 
     @property
     def has_users_build(self) -> bool:
@@ -54,6 +55,15 @@ class Redirect:
     def moves(self, relative: Path) -> bool:
         """Whether the point has its own file or folder there."""
         return self._checkout.tracks(relative) or not self.has_users_build
+
+    def places(self) -> dict[str, str]:
+        """What to put for each full path into the checkout that a command or a script has."""
+        return {word: str(self._sources / path) for word, path in self._named.items()}
+
+    def import_roots(self) -> set[Path]:
+        """The folders in which Python finds the project's packages."""
+        is_package = self._checkout.tracks
+        return {f.parent if is_package(f / "__init__.py") else f for f in self._import_folders()}
 
     def link(self, target: str) -> str:
         relative = self._checkout.relative(target) if os.path.isabs(target) else None
@@ -70,10 +80,16 @@ class Redirect:
         return value
 
     def carry_files(self) -> None:
-        checkout, paths = self._checkout, list(self._scripts.values())
-        for script in self._scripts.values():
-            beside = checkout.untracked(script.parent, "*.py")
-            paths += (path for path in beside if not checkout.ignores(path))
+        """A script looks for its helpers beside itself, so those come along."""
+        checkout = self._checkout
+        paths: list[Path] = []
+        for script in filter(self._is_script, self._named.values()):
+            beside = (
+                p
+                for s in scripts.SCRIPT_SUFFIXES
+                for p in checkout.untracked(script.parent, f"*{s}")
+            )
+            paths += script, *(path for path in beside if not checkout.ignores(path))
         for folder in () if self._setup.recipe.build.scripts else self._import_folders():
             paths += checkout.untracked(folder, "*.egg-info/*")  # `setup.py develop` leaves these
             if (built := checkout.built_modules(folder)) and self.has_users_build:
@@ -145,17 +161,25 @@ class Redirect:
                 other_way = "If the tests can do without it: --build true"
                 yield python.user.sites[0] / name, python.site / name, other_way
 
-    def _named_scripts(self) -> Iterator[tuple[str, Path]]:
-        """The checkout's Python files that commands name by a full path, each with that word."""
-        for word in scripts.words(self._setup.recipe.commands.replace("::", " ")):
-            file = Path(scripts.expanded(word, self._setup.recipe_dir))
-            is_script = file.is_absolute() and file.suffix == ".py" and os.path.isfile(file)
-            if (
-                is_script
-                and not self._is_recipes_own(file)
-                and (path := self._checkout.relative(file))
+    def _named_paths(self, text: str) -> Iterator[tuple[str, Path]]:
+        """Scripts and tracked folders. Any other file is meant as it is, such as a data set."""
+        for word in dict.fromkeys(scripts.words(_READING.sub("", text).replace(":", " "))):
+            path = Path(scripts.expanded(word, self._setup.recipe_dir))
+            # $PWD is the point's folder anyway, and the recipe's folder is named on purpose. Only
+            # a Python script there must move, since Python imports the packages beside it.
+            is_spelled_out = word.startswith(("/", "~", "$HOME/", "${HOME}/"))
+            is_python = "RECIPE_DIR" in word and path.suffix == ".py"
+            if not (is_spelled_out or is_python) or self._is_recipes_own(path):
+                continue
+            relative = self._checkout.relative(path)
+            if relative and (
+                self._is_script(relative) or (path.is_dir() and self._checkout.tracks(relative))
             ):
-                yield word, path
+                yield word, relative
+
+    def _is_script(self, path: Path) -> bool:
+        start = home.start_of(self._checkout.root / path)
+        return bool(start) and (path.suffix in scripts.SCRIPT_SUFFIXES or start.startswith(b"#!"))
 
     def _is_recipes_own(self, file: Path) -> bool:
         """A folder that is made for the recipe holds none of the project's code."""

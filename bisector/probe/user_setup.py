@@ -16,10 +16,9 @@ from bisector.runners import RUNNERS
 
 _PROJECT_FILES = "setup.py", "pyproject.toml", "*/setup.py", "*/pyproject.toml"
 # A match costs only the time to make an environment, so it errs on that side.
-_MAY_INSTALL = re.compile(
-    r"(?m)^(?![ \t]*#|.*--target)"
-    r".*?\b(pip[\d.]*|uv|poetry|pdm|flit|maturin|conda|(micro)?mamba|setup\.py)\b"
-)
+_LINE = r"(?m)^(?![ \t]*#|.*--target).*?"
+_USES_PIP = re.compile(rf"{_LINE}(?<!uv )(?<![\w/])(pip[\d.]*|flit|maturin|setup\.py)\b")
+_USES_OTHERS = re.compile(rf"{_LINE}\b(pip[\d.]*|uv|poetry|pdm|conda|(micro)?mamba)\b")
 
 
 class UserSetup:
@@ -34,6 +33,7 @@ class UserSetup:
         self.copies: dict[Path, PrivateCopy] = {}  # by prefix
         recipe = setup.recipe
         self.commands = f"{recipe.commands}\n{RUNNERS[recipe.test.runner].default_command}"
+        self.texts: dict[Path, str] = {}  # of the files that the commands name
         self._has_looked = False
         self._lock = Lock()
 
@@ -49,7 +49,7 @@ class UserSetup:
             if python.prefix not in self.copies:
                 context.announce(f"copying {python.prefix} into the cache")
                 checkout = self.checkout.root if self.checkout else None
-                self.copies[python.prefix] = PrivateCopy(python, checkout)
+                self.copies[python.prefix] = PrivateCopy(python, checkout, context.cancel)
             return self.copies[python.prefix]
 
     def warnings(self) -> list[str]:
@@ -66,28 +66,32 @@ class UserSetup:
         folders = [setup.recipe_dir]
         if setup.checkout and setup.checkout.is_dir():
             folders[:0] = setup.checkout, setup.checkout / recipe.test.workdir
-        texts = scripts.named_texts(self.commands, [sources, *folders])
+        self.texts = texts = scripts.named_texts(self.commands, [sources, *folders])
         everything = "\n".join([self.commands, *texts.values()]).replace("\\\n", " ")
-        may_install = (
-            recipe.driver.package
-            or (setup.mix and setup.mix.has_packages)
-            or (recipe.build.scripts and any(any(sources.glob(name)) for name in _PROJECT_FILES))
-            or _MAY_INSTALL.search(everything)
-        )
-        shell = [text for file, text in texts.items() if file.suffix != ".py"]
-        words = scripts.words(
-            " ".join([self.commands, *shell, *recipe.env.values()]).replace(":", " ")
-        )
+        has_plan = recipe.driver.package or (setup.mix and setup.mix.has_packages)
+        builds = recipe.build.scripts and any(any(sources.glob(name)) for name in _PROJECT_FILES)
+        installs_anywhere = has_plan or _USES_PIP.search(everything)
+        may_install = installs_anywhere or builds or _USES_OTHERS.search(everything)
         # Asking Python takes a tenth of a second, which a project with none of it need not pay.
         if not (
             may_install or (self.checkout and self.checkout.has_python) or "/bin/" in everything
         ):
             return
-        for python in user_python.in_use(words, folders):
-            project = self.checkout and InstalledProject(
-                python, self.checkout, recipe.driver.package
-            )
+        # Of a Python script, only the first line can name an environment.
+        shell = [t.partition("\n")[0] if f.suffix == ".py" else t for f, t in texts.items()]
+        named = " ".join([self.commands, *shell, *recipe.env.values()])
+        pythons = user_python.in_use(scripts.words(re.sub(r":|#!", " ", named)), folders)
+        uses_system = all(python.is_system for python in pythons)
+        for python in pythons:
+            drivers = recipe.driver.package
+            project = InstalledProject(python, self.checkout, drivers) if self.checkout else None
+            # The system's Python can be large, and uv and its like keep to environments.
+            is_at_risk: object = may_install
+            if python.is_system:
+                is_at_risk = (
+                    installs_anywhere or (uses_system and builds) or "--system" in everything
+                )
             # A relative path to an environment would lead nowhere in the point's folder.
             is_relative = any(name[0] not in "/~$" for name in python.spellings)
-            if may_install or project or is_relative:
+            if is_at_risk or project or is_relative:
                 yield python, project or None

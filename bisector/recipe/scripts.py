@@ -8,7 +8,7 @@ from pathlib import Path
 from bisector.recipe.schema import Recipe
 
 _RECIPE_DIR = re.compile(r"\$\{?BISECTOR_RECIPE_DIR\}?/")
-_REDIRECTION = re.compile(r">>?\s*\S+")
+_REDIRECTION = re.compile(r">>?\s*([^\s;|&)]+|&\d)")
 _SMALL_BYTES = 1 << 18
 SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".pl")
 
@@ -77,6 +77,11 @@ def _small_text(file: Path) -> str:
         content = file.read_text(errors="replace")
         return "" if "\0" in content else content
     return ""
+
+
+def outputs(script: str) -> set[Path]:
+    """The files that it redirects output to."""
+    return {Path(word.strip("\"'")) for word in _REDIRECTION.findall(script)}
 
 
 def words(script: str) -> list[str]:

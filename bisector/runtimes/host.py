@@ -60,8 +60,9 @@ class Host(Runtime):
         self._mark.kill_all(since=psutil.Process().create_time())
 
     def _env(self, cwd: Path, own: Mapping[str, str]) -> dict[str, str]:
-        relocated = {name: self._relocate(value) for name, value in own.items()}
-        return {**self.inherited, "PWD": str(cwd), **relocated}
+        theirs = (name for name in own if not name.startswith("BISECTOR_"))
+        relocated = {name: self._relocate(own[name]) for name in theirs}
+        return {**self.inherited, "PWD": str(cwd), **own, **relocated}
 
 
 class _HostProcess(Process):

@@ -20,11 +20,6 @@ from bisector.storage.inventory import Stamp, stamp
 _REWRITTEN = re.compile(r"pyvenv\.cfg|conda-meta/history|\.lock|.*-info/(REQUESTED|INSTALLER)")
 _LONGEST_FIRST_LINE = 127
 _PIP = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
-# `uv pip --system` would pass over this environment, to the Python that it stands in for.
-_UV = """#!/bin/sh
-for word; do shift; [ "$word" = --system ] || set -- "$@" "$word"; done
-exec {} "$@"
-"""
 
 Rewrite = Callable[[str], str]
 
@@ -69,9 +64,6 @@ class PointPython:
             )
         self._add_program("pip", _PIP)  # or else the next one on the PATH would answer
         self._add_program("pip3", _PIP)
-        if self.user.is_system and (uv := shutil.which("uv")):
-            (self.path / "bin/uv").unlink(missing_ok=True)
-            self._add_program("uv", _UV.format(shlex.quote(uv)))
         self._built = {name: self._stamp(name) for name in built}
 
     def point_at(self, sources: Path, relocate: Rewrite, moves: Callable[[Path], bool]) -> None:

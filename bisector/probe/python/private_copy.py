@@ -8,9 +8,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from threading import RLock
+from threading import Event, RLock
 
 from bisector import text
+from bisector.errors import Cancelled
 from bisector.probe.python.user_python import UserPython
 from bisector.storage import cache, home, inventory, keys, locks
 from bisector.storage.inventory import Stamps, content_stamp
@@ -21,7 +22,7 @@ _FICLONE = 0x40049409  # the ioctl that makes a reflink
 class PrivateCopy:
     """Owns one copy, which no other search uses meanwhile. Thread-safe."""
 
-    def __init__(self, python: UserPython, checkout: Path | None) -> None:
+    def __init__(self, python: UserPython, checkout: Path | None, cancel: Event) -> None:
         self.python = python
         self.written_through = False  # so the points that have hard links are spoilt
         self._checkout = checkout
@@ -36,7 +37,11 @@ class PrivateCopy:
                 break
             self._entry.close()
         self._entry.ensure(lambda _: None)
-        self._stamps = self._update()
+        try:
+            self._stamps = self._update(cancel)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def paths(self) -> Collection[str]:
@@ -61,7 +66,7 @@ class PrivateCopy:
         with self._lock:
             if not self.written_through and self._stamps != self._stamps_now():
                 self.written_through = True
-                self._stamps = self._update()
+                self._stamps = self._update(Event())
 
     def report(self) -> str:
         """What has changed in the user's environment since the search began, if anything."""
@@ -72,9 +77,9 @@ class PrivateCopy:
         names = {path.rpartition("-packages/")[2].partition("/")[0] or path for path in changed}
         return (
             f"Warning: your environment {self.python.prefix} changed during the search: "
-            f"{', '.join(text.abridged(sorted(names), 6))}. It was left as it is, and the points "
-            "did not see the change. If a step did this by a full path, as in a Makefile, have it "
-            "call plain `python` or `pip`."
+            f"{', '.join(text.abridged(sorted(names), 6))}. It was left as it is, and the points' "
+            "environments do not have the change. If a step did this, as by a full path in a "
+            "Makefile, have it call plain `python` or `pip`."
         )
 
     def close(self) -> None:
@@ -107,7 +112,7 @@ class PrivateCopy:
                 files[name] = str(real), content_stamp(real.stat())
         self._files = files
 
-    def _update(self) -> Stamps:
+    def _update(self, cancel: Event) -> Stamps:
         """Copies only what differs, so a later search, or one that was killed, costs little."""
         wanted = {name: stamp for name, (_, stamp) in self._files.items()}
         for name in list(wanted):
@@ -116,6 +121,8 @@ class PrivateCopy:
         if not (differing := inventory.differences(self._stamps_now(), wanted)):
             return dict(sorted(wanted.items()))
         for name in differing:
+            if cancel.is_set():
+                raise Cancelled
             copy = self._entry.path / name
             home.remove_tree(copy)
             if wanted.get(name) == ():

@@ -46,6 +46,8 @@ class InstalledProject:
             for path in POINTED_AT.findall((site / name).read_text(errors="replace"))
             if (folder := self.relative(path))
         }
+        links = (link for site in python.sites for link in site.iterdir() if link.is_symlink())
+        self.folders |= {path.parent for link in links if (path := checkout.relative(link))}
 
     def __bool__(self) -> bool:
         return bool(self.folders or self.built)

@@ -8,7 +8,6 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib.metadata import distributions
 from pathlib import Path
 
 from bisector.probe.user_checkout import is_environment
@@ -18,6 +17,7 @@ from bisector.storage.inventory import Stamp, content_stamp
 
 _PROGRAM = re.compile(r"(python|pip)[\d.]*")
 _USES_DOT_VENV = {"uv", "poetry", "pdm"}  # these find the project's .venv without being told
+_CONDAS = {"conda", "mamba", "micromamba"}
 _NO_PART_OF_IT = {"pkgs", "envs", "conda-bld", ".git"}  # as in conda's base environment
 _PATIENCE = 60
 _DESCRIBE = """
@@ -88,8 +88,8 @@ class UserPython:
             or (name.endswith("-info") and project(name) in installed)
         }
         files = _below(site, f"{self.site}/", hidden)
-        for package in distributions(path=[str(site)]):  # programs and libraries beside them
-            for name in re.findall(r"(?m)^(\.\./[^,]+),", package.read_text("RECORD") or ""):
+        for record in site.glob("*.dist-info/RECORD"):  # programs and libraries beside them
+            for name in re.findall(r"(?m)^(\.\./[^,]+),", record.read_text()):
                 place = os.path.normpath(f"{self.site}/{name}")
                 if not place.startswith("..") and os.path.isfile(site / name):
                     files[place] = _entry(site / name)
@@ -116,7 +116,21 @@ def in_use(words: Iterable[str], folders: list[Path]) -> list[UserPython]:
         for program, spelling, place in _named_by(word, folders):
             if (python := add(program)) and spelling:
                 python.spellings[spelling] = place
+    for prefix in _conda_environments() if words & _CONDAS else ():
+        if prefix.name in words:
+            add(prefix / "bin/python")
+    # A variable may spell one in any way, such as through a link or with `..`.
+    for path in {path for value in os.environ.values() for path in re.findall(r"/[^:]+", value)}:
+        for folder in (Path(path), *Path(path).parents):
+            if is_environment(folder) and (python := found.get(folder.resolve())):
+                python.spellings[str(folder)] = ""
     return list(found.values())
+
+
+def _conda_environments() -> list[Path]:
+    """conda, mamba and micromamba all keep this list."""
+    known = Path("~/.conda/environments.txt").expanduser()
+    return list(map(Path, known.read_text().splitlines())) if known.is_file() else []
 
 
 def _named_by(word: str, folders: list[Path]) -> Iterator[tuple[Path, str, str]]:
