@@ -6,8 +6,6 @@ from support import CHECK, CONFIRMING, FAIL, PASS, fails_at_rate, lines, needs, 
 from bisector.engine import interference
 from bisector.probe import repeats
 
-pytestmark = pytest.mark.quick
-
 BREAKS = "[ $(cat number) -lt 11 ]"
 SERVED = """
 if flock -n "$MARKS/lock" true; then

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import Event, Lock
 
-from bisector.errors import TryAgain
 from bisector.probe.workspace import Workspace
 from bisector.recipe.schema import Recipe
 from bisector.runners import RUNNERS
@@ -14,6 +13,10 @@ from bisector.runtimes.base import after
 from bisector.storage import locks
 
 _GRACE = 0.5  # seconds for helpers to exit after their test, as multiprocessing's do
+
+
+class Disturbed(Exception):
+    """The tests may have been served by another point's process. From now on, they cannot be."""
 
 
 class Daemons:
@@ -41,24 +44,18 @@ class Daemons:
 
     @contextmanager
     def testing(self, workspace: Workspace, cancel: Event) -> Iterator[Callable[[], bool]]:
-        """Yields a function that says whether other tests have run meanwhile.
-
-        Raises `TryAgain` if the tests may have been served by another point's process.
-        """
-        alone, runtime = self._take_turns, workspace.test_runtime
+        """Yields a function that says whether other tests have run meanwhile. See `Disturbed`."""
+        alone = self._take_turns
         with locks.lock(self._lock_file, cancel, shared=not alone, what="another point's tests"):
             self.make_way_for(workspace)
             with self._lock:
                 had_company, self._begun = self._begun > self._ended, self._begun + 1
                 number = self._begun
-            before = runtime.running()
+            before = workspace.test_runtime.running()
             try:
                 yield lambda: had_company or self._begun > number
-                if self._ends_them and self._are_reachable and not self._take_turns:
-                    overdue = after(_GRACE)
-                    while workspace.test_runtime.running() - before and not overdue():
-                        time.sleep(0.01)
-                    self._take_turns |= bool(workspace.test_runtime.running() - before)
+                if self._ends_them and self._are_reachable:
+                    self._end_leftovers(workspace, before)
             finally:
                 with self._lock:
                     self._ended += 1
@@ -68,6 +65,14 @@ class Daemons:
             if not self._was_clean:  # the others have yet to show what they leave
                 locks.lock(self._lock_file, cancel, what="another point's tests").close()
             if self._take_turns:
-                workspace.first_results = {}
-                raise TryAgain
+                raise Disturbed
         self._was_clean = True
+
+    def _end_leftovers(self, workspace: Workspace, before: frozenset[int]) -> None:
+        """Before the lock is given up, since the next tests may be waiting for it."""
+        runtime, overdue = workspace.test_runtime, after(_GRACE)
+        while not self._take_turns and runtime.running() - before and not overdue():
+            time.sleep(0.01)
+        if runtime.running() - before:
+            self._take_turns = True
+            workspace.end_processes()  # all, since the new ones may be workers of the build's

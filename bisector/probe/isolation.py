@@ -67,7 +67,7 @@ class Isolation:
             context.announce("making its Python environment")
             python.fill(copy, self.relocate, redirect.link if redirect else str)
             python.point_at(self._sources, self.relocate, redirect.moves if redirect else bool)
-        # Only now, since an installed package may well name the checkout, or a file in it.
+        # Not before: an installed package may name data in the checkout, and must go on doing so.
         if redirect:
             self.relocate.add(redirect.places())
         self.fit_files()
@@ -77,21 +77,8 @@ class Isolation:
         """Whenever the point's files have been laid out."""
         if self.redirect:
             self.redirect.carry_files()
-        folders = [self._sources / self._user.setup.recipe.test.workdir, self._sources]
-        for file, content in scripts.named_texts(
-            self.relocate(self._user.commands), folders
-        ).items():
-            if file.resolve().is_relative_to(self._sources) and is_script(file, content):
-                self.relocate.rewrite(file)
-            elif file.name == "Makefile" and self.redirect and self.relocate(content) != content:
-                # It may run the user's Python, which must at least import the point's sources.
-                for root in self.redirect.import_roots():
-                    _put_first(self.inherited, "PYTHONPATH", self._sources / root)
-        inside = [each.path for each in self.pythons if each.path.is_relative_to(self._sources)]
-        if inside and (self._sources / ".git").is_dir():  # a build may look for untracked files
-            (self._sources / ".git/info").mkdir(exist_ok=True)
-            patterns = (f"/{path.relative_to(self._sources)}\n" for path in inside)
-            (self._sources / ".git/info/exclude").write_text("".join(patterns))
+        self._respell_scripts()
+        self._hide_environments_from_git()
 
     def after_build(self) -> None:
         for python in self.pythons:
@@ -99,6 +86,26 @@ class Isolation:
                 python.shadow_users_scripts()
             if python.project and self.redirect and not self.redirect.has_users_build:
                 python.drop_users_build(self._sources)
+
+    def _respell_scripts(self) -> None:
+        """Those of the point's own that the commands name."""
+        folders = [self._sources / self._user.setup.recipe.test.workdir, self._sources]
+        texts = scripts.named_texts(self.relocate(self._user.commands), folders)
+        for file, content in texts.items():
+            if file.resolve().is_relative_to(self._sources) and is_script(file, content):
+                self.relocate.rewrite(file)
+            elif file.name == "Makefile" and self.redirect and self.relocate(content) != content:
+                # It may run the user's Python, which must at least import the point's sources.
+                for root in self.redirect.import_roots():
+                    _put_first(self.inherited, "PYTHONPATH", self._sources / root)
+
+    def _hide_environments_from_git(self) -> None:
+        """A build may look for untracked files, as setuptools-scm does."""
+        inside = [each.path for each in self.pythons if each.path.is_relative_to(self._sources)]
+        if inside and (self._sources / ".git").is_dir():
+            (self._sources / ".git/info").mkdir(exist_ok=True)
+            patterns = (f"/{path.relative_to(self._sources)}\n" for path in inside)
+            (self._sources / ".git/info/exclude").write_text("".join(patterns))
 
     def _place_for(self, prefix: Path, number: int) -> Path:
         """One inside the checkout is at the same place in the point's, where scripts look."""
@@ -129,22 +136,27 @@ class Isolation:
         for python in reversed(self.pythons):  # so that the active one ends up first
             if python.user.is_system or python.user.is_active:
                 _put_first(env, "PATH", python.path / "bin")
-        if condas := [each for each in self.pythons if (each.user.prefix / "conda-meta").exists()]:
-            # For `conda run -n NAME`. One folder, since conda and mamba order several differently.
-            variable = "CONDA_ENVS_DIRS" if "CONDA_ENVS_DIRS" in env else "CONDA_ENVS_PATH"
-            folders = filter(None, env.get(variable, "").split(os.pathsep))
-            by_name = {path.name: path for each in folders for path in Path(each).glob("*/")}
-            by_name |= {each.user.prefix.name: each.path for each in condas}
-            (self._root / "envs").mkdir()
-            for name, path in by_name.items():
-                (self._root / "envs" / name).symlink_to(path)
-            env[variable] = str(self._root / "envs")
+        self._take_conda_names(env)
         if uv := shutil.which("uv"):
             (wrapper := self._root / "bin/uv").parent.mkdir()
             wrapper.write_text(_UV.format(root=shlex.quote(str(self._root)), uv=shlex.quote(uv)))
             wrapper.chmod(0o755)
             _put_first(env, "PATH", wrapper.parent)
         return env
+
+    def _take_conda_names(self, env: dict[str, str]) -> None:
+        """For `conda run -n NAME`. In one folder, since conda and mamba order several unalike."""
+        condas = [each for each in self.pythons if (each.user.prefix / "conda-meta").exists()]
+        if not condas:
+            return
+        variable = "CONDA_ENVS_DIRS" if "CONDA_ENVS_DIRS" in env else "CONDA_ENVS_PATH"
+        folders = filter(None, env.get(variable, "").split(os.pathsep))
+        by_name = {path.name: path for each in folders for path in Path(each).glob("*/")}
+        by_name |= {each.user.prefix.name: each.path for each in condas}
+        (self._root / "envs").mkdir()
+        for name, path in by_name.items():
+            (self._root / "envs" / name).symlink_to(path)
+        env[variable] = str(self._root / "envs")
 
 
 def _is_outside(spelling: str) -> bool:

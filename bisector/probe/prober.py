@@ -13,7 +13,7 @@ from bisector import faults, redaction, text
 from bisector.errors import BuildFailed, Fault, NotFetched, TryAgain, Untestable
 from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
 from bisector.probe import apart, repeats
-from bisector.probe.daemons import Daemons
+from bisector.probe.daemons import Daemons, Disturbed
 from bisector.probe.environment import Environment
 from bisector.probe.hooks import Hooks
 from bisector.probe.job import Context, Job, KeptBuild, Setup
@@ -117,8 +117,6 @@ class Prober:
                 return replace(probe, notes=tuple(map(redaction.redact, notes)))
 
     def _attempt(self, job: Job, context: Context) -> Probe:
-        for stale in context.logs.glob("test-*.*"):  # of an attempt that did not count
-            stale.unlink()
         started = time.monotonic()
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch)
         try:
@@ -136,6 +134,10 @@ class Prober:
                     notes=tuple(self._environment.warnings(workspace.image)),
                     build_seconds=time.monotonic() - started,
                 )
+                with suppress(Disturbed):
+                    return self._test(probe, job, workspace, context)
+                workspace.reset(job, context)
+                workspace.first_results = {}
                 return self._test(probe, job, workspace, context)
         except Untestable as error:
             return self._unprepared(job, error, context, started)
@@ -153,6 +155,8 @@ class Prober:
     def _test(self, probe: Probe, job: Job, workspace: Workspace, context: Context) -> Probe:
         if self._environment.setup.build_only:
             return replace(probe, observations=(Observation(BUILD_TEST, Outcome.PASS, alone=True),))
+        for stale in context.logs.glob("test-*.*"):  # of an attempt that did not count
+            stale.unlink()
         context.announce("waiting for its turn")
         with (
             self._slot(context.cancel) as slot,
@@ -168,6 +172,7 @@ class Prober:
             results = self._repeats.run(workspace, job, context, run) if is_plain else run()
             seconds = time.monotonic() - started
             was_disturbed = had_company() and not self._recipe.container
+            straight = probe.straight and workspace.straight and not was_disturbed
         notes = list(probe.notes)
         if job.apart and job.point.after is None and len(job.alone) > apart.GROUPS:
             notes.append(apart.NOTE)
@@ -178,7 +183,7 @@ class Prober:
         return replace(
             probe,
             observations=tuple(results),
-            straight=probe.straight and workspace.straight and not was_disturbed,
+            straight=straight,
             notes=tuple(notes),
             test_seconds=seconds,
         )

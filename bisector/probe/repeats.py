@@ -6,7 +6,7 @@ without a reset. A flaky test soon gives the first result again without one, whi
 If that result comes back only after resets, the runs without one are left out, and resets stay on.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from bisector.model import Observation, Outcome
 from bisector.probe.job import Context, Job
@@ -44,41 +44,37 @@ class Repeats:
             for test, outcomes in _outcomes(results).items()
             if test not in self._flaky and outcomes.isdisjoint(first.get(test, outcomes))
         }
-        if (
-            self.resets
-            or not odd
-            or self._vain_trials >= _MOST_TRIALS
-            or not workspace.may_be_spoilt
-        ):
+        is_settled = self.resets or self._vain_trials >= _MOST_TRIALS
+        if is_settled or not odd or not workspace.may_be_spoilt:
             return results
 
-        def agreeing(results: Results) -> set[str]:
-            return {
-                test
-                for test, each in _outcomes(results).items()
-                if test in odd and each & first[test]
-            }
+        for _ in range(_RUNS_BEFORE_A_RESET):
+            results += (repeat := run())
+            self._flaky |= _agreeing(repeat, first) & odd
+            if odd <= self._flaky:
+                return results
 
-        def again_without_reset() -> bool:
-            """Whether any test is still in question."""
-            results.extend(repeat := run())
-            self._flaky |= agreeing(repeat)
-            odd.difference_update(self._flaky)
-            return bool(odd)
-
-        if not all(again_without_reset() for _ in range(_RUNS_BEFORE_A_RESET)):
-            return results
         after_resets: Results = []
         agreed = disagreed = 0
         while agreed < _RESETS_TO_AGREE:
             workspace.reset(job, context)
             after_resets += (fresh := run())
-            agreed, disagreed = agreed + bool(agreeing(fresh)), disagreed + (not agreeing(fresh))
-            if disagreed == _RESETS_TO_DISAGREE or not again_without_reset():
+            if _agreeing(fresh, first) & (odd - self._flaky):
+                agreed += 1
+            else:
+                disagreed += 1
+            results += (repeat := run())
+            self._flaky |= _agreeing(repeat, first) & odd
+            if disagreed == _RESETS_TO_DISAGREE or odd <= self._flaky:
                 self._vain_trials += 1
                 return results + after_resets
         self.resets = True
         return after_resets
+
+
+def _agreeing(results: Results, first: Mapping[str, set[Outcome]]) -> set[str]:
+    """The tests that went as they first did."""
+    return {test for test, each in _outcomes(results).items() if each & first.get(test, set())}
 
 
 def _outcomes(results: Sequence[Observation]) -> dict[str, set[Outcome]]:

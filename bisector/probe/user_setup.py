@@ -41,6 +41,7 @@ class UserSetup:
         with self._lock:
             if not self._has_looked:
                 context.announce("looking at your Python environment")
+                self.texts = scripts.named_texts(self.commands, [sources, *self._folders])
                 self.pythons = list(self._pythons_to_replace(sources))
                 self._has_looked = True
 
@@ -62,36 +63,43 @@ class UserSetup:
     def _pythons_to_replace(
         self, sources: Path
     ) -> Iterator[tuple[UserPython, InstalledProject | None]]:
+        """Those that steps may install into, that have the project, or that have relative names."""
         setup, recipe = self.setup, self.setup.recipe
-        folders = [setup.recipe_dir]
-        if setup.checkout and setup.checkout.is_dir():
-            folders[:0] = setup.checkout, setup.checkout / recipe.test.workdir
-        self.texts = texts = scripts.named_texts(self.commands, [sources, *folders])
-        everything = "\n".join([self.commands, *texts.values()]).replace("\\\n", " ")
-        has_plan = recipe.driver.package or (setup.mix and setup.mix.has_packages)
-        builds = recipe.build.scripts and any(any(sources.glob(name)) for name in _PROJECT_FILES)
-        installs_anywhere = has_plan or _USES_PIP.search(everything)
-        may_install = installs_anywhere or builds or _USES_OTHERS.search(everything)
-        # Asking Python takes a tenth of a second, which a project with none of it need not pay.
-        if not (
-            may_install or (self.checkout and self.checkout.has_python) or "/bin/" in everything
-        ):
+        text = "\n".join([self.commands, *self.texts.values()]).replace("\\\n", " ")
+        has_plan = bool(recipe.driver.package or (setup.mix and setup.mix.has_packages))
+        is_python_project = any(any(sources.glob(name)) for name in _PROJECT_FILES)
+        builds_package = bool(recipe.build.scripts) and is_python_project
+        uses_pip = has_plan or bool(_USES_PIP.search(text))
+        may_install = uses_pip or builds_package or bool(_USES_OTHERS.search(text))
+        may_use_python = "/bin/" in text or (self.checkout and self.checkout.has_python)
+        if not (may_install or may_use_python):  # asking Python takes a tenth of a second
             return
-        # Of a Python script, only the first line can name an environment.
-        shell = [t.partition("\n")[0] if f.suffix == ".py" else t for f, t in texts.items()]
-        named = " ".join([self.commands, *shell, *recipe.env.values()])
-        pythons = user_python.in_use(scripts.words(re.sub(r":|#!", " ", named)), folders)
-        uses_system = all(python.is_system for python in pythons)
+
+        pythons = user_python.in_use(self._words(), self._folders)
+        builds_in_system = builds_package and all(python.is_system for python in pythons)
+        # The system's Python can be large, and uv and its like keep to environments.
+        may_install_in_system = uses_pip or builds_in_system or "--system" in text
         for python in pythons:
             drivers = recipe.driver.package
             project = InstalledProject(python, self.checkout, drivers) if self.checkout else None
-            # The system's Python can be large, and uv and its like keep to environments.
-            is_at_risk: object = may_install
-            if python.is_system:
-                is_at_risk = (
-                    installs_anywhere or (uses_system and builds) or "--system" in everything
-                )
-            # A relative path to an environment would lead nowhere in the point's folder.
+            is_at_risk = may_install_in_system if python.is_system else may_install
             is_relative = any(name[0] not in "/~$" for name in python.spellings)
             if is_at_risk or project or is_relative:
                 yield python, project or None
+
+    @property
+    def _folders(self) -> list[Path]:
+        """The user's own, from which commands may name files."""
+        root, recipe_dir = self.setup.checkout, self.setup.recipe_dir
+        if root and root.is_dir():
+            return [root, root / self.setup.recipe.test.workdir, recipe_dir]
+        return [recipe_dir]
+
+    def _words(self) -> list[str]:
+        """All that could name an environment. Of a Python script, only the first line can."""
+        texts = (
+            content.partition("\n")[0] if file.suffix == ".py" else content
+            for file, content in self.texts.items()
+        )
+        text = " ".join([self.commands, *texts, *self.setup.recipe.env.values()])
+        return scripts.words(re.sub(r":|#!", " ", text))
