@@ -17,8 +17,6 @@ from support import (
     wait_for,
 )
 
-pytestmark = pytest.mark.quick
-
 TEST_FILE = "import lib\n\ndef test_it():\n    assert lib.VALUE == 1\n"
 
 
