@@ -34,7 +34,9 @@ _LONG, _PIECE = 20, 8  # of a long secret, a start or an end of this length is h
 
 # In quotes or bare, but no variable, call or placeholder. The last group of a match is the value.
 _VALUE = r"""(?:'([^'\n$*][^'\n]*)'|"([^"\n$*][^"\n]*)"|([^\s'"$=(){}<>;&|,*\\]++)(?!\())"""
-_SETTING = re.compile(rf"(?<![\w-])(?:([A-Z]\w*)=|--([\w-]+)(?:=| (?!-))){_VALUE}")
+_VARIABLE = r"(?:(?<![\w-])(?:-D)?(?=[A-Z])|(?<=[?&]))(\w+)(?::STRING)?="  # or a URL's parameter
+_OPTION = r"(?<![\w-])--([\w-]+)(?:=| (?!-))"
+_SETTING = re.compile(rf"(?:{_VARIABLE}|{_OPTION}){_VALUE}")
 _FIELD = re.compile(rf"""(?<![\w-])([A-Za-z_][\w-]*+)["']? *[=:] *b?{_VALUE}""")
 # detect-secrets lacks most of these, and it finds lines, where we must mask values.
 _SHAPES = [
@@ -44,6 +46,9 @@ _SHAPES = [
         r"\b(?:curl|wget)\b.{0,300}? (?:-[a-zA-Z]*u ?|--(?:proxy-)?user[ =])"
         r"""["']?[^\s:]*:([^\s"'$]+)""",
         rf"\b(?:sshpass|login\b.{{0,100}}?) -p ?{_VALUE}",
+        rf"\b(?:(?:mysql|mariadb)\w* (?:.{{0,100}}? )?-p|redis-cli (?:.{{0,100}}? )?-a ){_VALUE}",
+        r"\bwandb login (?:-\S+ )*(\w{6,})|\blogin \S+\s+password (\S+)",
+        r"(?i)<(?:\w*password|\w*secret|api_?key)>([^<\s]+)</",
         r"(?i:Authorization\W{1,4}(?:basic|bearer|token) )([\w.~+/=-]+)|Bearer ([\w.~+/=-]{16,})",
         r"(?<![\w-])((?:gh[opsur]_|github_pat_|glpat-|hf_|npm_|nvapi-|pypi-|sk-|xox[a-z]-)"
         r"(?=[\w-]{0,40}?(?:[A-Z][a-z0-9]*[A-Z]|[a-z0-9]{20}))[\w-]{20,})",

@@ -173,6 +173,46 @@ def test_a_test_can_be_copied_from_the_checkout_by_its_full_path(repo, bisector)
     assert bisector("commits", span(commits), "--run", run).culprit == commits[2]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cp number {0}/config",
+        "cp /dev/null {0}/",
+        "git -C {0} reset -q --hard",
+        "git -C {0} clean -fdxq",
+        "sed -i s/my/no/ {0}/config",
+        "rm -rf {0}/build",
+        "echo log > {0}/build.log",
+        "mkdir -p {0}/build; cp number {0}/build/lib; cd {0}/build; cd ..",
+        "WORK={0.parent}; cd $WORK/project",
+        "cd ${{SOURCES:-{0}}}",
+    ],
+)
+def test_a_full_path_into_the_checkout_leads_to_the_point(repo, bisector, line):
+    commits = repo.line(4, lambda n: {"config": ""})
+    repo.write({"config": "my edit", "build/lib": "mine", "build.log": "mine"})
+    before = snapshot(repo.path)
+    run = f"{line.format(repo.path)}\n[ $(cat number) -lt 2 ]"
+    assert bisector("commits", span(commits), "--run", run).culprit == commits[2]
+    assert snapshot(repo.path) == before
+
+
+@pytest.mark.parametrize("target", ["checkout", "environment"])
+def test_a_link_on_the_path_leads_to_the_point(repo, bisector, venv, marks, monkeypatch, target):
+    commits = project(
+        repo, 4, 3, tool='#!/bin/sh\ngrep -qx "[012]" "$(dirname $(realpath $0))/number"'
+    )
+    (venv.site / "calc.pth").write_text(str(repo.path / "src"))
+    program = repo.path / "tool"
+    if target == "environment":
+        program = venv.site.parents[2] / "bin/own-tool"
+        program.write_text(f"#!{program.with_name('python')}\nimport calc; calc.check()")
+        program.chmod(0o755)
+    (marks / "tool").symlink_to(program)
+    monkeypatch.setenv("PATH", f"{marks}:{os.environ['PATH']}")
+    assert bisector("commits", span(commits), "--run=tool").culprit == commits[3]
+
+
 def test_a_module_that_the_point_lacks_is_not_taken_from_the_checkout(repo, bisector, monkeypatch):
     commits = repo.line(4, lambda n: {"lib/new.py": ""} if n >= 2 else {"lib/old.py": ""})
     monkeypatch.setenv("PYTHONPATH", str(repo.path / "lib"))

@@ -106,6 +106,14 @@ def test_a_build_that_installs_elsewhere(repo, bisector, tmp_path, jobs):
     assert interference.NOTE in done.notes
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_test_that_builds_into_a_fixed_place(repo, bisector, marks, jobs):
+    commits = repo.states((5, PASS), (4, FAIL))
+    run = 'cp -u state "$MARKS/state"; . "$MARKS/state"'
+    done = bisector("commits", span(commits), "--run", run, "-j", jobs, "--min-rate=0.3")
+    assert (done.culprit, done.only["before"]["fails"]) == (commits[5], 0)
+
+
 def test_tests_that_share_a_fixed_path_take_turns(bisector, commits, marks):
     run = (
         'ln -sf "$PWD/number" "$MARKS/$$"; mv "$MARKS/$$" "$MARKS/number"; sleep 0.05; cd "$MARKS"'

@@ -127,6 +127,15 @@ def test_a_log_is_scrubbed_across_chunks_but_no_link_is_followed(tmp_path, monke
     assert own.read_text() == GENERATED
 
 
+def test_clean_scrubs_the_logs_of_a_killed_search(repo, bisector, monkeypatch):
+    repo.commit()
+    bisector("run", "--run=echo hunter2x")
+    (log,) = Path(os.environ["BISECTOR_HOME"]).rglob("test-1.log")
+    monkeypatch.setenv("MY_TOKEN", "hunter2x")
+    bisector.text("clean")
+    assert log.read_text() == "********\n"
+
+
 def test_which_searches_of_release_1_go_on(repo, bisector, release_1, monkeypatch):  # noqa: F811
     commits = repo.line(16, lambda _: {})
     command = ("commits", span(commits), "--run", BREAKS_AT.format("$LIMIT"), "--max-runs=3")
@@ -154,6 +163,13 @@ def test_which_searches_of_release_1_go_on(repo, bisector, release_1, monkeypatc
         "curl --user 'me:{}' https://example.org",
         "sshpass -p {} ssh board",
         "docker login -u me -p '{}'",
+        "curl 'https://example.org/a.tar?access_token={}&page=2'",
+        "cmake -DAPI_TOKEN={} ..",
+        "mysql -u me -p{} results",
+        "redis-cli -h board -a {} ping",
+        "wandb login {}",
+        "machine example.org login me password {}",
+        "<password>{}</password>",
         "curl -H 'Authorization: Bearer {}'",
         "+ WANDB_API_KEY={}",
         "upload --api-key {} file",

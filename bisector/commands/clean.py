@@ -10,6 +10,7 @@ from bisector import text
 from bisector.errors import Fault
 from bisector.probe.work_folder import clear_abandoned_folders
 from bisector.storage import cache, home, journal, locks
+from bisector.storage.logs import scrub
 
 _NAMES = {
     "drivers": "driver installs",
@@ -35,12 +36,14 @@ def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
     yield f"Freed {_size(sum(entry.size for entry in cache.trim(0)))} of caches and {leftovers}."
     with suppress(Fault):  # no engine, so nothing in one
         yield _clean_engine()
+    idle = [folder for folder in folders if not locks.is_locked(folder / "lock")]
     if searches:
-        idle = [folder for folder in folders if not locks.is_locked(folder / "lock")]
         for folder in idle:
             home.remove_tree(folder)
         yield f"Removed {text.count(len(idle), 'journal')}."
     elif folders:
+        for folder in idle:  # a search that was killed has not done so
+            scrub(folder / "logs")
         yield "Journals and logs stay; --searches removes them too."
 
 

@@ -99,7 +99,7 @@ class Config:
         """The part of it that is the same on every axis."""
         options, test, build = self.options, self.recipe.test, self.recipe.build
         if options.ask:  # each point is judged once
-            return Question(ask=True, confirm_clean=False, confirm_at_tip=True)
+            return Question(ask=True, confirm_clean=False, proves=True)
         metric, mixes = test.metric, bool(build.prebuilt and build.run)
         reuses = build.incremental or bool(build.inputs) or mixes
         return Question(
@@ -113,7 +113,7 @@ class Config:
             second_build=build.confirm and bool(build.run) and not options.trust_ends,
             # A measurement of an artifact and one of our own build cannot be compared at all.
             confirm_clean=(build.confirm and reuses) or (bool(metric) and mixes),
-            confirm_at_tip=build.confirm and not options.trust_ends,
+            proves=build.confirm and not options.trust_ends,
         )
 
     @cached_property

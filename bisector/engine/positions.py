@@ -52,7 +52,7 @@ class Positions:
         axis, window, size = self._axis, common.window, len(self._firsts)
         says = {at: say for point, say in said.items() for at in self.like(point)}
         struck = {at for at, say in says.items() if say == "skip"}
-        checkpoints = axis.checkpoints(tips=common.confirm_at_tip)
+        checkpoints = axis.checkpoints(tips=common.proves)
         return replace(
             common,
             size=size,

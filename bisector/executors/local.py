@@ -24,7 +24,7 @@ class Local(ThreadedExecutor):
 
     @property
     def shares_host(self) -> bool:
-        return bool(self.setup.recipe.build.scripts) and not self.setup.recipe.container
+        return not self.setup.recipe.container
 
     @property
     def kept(self) -> list[KeptBuild]:

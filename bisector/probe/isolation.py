@@ -72,6 +72,7 @@ class Isolation:
             self.relocate.add(redirect.places())
         self.fit_files()
         self._stand_in_for_scripts()
+        self._stand_in_for_links()
 
     def fit_files(self) -> None:
         """Whenever the point's files have been laid out."""
@@ -124,6 +125,15 @@ class Isolation:
             content = texts.get(file, "") if self.relocate(word) == word else ""
             if is_script(file, content) and self.relocate(content) != content:
                 self.relocate.stand_in(file, word, self._root / "scripts" / str(number))
+
+    def _stand_in_for_links(self) -> None:
+        for name, target in self._user.links.items():
+            own = self.relocate(self.redirect.link(target) if self.redirect else target)
+            is_pythons = any((each.path / "bin" / name).is_symlink() for each in self.pythons)
+            if own != target and not is_pythons:
+                (self._root / "links").mkdir(exist_ok=True)
+                (self._root / "links" / name).symlink_to(own)
+                _put_first(self.inherited, "PATH", self._root / "links")
 
     def _python_variables(self) -> dict[str, str]:
         env = {**self.inherited, **_INSTALLERS, "PYTHONUSERBASE": str(self._root / "home")}

@@ -192,6 +192,7 @@ class Prober:
         self, job: Job, workspace: Workspace, slot: Mapping[str, str], context: Context
     ) -> list[Observation]:
         tests, results = TestRun(workspace, self._hooks, slot, context), []
+        workspace.before_tests()
         if job.point.after is not None:
             for victim in (*job.batch, *job.alone):
                 with workspace.forgetting_new_files():

@@ -6,8 +6,9 @@ point may use it; and a point that would have to do without it is no fair test.
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from string import Template
 
 from bisector.errors import UsageError
 from bisector.model import Observation, Point
@@ -25,7 +26,16 @@ _SEARCH_PATHS = (
 )
 _PROJECT_ROOT = re.compile(r"(?!CI_|GIT|BISECTOR_)\w+_(HOME|ROOT)")  # such as TT_METAL_HOME
 # These take the user's own copy on purpose, as in `cp ~/project/tests/test_new.py tests/`.
-_READING = re.compile(r"(?m)(^|[;&|(])\s*(cp|rsync|ln|tar|cat|cmp|diff|git)\s[^;&|\n]*")
+_COMMAND = r"(?m)(?:^|[;&|(])\s*"
+_READING = re.compile(
+    rf"{_COMMAND}(?:(?:cp|rsync|ln) [^;&|\n]* (?=[^\s;&|])|(?:cat|cmp|diff)\s[^;&|>\n]*"
+    r"|git\s[^;&|>\n]*\s(?:show|cat-file|archive|diff|log|format-patch)\b[^;&|>\n]*)"
+)
+# What these name is the step's own to make or change, though git does not track it.
+_WRITING = re.compile(
+    rf"{_COMMAND}(?:rm|mkdir|mv|touch|cd|pushd|make|ninja|cmake)\s([^;&|\n]*)|>>?\s*([^\s;&|)]+)"
+)
+_ASSIGNMENT = re.compile(r"""(\w+)=["']?([/~][^\s;"']*|\$\{?HOME[^\s;"']*)""")
 # A line of Python's traceback, or of pytest's.
 _FRAME = re.compile(r"""File "(/[^"\n]+)", line \d|^([./][^\s:]*\.py):\d+: """, re.M)
 
@@ -162,20 +172,32 @@ class Redirect:
                 yield python.user.sites[0] / name, python.site / name, other_way
 
     def _named_paths(self, text: str) -> Iterator[tuple[str, Path]]:
-        """Scripts and tracked folders. Any other file is meant as it is, such as a data set."""
-        for word in dict.fromkeys(scripts.words(_READING.sub("", text).replace(":", " "))):
-            path = Path(scripts.expanded(word, self._setup.recipe_dir))
+        """Scripts, all that is tracked, and outputs. Any other file is meant as it is, as data."""
+        assigned = dict(_ASSIGNMENT.findall(text))
+        operands = (" ".join(each) for each in _WRITING.findall(text))
+        written = set(scripts.words(" ".join(operands)))
+        outputs = [f"{word}/" for word in self._outputs(written)]
+        unread = re.sub(r":-([^}]*)}", r" \1 ", _READING.sub(" ", text)).replace(":", " ")
+        for word in dict.fromkeys([*scripts.words(unread), *sorted(written)]):
+            spelled = Template(word).safe_substitute(assigned)
+            path = Path(scripts.expanded(spelled, self._setup.recipe_dir))
             # $PWD is the point's folder anyway, and the recipe's folder is named on purpose. Only
             # a Python script there must move, since Python imports the packages beside it.
-            is_spelled_out = word.startswith(("/", "~", "$HOME/", "${HOME}/"))
+            is_spelled_out = spelled.startswith(("/", "~", "$HOME/", "${HOME}/"))
             is_python = "RECIPE_DIR" in word and path.suffix == ".py"
             if not (is_spelled_out or is_python) or self._is_recipes_own(path):
                 continue
-            relative = self._checkout.relative(path)
-            if relative and (
-                self._is_script(relative) or (path.is_dir() and self._checkout.tracks(relative))
-            ):
+            if not (relative := self._checkout.relative(path)):
+                continue
+            is_output = f"{word}/".startswith(tuple(outputs))
+            if is_output or self._checkout.tracks(relative) or self._is_script(relative):
                 yield word, relative
+
+    def _outputs(self, written: Iterable[str]) -> Iterator[str]:
+        for word in filter(None, written):
+            relative = self._checkout.relative(scripts.expanded(word, self._setup.recipe_dir))
+            if relative and not self._checkout.tracks(relative):
+                yield word.rstrip("/")
 
     def _is_script(self, path: Path) -> bool:
         start = home.start_of(self._checkout.root / path)

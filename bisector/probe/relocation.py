@@ -27,7 +27,7 @@ class Relocation:
         self._endings |= dict.fromkeys(places, ending)
         longest_first = sorted(self._places, key=len, reverse=True)
         if known := "|".join(f"{re.escape(s)}(?!{self._endings[s]})" for s in longest_first):
-            self._pattern = re.compile(rf"(?:(?<![\w./~-])|(?<=-[IL]))(?:{known})")
+            self._pattern = re.compile(rf"(?:(?<![\w./~-])|(?<=-[IL]|:-))(?:{known})")
 
     def rewrite(self, script: Path) -> None:
         """For a file of the point's own."""

@@ -1,7 +1,9 @@
 """What steps on the host would share with the user: their checkout and their Python."""
 
+import os
 import re
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from threading import Lock
 
@@ -34,6 +36,7 @@ class UserSetup:
         recipe = setup.recipe
         self.commands = f"{recipe.commands}\n{RUNNERS[recipe.test.runner].default_command}"
         self.texts: dict[Path, str] = {}  # of the files that the commands name
+        self.links: dict[str, str] = {}  # links on the PATH, with their targets
         self._has_looked = False
         self._lock = Lock()
 
@@ -42,6 +45,7 @@ class UserSetup:
             if not self._has_looked:
                 context.announce("looking at your Python environment")
                 self.texts = scripts.named_texts(self.commands, [sources, *self._folders])
+                self.links = dict(_links_on_path(self._words()))
                 self.pythons = list(self._pythons_to_replace(sources))
                 self._has_looked = True
 
@@ -75,7 +79,7 @@ class UserSetup:
         if not (may_install or may_use_python):  # asking Python takes a tenth of a second
             return
 
-        pythons = user_python.in_use(self._words(), self._folders)
+        pythons = user_python.in_use([*self._words(), *self.links.values()], self._folders)
         builds_in_system = builds_package and all(python.is_system for python in pythons)
         # The system's Python can be large, and uv and its like keep to environments.
         may_install_in_system = uses_pip or builds_in_system or "--system" in text
@@ -103,3 +107,10 @@ class UserSetup:
         )
         text = " ".join([self.commands, *texts, *self.setup.recipe.env.values()])
         return scripts.words(re.sub(r":|#!", " ", text))
+
+
+def _links_on_path(words: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """As pipx, `uv tool` and `npm link` leave them."""
+    for name in sorted({word for word in words if re.fullmatch(r"[\w.+-]+", word)}):
+        if (program := shutil.which(name)) and os.path.islink(program):
+            yield name, os.path.realpath(program)

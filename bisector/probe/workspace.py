@@ -89,8 +89,7 @@ class Workspace:
     @property
     def straight(self) -> bool:
         """Whatever its build installed or started, anywhere, is still as it was."""
-        shares_host = self._recipe.build.scripts and not self._recipe.container
-        is_replaced = shares_host and self.environment.builds.latest is not self
+        is_replaced = not self._recipe.container and self.environment.builds.latest is not self
         return not (is_replaced or self._lost_build_daemons)
 
     @property
@@ -124,6 +123,8 @@ class Workspace:
             self.image = environment.image(job, context)
             context.announce("checking out")
             self.root.mkdir()
+            if spare and job.straight:
+                spare.keep_times = False
             self.layout = context.lay_out(job.point, self.root, spare)
         finally:
             if spare:
@@ -206,6 +207,15 @@ class Workspace:
         self.ready, self.build_key, spare = False, "", self.vacate()
         self._start_afresh()
         self.prepare(replace(job, rebuild=True), context, spare)
+
+    def before_tests(self) -> None:
+        """With no build step, tests may build into a place that all points share.
+
+        Their build then goes by file times, and does nothing for a checkout older than the last.
+        """
+        builds = self.environment.builds
+        if not self._recipe.build.scripts and builds.latest is not self:
+            builds.latest = None
 
     def after_tests(self, results: Sequence[Observation], workdir: Path) -> None:
         """Stops the search if the tests lacked the user's build, or have run the user's code."""
@@ -299,6 +309,7 @@ class Workspace:
 
     def _build(self, context: Context) -> None:
         if not self._recipe.build.scripts:
+            self.environment.builds.latest = self  # its tests may build
             return
         for file in self.environment.setup.carried:
             if file.path not in self.environment.made_by_builds:

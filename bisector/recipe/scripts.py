@@ -56,7 +56,7 @@ def named_texts(script: str, folders: Sequence[Path]) -> dict[Path, str]:
             name = "Makefile" if word == "make" else expanded(word, folders[-1])
             for file in (folder / name for folder in folders):
                 if file not in texts and (content := _small_text(file)):
-                    texts[file] = content
+                    texts[file] = _as_shell(content) if name == "Makefile" else content
                     if is_shell_script(file, content):
                         waiting.append(content)
     return texts
@@ -70,6 +70,10 @@ def expanded(word: str, recipe_dir: Path) -> str:
     """With `~` and the caller's variables filled in, as a shell would."""
     word = _RECIPE_DIR.sub(lambda _: f"{recipe_dir}/", word)
     return os.path.expanduser(os.path.expandvars(word))
+
+
+def _as_shell(makefile: str) -> str:
+    return re.sub(r"\$\((\w+)\)", r"${\1}", makefile)
 
 
 def _small_text(file: Path) -> str:

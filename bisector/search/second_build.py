@@ -38,11 +38,8 @@ def of_ends(
         straight = sum(evidence.runs[run] for run in side.runs if run.straight)
         others = sum(evidence.runs[run] for run in side.runs if not run.straight)
         is_short = straight < min(others, runs_to_rule_out(question.min_rate, question.confidence))
-        if (
-            question.second_build
-            and (is_short or not side.tally.runs)
-            and end not in question.judged
-        ):
+        is_due = (question.second_build and is_short) or not side.tally.runs
+        if (question.second_build or question.proves) and is_due and end not in question.judged:
             latest = side.runs[-1]
             yield side.check(latest.batch, latest.machine)
 
@@ -58,7 +55,8 @@ def of_sides(
     again = question.second_build and not {r.build for r in passes} & {r.build for r in fails}
     unjudged = {(run.batch, run.machine) for run in (*passes, *fails) if run.build != JUDGED}
     batch, machine = max(confirm.common_settings(evidence, good, bad) or unjudged or {(ALONE, "")})
-    for at, other in ((bad, good), (good, bad)) if again or question.confirm_clean else ():
+    is_wanted = again or question.proves or question.confirm_clean
+    for at, other in ((bad, good), (good, bad)) if is_wanted else ():
         side = _Side(evidence, situation, at, again)
         is_clear = _log_odds(side.tally, rates[at], rates[other]) >= log(BUILD_ODDS)
         if not is_clear and at not in question.judged:
@@ -91,7 +89,7 @@ class _Side:
         )
 
     def _confirms(self, run: Run) -> bool:
-        return run.clean and run.build != self._first
+        return run.clean and run.straight and run.build != self._first
 
 
 def _log_odds(tally: Tally, own: float, other: float) -> float:

@@ -93,7 +93,7 @@ class Question:
     builds_vary: bool = False  # the user says that two builds of a point can differ
     confirm_clean: bool = True  # a verdict may not rest on reused builds alone
     second_build: bool = False  # nor on a single build of any point
-    confirm_at_tip: bool = False  # nor on a change that its own branch may have undone
+    proves: bool = False  # False: the likely answer is given as it is
 
     def between(self, low: int, high: int) -> Sequence[int]:
         """The points that may be probed, strictly between these two."""

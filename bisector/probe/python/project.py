@@ -40,11 +40,11 @@ class InstalledProject:
                 continue
             self.built += _contents(info)
         self.folders = {
-            folder
+            place if (checkout.root / place).exists() else place.parent  # of a lone module
             for site in python.sites
             for name in filter(is_pointer, os.listdir(site))
             for path in POINTED_AT.findall((site / name).read_text(errors="replace"))
-            if (folder := self.relative(path))
+            if (place := self.relative(path))
         }
         links = (link for site in python.sites for link in site.iterdir() if link.is_symlink())
         self.folders |= {path.parent for link in links if (path := checkout.relative(link))}
