@@ -362,12 +362,12 @@ def test_a_conda_environment(repo, bisector, monkeypatch):
     monkeypatch.setenv("PATH", f"{prefix}/bin:/usr/bin:/bin")
     monkeypatch.setenv("CONDA_PREFIX", prefix)
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
-    before = inventory.stamps(prefix)
+    before = inventory.stamps(prefix, inventory.content_stamp)
     monkeypatch.setenv("CONDA_ENVS_PATH", os.path.dirname(prefix))
     by_name = f"{MICROMAMBA} run -n {os.path.basename(prefix)}"
     build = f'{by_name} {PIP} . && touch "$CONDA_PREFIX/lib/libcalc.so"'
     assert bisector("commits", span(commits), "--run=calc", "--build", build).culprit == commits[2]
-    assert inventory.stamps(prefix) == before
+    assert inventory.stamps(prefix, inventory.content_stamp) == before
 
 
 def test_a_build_that_writes_into_a_package_changes_only_its_own(repo, bisector, venv):
