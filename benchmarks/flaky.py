@@ -16,7 +16,7 @@ import numpy as np
 from git_bayesect import Bisector
 
 from benchmarks.intervals import share
-from benchmarks.simulation import Test, flaky_test, misleading, simulate
+from benchmarks.simulation import PROVING, Test, flaky_test, misleading, simulate
 from bisector.model import Outcome
 from bisector.search.prior import EVEN, Prior
 from bisector.search.terms import Question
@@ -57,7 +57,7 @@ def bayesect(run: Test, max_runs: int) -> Result:
 
 
 def bisector(run: Test, build_cost: int, prior: Prior = EVEN) -> Result:
-    trial = simulate(Question(COMMITS + 1, prior=prior, second_build=True), run, build_cost)
+    trial = simulate(Question(COMMITS + 1, prior=prior, **PROVING), run, build_cost)
     return Result(trial.culprit, trial.builds, trial.runs)
 
 

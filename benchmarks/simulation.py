@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -24,6 +24,7 @@ from bisector.storage.view import JournalView
 TEST = BUILD_TEST  # a question about builds takes no other name, and the rest take any
 PASSED, FAILED = Observation(TEST, Outcome.PASS), Observation(TEST, Outcome.FAIL, "AssertionError")
 MACHINE = Machine("simulated")
+PROVING = {"proves": True, "second_build": True, "doubts_builds": True}  # as with a build step
 
 Test = Callable[[int], Observation | None]  # one run at a point; None if the point does not build
 Program = Callable[[], Observation | None]  # one run of a build
@@ -48,6 +49,7 @@ def misleading(commits: int, culprit: int, random: Random) -> Weighted:
 class Trial:
     answer: Answer
     builds: int
+    in_place: int  # of those builds, the ones that changed a kept build
     runs: int
     rounds: int  # the steps in which at least one worker builds
     notes: list[str]
@@ -80,7 +82,7 @@ class StandIn(Executor, Progress):
 
     def __init__(self, build: Builder, build_cost: float, workers: int) -> None:
         self.capacity = workers
-        self.builds = self.runs = self.rounds = 0
+        self.builds = self.in_place = self.runs = self.rounds = 0
         self.notes: list[str] = []
         self._build, self._build_cost = build, build_cost
         self._kept: dict[Point, tuple[str, Program]] = {}  # least recently used first
@@ -113,8 +115,9 @@ class StandIn(Executor, Progress):
 
     def _probe(self, job) -> Probe:
         content = job.point.content
-        kept = self._kept.pop(content, None)
+        kept, start = self._kept.pop(content, None), self._kept.pop(job.start, None)
         if is_new := job.rebuild or not kept:
+            self.in_place += bool(start)
             self.builds += 1
             kept = str(self.builds), self._build(int(job.point.commit))
         build, program = kept
@@ -128,7 +131,7 @@ class StandIn(Executor, Progress):
             job.point,
             MACHINE,
             "",
-            (seen,),
+            (replace(seen, alone=True),) if job.alone else (seen,),
             origin="clean" if is_new else "kept",
             build=build,
             build_seconds=self._build_cost * is_new,
@@ -158,4 +161,5 @@ def simulate_builds(
         journal.append(Judgement(str(at), "bad" if is_bad else "good"))
     answer = trace(session, axis, {TEST: None}, question.trust_ends)[TEST].answer
     executor.end_round()
-    return Trial(answer, executor.builds, executor.runs, executor.rounds, executor.notes)
+    costs = executor.builds, executor.in_place, executor.runs, executor.rounds
+    return Trial(answer, *costs, executor.notes)

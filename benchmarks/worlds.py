@@ -13,7 +13,7 @@ from random import Random
 from statistics import mean
 
 from benchmarks.intervals import share
-from benchmarks.simulation import PASSED, Trial, flaky_test, simulate, simulate_builds
+from benchmarks.simulation import PASSED, PROVING, Trial, flaky_test, simulate, simulate_builds
 from bisector.engine.session import RULING_OUT_SECONDS
 from bisector.search.terms import Metric, Question
 
@@ -21,7 +21,7 @@ COMMITS = 64
 BUILD_COST = 20
 SHIFT, NOISE = 1.1, 0.01
 EARLY_RUNS = 40  # a disturbance starts within so many, so that no search is over before it
-QUESTION = Question(COMMITS + 1, second_build=True)
+QUESTION = Question(COMMITS + 1, **PROVING)
 COSTS = {"build_cost": BUILD_COST, "ruling_out": RULING_OUT_SECONDS}
 
 

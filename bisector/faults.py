@@ -1,4 +1,7 @@
-"""Tells trouble with the machine from trouble with a point, and retries the former."""
+"""Retries what the machine made fail, and spots output that is worth a second try.
+
+The words in a step's output only choose that experiment. `engine.health` decides by its result.
+"""
 
 import os
 import re
@@ -13,8 +16,8 @@ from bisector.errors import Cancelled, Fault, UsageError
 T = TypeVar("T")
 
 _RETRIES = 6  # with the pauses doubling from a second, half a minute in all
+_PAUSE_GROWTH = 4
 _LOW_DISK = 1 << 20
-_DISK = re.compile(r"^.*(No space left on device|Disk quota exceeded).*$", re.M)
 _NETWORK_SIGNS = (
     "Temporary failure (in name resolution|resolving)",
     "Could(n't| not) resolve (host|proxy)",
@@ -29,18 +32,19 @@ _NETWORK_SIGNS = (
 _NETWORK = f"(?i:{'|'.join(_NETWORK_SIGNS)})"
 # As compilers, linkers, shells, make, ninja, pip and cargo word it. None is a bare name such as
 # std::bad_alloc, which a compiler may quote from the sources.
-NO_MEMORY = (
+_NO_MEMORY = (
     r"memory exhausted|out of memory allocating|(ERROR|error|runtime): out of memory"
     r"|instance of '?std::bad_alloc|of type std::bad_alloc|^ *MemoryError\b|lang\.OutOfMemoryError"
     r"|Cannot allocate memory$|Memory allocation failure|memory allocation of \d+ bytes failed"
 )
-KILL = (
+_KILL = (
     r"(Killed|Terminated) signal terminated program|(error|command): Killed|^ *Killed$|\d Killed  "
     r"|\] (Killed|Terminated|Error 137|Error 143)$|signal:? (9|killed)\b|Signals\.SIGKILL"
     r"|(code|status)[:=]? ?(137|-9)\b|Subprocess killed"
 )
-CRASH = r"Segmentation fault|Bus error|Illegal instruction|\] Aborted|signal:? (6|11)\b"
-_TROUBLE = "|".join((_NETWORK, NO_MEMORY, KILL, CRASH))
+_CRASH = r"Segmentation fault|Bus error|Illegal instruction|\] Aborted|signal:? (6|11)\b"
+_DISK = "No space left on device|Disk quota exceeded"
+_TROUBLE = "|".join((_NETWORK, _NO_MEMORY, _KILL, _CRASH, _DISK))
 _COMPILE_ERROR = r"\w(:\d+(:\d+)?|\(\d+(,\d+)?\)): (fatal )?error\b|^error\[E\d+\]|^ *SyntaxError: "
 _MISSING_FILE = re.compile("No such file|not found|cannot open")
 
@@ -59,7 +63,7 @@ def persist(
 
     import tenacity  # slow to import, and most searches meet no fault
 
-    def pause(seconds: float) -> None:
+    def sleep(seconds: float) -> None:
         if (cancel or Event()).wait(seconds):
             raise Cancelled
 
@@ -71,39 +75,39 @@ def persist(
         retry=tenacity.retry_if_exception_type(Fault),
         stop=tenacity.stop_after_attempt(_RETRIES),
         wait=tenacity.wait_exponential(multiplier=first_pause),
-        sleep=pause,
+        sleep=sleep,
         before_sleep=before_pause,
         reraise=True,
     )(work)
 
 
-def raise_if_disk_full(output: str, folder: Path) -> None:
-    """For a step that failed. With no space at all, even its log may be empty."""
-    if match := _DISK.search(output):
-        raise Fault(f"the disk is full: {match[0].strip()[:300]}")
+def pause(tries: int, cancel: Event | None = None) -> None:
+    """Before the next try, so that a short outage can pass."""
+    if (cancel or Event()).wait(_first_pause() * _PAUSE_GROWTH ** (tries - 1)):
+        raise Cancelled
+
+
+def raise_if_disk_full(folder: Path) -> None:
+    """For a step that failed."""
     if shutil.disk_usage(folder).free < _LOW_DISK:
         raise Fault(f"the disk is full: no space left at {folder}")
 
 
 def raise_if_network_down(output: str) -> None:
-    """For a step that downloads, and failed."""
-    if sign := sign_of(_NETWORK, output):
-        raise Fault(f"a download failed: {sign}")
+    """For a command that was to list versions or artifacts. No search can start without it."""
+    if sign := next(_lines_with(_NETWORK, output), None):
+        raise Fault(f"a download failed: {sign.strip()[:300]}")
 
 
-def has_compile_error(output: str) -> bool:
-    """A missing header does not count: it may be what a download should have brought."""
+def sign_of_trouble(output: str) -> str:
+    """The first line that points to the machine or the network, unless a compiler says otherwise.
+
+    A missing header does not: it may be what a download should have brought.
+    """
     errors = _lines_with(_COMPILE_ERROR, output)
-    return any(not (_MISSING_FILE.search(line) or re.search(_TROUBLE, line)) for line in errors)
-
-
-def sign_of(trouble: str, output: str) -> str:
-    """The first line that shows it, if any."""
-    return next(_lines_with(trouble, output), "").strip()[:300]
-
-
-def troubled_lines(output: str) -> Iterator[str]:
-    return _lines_with(_TROUBLE, output)
+    if any(not (_MISSING_FILE.search(line) or re.search(_TROUBLE, line)) for line in errors):
+        return ""
+    return next(_lines_with(_TROUBLE, output), "").strip()[:300]
 
 
 def _lines_with(pattern: str, output: str) -> Iterator[str]:

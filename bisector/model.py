@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 # Each name is a module of `bisector.runners`. Listing it here is all that registers it.
@@ -13,6 +14,7 @@ Behaviour = Literal["pass", "fail", "flaky"]
 Say = Literal["good", "bad", "skip", "forget"]  # what a person can say of a point
 Unit = Literal["", "s", "B"]  # of a metric
 Remedy = Literal["cures", "does_not_cure", "conflicts", "unknown"]  # what a revert does
+TakenAway = Literal["", "files", "driver", "packages"]  # what a control goes without
 # How a probe came by its build. "kept": an earlier probe of the same point left it.
 Origin = Literal["clean", "incremental", "shared", "cached", "prebuilt", "kept"]
 
@@ -21,7 +23,7 @@ TIMEOUT = "timeout"
 IMPORT_PREFIX = "on import: "
 EXIT_PREFIX = "at exit: "  # the test said that it passed, and then its process failed
 RETRIED = "retried"  # a runner tried it again, and kept no record of how it had failed
-JUDGED = "judged bad"  # by a person
+NOT_A_NUMBER = "not a number"  # a metric is nan or infinite
 READS_TERMINAL = "reads the terminal"  # of a run that gave no result
 
 WHOLE_SUITE = "*"
@@ -33,6 +35,13 @@ class Hold(NamedTuple):
 
     path: str
     commit: str
+
+
+class Culprit(NamedTuple):
+    """A commit to revert."""
+
+    commit: str
+    submodule: str = ""  # the path of the submodule that it belongs to
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +57,14 @@ class Point:
     changes: tuple[str, ...] = ()  # `env`: the names of the lines that are as BAD has them
     release: str | None = None  # `env`: name==version, in place of that package's line
     after: tuple[str, ...] | None = None  # each test gets a process in which just these run first
+    reverts: tuple[Culprit, ...] = ()
+    in_place: int = 0  # not 0: the nth build of the proof that is made by changing a kept one
+    without: TakenAway = ""
 
     @property
     def content(self) -> "Point":
         """Points with equal content are one experiment, and share their results."""
-        return replace(self, commit=None)
+        return _without_commit(self)
 
     def has_build_of(self, other: "Point") -> bool:
         return replace(self.content, after=other.after) == other.content
@@ -66,7 +78,17 @@ class Point:
             parts.append(f"with {self.release or _several(self.changes) + ' changed'}")
         if self.after is not None:
             parts.append(f"after {_several(self.after)}" if self.after else "alone")
+        parts += (f"with {each.commit[:12]} reverted" for each in self.reverts)
+        if self.in_place:
+            parts.append("rebuilt in place")
+        if self.without:
+            parts.append("as a control")
         return " ".join(filter(None, parts)) or "the folder"
+
+
+@lru_cache(maxsize=1 << 12)  # the loop asks for the same few, thousands of times
+def _without_commit(point: Point) -> Point:
+    return replace(point, commit=None)
 
 
 def _several(names: tuple[str, ...]) -> str:
@@ -88,7 +110,7 @@ class Observation:
 
     test: str
     outcome: Outcome
-    signature: str = ""  # the kind of failure, free of line numbers, addresses and values
+    signature: str = ""  # the kind of failure: an exception's type, a signal or an exit status
     detail: str = ""  # an excerpt of the failure, or why there is no result
     seconds: float = 0.0
     value: float | None = None  # the metric
@@ -96,6 +118,8 @@ class Observation:
     alone: bool = False  # it had a process to itself
     after_failure: bool = False  # another test had already failed in its process
     unit: Unit = ""
+    symptom: str = ""  # the failing statement and its message, without numbers and paths
+    cases: tuple[int, int] = (0, 0)  # that passed and were skipped, if the test is a runner itself
 
 
 @dataclass(frozen=True)
@@ -117,10 +141,12 @@ class Probe:
     listed: dict[str, tuple[str, ...]] | None = None  # the test IDs that each selector stands for
     problem: str = ""  # why the point could not be prepared
     build_failure: str = ""  # its signature, if that is the problem
+    troubled: bool = False  # the problem reads as if the machine or the network had caused it
     origin: Origin = "clean"
     clean: bool = True  # nothing of another commit went into the build
     prebuilt: bool = False  # it is an artifact, and no build of ours
     build: str = ""  # equal where probes ran on the very same build; empty with no build step
+    install: str = ""  # the same for the install of its driver or packages
     straight: bool = True  # no other point's steps can have touched what this one installed
     notes: tuple[str, ...] = ()  # what the user should know about how it was prepared
     patched: tuple[str, ...] = ()  # the patches that changed something
@@ -128,6 +154,17 @@ class Probe:
     image: str = ""  # the digest that the name stood for
     build_seconds: float = 0.0
     test_seconds: float = 0.0
+    environment: str = ""  # a digest of the variables that the search was started with
+    era: int = 0  # how often those had changed since the search began
+
+    @property
+    def sample(self) -> str:
+        return sample_of(self.build, self.install)
+
+
+def sample_of(build: str, install: str) -> str:
+    """Equal where runs share all that could have gone wrong in preparing them."""
+    return f"{build}+{install}" if install else build
 
 
 @dataclass(frozen=True)
@@ -152,6 +189,7 @@ class Side:
     unit: Unit = ""
     judged: Say | None = None  # a person's verdict stands in for the runs
     logs: tuple[str, ...] = ()  # the folders with its build and a run
+    uncounted: tuple[int, int] = (0, 0)  # the fails and runs there that the verdict leaves aside
 
 
 @dataclass(frozen=True)
@@ -180,6 +218,7 @@ class NoteKind(StrEnum):
     ROUTE = "route"  # how the search got from the ends to this answer
     COVERAGE = "coverage"  # what was ruled out, set aside or left unchecked
     OBSTACLE = "obstacle"  # why points gave no result
+    REMEDY = "remedy"  # what came of reverting the culprit
     WARNING = "warning"
     ADVICE = "advice"
     TRY_ALL = "try all"  # the advice to use `drivers --all`
@@ -224,8 +263,8 @@ class Finding:
     strip: Strip | None = None
     build_command: str | None = None
     test_command: str | None = None  # as one would type it in a checkout
-    remedy: Remedy | None = None  # `verify`
-    patch: str | None = None  # `verify`: the revert, among the logs
+    remedy: Remedy | None = None  # of reverting the culprit on the newer end
+    patch: str | None = None  # that revert, among the logs
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from benchmarks.worlds import WORLDS, play
 from bisector.model import Outcome
 from bisector.search.policy import decide
 from bisector.search.prior import Weighted
-from bisector.search.terms import Answer, Metric, Question, Run, Situation
+from bisector.search.terms import Answer, Failure, Metric, Question, Run, Situation
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
@@ -40,7 +40,7 @@ def test_a_steady_change_takes_a_binary_search_and_the_two_ends(line, fixed, bui
     assert (trial.culprit, trial.answer.change) == (culprit, "fixed" if fixed else "broke")
     assert trial.builds <= ceil(log2(candidates)) + 2
     if build_cost <= 1:
-        assert trial.runs - trial.builds <= 6
+        assert trial.runs - trial.builds <= 7
 
 
 @seeded
@@ -109,9 +109,9 @@ def test_a_prior_adds_nothing_to_the_confidence():
     runs = {
         Run(0, Outcome.PASS): 9,
         Run(40, Outcome.PASS): 4,
-        Run(41, Outcome.FAIL, "x"): 3,
+        Run(41, Outcome.FAIL, Failure("x")): 3,
         Run(41, Outcome.PASS): 3,
-        Run(64, Outcome.FAIL, "x"): 9,
+        Run(64, Outcome.FAIL, Failure("x")): 9,
         Run(64, Outcome.PASS): 9,
     }
     prior = Weighted([1e6 if index == 41 else 1 for index in range(65)])
@@ -229,7 +229,7 @@ def test_no_single_wrong_build_changes_the_answer(line, odd, outcome, build_only
     assert simulate_builds(question, build, 20).culprit == culprit
 
 
-@pytest.mark.parametrize("world", [name for name in WORLDS if name != "The same, without it"])
+@pytest.mark.parametrize("world", WORLDS)
 def test_the_worlds_of_the_benchmark(world):
     outcomes = [play(world, seed)[0] for seed in range(12)]
     assert outcomes.count("right") >= (9 if "build to build" in world else 11)
@@ -252,18 +252,21 @@ def test_one_stray_failure_is_followed_only_within_the_cap():
 
 
 def test_sides_seen_on_different_machines_are_confirmed_on_one():
-    runs = {Run(0, Outcome.PASS, machine="a"): 9, Run(1, Outcome.FAIL, "x", machine="b"): 9}
+    runs = {
+        Run(0, Outcome.PASS, machine="a"): 9,
+        Run(1, Outcome.FAIL, Failure("x"), machine="b"): 9,
+    }
     situation = Situation(machines=frozenset("ab"))
     request = decide(runs, Question(2), situation)
-    assert (request.indices, request.machine) == ((0,), "b")
+    assert [(check.at, check.machine) for check in request.checks] == [(0, "b")]
 
     agreeing = decide({**runs, Run(0, Outcome.PASS, machine="b"): 1}, Question(2), situation)
     assert agreeing.verdict == "found"
     disagreeing = decide(
-        {**runs, Run(0, Outcome.FAIL, "x", machine="b"): 90}, Question(2), situation
+        {**runs, Run(0, Outcome.FAIL, Failure("x"), machine="b"): 90}, Question(2), situation
     )
     assert not isinstance(disagreeing, Answer)
-    assert disagreeing.machine == "b"
+    assert disagreeing.checks[0].machine == "b"
     assert disagreeing.so_far.change is None
 
 

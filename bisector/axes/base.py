@@ -5,12 +5,15 @@ A new `kind` goes into `model.AxisKind`. To vary something that a `Point` lacks,
 and apply it in `probe/environment.py` (variables) or `sources/project.py` (files).
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from bisector.model import AxisKind, Change, Commit, Note, NoteKind, Point
+from bisector.model import AxisKind, Change, Commit, Culprit, Note, NoteKind, Point
 from bisector.search.terms import Answer
+from bisector.sources.revert import Revert
 
 
 def route_note(message: str) -> Note:
@@ -20,6 +23,16 @@ def route_note(message: str) -> Note:
 class Attribution(NamedTuple):
     replaces_outer: bool  # the answer on the finer axis stands for the step that it lies in
     note: Note | None = None
+
+
+class Cure(NamedTuple):
+    """A revert on the newer end, and the ways to go on if that does not cure the test."""
+
+    point: Point
+    revert: Revert
+    with_revert: "Callable[[], Axis] | None"  # the same axis, with the revert in place
+    maybe_mended: Sequence[Point]  # where it conflicts: the commits that changed those lines again
+    since: "Callable[[str], Axis]"  # the axis from such a commit on
 
 
 class Axis:
@@ -36,6 +49,8 @@ class Axis:
     weights_bind = False  # the user has said where to look
     prebuilt: frozenset[int] = frozenset()  # the points that have an artifact
     unbuildable: frozenset[int] = frozenset()  # those of `skipped` that lack one, and must have it
+    has_a_past = True  # its points follow one another in time, so a failure can change its form
+    shares_one_build = False  # though each point has an install of its own
     has_one_build = False  # its points differ only in how the tests are run
 
     def __init__(self, points: list[Point], names: list[str], skipped: Collection[str] = ()):
@@ -84,6 +99,32 @@ class Axis:
     def instead(self, answer: Answer) -> "Axis | None":
         """Another line between the same ends, if that may narrow this answer down."""
         return None
+
+    def culprit_at(self, index: int) -> Culprit | None:
+        """The commit that a revert of this step would undo, if there is one."""
+        return None
+
+    def cure(self, culprit: Culprit) -> "Cure | None":
+        """The newer end without this commit. None where that cannot be built."""
+        return None
+
+    def apart(self, trees: frozenset[str]) -> "Axis":
+        """With a content of its own for each commit that has one of these trees."""
+        if trees.isdisjoint(point.tree for point in self.points):
+            return self
+        copied = copy(self)
+        copied.points = [
+            replace(point, tree=point.commit or "") if point.tree in trees else point
+            for point in self.points
+        ]
+        vars(copied).pop("_by_content", None)
+        return copied
+
+    @cached_property
+    def moves_installs(self) -> bool:
+        """Whether its points differ in their drivers or packages."""
+        ends = self.points[0], self.points[-1]
+        return len({(p.driver, p.source, p.changes, p.release) for p in ends}) > 1
 
     def route_to(self, index: int) -> Note | None:
         """What the reader should know about where this point lies."""

@@ -6,18 +6,19 @@ from functools import cache, cached_property, partial
 from itertools import groupby
 from typing import NamedTuple
 
-from bisector.axes.base import Attribution, Axis, route_note
+from bisector.axes.base import Attribution, Axis, Cure, route_note
 from bisector.axes.steps import Steps
 from bisector.axes.suspicion import Clues
 from bisector.catalogues.artifacts import Artifacts
 from bisector.errors import Untestable, UsageError
-from bisector.model import Change, Commit, Hold, Note, Point
+from bisector.model import Change, Commit, Culprit, Hold, Note, Point
+from bisector.progress import waiting
 from bisector.recipe.schema import Pin
 from bisector.search.terms import Answer
 from bisector.sources.diffs import is_source
 from bisector.sources.graph import Graph
 from bisector.sources.project import Sources
-from bisector.sources.repository import HASH, Repository, Revision
+from bisector.sources.repository import HASH, GitError, Repository, Revision
 from bisector.sources.test_text import TestText
 
 
@@ -52,6 +53,17 @@ class History:
     is_under_test: bool = True  # False: it is the driver's, whose own dependencies cannot be held
     read_test: Callable[[str], TestText] = lambda _: TestText([], "")
     artifacts: Artifacts = Artifacts()  # noqa: RUF009 (it is frozen)
+
+    def without(self, culprit: Culprit, tip: str) -> "History":
+        """With a revert in place at each commit that has the culprit."""
+        having = self.repository.descendants(culprit.commit, tip)
+
+        def point(revision: Revision) -> Point:
+            plain = self.point(revision)
+            reverts = (culprit, *plain.reverts) if revision.commit in having else plain.reverts
+            return replace(plain, reverts=reverts)
+
+        return replace(self, point=point)
 
     def axis(self, good: str, bad: str, kind: "type[CommitAxis] | None" = None) -> "CommitAxis":
         repository = self.repository
@@ -177,6 +189,32 @@ class CommitAxis(Axis):
     def route_to(self, index: int) -> Note | None:
         merge = next((detour.stop for detour in self._detours if index in detour), None)
         return route_note(f"On the branch that {self.label(merge)} merges.") if merge else None
+
+    def culprit_at(self, index: int) -> Culprit | None:
+        history = self._history
+        if not history.is_under_test or not self._repository.parents(self.names[index]):
+            return None
+        return Culprit(self.names[index], history.prefix.removesuffix("/"))
+
+    def cure(self, culprit: Culprit) -> Cure | None:
+        history, good, bad = self._history, self.names[0], self.names[-1]
+        if not _can_be_reverted(history, culprit, self.points[-1]):
+            return None
+        point = replace(self.points[-1], reverts=(culprit, *self.points[-1].reverts))
+        try:
+            with waiting(f"the revert of {culprit.commit[:12]}"):
+                made = history.sources.revert(point)
+        except (Untestable, UsageError, GitError):  # as when the submodule has gone since
+            return None
+        if made.moves_submodule:
+            return None
+        since = cache(lambda commit: history.axis(commit, bad))
+        if culprit.submodule:
+            return Cure(point, made, None, (), since)
+        later = (c for c in made.changed_again if c != bad and c not in history.scope.skipped)
+        points = [history.point(self._repository.revision(commit)) for commit in later]
+        with_revert = cache(lambda: history.without(culprit, bad).axis(good, bad))
+        return Cure(point, made, with_revert, points, since)
 
     @property
     def _branches_within(self) -> list[range]:
@@ -346,6 +384,15 @@ class _DependencyAxis(CommitAxis):
         if answer.verdict == "found":
             why = "that alone does not carry the change"
         return Attribution(False, route_note(f"It moves {path}, but {why}."))
+
+
+def _can_be_reverted(history: History, culprit: Culprit, newest: Point) -> bool:
+    if history.artifacts.are_all_there_is or newest.holds:
+        return False
+    if culprit.submodule:
+        is_pinned = any(pin.files[0] == culprit.submodule for pin in history.pins)
+        return not (is_pinned or newest.reverts)
+    return history.repository.merge_base(culprit.commit, newest.commit or "") == culprit.commit
 
 
 def _held(outer: Point, path: str, recorded: str, revision: Revision) -> Point:

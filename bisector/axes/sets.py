@@ -35,6 +35,8 @@ class Changes:
 class SetAxis(Axis):
     """From the `held` changes alone, through the others in the order of `line`."""
 
+    has_a_past = False
+
     def __init__(
         self, changes: Changes, line: Sequence[str], held: Sequence[str] = (), start: int = 0
     ) -> None:

@@ -24,6 +24,7 @@ class VersionAxis(Axis):
     ) -> None:
         super().__init__([sources.point(at, version) for version in versions], versions, skip)
         self.no_change_notes = [Note(NoteKind.TRY_ALL, _TRY_ALL)] * (len(versions) > 2)
+        self.shares_one_build = not sources.builds_per_driver
         self._sources = sources
         self._rebuilt = partial(VersionAxis, sources, at, skip=skip)
 

@@ -20,7 +20,8 @@ class Artifacts:
     def cover(self, point: Point) -> bool:
         """An artifact lacks our patches, and has the dependencies that its commit records."""
         patched = point.patches and not self.are_all_there_is
-        return point.commit in self.commits and not (point.holds or patched)
+        is_changed = point.holds or point.reverts or point.in_place or patched
+        return point.commit in self.commits and not is_changed
 
     def rule_out(self, point: Point) -> bool:
         return self.are_all_there_is and not self.cover(point)

@@ -101,8 +101,14 @@ def _from_table(rows: list[str]) -> Iterator[Line]:
 
 
 def _other_lines(rows: list[str]) -> Iterator[Line]:
-    """A line's name is its first word, or its second in `dpkg -l`. If that recurs, all of it."""
+    """A line's name is its first word, or its second in `dpkg -l`. If that recurs, all of it.
+
+    A whole line may recur too, as a pass does in a pipeline. Each time has a name of its own.
+    """
     cells = [re.split(r"[\s=]+", re.sub(r"^[hirpu][a-zA-Z]R? {2,}", "", row)) for row in rows]
     uses = Counter(each[0] for each in cells)
+    times: Counter[str] = Counter()
     for row, (name, *rest) in zip(rows, cells, strict=True):
-        yield Line("other", name if uses[name] == 1 else row, row, " ".join(rest))
+        times[row] += 1
+        whole = row if times[row] == 1 else f"{row} (time {times[row]})"
+        yield Line("other", name if uses[name] == 1 else whole, row, " ".join(rest))

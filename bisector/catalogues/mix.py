@@ -10,6 +10,7 @@ from bisector.model import Point
 
 MIX_FAILS = "this mix does not install"
 REST_OF_IMAGE = "the rest of the image"  # the last change between two images: take BAD itself
+ORDER = "the order of the lines"
 # A dump of `env` has these, and they would be wrong in any other shell.
 _OF_THE_SHELL = re.compile(r"\$(_|(OLD)?PWD|SHLVL|HOME|USER|HOSTNAME|TMPDIR|BISECTOR_\w+)")
 
@@ -31,7 +32,14 @@ class Mix:
     @cached_property
     def differences(self) -> list[str]:
         """Those that can be swapped."""
-        return [key for key in self._differing if key not in self.unswappable]
+        lines = [key for key in self._differing if key not in self.unswappable]
+        return [*lines, ORDER] if self._is_reordered else lines
+
+    @cached_property
+    def differing_packages(self) -> list[str]:
+        return [
+            key for key in self.differences if any(e.kind == "package" for e in self._both(key))
+        ]
 
     @cached_property
     def unswappable(self) -> list[str]:
@@ -46,7 +54,7 @@ class Mix:
 
     def describe(self, key: str) -> str:
         """The line with the new behaviour."""
-        if key == REST_OF_IMAGE:
+        if key in (REST_OF_IMAGE, ORDER):
             return key
         line = self.bad.get(key) or self.good[key]
         secret = line.kind == "variable" and redaction.is_secret(line.name, line.value)
@@ -57,7 +65,10 @@ class Mix:
         if REST_OF_IMAGE in point.changes:
             return {}
         changed = set(point.changes)
-        sides = ((key, self.bad if key in changed else self.good) for key in self._keys)
+        keys = _merged(self.bad, self.good) if ORDER in changed else self._keys
+        if point.without == "packages":
+            keys = [key for key in keys if key not in self.differing_packages]
+        sides = ((key, self.bad if key in changed else self.good) for key in keys)
         lines = {key: side[key] for key, side in sides if key in side}
         if point.release:
             release = package(*point.release.split("=="))
@@ -70,7 +81,8 @@ class Mix:
     def removed(self, point: Point, kind: str) -> list[str]:
         """The names that only the other side has."""
         changed = set(point.changes)
-        absent = (k for k in self.differences if k not in (self.bad if k in changed else self.good))
+        lines = (key for key in self.differences if key != ORDER)
+        absent = (key for key in lines if key not in (self.bad if key in changed else self.good))
         names = [self._both(key)[0].name for key in absent if self._both(key)[0].kind == kind]
         return [] if REST_OF_IMAGE in changed else names
 
@@ -87,13 +99,26 @@ class Mix:
 
     @cached_property
     def _keys(self) -> list[str]:
-        """In the files' order, which matters for flags. A new line follows the one before it."""
-        following: dict[str | None, list[str]] = {}
-        anchor = None
-        for key in self.bad:
-            if key in self.good:
-                anchor = key
-            else:
-                following.setdefault(anchor, []).append(key)
-        ordered = ([key, *following.get(key, [])] for key in self.good)
-        return [*following.get(None, []), *(key for each in ordered for key in each)]
+        return _merged(self.good, self.bad)
+
+    @property
+    def _is_reordered(self) -> bool:
+        """The order matters for flags and passes, but not for packages and variables."""
+        common = {
+            key for key, line in self.good.items() if key in self.bad and line.kind == "other"
+        }
+        old, new = ([key for key in side if key in common] for side in (self.good, self.bad))
+        return old != new
+
+
+def _merged(leading: dict[str, Line], other: dict[str, Line]) -> list[str]:
+    """In the order of one list. A line that only the other has follows the one before it."""
+    following: dict[str | None, list[str]] = {}
+    anchor = None
+    for key in other:
+        if key in leading:
+            anchor = key
+        else:
+            following.setdefault(anchor, []).append(key)
+    ordered = ([key, *following.get(key, [])] for key in leading)
+    return [*following.get(None, []), *(key for each in ordered for key in each)]

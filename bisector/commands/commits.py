@@ -7,11 +7,12 @@ from math import ceil
 
 from bisector.axes.base import Axis
 from bisector.axes.commits import History, Scope
+from bisector.commands import control
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import with_spoilers
 from bisector.config import typed_paths
 from bisector.config.config import Config
-from bisector.engine.expansion import expand, tests_on, with_signatures
+from bisector.engine.expansion import expand, tests_on, with_failures
 from bisector.engine.look_back import look_back, stops
 from bisector.engine.result import Results
 from bisector.engine.session import Session
@@ -73,6 +74,7 @@ def bisect_commits(
             session, config, history_at(config, pinned, scope), good, bad, axis_from
         )
     results = with_spoilers(session, config, results, lambda behind: axis_from(good, behind))
+    results = control.of_commits(session, config, results)
     return session.conclude(findings_of(config, session.journal, results))
 
 
@@ -100,7 +102,7 @@ def _look_back(
         oldest,
     ]
     point = cache(lambda commit: history.point(repository.revision(commit)))
-    tests = with_signatures(config, expand(session, config, [point(bad)]))
+    tests = with_failures(config, expand(session, config, [point(bad)]))
     return look_back(
         session, [bad, *stops(allowed, repository.releases())], point, axis_from, tests
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from bisector.axes.versions import VersionAxis
 from bisector.catalogues.versions import between, position
+from bisector.commands import control
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import with_spoilers
 from bisector.config.config import Config
@@ -17,6 +18,7 @@ from bisector.errors import UsageError
 from bisector.findings.wording import findings_of
 from bisector.model import Finding, NoteKind, Outcome, Point, Preview
 from bisector.probe.job import Job
+from bisector.search.terms import Failure
 from bisector.storage.view import JournalView
 
 
@@ -57,6 +59,7 @@ def bisect_drivers(
             trace(session, axis, tests, trust_ends),
             lambda behind: VersionAxis(behind.sources, revision, versions, skip),
         )
+        results = control.of_drivers(session, config, axis, results)
         return session.conclude(findings_of(config, session.journal, results))
     findings = _every_change(session, config, axis, tests)
     swept = all(session.journal.probes_at(p) or p.driver in skip for p in axis.points)
@@ -79,7 +82,7 @@ def _every_change(
             if not any(probe.observations or probe.problem for probe in journal.probes_at(point))
         )
         for index in indices:
-            differing: dict[int, dict[str, str | None]] = defaultdict(dict)
+            differing: dict[int, dict[str, Failure | None]] = defaultdict(dict)
             for test in tests:
                 if (failed := _first_failed(config, journal, axis.points[index], test)) is not None:
                     earlier, failed_earlier = last_usable.get(test, (index, failed))
@@ -93,10 +96,13 @@ def _every_change(
                     t: s for t, s in changed.items() if likely[t].answer.verdict != "no_change"
                 }
                 for finding in findings_of(config, journal, trace(session, part, changed)):
-                    findings[finding.test] += [finding] * (finding.verdict != "no_change")
+                    if finding.verdict != "no_change":
+                        findings[finding.test].append(finding)
 
     # One run a version can miss a flaky failure, so the ends still have to be shown alike.
     results = trace(session, axis, {test: tests[test] for test in tests if not findings[test]})
+    if not any(findings.values()):
+        results = control.of_drivers(session, config, axis, results)
     for finding in findings_of(config, journal, results, without=[NoteKind.TRY_ALL]):
         findings[finding.test].append(finding)
     return [finding for each in findings.values() for finding in each]

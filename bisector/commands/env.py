@@ -12,6 +12,7 @@ from bisector.axes.sets import Changes, ReleaseAxis, SetAxis
 from bisector.catalogues import index
 from bisector.catalogues.lists import read_list
 from bisector.catalogues.mix import MIX_FAILS, REST_OF_IMAGE, Mix
+from bisector.commands import control
 from bisector.commands.invocation import Invocation, preview
 from bisector.config import environments
 from bisector.config.config import Config
@@ -75,6 +76,7 @@ def bisect_environments(
     results = {
         test: _to_release(session, config, mix, test, each) for test, each in results.items()
     }
+    results = control.of_lists(session, config, axis, results)
     for result in results.values():
         sides = (result.axis.points[at] for at in (result.answer.before, result.answer.after))
         for point in filter(None, [*sides, result.smallest]):
@@ -134,7 +136,7 @@ def _to_release(session: Session, config: Config, mix: Mix, test: str, result: R
         return result.noted(moved)
     without = axis.changes.point([each for each in result.smallest.changes if each != key])
     pins = [f"{key}=={version}" for version in (old.value, *between, new.value)]
-    tests: Tests = {test: answer.signature}
+    tests: Tests = {test: answer.failure}
     inner = trace(session, ReleaseAxis(without, result.smallest, pins), tests)[test]
     if inner.answer.verdict != "undecided" and (
         inner.answer.change != answer.change or inner.answer.behaviour

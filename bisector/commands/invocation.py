@@ -1,5 +1,6 @@
 """What the command line lends to a command, and the wiring that turns it into a session."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from bisector.config.identity import key_parts, search_keys
 from bisector.config.loading import load_config
 from bisector.config.options import Options
 from bisector.config.record import call_of
+from bisector.engine.luck import proof_builds
 from bisector.engine.session import RULING_OUT_SECONDS, Budget, Session
 from bisector.errors import UsageError
 from bisector.executors.base import Executor
@@ -22,6 +24,7 @@ from bisector.probe.work_folder import WorkFolder
 from bisector.progress import Progress, waiting
 from bisector.search.splits import halvings
 from bisector.storage.journal import Journal
+from bisector.storage.keys import digest
 from bisector.storage.logs import scrub
 from bisector.storage.view import JournalView
 
@@ -94,13 +97,15 @@ class Invocation:
         if not (options.min_rate or options.max_time or options.max_runs):
             budget = budget._replace(ruling_out=RULING_OUT_SECONDS)
         executor = self._executor(config, journal.view.logs)
-        session = Session(journal, executor, config.question, budget, self.progress)
+        environment = digest(dict(os.environ))[:12]
+        session = Session(journal, executor, config.question, budget, self.progress, environment)
         return self.resources.enter_context(closing(session))
 
     def _executor(self, config: Config, logs: Path) -> Executor:
         logs.mkdir(exist_ok=True)
         with waiting("the workspaces of killed searches to be removed"):
             folder, sources = self.resources.enter_context(closing(WorkFolder())), config.sources
+        sources.scratch = folder.path
         if sources.repository is None:
             with waiting(f"a copy of {sources.worktree}"):
                 sources = sources.snapshot(folder.path / "folder")
@@ -124,5 +129,5 @@ def preview(
     tests = dict.fromkeys(config.spelled(newest).values())
     if builds is None:
         builds = min(points, 2 + halvings(points - 1))
-    confirming = 2 * (config.question.second_build and points > 1)
+    confirming = proof_builds(config.question) if points > 1 else 0
     return Preview(redaction.redact(title), tuple(tests), points, builds + confirming)

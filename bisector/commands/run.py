@@ -7,7 +7,7 @@ from bisector.catalogues.lists import read_list
 from bisector.commands.invocation import Invocation, preview
 from bisector.config.config import Config
 from bisector.config.environments import with_mix
-from bisector.engine.expansion import expand, with_signatures
+from bisector.engine.expansion import expand, with_failures
 from bisector.errors import Untestable, UsageError
 from bisector.model import Point, Preview
 from bisector.probe.job import Job
@@ -24,7 +24,7 @@ def run_point(
     if config.options.dry_run:
         return preview(config, title, point, 1)
     session = invocation.start(config, "run", title)
-    tests = tuple(with_signatures(config, expand(session, config, [point])))
+    tests = tuple(with_failures(config, expand(session, config, [point])))
     for number in range(repeat):
         # A probe may have run them several times, to see whether one run spoils the next.
         runs = min((len(session.journal.runs_at(point, test)) for test in tests), default=0)

@@ -6,6 +6,7 @@ from bisector.model import Point
 from bisector.progress import Progress
 from bisector.sources.repository import Repository
 from bisector.storage import journal as journals
+from bisector.storage import older_formats
 from bisector.storage.entries import Call
 from bisector.storage.journal import Journal
 
@@ -35,9 +36,12 @@ def _take_over(journal: Journal, call: Call, repository: Repository | None) -> s
     differing, other = min(similar, key=lambda each: (each[0] != [RANGE], len(each[0])))
     name = f"search {other.header.id}"
     if not differing:
-        return f"Starting afresh, since the same {name} is running." * other.is_running
+        return f"Starting afresh, since the same {name} is running." if other.is_running else ""
     if len(differing) > _MOST_DIFFERENCES:
         return ""
+    if older_formats.are_only_inherited_variables(differing, call.parts):
+        journal.adopt(other, lambda _: True)
+        return f"Going on from the unfinished {name}."
     if differing != [RANGE]:
         return f"Starting afresh. The unfinished {name} differs in: {', '.join(differing)}."
 

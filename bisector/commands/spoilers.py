@@ -35,7 +35,7 @@ def with_spoilers(
     for number, test in enumerate(unseen):
         newest, how = results[test].axis.points[-1], ""
         if number < MOST_VICTIMS and config.runner.takes_batches and not session.spent:
-            earlier = tests_before(session, config, newest, test)
+            earlier, _ = tests_around(session, config, newest, test)
             if spoilers := spoilers_of(session, newest, test, earlier):
                 result = trace(session, axis_for(config.behind(spoilers)), {test: None})[test]
                 results[test] = replace(result, needs=spoilers)
@@ -52,34 +52,42 @@ def spoilers_of(
     session: Session, point: Point, victim: str, earlier: Sequence[str]
 ) -> tuple[str, ...]:
     """The fewest of `earlier` after which it fails. None, unless one run after them all fails."""
-    axis = Changes("order", point, earlier).axis()
-    runs = partial(session.journal.runs_at, axis.points[-1], victim)
-    if earlier and not runs():
-        session.probe_all([Job(axis.points[-1], (victim,))])
-    if not (earlier and any(seen.outcome is Outcome.FAIL for _, seen in runs())):
+    if not fails_after(session, point, victim, earlier):
         return ()
-    result = smallest_sets(session, axis, {victim: None})[victim]
+    result = smallest_sets(session, Changes("order", point, earlier).axis(), {victim: None})[victim]
     spoilt = result.smallest if result.answer.change == "broke" else None
     return (spoilt.after or ()) if spoilt else ()
 
 
-def tests_before(
+def fails_after(session: Session, point: Point, victim: str, earlier: Sequence[str]) -> bool:
+    """By one run."""
+    behind = replace(point, after=tuple(earlier))
+    runs = partial(session.journal.runs_at, behind, victim)
+    if earlier and not runs():
+        session.probe_all([Job(behind, (victim,))])
+    return bool(earlier) and any(seen.outcome is Outcome.FAIL for _, seen in runs())
+
+
+def tests_around(
     session: Session, config: Config, point: Point, victim: str, among: Sequence[str] = ()
-) -> list[str]:
-    """In the order of a log or list that has the victim, or else of `among` or the whole suite."""
+) -> tuple[list[str], list[str]]:
+    """Those before and after it: in a log or list that has it, or else `among` or the suite."""
     for file in config.id_files:
         for order in [[e.test for e in file.entries]] if file.is_list else file.orders:
             spelled = list(
                 dict.fromkeys(replace(config, selectors=list(order)).spelled(point).values())
             )
             if victim in spelled[1:]:
-                return spelled[: spelled.index(victim)]
+                return _split(spelled, victim)
     listing = expand(session, replace(config, selectors=[*among] or [WHOLE_SUITE]), [point])
-    suite = list(dict.fromkeys(test for each in listing.values() for test in each))
-    earlier = suite[: suite.index(victim)] if victim in suite else suite
-    return [
-        test for test in earlier if test != WHOLE_SUITE and not config.runner.is_placeholder(test)
-    ]
+    listed = dict.fromkeys(test for each in listing.values() for test in each)
+    runner = config.runner
+    return _split([t for t in listed if t != WHOLE_SUITE and not runner.is_placeholder(t)], victim)
+
+
+def _split(tests: list[str], victim: str) -> tuple[list[str], list[str]]:
+    place = tests.index(victim) if victim in tests else len(tests)
+    return tests[:place], tests[place + 1 :]
 
 
 def _never_failed(result: Result) -> bool:

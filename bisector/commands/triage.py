@@ -20,6 +20,7 @@ from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.findings.wording import findings_of
 from bisector.model import AxisKind, Finding, Note, NoteKind, Preview
+from bisector.search.terms import Failure
 from bisector.storage.view import JournalView
 
 _CAUSES = {
@@ -74,12 +75,12 @@ class Square:
     ) -> list[Finding]:
         one_way = round_corners(self.ways[0], tests)
         answers = {test: result.answer for test, result in one_way.items()}
-        changed = {t: a.signature for t, a in answers.items() if a.verdict in ("found", "range")}
+        changed = {t: tests[t] for t, a in answers.items() if a.verdict in ("found", "range")}
         other_way = round_corners(self.ways[1], changed)
 
         word = partial(findings_of, self._config, session.journal)
         findings: dict[str, list[Finding]] = {test: [] for test in tests}
-        guilty: dict[_Edge, dict[str, str | None]] = defaultdict(dict)
+        guilty: dict[_Edge, dict[str, Failure | None]] = defaultdict(dict)
         causes: dict[str, str | None] = {}
         notes: dict[str, list[Note]] = {}
         for test in tests:

@@ -1,15 +1,13 @@
 """`bisector verify`: does reverting the culprit cure the newer end?"""
 
 import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from bisector import text
-from bisector.axes.base import Axis
+from bisector.axes.reverts import RevertAxis
 from bisector.commands.invocation import Invocation
 from bisector.config.config import Config
 from bisector.config.identity import FAILURES, TESTS, differences, key_parts
@@ -19,10 +17,11 @@ from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.errors import Untestable, UsageError
 from bisector.findings.wording import findings_of
-from bisector.model import BUILD_TEST, Finding, Note, NoteKind, Point, Remedy
+from bisector.model import BUILD_TEST, Culprit, Finding, Note, NoteKind, Point, Remedy
 from bisector.progress import waiting
-from bisector.sources.revert import Revert, revert
-from bisector.storage import home, journal
+from bisector.search.terms import Failure
+from bisector.sources.revert import Revert
+from bisector.storage import journal
 from bisector.storage.entries import Call
 from bisector.storage.view import JournalView
 
@@ -33,16 +32,6 @@ class _Case(NamedTuple):
     culprit: str
     driver: str | None
     submodule: str
-
-
-class _RevertAxis(Axis):
-    kind = "commits"
-
-    def __init__(self, newest: Point, patch: int) -> None:
-        reverted = replace(newest, patches=(*newest.patches, patch))
-        name = text.short(newest.commit or "")
-        super().__init__([newest, reverted], [name, f"{name} with the revert"])
-        self.further_back = ""
 
 
 def verify(invocation: Invocation, search_id: str | None) -> JournalView:
@@ -61,19 +50,16 @@ def verify(invocation: Invocation, search_id: str | None) -> JournalView:
         raise UsageError("a revert has to be built, and the recipe has no build.run")
     _warn_of_changes(invocation, config, call.parts)
 
-    reverts = {case: _revert(config, case, newest) for case in cases}
-    numbers = {}
-    for case, each in reverts.items():
-        sources, numbers[case] = config.sources.with_patch(_name(case), each.diff)
-        config = replace(config, sources=sources)
+    for case in cases:
+        _check_case(config, case, newest)
     title = f"verify of {search.header.title}"
     session = asked.start(config, "verify", title, (search.header.id, list(cases)))
     findings = []
     for case, found in cases.items():
-        if reverts[case].diff:
-            findings += _tried(session, config, case, found, numbers[case], reverts[case])
+        if (made := _revert(config, case, newest)).diff:
+            findings += _tried(session, config, case, found, made)
         else:
-            findings += (_untried(each, case, newest, reverts[case]) for each in found)
+            findings += (_untried(each, case, newest, made) for each in found)
     return session.conclude(findings)
 
 
@@ -125,21 +111,24 @@ def _warn_of_changes(invocation: Invocation, config: Config, then: dict[str, str
         invocation.progress.note(f"Warning: changed since the search: {', '.join(method)}.")
 
 
-def _revert(config: Config, case: _Case, newest: str) -> Revert:
+def _check_case(config: Config, case: _Case, newest: str) -> None:
     if any(pin.files[0] == case.submodule for pin in config.recipe.pins):
         raise UsageError(f"{text.short(case.culprit)} is a commit of a pinned dependency")
     history = config.sources.history
     if not case.submodule and history.merge_base(case.culprit, newest) != case.culprit:
         raise UsageError(f"{text.short(newest)} does not have {text.short(case.culprit)} to revert")
-    home.make_private(home.work_dir())
-    with (
-        tempfile.TemporaryDirectory(dir=home.work_dir()) as scratch,
-        waiting(f"the revert of {text.short(case.culprit)}"),
-    ):
-        try:
-            return revert(config.sources, case.culprit, newest, case.submodule, Path(scratch))
-        except Untestable as error:
-            raise UsageError(f"{text.short(newest)} cannot be checked out: {error}") from error
+
+
+def _revert(config: Config, case: _Case, newest: str) -> Revert:
+    try:
+        with waiting(f"the revert of {text.short(case.culprit)}"):
+            return config.sources.revert(_reverted(Point(newest), case))
+    except Untestable as error:
+        raise UsageError(f"{text.short(newest)} cannot be checked out: {error}") from error
+
+
+def _reverted(point: Point, case: _Case) -> Point:
+    return replace(point, reverts=(Culprit(case.culprit, case.submodule),))
 
 
 def _name(case: _Case) -> str:
@@ -147,7 +136,7 @@ def _name(case: _Case) -> str:
 
 
 def _tried(
-    session: Session, config: Config, case: _Case, found: list[Finding], number: int, made: Revert
+    session: Session, config: Config, case: _Case, found: list[Finding], made: Revert
 ) -> list[Finding]:
     """The search of two points, so that a flaky test or a metric gets the runs that it needs."""
     findings: list[Finding] = []
@@ -156,11 +145,14 @@ def _tried(
         by_needs[finding.needs].append(finding)
     for needs, alike in by_needs.items():
         behind = config.behind(needs) if needs else config
-        axis = _RevertAxis(behind.sources.point(config.revision, case.driver), number)
+        newest = behind.sources.point(config.revision, case.driver)
+        axis = RevertAxis(newest, _reverted(newest, case))
         rate = config.options.min_rate or min(map(_rate_to_rule_out, alike))
         metric = session.question.metric if any(each.ratio for each in alike) else None
-        with session.asking(min_rate=rate, least_rate=rate, second_build=False, metric=metric):
-            results = trace(session, axis, {each.test: each.signature for each in alike})
+        tests = {each.test: Failure(each.signature) if each.signature else None for each in alike}
+        once = {"second_build": False, "doubts_builds": False, "others": "hide"}
+        with session.asking(min_rate=rate, least_rate=rate, metric=metric, **once):
+            results = trace(session, axis, tests)
         tried = findings_of(config, session.journal, results, without=[NoteKind.WARNING])
         for new, old in zip(tried, alike, strict=True):
             worded = _worded(new, old, case)

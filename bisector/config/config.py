@@ -18,7 +18,7 @@ from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import PROVIDED, expand, references
 from bisector.runners.base import Runner
 from bisector.runners.idfiles import IdFile
-from bisector.search.terms import ANY_FAILURE, MATCHED, Metric, Question
+from bisector.search.terms import ANY_FAILURE, MATCHED, Failure, Metric, Question
 from bisector.sources.project import Sources
 from bisector.sources.repository import Revision
 from bisector.storage import keys
@@ -94,6 +94,9 @@ class Config:
         # Among mixes, failed imports are told apart by more than a log says.
         return {t: s for t, s in known.items() if not (self.mix and s.startswith(IMPORT_PREFIX))}
 
+    def failure_of(self, selector: str) -> Failure | None:
+        return Failure(self.signatures[selector]) if selector in self.signatures else None
+
     @cached_property
     def question(self) -> Question:
         """The part of it that is the same on every axis."""
@@ -102,19 +105,28 @@ class Config:
             return Question(ask=True, confirm_clean=False, proves=True)
         metric, mixes = test.metric, bool(build.prebuilt and build.run)
         reuses = build.incremental or bool(build.inputs) or mixes
+        proves = build.confirm and not options.trust_ends
         return Question(
             confidence=options.confidence,
             min_rate=options.min_rate or Question.min_rate,
-            signature=MATCHED if test.match else ANY_FAILURE if options.any_failure else None,
+            failure=MATCHED if test.match else ANY_FAILURE if options.any_failure else None,
+            others="hide" if test.match else "fail",
             metric=Metric(metric.better == "lower", metric.min_shift) if metric else None,
             min_build_rate=options.min_rate or Question.min_build_rate,
             build_only=options.build_only,
-            builds_vary=build.varies and bool(build.run),
-            second_build=build.confirm and bool(build.run) and not options.trust_ends,
+            builds=bool(build.run),
+            builds_vary=bool(build.varies and build.run),
+            second_build=proves and bool(build.run or self._installs),
+            doubts_builds=proves and bool(build.run) and build.varies is None,
             # A measurement of an artifact and one of our own build cannot be compared at all.
             confirm_clean=(build.confirm and reuses) or (bool(metric) and mixes),
-            proves=build.confirm and not options.trust_ends,
+            proves=proves,
         )
+
+    @property
+    def _installs(self) -> bool:
+        driver = self.recipe.driver
+        return bool(driver.install or driver.package or (self.mix and self.mix.has_packages))
 
     @cached_property
     def setup(self) -> Setup:

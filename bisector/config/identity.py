@@ -3,14 +3,11 @@
 Each function gives the key to store, and then any other under which the same may be stored.
 """
 
-import os
 import re
 from collections.abc import Mapping
 
 from bisector import redaction
 from bisector.config.config import Config
-from bisector.recipe.schema import Recipe
-from bisector.recipe.variables import PROVIDED
 from bisector.storage import older_formats
 from bisector.storage.keys import digest
 
@@ -32,10 +29,6 @@ _SPELLED = {
 
 # These differ from one login or CI job to the next, and a search must outlive both.
 _SEARCH_PATH = re.compile(r"(|C|MAN|PYTHON|(LD_)?LIBRARY_|PKG_CONFIG_|CMAKE_PREFIX_)PATH")
-_OF_THE_LOGIN = re.compile(
-    r"_|(OLD)?PWD|SHLVL|HOME|USER|HOSTNAME|TERM|DISPLAY|TMPDIR|BUILD_(ID|NUMBER)"
-    r"|(SSH|XDG|SLURM|GITHUB|RUNNER|CI_(JOB|PIPELINE|RUNNER|PROJECT|COMMIT))_\w+"
-)
 
 
 def search_keys(config: Config, command: str, scope: tuple[object, ...]) -> list[str]:
@@ -102,7 +95,7 @@ def _recipe(config: Config) -> dict[str, object]:
 
 
 def _caller(config: Config) -> dict[str, str]:
-    caller = _referred_variables(config) | _inherited_variables(config.recipe)
+    caller = _referred_variables(config)
     return {name: redaction.without_secrets(value) for name, value in caller.items()}
 
 
@@ -113,21 +106,4 @@ def _referred_variables(config: Config) -> dict[str, str]:
         for name, value in config.setup.caller.items()
         if not redaction.is_secret(name, value)
         and not (name in config.recipe.env and _SEARCH_PATH.fullmatch(name))
-    }
-
-
-def _inherited_variables(recipe: Recipe) -> dict[str, str]:
-    """Those that commands on the host name in any way: $N, $((N + 1)) or environ["N"]."""
-    commands = list(recipe.hooks.model_dump().values())
-    if recipe.container is None:
-        commands += [recipe.driver.install, recipe.driver.verify, recipe.build.scripts]
-    if recipe.container is None or recipe.test.on_host:
-        commands.append(recipe.test.run)
-    words = set(re.findall(r"\b\w+\b(?!=[^=])", "\n".join(filter(None, commands))))
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name in words - PROVIDED - recipe.env.keys()
-        and not (_SEARCH_PATH.fullmatch(name) or _OF_THE_LOGIN.fullmatch(name))
-        and not redaction.is_secret(name, value)
     }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bisector.engine.runs import RunLog
 from bisector.model import TIMEOUT
-from bisector.search.terms import ALONE, Request, SetAside
+from bisector.search.terms import ALONE, Check, Request, SetAside
 
 
 @dataclass(eq=False)
@@ -16,22 +16,23 @@ class Demand:
 
 
 def choose_tests(
-    index: int, demand: Demand, demands: list[Demand], log: RunLog
+    check: Check, demand: Demand, demands: list[Demand], log: RunLog
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The tests to run together at a point, and those to run one by one."""
-    request = demand.request
-    if request.batch:
-        return log.batches[request.batch], ()
-    here = [other for other in demands if index in other.request.indices]
-    if request.batch == ALONE and SetAside.BATCHED not in request.so_far.set_aside:
-        alike = (d for d in here if (d.request.batch, d.request.apart) == (ALONE, request.apart))
+    request, index = demand.request, check.at
+    if check.batch:
+        return log.batches[check.batch], ()
+    here = {d: c for d in demands for c in d.request.checks if c.at == index}
+    if check.batch == ALONE and SetAside.BATCHED not in request.so_far.set_aside:
+        alike = (d for d, c in here.items() if (c.batch, c.apart) == (ALONE, check.apart))
         return (), tuple(test for other in alike for test in other.tests)
 
     def comes_along(other: Demand) -> bool:
         """Every open test runs, to keep the batch the same; but no needless hang is repeated."""
         if other in here or any(index not in d.request.so_far.seen for d in (demand, other)):
             return True
-        hangs = any(r.at == index and r.signature == TIMEOUT for r in log.runs[other.tests[0]])
+        runs = log.runs[other.tests[0]]
+        hangs = any(run.at == index and run.failure.signature == TIMEOUT for run in runs)
         return not (request.ruling_out or hangs)  # ruling out takes too many runs to share
 
     is_apart = {

@@ -32,16 +32,16 @@ def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = Fa
         listing = next((p.listed for p in session.journal.probes_at(first[0]) if p.listed), None)
         # Anything but an ID may stand for more tests at the newer end.
         if listing and all(listed == (name,) for name, listed in listing.items()):
-            return with_signatures(config, expansion)
+            return with_failures(config, expansion)
     last = len(axis.points) - 1
     ends = [axis.points[end] for end in (last, 0) if end not in axis.skipped]
     inside = question.between(0, question.size - 1)
     middle = [positions.point(i) for i in inside[len(inside) // 2 :][:1]]
-    return with_signatures(config, expand(session, config, [*ends, *middle], prebuild=first[1:]))
+    return with_failures(config, expand(session, config, [*ends, *middle], prebuild=first[1:]))
 
 
-def with_signatures(config: Config, expansion: Expansion) -> Tests:
-    return {test: config.signatures.get(name) for name, each in expansion.items() for test in each}
+def with_failures(config: Config, expansion: Expansion) -> Tests:
+    return {test: config.failure_of(name) for name, each in expansion.items() for test in each}
 
 
 def expand(

@@ -35,6 +35,7 @@ class Disagreement:
             (each, run)
             for each, run in journal.runs_at(probe.point, seen.test)
             if (each.machine, each.clean, run.alone) == (probe.machine, probe.clean, seen.alone)
+            and each.era == probe.era
             and not run.after_failure
         ]
         self._straight = [run for each, run in alike if each.straight]
@@ -53,7 +54,9 @@ class Disagreement:
         """By Laplace's rule, as in `search.builds`."""
         streak, others = len(self._straight), len(self._others)
         chance = comb(self._agreeing + streak, streak) / comb(others + 1 + streak, streak)
-        return streak >= _FEWEST_STRAIGHT and chance < _CHANCE
+        # A machine drifts, so a metric's straight runs must still lie apart after the others.
+        may_be_drift = bool(self._metric) and not self._probe.straight
+        return streak >= _FEWEST_STRAIGHT and chance < _CHANCE and not may_be_drift
 
     def next_job(self) -> Job | None:
         """None where the builds that confirm the verdict can be left to settle it."""

@@ -6,8 +6,9 @@ from bisector.axes.base import Axis
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
-from bisector.model import Note, NoteKind, Outcome, Point
+from bisector.model import IMPORT_PREFIX, Note, NoteKind, Outcome, Point
 from bisector.probe.job import Job
+from bisector.search.terms import Failure
 
 # A culprit at distance d takes about log4(d / 16) builds to get past, and then log2(3 d / 2).
 _FIRST_STRIDE, _GROWTH = 16, 4
@@ -38,9 +39,9 @@ def look_back(
     for commit in commits[1:]:
         still_open = [test for test in tests if test not in done]
         _probe(session, point(commit), still_open)
-        starts: dict[str, dict[str, str | None]] = {}
+        starts: dict[str, dict[str, Failure | None]] = {}
         for test in still_open:
-            failed = _fails_alike(session, point(commits[0]), point(commit), test)
+            failed = _still_fails(session, point(commits[0]), point(commit), test)
             is_last = commit == commits[-1] or bool(session.spent)
             if failed is not None:
                 floor.pop(test, None)
@@ -65,7 +66,7 @@ def _probe(session: Session, point: Point, tests: list[str]) -> None:
         session.probe_all([Job(point, wanted)])
 
 
-def _fails_alike(session: Session, newest: Point, point: Point, test: str) -> bool | None:
+def _still_fails(session: Session, newest: Point, point: Point, test: str) -> bool | None:
     """By the first run at each, so that a search that resumes takes the same way."""
     if say := session.said().get(point.content):
         return None if say == "skip" else say == "bad"
@@ -75,7 +76,8 @@ def _fails_alike(session: Session, newest: Point, point: Point, test: str) -> bo
         return None
     if old.outcome is Outcome.PASS or new is None or new.outcome is not Outcome.FAIL:
         return False
-    return (old.signature, old.matched) == (new.signature, new.matched) or None
+    is_broken = old.signature != new.signature and old.signature.startswith(IMPORT_PREFIX)
+    return None if is_broken or old.matched != new.matched else True
 
 
 def _is_older_still(result: Result) -> bool:

@@ -10,8 +10,9 @@ from statistics import fmean
 from bisector.axes.base import Axis
 from bisector.engine import news
 from bisector.engine.batching import Demand, choose_tests
+from bisector.engine.luck import proof_builds
 from bisector.engine.positions import Positions
-from bisector.engine.result import Result, Results, Tests
+from bisector.engine.result import Due, Result, Results, Tests
 from bisector.engine.runs import RunLog
 from bisector.engine.session import Corrected, Session
 from bisector.model import Note, NoteKind
@@ -42,7 +43,9 @@ class _Loop:
         self._done: Results = {}
         self._question = positions.question(question, session.said(axis))
         self._prior = cache(positions.prior)
-        self._log = RunLog(positions, tests, session.executor.kind_of, self._question)
+        self._log = RunLog(
+            session.journal, positions, tests, session.executor.kind_of, self._question
+        )
 
     def run(self) -> Results:
         session, probes = self._session, self._session.journal.probes
@@ -51,6 +54,7 @@ class _Loop:
                 self._log.add(probe)
             demands = self._ask()
             if spent := session.spent:
+                self._show_outlook(demands)
                 for demand in demands:
                     self._close(demand.tests, demand.request.so_far, news.out_of_budget(spent))
             if not self._open:
@@ -67,16 +71,15 @@ class _Loop:
     def _ask(self) -> list[Demand]:
         """Tests with the same history get the same answer, so a thousand can cost as one."""
         alike: dict[object, list[str]] = defaultdict(list)
-        for test, signature in self._open.items():
-            alike[signature, frozenset(self._log.runs[test].items())].append(test)
+        for test, failure in self._open.items():
+            alike[failure, frozenset(self._log.runs[test].items())].append(test)
         situation, demands = self._situation(), []
         for tests in alike.values():
             # The newer end needs no prior, so the commits are read while it builds.
             starts = not (self._log.runs[tests[0]] or self._question.trust_ends)
             prior = EVEN if starts and situation.free_slots < 3 else self._prior_of(tests[0])
-            question, signature = replace(self._question, prior=prior), self._open[tests[0]]
-            if signature and not question.signature:
-                question = replace(question, signature=signature)
+            failure = self._question.failure or self._open[tests[0]]
+            question = replace(self._question, prior=prior, failure=failure)
             step = decide(self._log.runs[tests[0]], question, situation)
             if isinstance(step, Answer):
                 self._close(tests, step)
@@ -101,6 +104,7 @@ class _Loop:
             pending=frozenset(i for task in live for i in at(task.job.point)),
             free_slots=max(1, session.free_slots),
             machines=session.executor.machines,
+            era=session.era,
         )
 
     def _costs(self) -> tuple[float, float, float]:
@@ -129,9 +133,11 @@ class _Loop:
     def _close(self, tests: Sequence[str], answer: Answer, *advice: str) -> None:
         answer = self._positions.on_axis(answer)
         notes = tuple(Note(NoteKind.ADVICE, each) for each in advice)
-        jobs = tuple(self._job_for(check, tests, answer) for check in answer.unconfirmed)
-        later = (self._job_for(answer.checkpoint, tests, answer),) if answer.checkpoint else ()
-        result = Result(self._axis, answer, notes, jobs, later)
+        due = (
+            Due(doubt, self._job_for(check, tests, answer)) for doubt, check in answer.experiments
+        )
+        edge = Result(self._axis, answer.other_edge) if answer.other_edge else None
+        result = Result(self._axis, answer, notes, tuple(due), edge)
         for test in tests:
             self._done[test] = result
             del self._open[test]
@@ -146,6 +152,7 @@ class _Loop:
             alone=tuple(tests) if check.batch == ALONE else (),
             clean=check.clean,
             rebuild=check.rebuild,
+            reinstall=check.rebuild and self._axis.moves_installs,
             # A metric's two sides are measured in turn, so only their first runs can be straight.
             straight=not self._question.build_only and (check.rebuild or not self._question.metric),
             distrusted=answer.distrusted,
@@ -177,25 +184,26 @@ class _Loop:
         requests = [demand.request for demand in demands]
         needed = {i for r in requests for i in (r.so_far.before, r.so_far.after, *r.indices)}
         reserved = frozenset(point(index).content for r in requests for index in r.reserved)
+        needed.add(self._question.size - 1)  # the cure starts from the newer end's build
         keep = reserved | {point(index).content for index in needed}
         distrusted = frozenset(build for r in requests for build in r.so_far.distrusted)
         built = [kept.content for kept in session.executor.kept if at(kept.content)]
-        choices = [
-            (*choice, each) for each in demands for choice in enumerate(each.request.indices)
-        ]
-        for _, index, demand in sorted(choices, key=lambda choice: choice[0]):
+        choices = [(*choice, each) for each in demands for choice in enumerate(each.request.checks)]
+        for _, check, demand in sorted(choices, key=lambda choice: choice[0]):
+            index = check.at
             if session.free_slots and not any(index in at(t.job.point) for t in session.tasks):
-                tests = choose_tests(index, demand, demands, self._log)
+                tests = choose_tests(check, demand, demands, self._log)
                 job = Job(
                     point(index),
                     *(((), ()) if self._question.build_only else tests),
-                    apart=demand.request.apart,
-                    clean=demand.request.clean,
-                    rebuild=demand.request.rebuild,
-                    straight=bool(distrusted) and demand.request.rebuild,
+                    apart=check.apart,
+                    clean=check.clean,
+                    rebuild=check.rebuild,
+                    reinstall=check.rebuild and self._axis.moves_installs,
+                    straight=bool(distrusted) and check.rebuild,
                     distrusted=distrusted,
                     reserved=reserved,
-                    machine=demand.request.machine,
+                    machine=check.machine,
                     keep=keep,
                     nearest=tuple(sorted(built, key=lambda content: abs(at(content)[0] - index))),
                 )
@@ -208,12 +216,13 @@ class _Loop:
         widths = [after - before for before, after in {(a.before, a.after) for a in answers}]
         rounds = sum(ceil(log(max(1, n), self._session.executor.capacity + 1)) for n in widths)
         build, _, run = self._costs()
-        confirming = 2 * self._question.second_build
-        seconds = (rounds + confirming) * (build + run) if build else None
+        seconds = (rounds + proof_builds(self._question)) * (build + run) if build else None
         self._session.progress.outlook(sum(widths), seconds)
         open_ranges = [(each.tests, each.request.so_far) for each in demands]
-        place = self._axis, bool(seconds), [(t[0], a.before, a.after) for t, a in open_ranges]
-        self._session.stand(place, (self._range_left(*each) for each in open_ranges), seconds)
+        places = [(t[0], a.before, a.after, news.what_ends_do(a)) for t, a in open_ranges]
+        if places:
+            ranges = (self._range_left(*each) for each in open_ranges)
+            self._session.stand((self._axis, bool(seconds), places), ranges, seconds)
 
     def _range_left(self, tests: Sequence[str], so_far: Answer) -> RangeLeft:
         shares = self._positions.likeliest(self._prior_of(tests[0]), so_far.before, so_far.after)

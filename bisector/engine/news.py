@@ -16,6 +16,7 @@ def range_left(
     axis: Axis, tests: Sequence[str], so_far: Answer, shares: Mapping[int, float]
 ) -> RangeLeft:
     candidates = tuple(axis.candidates(so_far.before, so_far.after))
+    alike = what_ends_do(so_far)
     suspects = (
         Suspect(
             axis.names[at], round(share, 4), each.subject if (each := axis.describe(at)) else ""
@@ -29,8 +30,21 @@ def range_left(
         axis.label(so_far.after),
         len(candidates),
         candidates if len(candidates) <= _MOST_CANDIDATES else (),
-        tuple(suspects),
+        () if alike else tuple(suspects),
+        alike,
     )
+
+
+def what_ends_do(so_far: Answer) -> str:
+    """Empty unless both have been run, and nothing tells them apart."""
+    ends = [so_far.seen.get(end, Seen()) for end in (so_far.before, so_far.after)]
+    if so_far.change or not all(end.runs for end in ends):
+        return ""
+    if so_far.measured:
+        return "measure alike"
+    if not any(end.fails for end in ends):
+        return "pass"
+    return "are flaky" if any(end.passes for end in ends) else "fail"
 
 
 def out_of_budget(flag: str) -> str:
@@ -82,7 +96,7 @@ def likely(result: Result, tests: Sequence[str]) -> str:
         what = f"{subject} most likely changed after {before}, up to {after}"
     else:
         what = f"{subject} shows no change between {before} and {after}"
-    return f"{what}. Building again to confirm it."
+    return f"{what}. Experiments follow, to make sure."
 
 
 def _named(tests: Sequence[str]) -> str:

@@ -56,6 +56,9 @@ class Positions:
         return replace(
             common,
             size=size,
+            others=common.others if axis.has_a_past else "hide",
+            doubts_builds=common.doubts_builds
+            and not (axis.has_one_build or axis.shares_one_build),
             needs_ends=axis.needs_its_ends,
             first=self._of(index for name in axis.first for index in axis.indices([name])),
             older_end_can_wait=axis.older_end_can_wait,
@@ -96,11 +99,11 @@ class Positions:
             answer,
             before=index(answer.before),
             after=index(answer.after),
-            other_failures={index(at): kind for at, kind in answer.other_failures.items()},
+            other_edge=answer.other_edge and self.on_axis(answer.other_edge),
+            other_failures=list(map(index, answer.other_failures)),
             judged={index(at): is_bad for at, is_bad in answer.judged.items()},
             disagreed=tuple(map(index, answer.disagreed)),
-            unconfirmed=tuple(map(moved, answer.unconfirmed)),
-            checkpoint=answer.checkpoint and moved(answer.checkpoint),
+            experiments=tuple(e._replace(check=moved(e.check)) for e in answer.experiments),
             chances=tuple((self._lasts[a], self._firsts[b], p) for a, b, p in answer.chances),
             seen={index(at): seen for at, seen in answer.seen.items()},
         )

@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from bisector.axes.base import Axis
-from bisector.model import Note, Point
+from bisector.model import Note, Point, Remedy
 from bisector.probe.job import Job
-from bisector.search.terms import Answer
+from bisector.search.terms import Answer, Doubt, Failure
 
-Tests = Mapping[str, str | None]  # each with the signature asked about, if that is settled
+Tests = Mapping[str, Failure | None]  # each with the failure asked about, if that is settled
+
+
+class Due(NamedTuple):
+    """The probe that an experiment of the proof needs next."""
+
+    doubt: Doubt
+    job: Job
 
 
 @dataclass(frozen=True)
@@ -18,18 +26,20 @@ class Result:
     axis: Axis
     answer: Answer
     notes: tuple[Note, ...] = ()
-    to_confirm: tuple[Job, ...] = ()  # the probes that it takes to be sure, in order
-    checkpoints: tuple[Job, ...] = ()  # more of them, for the branches that the answer lies on
+    due: tuple[Due, ...] = ()  # until there is none, the answer is only likely
     other_edge: "Result | None" = None  # where the failure changed its form
     needs: tuple[str, ...] = ()  # as in Finding
     smallest: Point | None = None  # with only the culprit and what it needs
+    remedy: Remedy | None = None  # this and `patch`: as in Finding
+    patch: str | None = None
+    control: str = ""  # what the test did without, if it did not notice
 
     def noted(self, *notes: Note | None) -> "Result":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *filter(None, notes)))))
 
     def resting_on(self, other: "Result") -> "Result":
         """It is not confirmed until the other one is."""
-        return replace(self, to_confirm=self.to_confirm + other.to_confirm)
+        return replace(self, due=self.due + other.due)
 
 
 Results = dict[str, Result]

@@ -10,16 +10,16 @@ from itertools import islice
 from threading import Event
 from typing import Any, NamedTuple
 
-from bisector import text
+from bisector import faults, text
 from bisector.axes.base import Axis
-from bisector.engine import asking, interference
-from bisector.errors import Cancelled
+from bisector.engine import asking, health, interference
+from bisector.errors import Cancelled, Fault
 from bisector.executors.base import Executor
 from bisector.model import Conclusion, Finding, Point, Probe, Say
 from bisector.probe.job import Job
 from bisector.progress import Progress
 from bisector.search.terms import Question
-from bisector.storage.entries import Interference, Judgement, RangeLeft, Standing, Stop
+from bisector.storage.entries import Interference, Judgement, Outage, RangeLeft, Standing, Stop
 from bisector.storage.journal import Journal
 from bisector.storage.view import JournalView
 
@@ -59,6 +59,7 @@ class Session:
         question: Question,
         budget: Budget,
         progress: Progress,
+        environment: str = "",  # as in Probe
     ) -> None:
         self.journal = journal.view
         self.executor = executor
@@ -66,6 +67,9 @@ class Session:
         self.budget = budget
         self.progress = progress
         self.tasks: list[Task] = []
+        self._environment = environment
+        last = max(journal.view.all_probes[::-1], key=lambda probe: probe.era, default=None)
+        self.era = last.era + (last.environment != environment) if last else 0
         self._append, self._catch_up = journal.append, journal.catch_up
         self._heeded = len(journal.view.judgements)
         self._heeds_interference = journal.view.only_straight
@@ -95,6 +99,9 @@ class Session:
     def is_corrected(self) -> bool:
         is_marked = len(self.journal.judgements) > self._heeded
         return is_marked or self.journal.only_straight != self._heeds_interference
+
+    def is_kept(self, point: Point) -> bool:
+        return any(kept.content == point.content for kept in self.executor.kept)
 
     def take_up_marks(self) -> None:
         self._catch_up()
@@ -140,7 +147,7 @@ class Session:
         job, cancel = replace(job, images=dict(self._images), straight=straight), Event()
         struck = [p for p in self.journal.voided if p.point.content == job.point.content]
         if struck and not self.journal.probes_at(job.point):  # it may be the build that was wrong
-            builds = frozenset(probe.build for probe in struck if probe.build)
+            builds = frozenset(probe.sample for probe in struck if probe.sample)
             job = replace(job, rebuild=True, distrusted=job.distrusted | builds)
         self.progress.step(job.point, "preparing")
         try:
@@ -154,10 +161,25 @@ class Session:
         """Wait for a probe to end. Empty if it was cancelled, time is up, or a mark has come."""
         probes = self._wait()
         for probe in probes:  # it grows
-            if job := self._experiment_after(probe):
+            if job := self._check_health(probe) or self._experiment_after(probe):
                 self.launch(job)
                 probes += self._wait()
         return probes
+
+    def _check_health(self, probe: Probe) -> Job | None:
+        """The job that tells whether the machine is sick, if this probe has put that in doubt."""
+        step = None if self.question.ask else health.check(self.journal, probe)
+        if isinstance(step, health.Sickness):
+            spoilt = set(map(id, step.probes))
+            places = enumerate(self.journal.all_probes)
+            self._append(Outage(tuple(at for at, each in places if id(each) in spoilt)))
+            raise Fault(f"the machine or the network is at fault, since {step.why}".strip())
+        if not step or self.spent or any(task.job.point == step.point for task in self.tasks):
+            return None
+        self.tell("Trying a point that worked before, to see whether the machine is at fault.")
+        if not (step.batch or step.alone):
+            faults.pause(2)
+        return step
 
     def _experiment_after(self, probe: Probe) -> Job | None:
         """The run that tells whether builds interfere, if this probe has put that in doubt."""
@@ -231,6 +253,7 @@ class Session:
     def _record(self, probe: Probe) -> Probe:
         if not self.question.ask:
             asking.refuse_terminal(probe, self.journal)
+        probe = replace(probe, environment=self._environment, era=self.era)
         self._append(probe)
         if probe.image:
             self._images.setdefault(probe.image_name, probe.image)

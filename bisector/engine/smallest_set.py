@@ -11,10 +11,11 @@ from bisector.axes.sets import SetAxis
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
-from bisector.model import Note, NoteKind, Observation, Outcome, Point
+from bisector.engine.trial import Showing, Trial
+from bisector.model import Note, NoteKind, Point
 from bisector.probe.job import Job
-from bisector.search.builds import runs_to_judge
-from bisector.search.terms import Answer, is_meant, signature_of
+from bisector.search.constants import CURE_ODDS
+from bisector.search.terms import Answer
 
 _MOST_REORDERINGS = 8  # chosen to bound the installs; each sets one more change aside
 
@@ -25,27 +26,26 @@ def smallest_sets(session: Session, axis: SetAxis, tests: Tests) -> Results:
 
 
 def fails_at(session: Session, point: Point, test: str, answer: Answer) -> bool:
-    """Whether it fails there, in as many runs as would show the failure that `answer` is about."""
-    failing = [seen for seen in answer.seen.values() if seen.fails]
-    rate = sum(seen.fails for seen in failing) / max(1, sum(seen.runs for seen in failing))
-    return Outcome.FAIL in _alone(session, point, test, answer.signature, runs_to_judge(rate or 1))
+    """Whether it fails there by itself, as often as the failure that `answer` is about."""
+    return _alone(session, point, test, answer) == "fails"
 
 
-def _alone(
-    session: Session, point: Point, test: str, signature: str | None, most: int
-) -> list[Outcome]:
-    """Runs it by itself until it fails so. A failure of another kind is no result."""
-
-    def outcome(seen: Observation) -> Outcome:
-        is_other = seen.outcome is Outcome.FAIL and not is_meant(signature_of(seen), signature)
-        return Outcome.NO_RESULT if is_other else seen.outcome
-
+def _alone(session: Session, point: Point, test: str, answer: Answer) -> Showing:
+    """One stray run must not decide it, and neither must one build or install."""
+    trial = Trial(session, test, answer, point)
+    wanted = 2 if session.question.second_build and point.changes else 1
     while True:
-        outcomes = [outcome(seen) for _, seen in session.journal.runs_at(point, test) if seen.alone]
-        unbuilt = any(probe.problem for probe in session.journal.probes_at(point))
-        if Outcome.FAIL in outcomes or len(outcomes) >= most or unbuilt or session.spent:
-            return outcomes
-        session.probe_all([Job(point, alone=(test,))])
+        builds = [
+            [replace(p, observations=tuple(s for s in p.observations if s.alone)) for p in probes]
+            for probes in trial.builds_at(point)
+        ]
+        showings = [trial.showing(probes, CURE_ODDS) for probes in builds]
+        last = showings[-1] if showings else "open"
+        is_new_behaviour = last == ("passes" if answer.change == "fixed" else "fails")
+        again = is_new_behaviour and showings.count(last) < wanted
+        if session.spent or not (again or last == "open"):
+            return last
+        session.probe_all([Job(point, alone=(test,), rebuild=again, reinstall=again)])
 
 
 def _untangled(session: Session, axis: SetAxis, tests: Tests) -> Results:
@@ -59,7 +59,7 @@ def _untangled(session: Session, axis: SetAxis, tests: Tests) -> Results:
             if moved.line in tried:
                 break
             tried.append(moved.line)
-            result = trace(session, moved, {test: result.answer.signature})[test]
+            result = trace(session, moved, {test: result.answer.failure})[test]
         results[test] = result
     return results
 
@@ -75,7 +75,7 @@ def _completed(session: Session, test: str, result: Result) -> Result:
         return result
     members, rest = axis.between(answer.before, answer.after), axis.up_to(answer.before)
     while rest and not _is_enough(session, axis.changes.point(members), test, answer):
-        found = _untangled(session, SetAxis(axis.changes, rest, members), {test: answer.signature})
+        found = _untangled(session, SetAxis(axis.changes, rest, members), {test: answer.failure})
         partners, other = found[test].axis, found[test].answer
         assert isinstance(partners, SetAxis)
         if other.verdict == "undecided":
@@ -100,5 +100,5 @@ def _is_enough(session: Session, point: Point, test: str, answer: Answer) -> boo
         return False
     if answer.change == "fixed":
         steady = not any(seen.passes for seen in old)
-        return steady and Outcome.PASS in _alone(session, point, test, answer.signature, 1)
+        return steady and _alone(session, point, test, answer) == "passes"
     return not any(seen.fails for seen in old) and fails_at(session, point, test, answer)

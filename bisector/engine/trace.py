@@ -1,45 +1,68 @@
-"""A whole search: find the likely answers, tell the user, then confirm them on new builds."""
+"""A whole search: find the likely answers, tell the user, and then prove them."""
 
 from collections import defaultdict
 from dataclasses import replace
 
 from bisector.axes.base import Axis
 from bisector.engine import news
-from bisector.engine.descent import Descent
-from bisector.engine.result import Result, Results, Tests
+from bisector.engine.proof import Proof
+from bisector.engine.result import Due, Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.model import Note, NoteKind, Point
 from bisector.probe.job import Job
+from bisector.search.terms import Doubt
 
 
 def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
-    """The answers are worked out anew after each confirming probe, which may overturn them."""
-    descent = Descent(session)
+    """The answers are worked out anew after each experiment, which may overturn them."""
+    proof = Proof(session)
     while True:
-        results = descent.locate(axis, tests, trust_ends)
-        unconfirmed = {test: result for test, result in results.items() if _jobs(result)}
-        if not unconfirmed:
+        results = proof.review(axis, tests, trust_ends)
+        unproven = {test: result for test, result in results.items() if result.due}
+        if not unproven:
             return results
         if spent := session.spent:
-            why = "It has not been confirmed on a second build yet."
-            return results | {t: unfinished(each, spent, why) for t, each in unconfirmed.items()}
-        jobs = _merged([job for result in unconfirmed.values() for job in _jobs(result)])
-        last_builds = (session.journal.probes_at(job.point) for job in jobs)
-        seconds = sum(max((p.build_seconds for p in each), default=0) for each in last_builds)
-        _announce(session, unconfirmed, seconds)
-        keep = frozenset(content for job in jobs for content in (job.point.content, *job.reserved))
+            return results | {t: unfinished(r, spent, _doubts(r)) for t, r in unproven.items()}
+        due = sorted((each for result in unproven.values() for each in result.due), key=_turn)
+        jobs = _merged([each.job for each in due])
+        _announce(session, unproven, _seconds(session, jobs))
+        needed = (c for job in jobs for c in (job.point.content, job.start, *job.reserved) if c)
+        keep = frozenset({*needed, axis.points[-1].content})
         session.progress.outlook(0, None)
-        # One point is finished before the next, so that a host's driver is not switched to and fro.
-        # On the host, a second build at once would also keep the first's runs from being straight.
-        at_once = (
-            1 if jobs[0].straight and session.executor.shares_host else session.executor.capacity
-        )
-        session.probe_all(replace(job, keep=keep) for job in jobs[:at_once])
+        session.probe_all(replace(job, keep=keep) for job in _next(session, jobs))
 
 
-def _jobs(result: Result) -> tuple[Job, ...]:
-    others = _jobs(result.other_edge) if result.other_edge else ()
-    return result.checkpoints + result.to_confirm + others
+def _turn(due: Due) -> int:
+    return list(Doubt).index(due.doubt)
+
+
+def _next(session: Session, jobs: list[Job]) -> list[Job]:
+    """One point is finished before the next, so that a host's driver is not switched to and fro."""
+    # On one machine, a second build at once would also keep the first's runs from being straight.
+    if jobs[0].straight and session.executor.shares_host:
+        return jobs[:1]
+    chosen: list[Job] = []
+    for job in jobs:
+        if not any(_is_in_the_way(job, other, session) for other in chosen):
+            chosen.append(job)
+    return chosen[: session.executor.capacity]
+
+
+def _is_in_the_way(job: Job, other: Job, session: Session) -> bool:
+    """A build that is to be changed in place must first have had its own runs."""
+    if {job.start, job.point.content} & {other.start, other.point.content} - {None}:
+        return True
+    return len(session.executor.machines) > 1 and job.machine == other.machine
+
+
+def _seconds(session: Session, jobs: list[Job]) -> float:
+    earlier = (session.journal.probes_at(job.start or job.point) for job in jobs)
+    return sum(max((probe.build_seconds for probe in each), default=0) for each in earlier)
+
+
+def _doubts(result: Result) -> str:
+    doubts = dict.fromkeys(each.doubt for each in sorted(result.due, key=_turn))
+    return f"It has not been confirmed yet. It may still be that {', or that '.join(doubts)}."
 
 
 def _merged(jobs: list[Job]) -> list[Job]:

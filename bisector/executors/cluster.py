@@ -96,8 +96,12 @@ class Cluster(ThreadedExecutor):
         if container and container.image and probe.image != first_digest:
             raise Cancelled  # two workers resolved a moving tag at once
         # The worker does not know the secrets that we learnt from the commands.
-        runs = (replace(each, detail=redaction.redact(each.detail)) for each in probe.observations)
-        return replace(probe, observations=tuple(runs), problem=redaction.redact(probe.problem))
+        hide = redaction.redact
+        runs = (
+            replace(each, detail=hide(each.detail), symptom=hide(each.symptom))
+            for each in probe.observations
+        )
+        return replace(probe, observations=tuple(runs), problem=hide(probe.problem))
 
     def close(self) -> None:
         self._closed.set()
@@ -189,6 +193,7 @@ class Cluster(ThreadedExecutor):
         return max(
             able,
             key=lambda each: (
+                any(kept.content == job.start for kept in self._in_use(each)),
                 any(kept.content == job.point.content for kept in self._in_use(each)),
                 not each.busy,
                 any(kept.build_key == job.build_key for kept in each.kept),

@@ -81,10 +81,10 @@ def probe(request: ProbeRequest) -> ProbeReply:
         Thread(target=_end_when_abandoned, args=(request.search,), daemon=True).start()
     search, job = _searches[request.search], request.job
 
-    def lay_out(_: Point, root: Path, __: Spare | None) -> Layout:
-        if job.point.content not in search.checkouts:
+    def lay_out(point: Point, root: Path, _: Spare | None) -> Layout:
+        if point.content not in search.checkouts:
             raise Fault("the worker no longer holds the build")
-        archive, patched = search.checkouts[job.point.content]
+        archive, patched = search.checkouts[point.content]
         archives.unpack(archive.read_bytes(), root)
         return Layout(patched)
 

@@ -7,6 +7,7 @@ from bisector import text
 from bisector.config.config import Config
 from bisector.engine import interference, news
 from bisector.engine.result import Result
+from bisector.engine.runs import failure_of
 from bisector.findings import overlay
 from bisector.model import Note, NoteKind, Outcome
 from bisector.probe import caches
@@ -20,22 +21,22 @@ class Notes:
     def __init__(self, config: Config, journal: JournalView, test: str, result: Result) -> None:
         self._config, self._journal, self._test = config, journal, test
         self._axis, self._answer, self._route = result.axis, result.answer, result.notes
-        self._other_edge = result.other_edge
+        self._other_edge, self._has_control = result.other_edge, bool(result.control)
 
     def __iter__(self) -> Iterator[Note]:
         answer, verdict = self._answer, self._answer.verdict
         yield from self._route
         if self._other_edge:
-            yield Note(NoteKind.ROUTE, _change_of_form(self._other_edge))
+            yield Note(NoteKind.ROUTE, self._change_of_form(self._other_edge))
         if answer.ruled_out and answer.confidence:
             sure = f"{answer.confidence * 100:.10g}% confidence"
             yield Note(NoteKind.COVERAGE, f"Ruled out, at {sure}: {answer.ruled_out}.")
-        if verdict == "no_change":
+        if verdict == "no_change" or self._has_control:
             yield from self._axis.no_change_notes
             yield from (Note(NoteKind.ADVICE, each) for each in self._on_caches())
         if verdict == "no_change" and answer.behaviour == "fail" and self._axis.further_back:
             yield Note(NoteKind.ADVICE, self._axis.further_back)
-        if verdict in ("range", "untestable") and not answer.gradual:
+        if verdict in ("range", "untestable") and not (answer.gradual or self._has_control):
             yield from (Note(NoteKind.OBSTACLE, each) for each in self._on_range())
         yield from self._on_ends()
         yield from (Note(NoteKind.COVERAGE, each) for each in self._on_verdicts())
@@ -162,15 +163,19 @@ class Notes:
             return
         if build.run and (trust_ends or not build.confirm) and not answer.per_build:
             why = "--trust-ends" if trust_ends else "build.confirm: false"
-            yield f"Not checked on a second build ({why}), so one bad build could have misled it."
+            yield f"Not proved ({why}), so one bad build or an earlier break could have misled it."
 
-
-def _change_of_form(edge: Result) -> str:
-    axis, answer = edge.axis, edge.answer
-    where = f"after {axis.label(answer.before)}, up to {axis.label(answer.after)}"
-    if answer.verdict == "found":
-        commit = axis.describe(answer.after)
-        where = f"at {axis.label(answer.after)}" + (f" ({commit.subject})" if commit else "")
-    if answer.change == "fixed":
-        return f"Before that, the failure lost its first form, {answer.signature}, {where}."
-    return f"It never passes again. The failure took today's form, {answer.signature}, {where}."
+    def _change_of_form(self, edge: Result) -> str:
+        axis, answer = edge.axis, edge.answer
+        where = f"after {axis.label(answer.before)}, up to {axis.label(answer.after)}"
+        if answer.verdict == "found":
+            commit = axis.describe(answer.after)
+            where = f"at {axis.label(answer.after)}" + (f" ({commit.subject})" if commit else "")
+        form = "another"
+        for _, seen in self._journal.runs_at(axis.points[answer.bad], self._test):
+            if answer.failure and answer.failure == failure_of(self._journal, seen):
+                form = f"{seen.signature} ({seen.symptom})" if seen.symptom else seen.signature
+        if answer.change == "fixed":
+            return f"Before that, the failure lost its first form, {form}, {where}."
+        start = "" if self._answer.behaviour else "It was not seen to pass again. "
+        return f"{start}The failure took today's form, {form}, {where}."

@@ -7,10 +7,22 @@ from math import ceil
 from bisector import redaction, text
 from bisector.config.config import Config
 from bisector.engine.result import Result, Results
+from bisector.engine.runs import failure_of
 from bisector.findings import advice
 from bisector.findings.notes import Notes
-from bisector.model import RETRIED, Commit, Finding, Mark, NoteKind, Outcome, Probe, Side, Strip
-from bisector.search.terms import Seen, is_meant, signature_of
+from bisector.model import (
+    RETRIED,
+    Commit,
+    Finding,
+    Mark,
+    NoteKind,
+    Observation,
+    Outcome,
+    Probe,
+    Side,
+    Strip,
+)
+from bisector.search.terms import Seen
 from bisector.storage.view import JournalView
 
 _BEHAVIOURS = {"pass": "passes", "fail": "fails", "flaky": "is flaky", None: "measures the same"}
@@ -37,13 +49,14 @@ class _Wording:
             result.needs,
             result.smallest,
         )
+        self._result = result
         self._notes = Notes(config, journal, test, result)
 
     def finding(self, without: Collection[NoteKind]) -> Finding:
         axis, answer, found = self._axis, self._answer, self._verdict == "found"
         point, unsure = axis.points[answer.after], self._verdict in ("range", "undecided")
         candidates = tuple(axis.candidates(answer.before, answer.after)) if unsure else ()
-        bad = answer.before if answer.change == "fixed" else answer.after
+        bad = answer.bad
         excerpt, signature, probe = self._example(bad)
         first_failure, first_matching_failure = self._edges()
         return Finding(
@@ -75,6 +88,8 @@ class _Wording:
             strip=self._strip(),
             build_command=redaction.redact(self._config.recipe.build.run or "").strip() or None,
             test_command=advice.test_command(self._config, self._test),
+            remedy=self._result.remedy,
+            patch=self._result.patch,
         )
 
     def _details(self) -> Commit | None:
@@ -93,11 +108,12 @@ class _Wording:
         """Where it first fails at all, and where it first fails in the way asked about."""
         names, answer, other = self._axis.names, self._answer, self._other_edge
         if other and answer.change == "broke":
-            return names[answer.after], other.axis.names[other.answer.after]
+            first = answer.before if answer.behaviour else answer.after
+            return names[first], other.axis.names[other.answer.after]
         if self._verdict != "range" or not answer.other_failures or answer.gradual:
             return None, None
-        first = names[min(answer.other_failures)] if answer.change == "broke" else None
-        return first, names[answer.after] if self._seen(answer.after).fails else None
+        hidden = names[min(answer.other_failures)] if answer.change == "broke" else None
+        return hidden, names[answer.after] if self._seen(answer.after).fails else None
 
     def _summary(self, candidates: int) -> str:
         axis, answer = self._axis, self._answer
@@ -105,6 +121,12 @@ class _Wording:
         verb: str = answer.change or "changed"
         if answer.measured and answer.change:
             verb = "got worse" if answer.change == "broke" else "got better"
+        if without := self._result.control:
+            start = "no change" if self._verdict == "no_change" else self._verdict
+            behaviour = _BEHAVIOURS[answer.behaviour]
+            return (
+                f"{start}: it {behaviour} at both {before} and {after}, and also without {without}"
+            )
         match self._verdict:
             case "found":
                 return f"{verb} {axis.place(answer.after)}"
@@ -112,6 +134,8 @@ class _Wording:
                 return f"{verb} gradually after {before}, up to {after}: no one {axis.noun} did it"
             case "range" if why := self._why_it_stops_running():
                 return f"stops running {axis.place(answer.unusable[0])} ({why})"
+            case "range" if self._other_edge and answer.behaviour:
+                return f"fails as today since {after}, and in another way as far back as {before}"
             case "range" if candidates == 1 and answer.behaviour == "fail":
                 return f"fails at {after}, and cannot be tested before it"
             case "range":
@@ -149,6 +173,8 @@ class _Wording:
         runs = self._journal.runs_at(point, self._test)
         telling = [p for p, run in runs if (run.outcome is Outcome.FAIL) == bool(seen.fails)]
         probes = *self._journal.probes_at(point)[:1], *telling[:1]
+        fails = sum(run.outcome is Outcome.FAIL for _, run in runs)
+        uncounted = (max(0, fails - seen.fails), max(0, len(runs) - seen.runs))
         return Side(
             point,
             axis.label(index),
@@ -158,6 +184,7 @@ class _Wording:
             unit=next((run.unit for _, run in runs if run.unit), ""),
             judged=None if is_bad is None else "bad" if is_bad else "good",
             logs=tuple(dict.fromkeys(probe.logs for probe in probes)),
+            uncounted=(0, 0) if self._answer.measured else uncounted,
         )
 
     def _runs_to_see(self, index: int) -> int:
@@ -171,13 +198,18 @@ class _Wording:
 
     def _example(self, index: int) -> tuple[str, str | None, Probe | None]:
         """A failure of the kind asked about; or else what kept a point from giving a result."""
-        wanted, points = self._answer.signature, self._axis.points
+        wanted, points = self._answer.failure, self._axis.points
         runs = self._journal.runs_at(points[index], self._test)
-        for probe, seen in sorted(
-            runs, key=lambda r: (r[1].after_failure, r[1].signature == RETRIED)
-        ):
-            if seen.outcome is Outcome.FAIL and is_meant(signature_of(seen), wanted):
-                return seen.detail, seen.signature, probe
+
+        def rank(run: tuple[Probe, Observation]) -> tuple[bool, bool, bool]:
+            seen = run[1]
+            is_meant = wanted and wanted.covers(failure_of(self._journal, seen))
+            return not is_meant, seen.after_failure, seen.signature == RETRIED
+
+        failures = [run for run in runs if run[1].outcome is Outcome.FAIL]
+        if failures and (self._seen(index).fails or not rank(min(failures, key=rank))[0]):
+            probe, seen = min(failures, key=rank)
+            return seen.detail, seen.signature, probe
         if self._verdict in ("range", "untestable"):
             for unusable in reversed(self._answer.unusable):
                 if obstacle := self._journal.obstacle(points[unusable], self._test):

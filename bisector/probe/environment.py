@@ -14,7 +14,6 @@ from bisector.errors import Untestable
 from bisector.model import Point
 from bisector.probe.build_order import BuildOrder
 from bisector.probe.job import Context, Job, Setup
-from bisector.probe.steps import Steps
 from bisector.probe.user_setup import UserSetup
 from bisector.probe.work_folder import WorkFolder
 from bisector.recipe.variables import expand, extends_search_path
@@ -35,7 +34,6 @@ class Environment:
         self.logs = logs
         self.shared = cache.Entry("shared", setup.project)
         self.shared.ensure(lambda _: None)
-        self.steps = Steps(setup.project, setup.recipe.build.timeout)
         self.stores = cache.Entry("shared", keys.digest("stores of downloads"))
         self.stores.ensure(lambda _: None)
         self.user = UserSetup(setup)
@@ -182,7 +180,6 @@ class Environment:
         return start(entrypoint=False)
 
     def close(self) -> None:
-        self.steps.close()
         self.user.close()
         for entry in (self.shared, self.stores):
             entry.measure()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 from bisector.catalogues.mix import MIX_FAILS
 from bisector.errors import Untestable, UsageError
 from bisector.model import Point
-from bisector.probe import cache_keys, caches
+from bisector.probe import cache_keys, caches, steps
 from bisector.probe.environment import Environment
 from bisector.probe.isolation import Isolation
 from bisector.probe.job import Context
@@ -34,6 +35,7 @@ class Installs:
 
     def __init__(self, environment: Environment, root: Path) -> None:
         self.has_packages = False
+        self.id = ""  # as in Probe.install
         self._environment, self._setup, self._root = environment, environment.setup, root
         self._host_python: str | None = None  # the environment that packages went into
         self._driver: cache.Entry | None = None
@@ -78,7 +80,7 @@ class Installs:
     ) -> tuple[Exit, str]:
         log = context.logs / f"{name}.log"
         command = Command(script, self._root / "src", self.variables(point, runtime), log)
-        return self._environment.steps.run(runtime, command, context.cancel)
+        return steps.run(runtime, command, self._setup.recipe.build.timeout, context.cancel)
 
     def write_list(self, point: Point, root: Path) -> None:
         if mix := self._setup.mix:
@@ -116,7 +118,7 @@ class Installs:
                 as_root=not plan.from_nothing,
             )
             self._run(runtime, command, context)
-        self.has_packages = True
+        self.has_packages, self.id = True, secrets.token_hex(6)
 
     def install_driver(
         self,
@@ -125,14 +127,15 @@ class Installs:
         isolation: Isolation | None,
         borrowed: Sequence[Path],
         context: Context,
+        anew: bool,
     ) -> None:
-        """By the recipe's own script. It sees only what its key covers."""
+        """By the recipe's script, which sees only what its key covers. `anew`: past the cache."""
         driver, mix, checkout = self._setup.recipe.driver, self._setup.mix, self._root / "src"
         script = driver.install if point.driver is not None or (mix and mix.handed_over) else None
         files = list(scripts.relative_files(script or "", checkout))
         if point.source and driver.source:
             script, files = driver.source.install, []
-        if not script:
+        if not script or point.without == "driver":
             return
         named = (checkout / file for file in files)
         key = cache_keys.driver_key(
@@ -166,14 +169,17 @@ class Installs:
             if is_tied or before != [python.packages() for python in pythons]:
                 (folder / _NEEDS_ITS_PYTHON).touch()
 
-        if not self._driver.complete:
-            context.announce("waiting for the driver's install")
-        self._driver.ensure(install, context.cancel)
-        if not has_run and (self._driver_dir / _NEEDS_ITS_PYTHON).exists():
+        if not anew:
+            if not self._driver.complete:
+                context.announce("waiting for the driver's install")
+            self._driver.ensure(install, context.cancel)
+        if anew or (not has_run and (self._driver_dir / _NEEDS_ITS_PYTHON).exists()):
             self._driver_dir = self._root / "driver"
             home.remove_tree(self._driver_dir)
             self._driver_dir.mkdir()
             install(self._driver_dir)
+        if not self.has_packages:
+            self.id = secrets.token_hex(6) if anew else key
 
     def close(self) -> None:
         if self._driver:
@@ -192,7 +198,7 @@ class Installs:
         return stage
 
     def _run(self, runtime: Runtime, command: Command, context: Context) -> None:
-        exit, output = self._environment.steps.run(runtime, command, context.cancel)
+        exit, output = steps.run(runtime, command, self._setup.recipe.build.timeout, context.cancel)
         if exit.status == 0:
             return
         if self._setup.mix:

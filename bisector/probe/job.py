@@ -45,8 +45,11 @@ class Job:
     apart: bool = False  # the tests of `alone` have failed, and may be checked in groups
     clean: bool = False  # build nothing on top of another commit's build
     rebuild: bool = False  # make a new clean build, although one is kept or cached
+    reinstall: bool = False  # likewise for its driver or packages
+    start: Point | None = None  # if a build of this content is kept, change it into the point's
+    removed: tuple[str, ...] = ()  # the files that a control goes without
     straight: bool = False  # test straight after its own build, with no other under way
-    distrusted: frozenset[str] = frozenset()  # builds to drop from the cache
+    distrusted: frozenset[str] = frozenset()  # builds and installs to drop from the cache
     reserved: frozenset[Point] = frozenset()  # kept contents that no other build may start from
     keep: frozenset[Point] = frozenset()  # the contents whose builds are still needed
     nearest: tuple[Point, ...] = ()  # built contents, by their distance from this point
@@ -74,5 +77,5 @@ class KeptBuild(NamedTuple):
     content: Point
     build_key: str
     clean: bool
-    id: str  # as in Probe.build
+    id: str  # as in Probe.sample
     straight: bool = True  # a probe on it would be

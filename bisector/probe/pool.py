@@ -80,10 +80,15 @@ class Pool:
 
     def _best_start(self, job: Job) -> Workspace | None:
         build, idle = self._build, [w for w in self.idle if w not in self.faulted]
+        if start := next((w for w in idle if w.point.content == job.start), None):
+            return start
         same = next((w for w in idle if w.point.has_build_of(job.point)), None)
-        if same or job.clean or job.rebuild or job.prebuilt:
+        if same or job.rebuild or job.prebuilt:
             return same
-        idle = [w for w in idle if not w.prebuilt]
+        if job.clean:  # a build that serves every driver stays clean as it goes to another
+            alike = (w for w in idle if w.clean and w.build_key == job.build_key)
+            return next(alike, None) if job.reinstall else None
+        idle = [w for w in idle if not (w.prebuilt or w.point.without or job.point.without)]
         idle = [
             w for w in idle if w.point.content not in job.reserved or w.build_key == job.build_key
         ]

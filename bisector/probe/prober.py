@@ -1,5 +1,6 @@
 """Makes probes on one machine: brings a workspace to the point, then runs the tests there."""
 
+import errno
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from threading import Event
 from bisector import faults, redaction, text
 from bisector.errors import BuildFailed, Fault, NotFetched, TryAgain, Untestable
 from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
-from bisector.probe import apart, repeats
+from bisector.probe import apart, repeats, steps
 from bisector.probe.daemons import Daemons, Disturbed
 from bisector.probe.environment import Environment
 from bisector.probe.hooks import Hooks
@@ -24,10 +25,11 @@ from bisector.probe.steps import Killed
 from bisector.probe.test_run import TestRun
 from bisector.probe.work_folder import WorkFolder
 from bisector.probe.workspace import Workspace
+from bisector.runners.symptoms import symptom_of
 from bisector.storage import cache, keys, locks
 
 _TRIES_IF_KILLED = 3
-_TRIES_IF_CRASHED = 2
+_TRIES_IF_TROUBLED = 2
 
 
 class Prober:
@@ -59,19 +61,17 @@ class Prober:
         try:
             return self._probe(job, context)
         except OSError as error:
-            faults.raise_if_disk_full(str(error), self._environment.folder.path)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Fault(f"the disk is full: {error}") from error
             raise Fault(str(error)) from error
 
     def shell(self, job: Job, context: Context) -> int:
         self._begin(job, context)
-        try:
-            with self._workspace(job, context) as (workspace, _):
-                tests = TestRun(workspace, self._hooks, {}, context)
-                context.announce("")
-                folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
-                return workspace.test_runtime.shell(folder, tests.env)
-        except Killed as killed:
-            raise Untestable(f"{killed}:\n{killed.output}") from killed
+        with self._workspace(job, context) as (workspace, _):
+            tests = TestRun(workspace, self._hooks, {}, context)
+            context.announce("")
+            folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
+            return workspace.test_runtime.shell(folder, tests.env)
 
     def close(self) -> str:
         """Returns what the user should know about the state that the machine is left in."""
@@ -85,19 +85,22 @@ class Prober:
 
     def _begin(self, job: Job, context: Context) -> None:
         context.logs.mkdir(parents=True, exist_ok=True)
-        for build in job.distrusted:
-            cache.discard("builds", build)
+        for build, _, install in (sample.partition("+") for sample in job.distrusted):
+            if build:
+                cache.discard("builds", build)
+            if install:
+                cache.discard("drivers", install)
         self._hooks.activate(job.point, context)
 
     def _probe(self, job: Job, context: Context) -> Probe:
         self._begin(job, context)
-        deaths: list[str] = []
+        troubles: list[str] = []
         fallback: list[str] = []
         while True:
             started = time.monotonic()
             try:
-                # After a death, with no other build of ours to take the memory.
-                alone = bool(deaths) or (job.straight and not self._recipe.container)
+                # After trouble, with no other build of ours to take the memory.
+                alone = bool(troubles) or (job.straight and not self._recipe.container)
                 with locks.lock(
                     self._probing, context.cancel, shared=not alone, what="other probes to end"
                 ):
@@ -107,50 +110,55 @@ class Prober:
             except NotFetched as error:
                 job = replace(job, prebuilt=False)
                 fallback = [f"{job.point.label} was built, since {text.headline(str(error))}."]
-            except Killed as killed:
+            except Untestable as error:
+                sign = "" if job.point.without else steps.sign_of_trouble(error, context.logs)
+                troubles.append(f"{job.point.label}: {sign}, and was tried again.")
+                tries = _TRIES_IF_KILLED if isinstance(error, Killed) else _TRIES_IF_TROUBLED
+                if not sign or len(troubles) >= tries:
+                    probe = self._unprepared(job, error, context, started)
+                    return replace(probe, troubled=bool(sign))
                 job = replace(job, clean=True)
-                deaths.append(f"{job.point.label}: {killed}, and was tried again.")
-                if len(deaths) >= (_TRIES_IF_CRASHED if killed.crashed else _TRIES_IF_KILLED):
-                    return self._unprepared(job, killed.for_good(len(deaths)), context, started)
+                faults.pause(len(troubles), context.cancel)
             else:
-                notes = *probe.notes, *fallback, *deaths[:1]
+                notes = *probe.notes, *fallback, *troubles[:1]
                 return replace(probe, notes=tuple(map(redaction.redact, notes)))
 
     def _attempt(self, job: Job, context: Context) -> Probe:
         started = time.monotonic()
-        probe = Probe(job.point, this_machine(), job.logs, batch=job.batch)
-        try:
-            with self._workspace(job, context) as (workspace, origin):
-                probe = replace(
-                    probe,
-                    origin=origin,
-                    clean=workspace.clean,
-                    prebuilt=workspace.prebuilt,
-                    build=workspace.build_id,
-                    straight=workspace.straight,
-                    patched=workspace.layout.patched,
-                    image_name=self._environment.image_name(job.point),
-                    image=workspace.image.digest if workspace.image else "",
-                    notes=tuple(self._environment.warnings(workspace.image)),
-                    build_seconds=time.monotonic() - started,
-                )
-                with suppress(Disturbed):
-                    return self._test(probe, job, workspace, context)
-                workspace.reset(job, context)
-                workspace.first_results = {}
+        with self._workspace(job, context) as (workspace, origin):
+            probe = Probe(
+                job.point,
+                this_machine(),
+                job.logs,
+                batch=job.batch,
+                origin=origin,
+                clean=workspace.clean,
+                prebuilt=workspace.prebuilt,
+                build=workspace.build_id,
+                install=workspace.install_id,
+                straight=workspace.straight,
+                patched=workspace.layout.patched,
+                image_name=self._environment.image_name(job.point),
+                image=workspace.image.digest if workspace.image else "",
+                notes=tuple(self._environment.warnings(workspace.image)),
+                build_seconds=time.monotonic() - started,
+            )
+            with suppress(Disturbed):
                 return self._test(probe, job, workspace, context)
-        except Untestable as error:
-            return self._unprepared(job, error, context, started)
+            workspace.reset(job, context)
+            workspace.first_results = {}
+            return self._test(probe, job, workspace, context)
 
     def _unprepared(self, job: Job, error: Untestable, context: Context, started: float) -> Probe:
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch, build=job.logs)
         probe = replace(probe, build_seconds=time.monotonic() - started)
         if job.prebuilt:
             probe = replace(probe, origin="prebuilt", prebuilt=True)
-        if self._environment.setup.build_only and isinstance(error, BuildFailed):
-            return replace(probe, observations=(self._build_failure(error, context),))
-        signature = error.signature if isinstance(error, BuildFailed) else ""
-        return replace(probe, problem=redaction.redact(str(error)).strip(), build_failure=signature)
+        if isinstance(error, BuildFailed):
+            probe = replace(probe, build_failure=error.signature)
+            if self._environment.setup.build_only:
+                return replace(probe, observations=(self._build_failure(error, context),))
+        return replace(probe, problem=redaction.redact(str(error)).strip())
 
     def _test(self, probe: Probe, job: Job, workspace: Workspace, context: Context) -> Probe:
         if self._environment.setup.build_only:
@@ -209,10 +217,9 @@ class Prober:
         match, log = self._recipe.test.match, context.logs / "build.log"
         if error.signature in ("exit 125", "exit 126", "exit 127"):
             return Observation(BUILD_TEST, Outcome.NO_RESULT, detail=str(error), alone=True)
-        matched = bool(match and last_match(match, log))
-        return Observation(
-            BUILD_TEST, Outcome.FAIL, error.signature, str(error), matched=matched, alone=True
-        )
+        failure = Observation(BUILD_TEST, Outcome.FAIL, error.signature, str(error), alone=True)
+        symptom = symptom_of(error.signature, str(error).partition("\n")[2])
+        return replace(failure, symptom=symptom, matched=bool(match and last_match(match, log)))
 
     @contextmanager
     def _slot(self, cancel: Event) -> Iterator[Mapping[str, str]]:
@@ -262,13 +269,16 @@ class Prober:
                 self._pool.retire([workspace], context)
 
     def _reuse(self, workspace: Workspace, job: Job, context: Context) -> Origin | None:
-        if job.rebuild or (job.clean and not workspace.clean) or not workspace.is_sound:
+        if not workspace.is_sound:
             return None
-        if job.straight and not workspace.straight:
-            return None
+        if workspace.point.content != job.start:
+            if job.rebuild or (job.clean and not workspace.clean):
+                return None
+            if job.straight and not workspace.straight and not job.reinstall:
+                return None
         if workspace.activations != self._hooks.activations:
             workspace.runtime.restart()  # NVIDIA's runtime mounts the host's libraries at the start
-        if workspace.ready and workspace.point.has_build_of(job.point):
+        if workspace.ready and workspace.point.has_build_of(job.point) and not job.reinstall:
             workspace.point = job.point
             return "kept"
         with suppress(BuildFailed):  # it may be the leftovers' fault, so a clean build follows

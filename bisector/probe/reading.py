@@ -9,15 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisector import text
-from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, Observation, Outcome
+from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, NOT_A_NUMBER, TIMEOUT, Observation, Outcome
 from bisector.probe import memory
 from bisector.recipe.schema import Test
 from bisector.runners import terminal
 from bisector.runners.base import Finished, Runner
+from bisector.runners.symptoms import symptom_of
 
 # Memory and race checkers report as the process exits, often with the status of a failed test.
 _CHECKER = re.compile(r"(?:ERROR|WARNING|SUMMARY): (\w+Sanitizer)|ERROR SUMMARY: [1-9]")
 _IMPORT_ERROR = re.compile(r"(?m)^(?:E +)?(?:ModuleNotFound|Import)Error: ([^(/\n]*[^(/\s])")
+_NO_NUMBER = re.compile(r"(?i)[-+]?\b(nan|inf|infinity)\b")
 _SILENCE = "It printed nothing, or its output was lost in a buffer."
 
 
@@ -42,10 +44,13 @@ def in_context(
             result = replace(
                 result,
                 detail=result.detail or _last_words(process),
+                symptom=result.symptom or symptom_of(result.signature, result.detail),
                 matched=result.matched or (len(process.tests) == 1 and _matches(settings, process)),
                 after_failure=result.after_failure or (another_failed and ran),
             )
             result = terminal.unless_it_asked(result)
+            if settings.metric and result.signature != TIMEOUT:
+                result = _with_its_number(result, settings.metric.pattern, process.log)
             if ran:
                 failed.add(result.test)
         elif result.outcome is Outcome.PASS and settings.metric:
@@ -105,9 +110,37 @@ def _measured(result: Observation, pattern: str, log: Path) -> Observation:
     if pattern == "benchmark":  # the runner has read it
         why = f"it recorded no benchmark:\n{text.explanation(log)}"
         return result if result.value else replace(result, outcome=Outcome.NO_RESULT, detail=why)
+    if _ends_in_no_number(pattern, log):
+        why = text.explanation(log)
+        return replace(result, outcome=Outcome.FAIL, signature=NOT_A_NUMBER, detail=why)
+    if (value := _printed_number(pattern, log)) is not None:
+        return replace(result, value=value)
+    why = f"no number matches the metric {pattern!r} in:\n{text.explanation(log)}"
+    return replace(result, outcome=Outcome.NO_RESULT, detail=why)
+
+
+def _with_its_number(failure: Observation, pattern: str, log: Path) -> Observation:
+    if pattern in ("duration", "memory", "benchmark"):
+        return failure
+    if _ends_in_no_number(pattern, log):
+        return replace(failure, signature=NOT_A_NUMBER, symptom="")
+    return replace(failure, value=_printed_number(pattern, log))
+
+
+def _printed_number(pattern: str, log: Path) -> float | None:
     if match := last_match(pattern, log):
         with suppress(ValueError, TypeError):
             if math.isfinite(value := float(match[1 if match.re.groups else 0])):
-                return replace(result, value=value)
-    why = f"no number matches the metric {pattern!r} in:\n{text.explanation(log)}"
-    return replace(result, outcome=Outcome.NO_RESULT, detail=why)
+                return value
+    return None
+
+
+def _ends_in_no_number(pattern: str, log: Path) -> bool:
+    """The pattern may allow only digits, so it is tried with digits in place of each nan."""
+    is_none = False
+    for chunk in map(text.strip_colour, text.chunks(log)):
+        as_digits = _NO_NUMBER.sub(lambda word: "0.".ljust(len(word[0]), "0"), chunk)
+        for match in re.finditer(pattern, as_digits, re.M):
+            start, end = match.span(1 if match.re.groups else 0)
+            is_none = as_digits[start:end] != chunk[start:end]
+    return is_none

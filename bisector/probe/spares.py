@@ -78,4 +78,4 @@ class Spares:
 
 def _setting(point: Point) -> Point:
     """All of it that does not show in its files."""
-    return replace(point, commit=None, tree="", patches=(), holds=(), after=None)
+    return replace(point, commit=None, tree="", patches=(), holds=(), after=None, reverts=())

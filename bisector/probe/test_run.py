@@ -90,14 +90,17 @@ class TestRun:
         return apart.run_apart(tests, lambda group: self.run(group, ()))
 
     def run_after(self, earlier: Sequence[str], victim: str) -> list[Observation]:
-        """Its results from one process that runs the others first, but for any that stop it."""
+        """Its results from one process that runs the others first, but for any that stop it.
+
+        If the victim is among `earlier`, it keeps its place there.
+        """
         if not self._runner.takes_batches or not self.workdir.is_dir():
             return [each for each in self.run((), (*earlier, victim)) if each.test == victim]
         self._runner.in_order = True
         tests = [t for t in earlier if not self._runner.cannot_exist(t, self.workdir)]
         why = "it gave no result after the other tests"
-        while len(list(self._fitting([*tests, victim]))) == 1:
-            results, _ = self._attempt([*tests, victim])
+        while len(list(self._fitting(order := list(dict.fromkeys([*tests, victim]))))) == 1:
+            results, _ = self._attempt(order)
             if own := [each for each in results if each.test == victim]:
                 return [replace(each, alone=True, after_failure=False) for each in own]
             in_the_way = {each.test for each in results if each.outcome is not Outcome.PASS}
@@ -255,9 +258,7 @@ class TestRun:
         ):
             self._reset()
         if any(result.outcome is not Outcome.PASS for result in results):
-            output = text.tail(process.log)
-            asked_for = self._settings.match and re.search(self._settings.match, output)
-            faults.raise_if_disk_full("" if asked_for else output, self._checkout)
+            faults.raise_if_disk_full(self._checkout)
         self._check_health()
 
     def _reset(self) -> None:

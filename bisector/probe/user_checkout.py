@@ -45,7 +45,8 @@ class UserCheckout:
 
     def is_at(self, point: Point) -> bool:
         """Whether its tracked files are the point's."""
-        return not (point.patches or point.holds) and point.commit == self._unedited_head
+        is_changed = point.patches or point.holds or point.reverts or point.without == "files"
+        return not is_changed and point.commit == self._unedited_head
 
     def untracked(self, folder: Path, pattern: str) -> list[Path]:
         files = filter(Path.is_file, (self.root / folder).glob(pattern))

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisector.errors import BuildFailed, Fault, NotFetched, TryAgain, Untestable
-from bisector.model import Observation, Origin, Outcome
+from bisector.errors import BuildFailed, NotFetched, TryAgain, Untestable
+from bisector.model import Observation, Origin, Outcome, Point, sample_of
 from bisector.probe import cache_keys, caches, sync
 from bisector.probe.built_state import BuiltState
 from bisector.probe.environment import Environment
@@ -73,8 +73,12 @@ class Workspace:
 
     @property
     def build(self) -> KeptBuild:
-        content = self.point.content
-        return KeptBuild(content, self.build_key, self.clean, self.build_id, self.straight)
+        content, sample = self.point.content, sample_of(self.build_id, self.install_id)
+        return KeptBuild(content, self.build_key, self.clean, sample, self.straight)
+
+    @property
+    def install_id(self) -> str:
+        return self._installs.id
 
     @property
     def runtime(self) -> Runtime:
@@ -130,6 +134,9 @@ class Workspace:
             if spare:
                 environment.folder.discard(spare.root)
         self.laid_out = time.monotonic()
+        for path in map(self.checkout.joinpath, job.removed):
+            if path.parent.resolve().is_relative_to(self.checkout.resolve()):
+                home.remove_tree(path)
         if shares_builds(build):
             self._manifest = sync.manifest(self.root, {})
         for folder in ("home", "driver"):
@@ -138,11 +145,11 @@ class Workspace:
         self._installs.write_list(self.point, self.root)
         if not self.image or self._recipe.test.on_host:
             self._open_host(context)
-        self._install_driver(context)
+        self._install_driver(job, context)
 
         # Only an image pins all that a build depends on; a host's tools can change unseen.
         uncached = environment.setup.build_only or job.rebuild or self.prebuilt
-        if self.image and build.run and not uncached:
+        if self.image and build.run and not (uncached or self.point.without):
             from bisector.probe.build_cache import CachedBuild
 
             key = cache_keys.build_key(
@@ -179,14 +186,16 @@ class Workspace:
         shared, self.build_key = job.build_key == self.build_key, ""
         if not replace(job.point, driver=self.point.driver).has_build_of(self.point):
             self._move_files(job, context)
-        has_new_packages = image != self.image or job.point.driver != self.point.driver
+        has_new_packages = (
+            job.reinstall or image != self.image or job.point.driver != self.point.driver
+        )
         self.point = job.point
         if image != self.image:
             self.runtime.close()
             self.image = image
             self._open_container(image)
         self.build_key = job.build_key if shared else ""
-        self._install_driver(context)
+        self._install_driver(job, context)
         for runtime in filter(None, (self._container, self._host)) if has_new_packages else ():
             isolation = self._isolation if runtime is self._host else None
             self._installs.install_packages(self.point, runtime, isolation, context)
@@ -219,7 +228,7 @@ class Workspace:
 
     def after_tests(self, results: Sequence[Observation], workdir: Path) -> None:
         """Stops the search if the tests lacked the user's build, or have run the user's code."""
-        if not self._isolation:
+        if not self._isolation or self.point.without:
             return
         is_first, self._was_tested = not self._was_tested, True
         if is_first:
@@ -285,30 +294,36 @@ class Workspace:
                 self.point, image, self.root, borrowed
             )
 
-    def _install_driver(self, context: Context) -> None:
+    def _install_driver(self, job: Job, context: Context) -> None:
         self._installs.install_driver(
-            self.point, self.image, self._isolation, self.layout.borrowed, context
+            self.point, self.image, self._isolation, self.layout.borrowed, context, job.reinstall
         )
 
     def _move_files(self, job: Job, context: Context) -> None:
         context.announce("checking out")
-        fresh, spare = self.root.with_suffix(f".{secrets.token_hex(4)}"), self._stage
-        fresh.mkdir()
-        self._stage = Spare(fresh, {})
-        try:
-            layout = context.lay_out(job.point, fresh, spare)
-        finally:
-            if spare:
-                self.environment.folder.discard(spare.root)
-        self._stage = Spare(fresh, layout.movable, keep_times=True)
+        if not self._manifest:  # most workspaces never move, so it is made only now
+            self._manifest = sync.manifest(self._lay_out_aside(self.point, context)[0], {})
+        fresh, layout = self._lay_out_aside(job.point, context)
         self.layout = layout._replace(movable=self.layout.movable)
         self._manifest = sync.move(self.root, self._manifest, fresh)
         self.clean = False
         if self._isolation:
             self._isolation.fit_files()
 
+    def _lay_out_aside(self, point: Point, context: Context) -> tuple[Path, Layout]:
+        fresh, spare = self.root.with_suffix(f".{secrets.token_hex(4)}"), self._stage
+        fresh.mkdir()
+        self._stage = Spare(fresh, {})
+        try:
+            layout = context.lay_out(point, fresh, spare)
+        finally:
+            if spare:
+                self.environment.folder.discard(spare.root)
+        self._stage = Spare(fresh, layout.movable, keep_times=True)
+        return fresh, layout
+
     def _build(self, context: Context) -> None:
-        if not self._recipe.build.scripts:
+        if not self._recipe.build.scripts or self.point.without == "files":
             self.environment.builds.latest = self  # its tests may build
             return
         for file in self.environment.setup.carried:
@@ -339,10 +354,6 @@ class Workspace:
         self.build_id = f"artifact-{self.point.commit}"
         try:
             exit, output = self._step("fetch", script, context)
-        except Fault as fault:
-            if not self._recipe.build.run:
-                raise
-            raise NotFetched(f"its artifact cannot be fetched: {fault}") from fault
         except Killed as killed:
             exit, output = killed.exit, killed.output
         if exit.status != 0:
@@ -367,7 +378,7 @@ class Workspace:
 
     def _verify(self, context: Context) -> None:
         """After the build, which could have pulled in another version of the driver."""
-        if not self.point.source and (script := self._recipe.driver.verify):
+        if not (self.point.source or self.point.without) and (script := self._recipe.driver.verify):
             context.announce("verifying the driver")
             try:
                 exit, output = self._step("verify", script, context)

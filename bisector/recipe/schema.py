@@ -212,8 +212,12 @@ class Build(Section):
     incremental: bool = _key(False, "Start from the nearest earlier build.")
     inputs: list[Inside] = _key([], "Commits that agree on these paths share a build.")
     per_driver: bool = _key(True, "false: one build serves every driver.")
-    confirm: bool = _key(True, "See both sides of a verdict again, on a second clean build.")
-    varies: bool = _key(False, "Two builds of one commit can differ, so evidence counts per build.")
+    confirm: bool = _key(True, "Prove each verdict. false: give the likely answer as it is.")
+    varies: bool | None = _key(
+        None,
+        "Whether two builds of one commit can differ. true: evidence counts per build. "
+        "false: the builds that check for it are left out.",
+    )
 
     @property
     def scripts(self) -> str:

@@ -67,7 +67,12 @@ def _side(side: Side | None) -> dict[str, Any] | None:
     if side is None:
         return None
     point = {"commit": side.point.commit, "driver": side.point.driver}
-    return point | {"fails": side.fails, "runs": side.runs, "median": side.median}
+    counts = {"fails": side.fails, "runs": side.runs, "median": side.median}
+    if any(side.uncounted):
+        return (
+            point | counts | {"left_aside": {"fails": side.uncounted[0], "runs": side.uncounted[1]}}
+        )
+    return point | counts
 
 
 def _tested(tested: Tested, problem: str) -> dict[str, Any]:

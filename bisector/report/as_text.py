@@ -1,6 +1,8 @@
 """The report for a terminal or a CI log."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 from bisector import text
 from bisector.model import Cleared, Known, Preview
@@ -67,7 +69,23 @@ def _group(view: View, group: Group) -> Iterator[str]:
         yield from _field("patch", [patch])
     if lead.change and lead.test_command != lead.test:
         yield from _field("command", (lead.test_command or "").splitlines())
-    yield from _field("reproduce", list(filter(None, [group.reproduce])))
+    yield from _field("reproduce", [_on_one_line(group.reproduce)] if group.reproduce else [])
+
+
+def _on_one_line(command: str) -> str:
+    """A script of several lines is handed over by printf, which any shell has."""
+    if "\n" not in command:
+        return command
+
+    def spelled(word: str) -> str:
+        if "\n" not in word:
+            return shlex.quote(word)
+        escaped = word.replace("\\", "\\\\").replace("\n", "\\n")
+        return f'"$(printf %b {shlex.quote(escaped)})"'
+
+    with suppress(ValueError):  # hiding a secret may have taken a quote with it
+        return " ".join(map(spelled, shlex.split(command)))
+    return command
 
 
 def _field(name: str, values: Sequence[str]) -> Iterator[str]:

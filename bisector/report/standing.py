@@ -30,6 +30,8 @@ class StandingView:
         """Headings, each with its lines."""
         for left in self.ranges[:_MOST_RANGES]:
             yield "range left", [self.words_for(left)]
+            if left.alike:
+                yield "so far", [f"both ends {left.alike}, so there may be no change to find"]
             if len(self.ranges) > 1:
                 yield "for", text.abridged(left.tests, 3)
             suspects = left.likeliest
@@ -39,7 +41,7 @@ class StandingView:
             since = text.format_duration(self._now - step.started)
             yield "under way", [f"{step.point}: {step.step}, for {since}"]
             yield "its log", [str(self._log_of(step))]
-        if self.ranges:
+        if not all(left.alike for left in self.ranges):
             yield "time left", [self._time_left]
 
     @property

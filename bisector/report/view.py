@@ -218,7 +218,8 @@ class _DriversView(View):
         tests = [finding.test for finding in self.findings]
         for version in self.conclusion.grid:
             self.grid[version] = _tested(
-                tests, [p for p in journal.probes if p.point.driver == version]
+                tests,
+                [p for p in journal.probes if p.point.driver == version and not p.point.without],
             )
         if self.grid:
             cells = {v: {each.test: each.outcome for each in row} for v, row in self.grid.items()}
@@ -273,6 +274,15 @@ def metric_ratio(finding: Finding) -> float | None:
 
 
 def _side(side: Side) -> str:
+    fails, runs = side.uncounted
+    if not runs:
+        return _counted(side)
+    return (
+        f"{_counted(side)}, besides {text.count(runs, 'run')} left aside, of which {fails} failed"
+    )
+
+
+def _counted(side: Side) -> str:
     if side.judged:
         return f"a person judged {side.label} {side.judged}"
     if not side.runs:

@@ -119,6 +119,7 @@ class Runner(ABC):
     markers: tuple[str, ...] = ()
     follows_report = False  # those lines are in its report, and not in its output
     takes_batches = True
+    can_reorder = False  # it runs tests in any order that it is given, having loaded them all first
     lists_cheaply = True  # so every name is looked up, and not only patterns
     # 0: its tests run inside its process. More: each is a process, which may be a runner of a
     # lower level, with names of its own for what failed.

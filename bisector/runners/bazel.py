@@ -15,6 +15,7 @@ from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
 from bisector.runners.base import Call, Entry, Finished, Listing, Runner, absent
 from bisector.runners.reports import Case, worst
+from bisector.runners.summaries import with_its_cases
 from bisector.storage import home
 
 _LABEL = r"(?:@@?[\w.~+-]*)?//[\w./+-]*:[^\s:]+"
@@ -46,8 +47,7 @@ class Bazel(Runner):
     )
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
-        options = ["--nocache_test_results", "--test_keep_going"]
-        options.append(f"--test_output={'all' if self.settings.metric else 'errors'}")
+        options = ["--nocache_test_results", "--test_keep_going", "--test_output=all"]
         options += (f"--test_env={name}" for name in self.passed_on)
         if "timeout" in self.settings.model_fields_set:  # or else each target's own
             options.append(f"--test_timeout={ceil(self.settings.timeout)}")
@@ -99,7 +99,7 @@ class Bazel(Runner):
             whole = worst(each[-1] for each in cases)
             whole = replace(whole, seconds=sum(each[-1].seconds for each in cases))
             for case in (*(case for each in cases for case in each[:-1]), whole):
-                yield case.observed(test, case.kind, self.settings.match)
+                yield with_its_cases(case.observed(test, case.kind, self.settings.match), output)
 
     def excuses_exit(self, process: Finished) -> bool:
         return process.exit.status in (1, 3)  # another target did not build, or did not pass

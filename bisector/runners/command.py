@@ -10,7 +10,9 @@ from bisector.recipe import scripts
 from bisector.recipe.schema import Test
 from bisector.runners import terminal
 from bisector.runners.base import Call, Finished, Runner, with_id
+from bisector.runners.summaries import with_its_cases
 
+_SUMMARIES = 1 << 18  # bytes at the end of the output
 _CANNOT_EXECUTE, _NOT_FOUND = 126, 127
 _SCRIPT = re.compile(r"[\w.+-]+\.(?:py|sh|bash|pl)\b")
 _CANNOT_OPEN = re.compile(
@@ -41,12 +43,15 @@ class CommandRunner(Runner):
         return with_id(self.script, test) if test != self.unnamed_test else self.script
 
     def results(self, process: Finished) -> list[Observation]:
+        return [with_its_cases(self._by_exit_status(process), text.tail(process.log, _SUMMARIES))]
+
+    def _by_exit_status(self, process: Finished) -> Observation:
         test, exit = process.tests[0], process.exit
         if terminal.was_read(process.log):
             why = "A `read` waits for a person. If it does not, give the command </dev/null."
-            return [Observation(test, Outcome.NO_RESULT, READS_TERMINAL, why)]
+            return Observation(test, Outcome.NO_RESULT, READS_TERMINAL, why)
         if exit.status == 0:
-            return [Observation(test, Outcome.PASS, seconds=exit.seconds)]
+            return Observation(test, Outcome.PASS, seconds=exit.seconds)
         output = text.explanation(process.log)
         complaint = output.rpartition("\n")[2]
         no_result = {
@@ -58,8 +63,8 @@ class CommandRunner(Runner):
             no_result[exit.status or 0] = Outcome.ABSENT
         if exit.status in no_result:
             why = f"{exit.signature}\n{output}".strip()
-            return [Observation(test, no_result[exit.status], detail=why, seconds=exit.seconds)]
-        return [Observation(test, Outcome.FAIL, exit.signature, output, exit.seconds)]
+            return Observation(test, no_result[exit.status], detail=why, seconds=exit.seconds)
+        return Observation(test, Outcome.FAIL, exit.signature, output, exit.seconds)
 
     def _lacks_tool(self, test: str, complaint: str) -> bool:
         """The test is there, but a program or a library that it needs is not."""

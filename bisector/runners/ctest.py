@@ -18,6 +18,7 @@ from bisector.runners.base import (
     with_retries,
 )
 from bisector.runners.reports import read_cases
+from bisector.runners.summaries import with_its_cases
 
 # Only the status's first words: a regular expression that was not found follows, over many lines.
 _RESULT_LINE = re.compile(
@@ -49,7 +50,9 @@ class CTest(Runner):
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         verbosity = "--verbose" if self.settings.metric else "--output-on-failure"
-        return self.with_arguments(*self.selection(tests), "--output-junit", report, verbosity)
+        # By default the report drops the end of a passing test's output, which tells of its skips.
+        reporting = "--output-junit", report, "--test-output-size-passed", "16384"
+        return self.with_arguments(*self.selection(tests), *reporting, verbosity)
 
     def selection(self, tests: Sequence[str]) -> list[str]:
         names = "|".join(re.sub(r"([^\w])", r"\\\1", test) for test in tests)
@@ -74,6 +77,7 @@ class CTest(Runner):
             last = case.observed(
                 test, process.seen.ended.get(test) or "failed", self.settings.match
             )
+            last = with_its_cases(last, case.body)
             results += with_retries(last, failures[test] - (last.outcome is Outcome.FAIL))
         return results + absent(test for test in process.tests if test not in named)
 

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from bisector import text
 from bisector.model import Observation, Outcome
+from bisector.runners.symptoms import symptom_of
 
 MAX_REPORT_BYTES = 64 << 20
 _EXPLAINING = 1 << 16
@@ -43,6 +44,7 @@ class Case:
             text.excerpt(output[-_EXPLAINING:]) if self.outcome is not Outcome.PASS else "",
             self.seconds,
             matched=bool(failed and match and re.search(match, output, re.M)),
+            symptom=symptom_of(signature, output) if failed else "",
         )
 
 

@@ -199,8 +199,7 @@ def _build_failure(
     output, error = text.tail(transfer.log), transfer.last_line
     if exit.status is None:
         return Untestable(f"the image's build ran out of build.timeout:\n{text.excerpt(output)}")
-    faults.raise_if_disk_full(output, transfer.log.parent)
-    faults.raise_if_network_down(output)
+    faults.raise_if_disk_full(transfer.log.parent)
     # buildx prints a link after its error. An error may quote the Dockerfile's own words.
     error = (re.findall(r"(?m)^ERROR: .*", output) or [error])[-1]
     verdict = re.sub(r"""\[/bin/.*\]|(process|command|STEP) ["'].*["']""", "", error)

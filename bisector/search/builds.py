@@ -1,25 +1,19 @@
 """A build is a sample too. Which builds are of use, do two disagree, and what does each say?
 
 Runs on one build share whatever went wrong in making it, so they are independent only if builds of
-a point are alike. That is assumed until two of them disagree. Given f fails and s passes on a
-point's other builds and a uniform prior on their rate, Laplace's rule gives n passes in a row the
-chance
-
-    product over k < n of (s + 1 + k) / (f + s + 2 + k)
-
-and likewise for fails. A build whose runs are all alike disagrees if that is below BUILDS_DISAGREE.
+a point are alike. That is assumed until two of them disagree. A build whose runs are all alike
+disagrees if the chance of that, given the point's other builds, is below BUILDS_DISAGREE.
 From then on each build is one observation, however often it was run.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import reduce
-from math import ceil, comb, log
+from math import ceil, log
 from typing import NamedTuple
 
 from bisector.model import Outcome
 from bisector.search import constants as tuned
-from bisector.search.posterior import Tally
+from bisector.search.posterior import Tally, chance_of_streak
 from bisector.search.terms import Run, Runs
 
 
@@ -34,6 +28,7 @@ class Setting(NamedTuple):
     at: int
     batch: int
     machine: str
+    era: int
 
 
 class Usefulness:
@@ -58,8 +53,7 @@ class Usefulness:
 
 def disagree(builds: Mapping[str, Tally]) -> bool:
     return any(
-        _chance_of_streak(own, others) < tuned.BUILDS_DISAGREE
-        for _, own, others in _streaks(builds)
+        chance_of_streak(own, others) < tuned.BUILDS_DISAGREE for _, own, others in _streaks(builds)
     )
 
 
@@ -73,7 +67,7 @@ def contrary(builds: Mapping[str, Tally]) -> list[str]:
 
 
 def rate_where_failing(builds: Mapping[BuildAt, Tally]) -> float:
-    return reduce(Tally.plus, (each for each in builds.values() if each.fails), Tally()).rate
+    return Tally.sum(each for each in builds.values() if each.fails).rate
 
 
 def runs_to_judge(rate: float) -> int:
@@ -87,19 +81,14 @@ def one_each(builds: Mapping[BuildAt, Tally]) -> dict[int, Tally]:
     tallies: dict[int, Tally] = defaultdict(Tally)
     for (at, _), tally in builds.items():
         failed = tally.rate > bar
-        tallies[at] = tallies[at].plus(Tally(int(failed), int(not failed)))
+        tallies[at] = tallies[at].plus(Tally.of(failed))
     return dict(tallies)
 
 
 def _streaks(builds: Mapping[str, Tally]) -> Iterator[tuple[str, Tally, Tally]]:
     """Each build whose runs are all alike, with its tally and that of the others."""
-    total = reduce(Tally.plus, builds.values())
+    total = Tally.sum(builds.values())
     for build, own in builds.items():
         others = Tally(total.fails - own.fails, total.passes - own.passes)
         if own.unanimous and others.runs >= tuned.MIN_RUNS_A_SIDE:
             yield build, own, others
-
-
-def _chance_of_streak(own: Tally, others: Tally) -> float:
-    alike = others.fails if own.fails else others.passes
-    return comb(alike + own.runs, own.runs) / comb(others.runs + 1 + own.runs, own.runs)

@@ -5,7 +5,10 @@ values a and b gives the shift
 
     d = 2 (b - a) / (|a| + |b|)
 
-which is near log(b / a), lies between -2 and 2, and is 2 for a timeout. No run is in two of them.
+which is near log(b / a), and lies between -2 and 2. It is 2 for a run that is worse than any
+number: one that times out, gives nan or infinity, or gives its number and then fails. No run is in
+two comparisons.
+
 The interval for the median of n shifts runs from the k-th smallest to the k-th largest, with the
 largest k for which a Binomial(n, 1/2) count falls below k with a chance of (1 - confidence) / 2 at
 most. Neither the shape of the noise nor its outliers matter to that.
@@ -19,7 +22,7 @@ from math import comb, inf, isfinite, sqrt
 from statistics import NormalDist, median
 from typing import NamedTuple
 
-from bisector.model import TIMEOUT, Outcome
+from bisector.model import NOT_A_NUMBER, TIMEOUT, Outcome
 from bisector.search import constants as tuned
 from bisector.search.builds import Usefulness
 from bisector.search.terms import Metric, Question, Ratio, Run, Runs
@@ -64,6 +67,13 @@ class Comparisons:
 
         self._groups = _grouped(self.made)
         at_odds = self._groups_at_odds()
+        self.era = 0  # the first whose measurements count
+        if len(eras := {group[0].old.era for group in at_odds}) > 1:
+            self.era = max(eras)
+            self.measurements = [run for run in self.measurements if run.era >= self.era]
+            self.made = [each for each in self.made if each.old.era >= self.era]
+            self._groups = _grouped(self.made)
+            at_odds = self._groups_at_odds()
         self.reuse_misled = any(not group[0].clean for group in at_odds)
         if self.reuse_misled:
             self.measurements = [run for run in self.measurements if run.clean]
@@ -134,7 +144,7 @@ def shift(old: float, new: float) -> float:
 
 def is_measurement(run: Run) -> bool:
     if run.outcome is Outcome.FAIL:
-        return run.signature == TIMEOUT
+        return run.failure.signature in (TIMEOUT, NOT_A_NUMBER) or run.value is not None
     return run.outcome is Outcome.PASS and run.value is not None
 
 
@@ -146,21 +156,26 @@ def _pair_up(measurements: list[Run], metric: Metric) -> tuple[list[Comparison],
     """Also returns the last measurement, if the next one can pair with it."""
     made, waiting = [], None
     for run in measurements:
-        if waiting and waiting.at != run.at and waiting.machine == run.machine:
+        if waiting and waiting.at != run.at and _setting(waiting) == _setting(run):
             old, new = (waiting, run) if waiting.at < run.at else (run, waiting)
-            made.append(Comparison(old, new, _worsening(old.value, new.value, metric)))
+            made.append(Comparison(old, new, _worsening(old, new, metric)))
             waiting = None
         else:
             waiting = run
     return made, waiting
 
 
-def _worsening(old: float | None, new: float | None, metric: Metric) -> float:
-    if old == new:
+def _setting(run: Run) -> tuple[str, int]:
+    return run.machine, run.era
+
+
+def _worsening(old: Run, new: Run, metric: Metric) -> float:
+    old_rank, new_rank = ((run.outcome is Outcome.FAIL, run.value is None) for run in (old, new))
+    if old_rank != new_rank:
+        return 2.0 if new_rank > old_rank else -2.0
+    if old.value is None or new.value is None:
         return 0.0
-    if old is None or new is None:
-        return 2.0 if new is None else -2.0
-    return shift(old, new) if metric.lower_is_better else -shift(old, new)
+    return shift(old.value, new.value) if metric.lower_is_better else -shift(old.value, new.value)
 
 
 def _apart(a: Sequence[float], b: Sequence[float]) -> bool:
@@ -178,7 +193,7 @@ def _ratio(comparison: Comparison) -> float:
 def _grouped(comparisons: Iterable[Comparison]) -> dict[Pair, list[list[Comparison]]]:
     groups: dict[Pair, dict[object, list[Comparison]]] = defaultdict(lambda: defaultdict(list))
     for each in comparisons:
-        groups[each.pair][each.builds, each.old.machine].append(each)
+        groups[each.pair][each.builds, _setting(each.old)].append(each)
     return {pair: list(by_builds.values()) for pair, by_builds in groups.items()}
 
 

@@ -8,7 +8,7 @@ from bisector.search import constants as tuned
 from bisector.search.builds import BuildAt
 from bisector.search.evidence import Evidence
 from bisector.search.no_change import runs_to_rule_out
-from bisector.search.terms import ALONE, Build, Check, Question, Situation
+from bisector.search.terms import ALONE, Build, Check, Situation
 
 
 def check_like_for_like(
@@ -36,12 +36,12 @@ def short_of_repeats(evidence: Evidence, good: int, bad: int) -> list[int]:
         return []
     short = [side for side in (bad, good) if evidence.tallies[side].runs < tuned.MIN_RUNS_A_SIDE]
     repeats = sum(tally.runs - 1 for tally in evidence.tallies.values())
-    return short or [bad, good] * (repeats < tuned.MIN_REPEATS)
+    return [bad, good] if not short and repeats < tuned.MIN_REPEATS else short
 
 
-def is_surely_good(evidence: Evidence, question: Question, index: int) -> bool:
+def is_surely_good(evidence: Evidence, index: int) -> bool:
     """For where the runs on the bad side are not all that is known of its rate."""
-    tally = evidence.tallies[index]
+    tally, question = evidence.tallies[index], evidence.question
     if index in question.judged or tally.fails or evidence.presumed_steady:
         return True
     rate = max(question.least_rate, question.min_rate, question.min_build_rate * evidence.per_build)
@@ -64,9 +64,9 @@ def check_one_kind(evidence: Evidence, good: int, bad: int) -> Check | None:
     return None
 
 
-def check_clean(evidence: Evidence, question: Question, indices: Collection[int]) -> Check | None:
+def check_clean(evidence: Evidence, indices: Collection[int]) -> Check | None:
     """What these points showed on reused builds must show on one clean build too."""
-    if not question.confirm_clean:
+    if not evidence.question.confirm_clean:
         return None
     buildable = set(indices) - {run.at for run in evidence.runs if run.outcome is Outcome.UNBUILT}
     runs = [run for run in evidence.runs if run.at in buildable]
@@ -76,27 +76,30 @@ def check_clean(evidence: Evidence, question: Question, indices: Collection[int]
 
 
 def check_other_failures(
-    evidence: Evidence, question: Question, low: int, high: int, built: Mapping[int, Build]
+    evidence: Evidence, low: int, high: int, built: Mapping[int, Build]
 ) -> Check | None:
     """An unrelated failure that hides the culprit may be a one-off, or another test's doing."""
     for index in sorted(evidence.other_failures.keys() & evidence.broken & built.keys()):
-        tries = evidence.other_failures[index].total()
-        if low < index < high and tries < tuned.OTHER_FAILURE_TRIES and not question.build_only:
+        is_sure = evidence.other_failures[index] >= tuned.OTHER_FAILURE_TRIES
+        if low < index < high and not (is_sure or evidence.question.build_only):
             return Check(index, ALONE)
     return None
 
 
-def check_kept_builds(evidence: Evidence, question: Question, situation: Situation) -> Check | None:
+def check_kept_builds(evidence: Evidence, situation: Situation) -> Check | None:
     """A build whose own behaviour matters is run until that is clear, while it is still there."""
+    question = evidence.question
     kept = {BuildAt(at, build.id) for at, build in situation.built.items()}
     kept -= evidence.usefulness.useless
     if question.build_only:
         return None
+    if contradicting := evidence.contradictions(situation.era).keys() & situation.built.keys():
+        return Check(min(contradicting))
     enough = 0.0
     if evidence.per_build:
         rate = builds.rate_where_failing(evidence.by_build) or question.min_rate
         enough = max(tuned.MIN_RUNS_A_SIDE, min(builds.runs_to_judge(rate), situation.build_cost))
-    for (at, batch, machine), alike in evidence.by_setting.items():
+    for (at, batch, machine, _), alike in evidence.by_setting.items():
         if evidence.per_build:
             counted = evidence.by_build.keys() & {BuildAt(at, build) for build in alike}
             unclear = {build for build in counted if evidence.by_build[build].runs < enough}

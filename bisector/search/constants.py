@@ -39,8 +39,15 @@ USELESS_PER_USEFUL = 2  # a point with more such builds per useful one is given 
 REFUTED = 0.01  # runs are set aside if the others would disagree so by chance less often than this
 BUILDS_DISAGREE = 0.001  # the same for builds; lower, as counting per build is dear
 MATERIAL_GAP = 0.25  # of a metric's step: builds that differ by less agree; chosen by the benchmark
+NO_SPELL = 0.001  # the same for passes in a row between failures; lower, as many points are tried
+RANDOM_SYMPTOMS = 3  # so many different ones at one point, with none the usual, mean nothing
 
 # What must be seen before a verdict.
+MOST_OTHER_FAILURES = 2  # that are followed back in search of a pass; each costs a search
+SUREST_RATE = 0.99  # a steady failure's, where the runs that rule it out are counted
+CURE_ODDS = 100  # as BUILD_ODDS, for a revert; a steady test then runs twice
+MOST_TRIAL_RUNS = 2000  # on one build of the proof; only rates that are nearly equal need more
+LUCKY_BUILDS = 2  # more passing builds after the second; chosen by benchmarks/worlds.py
 MIN_REPEATS = 6  # a flaky failure can look steady all the way down; chosen by the benchmark
 MIN_RUNS_A_SIDE = 2  # so that neither side is a single run
 BUILD_ODDS = 10  # how much a build's runs must favour one side's rate over the other's; a guess

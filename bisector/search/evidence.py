@@ -1,70 +1,97 @@
-"""Reads a test's runs as passes and fails: which failure is meant, and which runs to believe."""
+"""Reads a test's runs as passes and fails, without those that have proved misleading."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from math import prod
 
-from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, JUDGED, RETRIED, Outcome
-from bisector.search import builds
+from bisector.model import Outcome
+from bisector.search import builds, failures
 from bisector.search.builds import BuildAt, Setting
-from bisector.search.constants import OTHER_FAILURE_TRIES, REFUTED
-from bisector.search.posterior import Tally
-from bisector.search.terms import (
-    ANY_FAILURE,
-    Question,
-    Run,
-    Runs,
-    Seen,
-    SetAside,
-    is_meant,
-)
+from bisector.search.constants import OTHER_FAILURE_TRIES, REFUTED, STEADY_RUNS
+from bisector.search.posterior import Tally, chance_of_streak
+from bisector.search.terms import ANY_FAILURE, Question, Run, Runs, Seen, SetAside
+
+# "Bad" does not say that the test always fails there. A rate that seemed higher than it is would
+# make a few passes elsewhere look like proof.
+_WEIGHT_OF_A_VERDICT = {True: Tally(1, 0), False: Tally(0, STEADY_RUNS)}
 
 
 class Evidence:
-    """One test's runs, sorted into a tally at each usable point and the set of broken points.
+    """A tally at each usable point of one test, and the set of points that give no result.
 
-    A tally counts runs, or builds once those are known to differ.
+    A tally has three sources: runs, or builds once those are known to differ; a person's verdicts;
+    and, for a metric, the `compared` measurements.
     """
 
-    def __init__(self, runs: Runs, question: Question, machines: frozenset[str]) -> None:
-        self._question = question
-        self.runs = runs
+    def __init__(
+        self,
+        runs: Runs,
+        question: Question,
+        machines: frozenset[str],
+        compared: Mapping[int, Tally] | None = None,
+    ) -> None:
+        self.question = question
+        self.runs = failures.without_skips_as_passes(runs)
         self.set_aside: list[SetAside] = []
-        if question.signature != ANY_FAILURE and _exit_is_beside_the_point(runs):
+        if question.failure != ANY_FAILURE and failures.fails_at_exit_anyway(self.runs):
             self.set_aside.append(SetAside.EXIT)
-            self.runs = _by_their_own_word(runs)
-        self.signature = question.signature or _end_signature(self.runs)
+            self.runs = failures.without_failures_at_exit(self.runs)
+        self.failure = failures.of_the_failing_end(self.runs, question.failure)
         self.machine: str | None = None
+        self.era = 0  # the first whose runs count
         self._set_misleading_runs_aside(machines)
+        if self.set_aside:
+            self.failure = failures.of_the_failing_end(self.runs, question.failure)
 
         self.only_clean = bool({SetAside.REUSED_BUILD, SetAside.ARTIFACTS} & {*self.set_aside})
         self.usefulness = builds.Usefulness(self.runs, lambda run: self.failed(run) is not None)
-        self.broken = self.usefulness.broken
+        self.broken = self.usefulness.broken - question.judged.keys()
         self.unusable: Counter[int] = Counter()
-        self.other_failures: dict[int, Counter[str]] = defaultdict(Counter)  # by signature
+        self.other_failures: Counter[int] = Counter()  # that count as no result
         self.by_build: dict[BuildAt, Tally] = defaultdict(Tally)
         self.by_setting: dict[Setting, dict[str, Tally]] = defaultdict(lambda: defaultdict(Tally))
         for run, count in self.runs.items():
             self._count(run, count)
 
-        self._counts = self._tally(lambda run: run.at not in self.broken)
+        self._counts = self.tally(lambda run: run.at not in self.broken) | dict(compared or {})
         self.disagreed = self._find_disagreements()
         self.per_build = question.builds_vary or bool(self.disagreed)
         self.presumed_steady = question.build_only and not self.per_build
-        self.tallies = self._counts
+        self.tallies = dict(self._counts)
         if self.per_build:
             reused = {BuildAt(run.at, run.build) for run in self.runs if not run.clean}
             self.by_build = {key: each for key, each in self.by_build.items() if key not in reused}
             self.tallies = builds.one_each(self.by_build)
-        elif self.presumed_steady:
-            self.tallies = _up_to_the_first_change(self._counts)
+        for at, is_bad in question.judged.items():
+            self.tallies[at] = self.tallies.get(at, Tally()).plus(_WEIGHT_OF_A_VERDICT[is_bad])
+
+    def take_over_from(self, whole: "Evidence") -> None:
+        """For a part of the axis: what has been set aside in the whole stays so."""
+        self.set_aside = list(dict.fromkeys([*whole.set_aside, *self.set_aside]))
+        self.only_clean |= whole.only_clean
+        self.machine = whole.machine or self.machine
+        self.era = max(self.era, whole.era)
+        self.disagreed |= whole.disagreed
 
     def failed(self, run: Run) -> bool | None:
         """Whether the run shows the behaviour asked about; None if it is neither good nor bad."""
-        if run.outcome is Outcome.FAIL and is_meant(run.signature, self.signature):
-            return True
-        if run.outcome is Outcome.PASS or (self._question.others_pass and _is_own_failure(run)):
+        if run.outcome is not Outcome.FAIL:
+            return False if run.outcome is Outcome.PASS else None
+        if self.question.judged.get(run.at) is False:
             return False
-        return None
+        if self.failure and self.failure.covers(run.failure):
+            return True
+        if not failures.is_own_failure(run) or self.question.others == "hide":
+            return None
+        return self.question.others == "fail"
+
+    def tally(self, wanted: Callable[[Run], bool]) -> dict[int, Tally]:
+        """Of some of the runs, by point."""
+        tallies: dict[int, Tally] = {}
+        for run, count in self.runs.items():
+            if wanted(run) and (failed := self.failed(run)) is not None:
+                tallies[run.at] = tallies.get(run.at, Tally()).plus(Tally.of(failed, count))
+        return tallies
 
     def never_ran(self, indices: Collection[int]) -> bool:
         """The test is skipped or absent at all of these: by design, and not by chance."""
@@ -76,43 +103,54 @@ class Evidence:
 
     def settled(self, index: int) -> bool:
         """A first probe there is done, or is not allowed."""
-        return index in self.tallies or index in self.broken or index in self._question.skipped
+        return index in self.tallies or index in self.broken or index in self.question.skipped
 
     def seen(self) -> dict[int, Seen]:
         tries = self.usefulness.tries
         return {
             at: Seen(*self._counts.get(at, Tally()), self.unusable[at], builds=tries[at])
-            for at in sorted({*self._counts, *self.unusable} - {*self._question.judged})
+            for at in sorted({*self._counts, *self.unusable})
+            if self.question.may_run(at)
+        }
+
+    def contradictions(self, era: int) -> dict[int, float]:
+        """The points where the runs since this era only do what those before it never did.
+
+        With each comes the chance of that.
+        """
+        before = self.tally(lambda run: run.era < era)
+        since = self.tally(lambda run: run.era >= era) if before else {}
+        return {
+            at: chance_of_streak(since[at], before[at])
+            for at in before.keys() & since.keys()
+            if since[at].unanimous and since[at].rate == 1 - before[at].rate
         }
 
     def _count(self, run: Run, count: int) -> None:
         if (failed := self.failed(run)) is None:
             self.unusable[run.at] += count
-            if _is_own_failure(run):
-                self.other_failures[run.at][run.signature] += count
+            if failures.is_own_failure(run):
+                self.other_failures[run.at] += count
         elif run.at not in self.broken:
-            tally = Tally(count * failed, count * (not failed))
-            build, alike = BuildAt(run.at, run.build), Setting(run.at, run.batch, run.machine)
+            tally, build = Tally.of(failed, count), BuildAt(run.at, run.build)
+            alike = self.by_setting[Setting(run.at, run.batch, run.machine, run.era)]
             self.by_build[build] = self.by_build[build].plus(tally)
-            self.by_setting[alike][run.build] = self.by_setting[alike][run.build].plus(tally)
+            alike[run.build] = alike[run.build].plus(tally)
 
     def _find_disagreements(self) -> set[int]:
-        if self._question.build_only:
+        if self.question.build_only:
             return {at for at, tally in self._counts.items() if not tally.unanimous}
         return {key.at for key, each in self.by_setting.items() if builds.disagree(each)}
-
-    def _tally(self, wanted: Callable[[Run], bool]) -> dict[int, Tally]:
-        tallies: dict[int, Tally] = {}
-        for run, count in self.runs.items():
-            if wanted(run) and (failed := self.failed(run)) is not None:
-                fails, passes = tallies.get(run.at, (0, 0))
-                tallies[run.at] = Tally(fails + count * failed, passes + count * (not failed))
-        return tallies
 
     def _set_misleading_runs_aside(self, machines: frozenset[str]) -> None:
         def poisoned(run: Run) -> bool:
             return run.after_failure and run.outcome is Outcome.FAIL
 
+        for era in sorted({run.era for run in self.runs} - {0}, reverse=True):
+            if self._is_contradicted_since(era):
+                self.era = era
+                self._drop(SetAside.EARLIER, lambda run: run.era < self.era)
+                break
         if self._refuted(poisoned):
             self._drop(SetAside.BATCHED, poisoned)
         if self._refuted(lambda run: not run.clean) or self._differs_in_use():
@@ -122,14 +160,18 @@ class Evidence:
             # Go on where the failure shows best, among the machines that are still there.
             self.machine = max(
                 sorted(machines),
-                key=lambda name: sum(t.fails for t in self._tally(_made_on(name)).values()),
+                key=lambda name: sum(t.fails for t in self.tally(_made_on(name)).values()),
             )
             self._drop(SetAside.OTHER_MACHINE, lambda run: run.machine != self.machine)
 
+    def _is_contradicted_since(self, era: int) -> bool:
+        chances = self.contradictions(era).values()
+        return bool(chances) and (self.question.build_only or prod(chances) < REFUTED)
+
     def _refuted(self, doubtful: Callable[[Run], bool]) -> bool:
         """Is there a point where the other runs never show what the doubtful ones show?"""
-        doubted = self._tally(doubtful)
-        trusted = self._tally(lambda run: run.at in doubted and not doubtful(run))
+        doubted = self.tally(doubtful)
+        trusted = self.tally(lambda run: run.at in doubted and not doubtful(run))
         return any(
             (not seen.fails and (1 - doubted[index].rate) ** seen.runs < REFUTED)
             or (not seen.passes and doubted[index].rate ** seen.runs < REFUTED)
@@ -138,12 +180,14 @@ class Evidence:
 
     def _differs_in_use(self) -> bool:
         """Is there a point that gives results on clean builds only, or on none of them?"""
-        reused = {run.at for run in self.runs if not run.clean}
-        usable = self._tally(lambda run: not run.clean).keys()
-        clean = self._tally(lambda run: run.clean).keys()
+        if not (reused := {run.at for run in self.runs if not run.clean}):
+            return False
+        usable = self.tally(lambda run: not run.clean).keys()
+        clean = self.tally(lambda run: run.clean).keys()
         wasted: Counter[int] = Counter()
         for run, count in self.runs.items():
-            wasted[run.at] += count * (run.clean and run.outcome is not Outcome.UNBUILT)
+            if run.clean and run.outcome is not Outcome.UNBUILT:
+                wasted[run.at] += count
         only_reused = any(wasted[at] >= OTHER_FAILURE_TRIES for at in usable - clean)
         return only_reused or bool((reused - usable) & clean)
 
@@ -159,74 +203,5 @@ def reuse_of(runs: Collection[Run]) -> SetAside:
     return SetAside.ARTIFACTS if fetched else SetAside.REUSED_BUILD
 
 
-def _is_own_failure(run: Run) -> bool:
-    """An import error says that the point is broken, and nothing about the test."""
-    return run.outcome is Outcome.FAIL and not run.signature.startswith(IMPORT_PREFIX)
-
-
-def _exit_is_beside_the_point(runs: Runs) -> bool:
-    """The test itself passes at one end and fails at the other, but no process there ends well."""
-    results = [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
-    at_exit = [run.at for run in results if run.signature.startswith(EXIT_PREFIX)]
-    if not at_exit:
-        return False
-    ends = min(run.at for run in results), max(run.at for run in results)
-    others = [run for run in results if not run.signature.startswith(EXIT_PREFIX)]
-    return any(
-        all(run.at != end for run in others)
-        and any(run.at == other and _is_own_failure(run) for run in others)
-        for end, other in (ends, ends[::-1])
-    )
-
-
-def _by_their_own_word(runs: Runs) -> Runs:
-    counts: Counter[Run] = Counter()
-    for run, count in runs.items():
-        passed = run._replace(outcome=Outcome.PASS, signature="", after_failure=False)
-        counts[passed if run.signature.startswith(EXIT_PREFIX) else run] += count
-    return counts
-
-
-def _up_to_the_first_change(tallies: dict[int, Tally]) -> dict[int, Tally]:
-    """Without the points that show a second change; parallel probes can come upon those."""
-    if not tallies:
-        return tallies
-    old, new = tallies[min(tallies)].rate, tallies[max(tallies)].rate
-    edge = min(at for at, tally in tallies.items() if tally.rate == new)
-    return {at: each for at, each in tallies.items() if each.rate == (old if at < edge else new)}
-
-
 def _made_on(machine: str) -> Callable[[Run], bool]:
     return lambda run: run.machine == machine
-
-
-def _end_signature(runs: Runs) -> str | None:
-    """The usual failure of the end that fails more often; the newer end's if they tie."""
-    results = [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
-    if not results:
-        return None
-    old, new = min(run.at for run in results), max(run.at for run in results)
-    passing = {run.at for run in results if run.outcome is Outcome.PASS}
-    totals: Counter[int] = Counter()
-    for run in results:
-        totals[run.at] += runs[run]
-
-    # A failure that may be another test's doing ranks below one that cannot be.
-    shares: dict[tuple[int, str], tuple[bool, float]] = {}
-    for run in results:
-        other_end_passes = {old: new, new: old}.get(run.at) in passing
-        if run.outcome is Outcome.FAIL and (
-            other_end_passes or not run.signature.startswith(IMPORT_PREFIX)
-        ):
-            own, share = shares.get((run.at, run.signature), (False, 0.0))
-            share += runs[run] / totals[run.at]
-            shares[run.at, run.signature] = own or not run.after_failure, share
-
-    shares = {k: share for k, share in shares.items() if k[1] not in (RETRIED, JUDGED)} or shares
-
-    def rank(key: tuple[int, str]) -> tuple[bool, bool, float, tuple[int, str]]:
-        own_elsewhere = any(k[0] == key[0] and own for k, (own, _) in shares.items())
-        own, share = shares[key]
-        return key[0] in (old, new), own or not own_elsewhere, round(share, 9), key
-
-    return max(shares, key=rank)[1] if shares else None

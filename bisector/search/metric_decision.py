@@ -6,37 +6,39 @@ there it is the search for a flaky test. Its answer stands only if the two sides
 show a step of their own.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from math import nan
 from statistics import median
 from typing import Any
 
-from bisector.model import TIMEOUT, Behaviour, Outcome, Verdict
+from bisector.model import TIMEOUT, Behaviour, Verdict
 from bisector.search import constants as tuned
-from bisector.search.comparisons import Comparisons, Pair, values_of
+from bisector.search.comparisons import Comparison, Comparisons, Pair, values_of
 from bisector.search.decision import Decision
-from bisector.search.evidence import reuse_of
-from bisector.search.posterior import Posterior, Stretch
+from bisector.search.evidence import Evidence, reuse_of
+from bisector.search.posterior import Posterior, Stretch, Tally
 from bisector.search.terms import (
     ALONE,
+    ANY_FAILURE,
     Answer,
     Check,
+    Doubt,
+    Experiment,
+    Failure,
     Metric,
     Question,
     Request,
-    Run,
     Runs,
     Seen,
+    SetAside,
     Situation,
+    Step,
 )
-
-_WORSE = "worse"  # the signature of a comparison that counts as a failure
 
 
 class MetricDecision(Decision):
-    """Turns comparisons into the passes and fails that `Decision` reads, and its requests back."""
+    """Its tallies count the comparisons that a point lost and won, and it asks for comparisons."""
 
     def __init__(
         self, runs: Runs, question: Question, metric: Metric, situation: Situation
@@ -49,35 +51,35 @@ class MetricDecision(Decision):
         differ = ends and not ends.low <= 0 <= ends.high and abs(ends.median) >= comparisons.least
         self._shift = ends.median if ends and differ else 0.0
 
-        judged = {run: n for run, n in runs.items() if run.at in comparisons.usefulness.broken}
-        judged |= Counter(self._judge())
-        plain = replace(question, signature=_WORSE, builds_vary=False, older_end_can_wait=False)
+        broken = {run: n for run, n in runs.items() if run.at in comparisons.usefulness.broken}
+        plain = replace(question, others="hide", builds_vary=False, older_end_can_wait=False)
+        plain = replace(plain, failure=Failure(TIMEOUT))
         # Nothing is compared with a checkpoint afterwards, so those come first.
         checkpoints = sorted({at for each in question.checkpoints.values() for at in each})
         plain = replace(plain, checkpoints={}, first=(*question.first, *checkpoints))
-        super().__init__(judged, plain, situation)
+        super().__init__(Evidence(broken, plain, situation.machines, self._tallies()), situation)
         self.per_build = comparisons.per_build
         if comparisons.reuse_misled:
             self.evidence.set_aside.append(reuse_of(runs))
             self.evidence.only_clean = True
+        if comparisons.era:
+            self.evidence.set_aside.append(SetAside.EARLIER)
+            self.evidence.era = comparisons.era
         # Both halves of a comparison must be on one machine, and so must the reference's build.
         used = (run.machine for run in comparisons.measurements)
         self.evidence.machine = next((name for name in used if name in situation.machines), None)
 
-    def _judge(self) -> Iterator[Run]:
-        def run(at: int, worse: bool) -> Run:
-            return Run(at, Outcome.FAIL, _WORSE) if worse else Run(at, Outcome.PASS)
-
+    def _tallies(self) -> dict[int, Tally]:
+        """A comparison with the reference counts as a failure if it is nearer to the worse end."""
+        if not self._shift:
+            return dict.fromkeys(self._latest, Tally(0, 1))
         reference, newest = self._ends
-        for at in self._latest:
-            if not self._shift:
-                yield run(at, worse=False)
-                continue
-            for shift in self._comparisons.shifts((reference, at)):
-                worse = shift > self._shift / 2
-                yield run(at, worse)
-                if at == newest:
-                    yield run(reference, not worse)
+        tallies = {
+            at: Tally.sum(Tally.of(shift > self._shift / 2) for shift in shifts)
+            for at in self._latest
+            if (shifts := self._comparisons.shifts((reference, at)))
+        }
+        return tallies | {reference: Tally(tallies[newest].passes, tallies[newest].fails)}
 
     def _share(self, shift: float) -> float:
         """Of the shift from end to end."""
@@ -96,7 +98,7 @@ class MetricDecision(Decision):
         if not ends or max(-ends.low, ends.high) >= self._comparisons.least:
             return None
         if not values_of([self._latest[end] for end in self._ends]):
-            return "fail", ""  # both time out
+            return "fail", ""  # both time out, or give no number
         return None, f"a shift of {self._metric.min_shift * 100:g}% or more"
 
     def _unprobed_first(self, low: int, high: int) -> list[int]:
@@ -105,7 +107,7 @@ class MetricDecision(Decision):
         waiting = [at for at in waiting if at in self.situation.built]
         return super()._unprobed_first(low, high) or waiting[len(waiting) // 2 :][:1]
 
-    def _locate(self, posterior: Posterior) -> Answer | Request:
+    def _locate(self, posterior: Posterior) -> Step:
         """On a slope, no number of runs finds where it crosses the middle, and none need to.
 
         So each time that the comparisons inside have doubled, the span that most likely holds the
@@ -114,7 +116,7 @@ class MetricDecision(Decision):
         comparisons, (reference, newest) = self._comparisons, self._ends
         if any(map(self._crosses_gently, comparisons.pairs)):
             change = posterior.likeliest.change
-            return self._answer("range", *self._ends, change=change, gradual=True)
+            return self.answer("range", *self._ends, change=change, gradual=True)
         made = sum(len(comparisons.shifts((reference, at))) for at in self._latest if at != newest)
         rounds, rest = divmod(made, tuned.COMPARISONS_BEFORE_A_SLOPE)
         span = posterior.span(tuned.SLOPE_SPAN)
@@ -139,7 +141,7 @@ class MetricDecision(Decision):
     def _shares(self, pair: Pair) -> list[float]:
         return list(map(self._share, self._comparisons.shifts(pair)))
 
-    def _conclude(self, posterior: Posterior, step: Stretch) -> Answer | Request:
+    def _conclude(self, posterior: Posterior, step: Stretch) -> Step:
         comparisons, sides, reference = self._comparisons, (step.before, step.after), self._ends[0]
         own = comparisons.estimate(self._shares(sides))
         least = self._least_share
@@ -151,7 +153,7 @@ class MetricDecision(Decision):
         for pair in ((reference, side) for side in sides if side != reference):
             if not comparisons.estimate(comparisons.shifts(pair)):
                 return self._request_check(self._compare(pair))
-        return self._answer("range", *self._ends, change=step.change, gradual=True)
+        return self.answer("range", *self._ends, change=step.change, gradual=True)
 
     def _check_kept_builds(self) -> Check | None:
         if not (self.per_build and self._comparisons.made):
@@ -163,31 +165,47 @@ class MetricDecision(Decision):
             return self._next_measurement(last.pair, None)
         return None
 
-    def _check_second_builds(self, answer: Answer) -> Iterator[Check]:
+    def _experiments_on_sides(self, answer: Answer) -> Iterator[Experiment]:
         pairs = [(answer.before, answer.after)]
         if answer.gradual and self.posterior:
             step, reference = self.posterior.likeliest, self._ends[0]
             pairs = [(reference, side) for side in (step.before, step.after) if side != reference]
-        checks = (self._check_again(pair, answer) for pair in pairs if self._comparisons.of(pair))
-        yield from [check for check in checks if check][:1]
+        wanted = (self._compare_again(pair, answer) for pair in pairs if self._comparisons.of(pair))
+        yield from [experiment for experiment in wanted if experiment][:1]
 
-    def _check_again(self, pair: Pair, answer: Answer) -> Check | None:
-        """Two new clean builds must tell the same as the first two, or be known not to."""
+    def _compare_again(self, pair: Pair, answer: Answer) -> Experiment | None:
+        """New clean builds must tell the same as the first two, or be known not to."""
         comparisons, question = self._comparisons, self.question
         made = comparisons.of(pair)
         again = question.second_build and made[0].old.build != made[0].new.build
-        if not (again or question.confirm_clean):
-            return None
         earliest = {run.at: run.build for run in reversed(comparisons.measurements)}
-        first = {earliest[at] for at in pair} if again else set()
-        later = [each.worse for each in made if each.clean and first.isdisjoint(each.builds)]
-        if len(later) >= tuned.COMPARISONS_A_BUILD:
-            earlier = median(each.worse for each in comparisons.groups(pair)[0])
-            agree = comparisons.tell_the_same(earlier, median(later)) or comparisons.estimate(later)
-            is_step = self.located and not answer.gradual
-            if agree and not (is_step and self._share(median(later)) < self._least_share):
-                return None
-        return self._next_measurement(pair, first)
+        used = {earliest[at] for at in pair} if again else set()
+        doubts = [Doubt.ONE_BAD_BUILD] if again or question.confirm_clean else []
+        if again and question.doubts_builds and not answer.gradual:
+            doubts.append(Doubt.BUILDS_VARY)
+        for doubt in () if self.per_build else doubts:
+            later = [each for each in made if each.clean and used.isdisjoint(each.builds)]
+            firsts = (later[:count] for count in range(len(later) + 1))
+            if not (enough := next((f for f in firsts if self._tells_the_same(f, answer)), None)):
+                return Experiment(doubt, self._next_measurement(pair, used))
+            used |= {build for each in enough for build in each.builds}
+        today = [each for each in made if each.old.era == self.situation.era]
+        if question.proves and today != made and not self._tells_the_same(today, answer):
+            return Experiment(Doubt.OLD_ENVIRONMENT, self._compare(pair))
+        return None
+
+    def _tells_the_same(self, later: list[Comparison], answer: Answer) -> bool:
+        """As the first comparisons of its pair did, or else surely something different."""
+        if len(later) < tuned.COMPARISONS_A_BUILD:
+            return False
+        comparisons, shifts = self._comparisons, [each.worse for each in later]
+        earlier = median(each.worse for each in comparisons.groups(later[0].pair)[0])
+        is_step = self.located and not answer.gradual
+        if is_step and self._share(median(shifts)) < self._least_share:
+            return False
+        return comparisons.tell_the_same(earlier, median(shifts)) or bool(
+            comparisons.estimate(shifts)
+        )
 
     def _compare(self, pair: Pair) -> Check:
         """The next measurement towards one more independent comparison."""
@@ -214,24 +232,26 @@ class MetricDecision(Decision):
     def _request_ends(self, old: int, new: int) -> Request:
         return self._request_comparison((old, new), worth=0.0)
 
-    def _request(self, indices: Iterable[int], worth: float = 1.0, clean: bool = False) -> Request:
+    def request(self, indices: Iterable[int], worth: float = 1.0, clean: bool = False) -> Request:
         wanted, (reference, newest) = list(indices), self._ends
         if self.located and wanted and wanted[0] in self._latest:
             at = newest if wanted[0] == reference else wanted[0]
             return self._request_comparison((reference, at), worth)
         reserved = {reference} if self.located else {0, self.question.size - 1}
-        return replace(super()._request(wanted, worth), batch=ALONE, reserved=frozenset(reserved))
+        request = super().request(wanted, worth)
+        checks = tuple(check._replace(batch=ALONE) for check in request.checks)
+        return replace(request, checks=checks, reserved=frozenset(reserved))
 
     def _request_comparison(self, pair: Pair, worth: float) -> Request:
         return replace(self._request_check(self._compare(pair)), worth=worth)
 
-    def _answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:
-        answer, comparisons = super()._answer(verdict, before, after, **details), self._comparisons
+    def answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:
+        answer, comparisons = super().answer(verdict, before, after, **details), self._comparisons
         own = comparisons.shifts((before, after))
         others_add = verdict == "found" and self._share(median(own)) < 0.5
         return replace(
             answer,
-            signature=TIMEOUT,  # the only failure that a metric counts
+            failure=ANY_FAILURE,
             measured=True,
             seen=dict(sorted({**answer.seen, **self._seen(answer)}.items())),
             disagreed=tuple(sorted({run.at for run in comparisons.disagreed})),

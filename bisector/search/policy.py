@@ -2,43 +2,33 @@
 
 from dataclasses import replace
 
-from bisector.model import JUDGED, Outcome
-from bisector.search import branches
-from bisector.search.decision import Decision
-from bisector.search.judged import heeding
+from bisector.model import Outcome
+from bisector.search import failures, judged, stretch
 from bisector.search.metric_decision import MetricDecision
-from bisector.search.terms import Answer, Question, Request, Runs, Situation
+from bisector.search.on_trust import OnTrust
+from bisector.search.terms import Question, Request, Runs, Situation, Step
+from bisector.search.windows import within
 
 
-def decide(runs: Runs, question: Question, situation: Situation) -> Answer | Request:
+def decide(runs: Runs, question: Question, situation: Situation) -> Step:
+    runs = failures.without_random_symptoms(runs)
     if question.judged:
-        runs, question = heeding(runs, question, situation.machines)
+        runs, question = judged.with_verdicts(runs, question, situation.machines)
     if not (window := question.window):
         return _decide(runs, question, situation)
-    step = _decide(*_within(window, runs, question), situation)
-    if isinstance(step, Answer):
-        return step
-    first, stop = max(step.relevant.start, window.start), min(step.relevant.stop, window.stop)
-    return replace(step, relevant=range(first, stop))
+    step = _decide(*within(window, runs, question), situation)
+    if isinstance(step, Request):
+        first, stop = max(step.relevant.start, window.start), min(step.relevant.stop, window.stop)
+        return replace(step, relevant=range(first, stop))
+    return step
 
 
-def _decide(runs: Runs, question: Question, situation: Situation) -> Answer | Request:
+def _decide(runs: Runs, question: Question, situation: Situation) -> Step:
     if question.metric:
         return MetricDecision(runs, question, question.metric, situation).decide()
-    signatures = {run.signature for run in runs if run.outcome is Outcome.FAIL} - {JUDGED}
-    if question.trust_ends and len(signatures) <= 1:
-        signature = question.signature or min(signatures, default=None)
-        assumed = replace(question, signature=signature, older_end_can_wait=False)
-        # Steady failures need no repeats on the way, which is what free builds ask for.
-        if step := Decision(runs, assumed, replace(situation, build_cost=0)).on_trust():
+    ways = {run.failure for run in runs if run.outcome is Outcome.FAIL}
+    if question.trust_ends and len(ways) <= 1:
+        assumed = replace(question, failure=question.failure or min(ways, default=None))
+        if step := OnTrust(runs, assumed, situation).halve():
             return step
-    decision = Decision(runs, question, situation)
-    if mended := branches.mended_at(decision.evidence, question):
-        decision = Decision(*_within(range(mended, question.size), runs, question), situation)
-    return decision.decide()
-
-
-def _within(window: range, runs: Runs, question: Question) -> tuple[Runs, Question]:
-    outside = {*range(window.start), *range(window.stop, question.size)}
-    counted = {run: count for run, count in runs.items() if run.at in window}
-    return counted, replace(question, skipped=question.skipped | outside)
+    return stretch.search(runs, question, situation)

@@ -22,21 +22,31 @@ with its posterior mean, so that only news about the place of the change counts.
 """
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise
-from math import exp, fsum, inf, lgamma, log, log2, pi
+from math import comb, exp, fsum, inf, lgamma, log, log2, pi
 from typing import NamedTuple
 
 from bisector.model import Change
 from bisector.search.constants import CHANGE_PRIOR, NO_CHANGE_PRIOR, SOMETIMES
 from bisector.search.prior import EVEN, Prior
 
+_NEVER_QUITE = 1e-9  # keeps a rate of 0 or 1 out of the logarithms
+
 
 class Tally(NamedTuple):
     fails: int = 0
     passes: int = 0
+
+    @classmethod
+    def of(cls, failed: bool, count: int = 1) -> "Tally":
+        return cls(count, 0) if failed else cls(0, count)
+
+    @classmethod
+    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+        return reduce(cls.plus, tallies, cls())
 
     @property
     def runs(self) -> int:
@@ -82,7 +92,7 @@ class Posterior:
         changes = {k: w for k, w in CHANGE_PRIOR.items() if not (steady and SOMETIMES in k)}
         constant = {k: w for k, w in NO_CHANGE_PRIOR.items() if not (steady and k == SOMETIMES)}
         probed = sorted(tallies)
-        total = reduce(Tally.plus, tallies.values())
+        total = Tally.sum(tallies.values())
         overall = _explanations(*total)
         alike = [(log(w) + overall[k][0], overall[k][1]) for k, w in constant.items()]
 
@@ -151,6 +161,23 @@ class Posterior:
 
 def chance_of_change(earlier: Tally, later: Tally) -> float:
     return 1 - Posterior({0: earlier, 1: later}).no_change
+
+
+def chance_of_streak(own: Tally, others: Tally) -> float:
+    """That so many runs would all be alike, if they had the same rate as the others.
+
+    Given f fails and s passes among those, Laplace's rule gives n passes in a row the chance
+
+        product over k < n of (s + 1 + k) / (f + s + 2 + k)
+    """
+    alike = others.fails if own.fails else others.passes
+    return comb(alike + own.runs, own.runs) / comb(others.runs + 1 + own.runs, own.runs)
+
+
+def log_odds(tally: Tally, own: float, other: float) -> float:
+    """How much better these runs fit one failure rate than another."""
+    own, other = (min(max(rate, _NEVER_QUITE), 1 - _NEVER_QUITE) for rate in (own, other))
+    return tally.fails * log(own / other) + tally.passes * log((1 - own) / (1 - other))
 
 
 def entropy(chance: float) -> float:

@@ -1,28 +1,37 @@
 """What the search is told, and what it says back."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from bisector.model import JUDGED, RETRIED, Behaviour, Change, Observation, Outcome, Verdict
+from bisector.model import RETRIED, Behaviour, Change, Outcome, Verdict
 from bisector.search.prior import EVEN, Prior
 
 ALONE = 0  # the batch of a test that had a process to itself
-ANY_FAILURE = "*"
-MATCHED = "as --match asks"  # the signature of any failure whose output matches
 
 
-def signature_of(seen: Observation) -> str:
-    return MATCHED if seen.matched else seen.signature
+class Failure(NamedTuple):
+    """One way in which a test fails."""
+
+    signature: str = ""
+    symptom: int = 0  # numbered for each test, so that tests can share a history; 0: not known
+
+    def covers(self, other: "Failure") -> bool:
+        """Whether `other` may be this failure. A retried one left no output to tell by."""
+        if self == ANY_FAILURE or (other.signature == RETRIED and self != MATCHED):
+            return True
+        is_unknown = not (self.symptom and other.symptom)
+        return self.signature == other.signature and (is_unknown or self.symptom == other.symptom)
 
 
-def is_meant(signature: str, wanted: str | None) -> bool:
-    """Whether a failure is the one asked about. A retried one left no output for --match."""
-    untold = signature == JUDGED or (signature == RETRIED and wanted != MATCHED)
-    return untold or wanted in (ANY_FAILURE, signature)
+ANY_FAILURE = Failure("*")
+MATCHED = Failure("as --match asks")  # any failure whose output matches
+
+# How a run counts that fails in another way than the one asked about. "hide": as no result.
+Others = Literal["fail", "pass", "hide"]
 
 
 class SetAside(StrEnum):
@@ -33,6 +42,19 @@ class SetAside(StrEnum):
     ARTIFACTS = "Warning: an artifact and our own build of its commit disagree, so only ours count."
     EXIT = "The process fails at exit on the good side too, so only the test's own result counts."
     OTHER_MACHINE = "Machines disagreed about it, so only the runs on one of them count."
+    EARLIER = "Runs from before the environment changed were set aside: today's contradict them."
+
+
+class Doubt(StrEnum):
+    """What an experiment of the proof rules out. They are made in this order."""
+
+    ONE_BAD_TRY = "the points that gave no result would give one if they were built again"
+    MENDED_ON_BRANCH = "a later commit of its branch mends it"
+    NOT_THE_CAUSE = "the newer end fails for another reason"
+    ONE_BAD_BUILD = "one build went wrong"
+    EQUAL_TREES = "commits with the same files behave differently"
+    BUILDS_VARY = "it is the build that differs, and not the point"
+    OLD_ENVIRONMENT = "it held only before the environment changed"
 
 
 class Run(NamedTuple):
@@ -40,16 +62,18 @@ class Run(NamedTuple):
 
     at: int  # the point's index
     outcome: Outcome
-    signature: str = ""
+    failure: Failure = Failure()
     value: float | None = None
     after_failure: bool = False
     clean: bool = True
     batch: int = ALONE
     machine: str = ""
-    build: str = ""  # as in Probe.build
+    build: str = ""  # as in Probe.sample
     order: int = 0  # its place in time; kept for metrics only
     prebuilt: bool = False
     straight: bool = True  # as in Probe
+    era: int = 0  # as in Probe
+    cases: tuple[int, int] = (0, 0)  # as in Observation
 
 
 Runs = Mapping[Run, int]  # how often each was seen, in the order of their first time
@@ -73,8 +97,8 @@ class Question:
     confidence: float = 0.99
     min_rate: float = 0.05
     min_build_rate: float = 0.3  # takes its place where each build counts once
-    signature: str | None = None  # None: as the failing end fails
-    others_pass: bool = False  # another failure counts as a pass, and not as no result
+    failure: Failure | None = None  # None: as the failing end fails
+    others: Others = "fail"
     window: range | None = None  # the only points that count
     metric: Metric | None = None
     first: tuple[int, ...] = ()  # probed in this order before the rest of the inside
@@ -84,21 +108,28 @@ class Question:
     prebuilt: frozenset[int] = frozenset()  # the points that have an artifact
     skipped: frozenset[int] = frozenset()  # never probed, though they may be the culprit
     judged: Mapping[int, bool] = field(default_factory=dict)  # by a person; True: bad
+    runs_where_judged: bool = False  # a rate has to be measured, which no verdict can stand for
     least_rate: float = 0.0  # at which it fails where it is bad, by runs that are not among these
     ask: bool = False  # a person judges every point, so no run counts
     trust_ends: bool = False
     older_end_can_wait: bool = False  # a pass inside the range will do instead
     needs_ends: bool = False  # an end that gives no result is not stepped round
     build_only: bool = False  # the build is the test, so running it again tells nothing
+    builds: bool = False  # there is a build step
     builds_vary: bool = False  # the user says that two builds of a point can differ
     confirm_clean: bool = True  # a verdict may not rest on reused builds alone
     second_build: bool = False  # nor on a single build of any point
+    doubts_builds: bool = False  # nor on two builds that may both have been lucky
     proves: bool = False  # False: the likely answer is given as it is
 
     def between(self, low: int, high: int) -> Sequence[int]:
         """The points that may be probed, strictly between these two."""
         allowed = self._allowed
         return allowed[bisect_right(allowed, low) : bisect_left(allowed, high)]
+
+    def may_run(self, index: int) -> bool:
+        """Where a person has spoken, no run can tell more."""
+        return self.runs_where_judged or index not in self.judged
 
     @cached_property
     def _allowed(self) -> Sequence[int]:
@@ -116,6 +147,7 @@ class Situation:
     pending: frozenset[int] = frozenset()
     free_slots: int = 1
     machines: frozenset[str] = frozenset({""})
+    era: int = 0  # of the probes that are made now
 
 
 class Seen(NamedTuple):
@@ -134,7 +166,7 @@ class Seen(NamedTuple):
 
 
 class Check(NamedTuple):
-    """A run that is still missing, and how it must be made."""
+    """A run that the search wants, and how it must be made."""
 
     at: int
     batch: int | None = None  # the tests to share its process; None if that does not matter
@@ -143,6 +175,13 @@ class Check(NamedTuple):
     rebuild: bool = False
     reserved: frozenset[int] = frozenset()  # the builds that it will be compared with
     apart: bool = False  # in place of ALONE, a check by groups will do
+
+
+class Experiment(NamedTuple):
+    """A run that the proof still lacks."""
+
+    doubt: Doubt
+    check: Check
 
 
 class Ratio(NamedTuple):
@@ -163,14 +202,16 @@ class Answer:
     confidence: float | None = None
     behaviour: Behaviour | None = None
     ruled_out: str = ""
-    signature: str | None = None
-    other_failures: Mapping[int, str] = field(default_factory=dict)  # their signatures, by point
+    failure: Failure | None = None  # as its failing side fails
+    rates: tuple[float, float] = (0, 1)  # at which the passing side and the failing side fail
+    other_edge: "Answer | None" = None  # where the failing end's own failure begins or ends
+    other_failures: Collection[int] = ()  # the points that those hide
+    era: int = 0  # the first whose runs count
     set_aside: tuple[SetAside, ...] = ()
     per_build: bool = False  # each build counted once
     disagreed: tuple[int, ...] = ()  # points of which two builds behaved differently
     distrusted: frozenset[str] = frozenset()  # the builds that did
-    unconfirmed: tuple[Check, ...] = ()  # until these are made, the verdict is only likely
-    checkpoint: Check | None = None  # likewise, and also for any answer inside this one
+    experiments: tuple[Experiment, ...] = ()  # until these are made, the verdict is only likely
     judged: Mapping[int, bool] = field(default_factory=dict)  # as in Question; not among `seen`
     measured: bool = False  # it is about a metric
     ratio: Ratio | None = None
@@ -178,6 +219,14 @@ class Answer:
     gradual: bool = False  # the metric moved, but no single step shows it
     chances: tuple[tuple[int, int, float], ...] = ()
     seen: Mapping[int, Seen] = field(default_factory=dict)
+
+    @property
+    def good(self) -> int:
+        return self.after if self.change == "fixed" else self.before
+
+    @property
+    def bad(self) -> int:
+        return self.before if self.change == "fixed" else self.after
 
     @property
     def unusable(self) -> list[int]:
@@ -190,14 +239,16 @@ class Answer:
 class Request:
     """The probes that a test wants next, best first. Empty: wait for those under way."""
 
-    indices: tuple[int, ...]
+    checks: tuple[Check, ...]
     so_far: Answer  # what to say if the budget ends here
     relevant: range  # probes outside it no longer matter
     worth: float = 1.0  # bits per run's time
     ruling_out: bool = False  # no change has shown for certain, and these runs are to make sure
-    batch: int | None = None  # this and the rest: as in Check
-    machine: str | None = None
-    clean: bool = False
-    rebuild: bool = False
-    reserved: frozenset[int] = frozenset()
-    apart: bool = False
+    reserved: frozenset[int] = frozenset()  # as in Check, and also while it waits
+
+    @property
+    def indices(self) -> tuple[int, ...]:
+        return tuple(check.at for check in self.checks)
+
+
+Step = Answer | Request

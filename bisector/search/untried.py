@@ -6,14 +6,13 @@ from functools import cached_property
 from bisector.search import constants as tuned
 from bisector.search import splits
 from bisector.search.evidence import Evidence
-from bisector.search.terms import Question
 
 
 class Untried:
     """Applies `splits` to one test's evidence: round what is broken, and on artifacts first."""
 
-    def __init__(self, evidence: Evidence, question: Question) -> None:
-        self._evidence, self._question = evidence, question
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._question = evidence, evidence.question
         self._probed = sorted(evidence.tallies)
 
     @cached_property
@@ -57,7 +56,8 @@ class Untried:
                     index = min(free, key=lambda i: abs(i - target), default=None)
                 elif evidence.settled(target) or any(left < i < right for i in evidence.broken):
                     index = self.step_round(left, right, {*taken, *points})
-            if index is not None and index not in (*taken, *points, *self._question.judged):
+            is_new = index not in (*taken, *points)
+            if index is not None and is_new and self._question.may_run(index):
                 points.append(index)
         return points
 

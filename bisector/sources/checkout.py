@@ -150,8 +150,8 @@ def _initialise(repository: Repository, commit: str, folder: Path) -> None:
     with (git_dir / "config").open("a") as config:  # a build's own git commands must agree
         config.write(config_text(Setting(*item) for item in AS_COMMITTED.items()))
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(repository.object_dirs[0]))
-    if repository.tags:  # builds take their version from `git describe`
-        (git_dir / "packed-refs").write_bytes(os.fsencode(repository.tags + "\n"))
+    if repository.shared_refs:
+        (git_dir / "packed-refs").write_bytes(os.fsencode(repository.shared_refs + "\n"))
     if repository.cut_off:
         (git_dir / "shallow").write_text("\n".join(repository.cut_off) + "\n")
 
@@ -170,8 +170,7 @@ def _pull_lfs_files(repository: Repository, folder: Path) -> None:
         try:
             reach(folder / ".git", repository.lineage, "lfs", "pull", "origin", extra=settings)
         except GitError as error:
-            faults.raise_if_network_down(str(error))
-            faults.raise_if_disk_full(str(error), folder)
+            faults.raise_if_disk_full(folder)
             raise Untestable(f"LFS files are missing: {error}") from error
         git(folder, "config", "--unset", "lfs.storage")  # a container cannot see it
         store.measure()

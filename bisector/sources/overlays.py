@@ -109,9 +109,12 @@ class LoadedPatch:
         """False if the checkout has it already."""
         if self._refusal(checkout, "--reverse", "--check") is None:
             return False
+        self.force(checkout)
+        return True
+
+    def force(self, checkout: Path) -> None:
         if refusal := self._refusal(checkout):
             raise Untestable(f"the patch {self.name} conflicts: {refusal}")
-        return True
 
     def _refusal(self, checkout: Path, *options: str) -> str | None:
         place = [f"--directory={self.folder}"] if self.folder else []

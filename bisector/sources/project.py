@@ -9,11 +9,13 @@ from copy import copy
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import NamedTuple
 
 from bisector import redaction, text
 from bisector.errors import Untestable, UsageError
-from bisector.model import Hold, Point
+from bisector.model import Culprit, Hold, Point
 from bisector.recipe import scripts
 from bisector.recipe.schema import Build, Patch, Pin, Recipe
 from bisector.recipe.variables import expand as expand_variables
@@ -23,6 +25,7 @@ from bisector.sources.clones import Clones
 from bisector.sources.overlays import LoadedPatch, OverlayFile, plain_files, read_overlay
 from bisector.sources.partial import MissingFiles
 from bisector.sources.repository import HASH, GitError, Repository, Revision, TreeEntry
+from bisector.sources.revert import Revert, revert
 from bisector.sources.spare import Pristine, Spare
 from bisector.storage import keys
 
@@ -59,6 +62,9 @@ class Sources:
     ) -> None:
         self.clones = Clones()
         self.holds: tuple[Hold, ...] = ()
+        self.scratch: Path | None = None  # a folder that goes when the search ends
+        self._reverts: dict[tuple[str, tuple[Culprit, ...]], Revert] = {}
+        self._reverting = Lock()
         self._after: tuple[str, ...] | None = None
         self._recipe = recipe
         self._recipe_dir = recipe_dir
@@ -127,18 +133,34 @@ class Sources:
         tree = commit or "" if self._by_commit else tree
         return Point(commit, driver, tree, patches, self.holds, after=self._after)
 
-    def with_patch(self, name: str, diff: bytes) -> tuple["Sources", int]:
-        """With a patch that only points which list its number have."""
-        copied = copy(self)
-        copied._patches = [*self._patches, LoadedPatch(name, diff, frozenset())]
-        vars(copied).pop("additions", None)
-        return copied, len(self._patches)
+    def revert(self, point: Point) -> Revert:
+        """The change that a point's `reverts` make to its commit. They are of one repository."""
+        commit, submodule = point.commit or "", point.reverts[0].submodule
+        with self._reverting:
+            if (commit, point.reverts) not in self._reverts:
+                commits = [each.commit for each in point.reverts]
+                owner = self.history
+                if submodule:
+                    owner = self.submodule_at(submodule, commit, commits[0])
+                for each in commits:
+                    owner.patch(each)  # a partial clone fetches the files of both sides
+                with TemporaryDirectory(prefix="revert-", dir=self.scratch) as folder:
+                    checkout = Path(folder, "src")
+                    Checkouts(self.clones, Path(folder), None).add(
+                        self.history, commit, checkout, {}
+                    )
+                    self._reverts[commit, point.reverts] = revert(checkout, submodule, commits)
+            return self._reverts[commit, point.reverts]
 
     def behind(self, tests: Sequence[str]) -> "Sources":
         """With points at which these tests run first."""
         copied = copy(self)
         copied._after = tuple(tests)
         return copied
+
+    @property
+    def builds_per_driver(self) -> bool:
+        return self._recipe.build.per_driver
 
     @property
     def has_driver_history(self) -> bool:
@@ -178,7 +200,8 @@ class Sources:
             with suppress(MissingFiles):  # its probe will say so
                 entries = self.history.entries(point.commit)
                 files = [e for e in entries if any(_within(e.path, each) for each in build.inputs)]
-        return keys.digest(files, point.patches, point.holds, built_against(point, build))
+        changes = point.patches, point.holds, point.reverts, point.in_place, point.without
+        return keys.digest(files, changes, built_against(point, build))
 
     def check_inputs(self, commits: Sequence[str]) -> None:
         """A misspelt input would let commits share a build that they must not."""
@@ -197,6 +220,8 @@ class Sources:
                     self._repin(pin, point.commit, holds[pin.files[0]], checkout)
         else:
             self._copy_folder(checkout)
+        if point.reverts:
+            self._apply_revert(point, checkout)
         if self._tests:
             checkouts.add(*self._tests, root / "tests", {})
         if point.source:
@@ -223,7 +248,10 @@ class Sources:
 
     @cached_property
     def _by_commit(self) -> bool:
-        """Whether a step can tell commits apart even where their files are the same."""
+        """Whether a step seems to tell commits apart even where their files are the same.
+
+        This only saves time. Where it is wrong, the proof finds out.
+        """
         recipe = self._recipe
         steps = "\n".join(filter(None, (recipe.build.scripts, recipe.test.run)))
         if _COMMIT_VARIABLE in recipe.model_dump_json() or _ASKS_GIT.search(steps):
@@ -252,6 +280,15 @@ class Sources:
         return bool(
             repository.ask("grep", "-lIF", _COMMIT_VARIABLE, "HEAD", "--", ":(glob)*", *paths)
         )
+
+    def _apply_revert(self, point: Point, checkout: Path) -> None:
+        made = self.revert(point)
+        if made.is_refused:
+            raise Untestable(
+                f"the revert conflicts in {', '.join(text.abridged(made.conflicts, 3))}"
+            )
+        if made.diff:
+            LoadedPatch("revert", made.diff, None).force(checkout)
 
     def _patches_at(self, commit: str | None) -> tuple[int, ...]:
         ranges = enumerate(patch.commits for patch in self._patches)

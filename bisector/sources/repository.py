@@ -172,8 +172,10 @@ class Repository:
         return (own, *map(Path, re.findall(r"(?m)^alternate: (.*)$", counts)))
 
     @cached_property
-    def tags(self) -> str:
-        return self.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+    def shared_refs(self) -> str:
+        """Those that a checkout needs: `git describe` reads tags, and `git replace` swaps files."""
+        form = "--format=%(objectname) %(refname)"
+        return self.git("for-each-ref", form, "refs/replace", "refs/tags")
 
     @cached_property
     def cut_off(self) -> frozenset[str]:
@@ -353,6 +355,12 @@ class Repository:
         self.fetch_trees(*sides)
         options = "-r", "-z", "--root", "--name-only", "--no-commit-id"
         return [path for path in self.git("diff-tree", *options, *sides).split("\0") if path]
+
+    def differing_files(self, old: str, new: str) -> list[str]:
+        """Those that `new` has."""
+        self.fetch_trees(old, new)
+        options = "-r", "-z", "--name-only", "--diff-filter=d", "--ignore-submodules=none"
+        return [path for path in self.git("diff-tree", *options, old, new).split("\0") if path]
 
     def _fetch_file(self, commit: str, path: str) -> None:
         def entry() -> Iterator[TreeEntry]:  # not looked up unless something may be missing

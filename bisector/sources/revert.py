@@ -1,37 +1,94 @@
-"""Reverts a commit in a checkout of our own."""
+"""Reverts commits in a checkout of our own."""
 
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bisector.sources.checkout import Checkouts
 from bisector.sources.diffs import is_prose
-from bisector.sources.project import Sources
 from bisector.sources.repository import GitError, git, git_bytes
+
+_SETTINGS = {"rerere.enabled": "false", "merge.conflictStyle": "merge"}
 
 
 class Revert(NamedTuple):
     diff: bytes = b""  # with paths from the root, also for a submodule's commit
     conflicts: tuple[str, ...] = ()  # with a diff: documentation, which it leaves as it is
+    changed_again: tuple[str, ...] = ()  # the later commits behind the conflicts, oldest first
+
+    @property
+    def is_refused(self) -> bool:
+        return bool(self.conflicts) and not self.diff
+
+    @property
+    def moves_submodule(self) -> bool:
+        """No patch can do that."""
+        return bool(re.search(rb"(?m)^(index \S+|(new|deleted) file mode) 160000$", self.diff))
 
 
-def revert(sources: Sources, culprit: str, onto: str, submodule: str, scratch: Path) -> Revert:
-    """A merge is reverted to its first parent. `submodule`: the path of the culprit's, if any."""
-    owner = sources.submodule_at(submodule, onto, culprit) if submodule else sources.history
-    owner.patch(culprit)  # a partial clone fetches the files of both sides
-    Checkouts(sources.clones, scratch, None).add(sources.history, onto, scratch / "src", {})
-    folder, prefix = scratch / "src" / submodule, f"{submodule}/" * bool(submodule)
-    mainline = ["-m1"] * (len(owner.parents(culprit)) > 1)
-    unmerged: list[str] = []
+def revert(checkout: Path, submodule: str, commits: Sequence[str]) -> Revert:
+    """In turn, in the repository at `submodule`. A merge is reverted to its first parent."""
+    folder, prefix = checkout / submodule, f"{submodule}/" if submodule else ""
+    left_out: list[str] = []
+    for commit in commits:
+        unmerged = _revert(folder, commit)
+        if conflicts := [path for path in unmerged if not is_prose(path)]:
+            again = {each for path in conflicts for each in _changing(folder, commit, path)}
+            later = git(folder, "rev-list", "--reverse", "--topo-order", f"{commit}..HEAD").split()
+            paths = tuple(prefix + path for path in conflicts)
+            return Revert(conflicts=paths, changed_again=tuple(c for c in later if c in again))
+        if unmerged:  # a changelog nearly always conflicts, and stays as it is
+            paths = tuple(f":(literal){path}" for path in unmerged)
+            git(folder, "reset", "-q", "HEAD", "--", *paths)
+            git(folder, "checkout-index", "--force", "--all")
+            left_out += unmerged
+    prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
+    diff = git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD")
+    return Revert(diff, tuple(prefix + path for path in left_out))
+
+
+def _revert(folder: Path, commit: str) -> list[str]:
+    """Returns the files that conflict."""
+    is_merge = len(git(folder, "rev-parse", f"{commit}^@").split()) > 1
     try:
-        git(folder, "revert", "--no-commit", *mainline, culprit, config={"rerere.enabled": "false"})
+        git(
+            folder,
+            "revert",
+            "--no-commit",
+            *(["-m1"] if is_merge else []),
+            commit,
+            config=_SETTINGS,
+        )
     except GitError:
         listing = git(folder, "diff-files", "-z", "--name-only", "--diff-filter=U")
         if not (unmerged := list(dict.fromkeys(filter(None, listing.split("\0"))))):
             raise
-        if conflicts := tuple(prefix + path for path in unmerged if not is_prose(path)):
-            return Revert(conflicts=conflicts)
-        # A changelog nearly always conflicts, and stays as it is.
-        git(folder, "reset", "-q", "HEAD", "--", *(f":(literal){path}" for path in unmerged))
-    prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
-    diff = git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD")
-    return Revert(diff, tuple(prefix + path for path in unmerged))
+        return unmerged
+    return []
+
+
+def _changing(folder: Path, commit: str, path: str) -> list[str]:
+    """The later commits that changed a file's conflicting lines, or else any of it."""
+    since = f"{commit}..HEAD"
+    lines = [f"-L{first},{last}:{path}" for first, last in _conflicting_lines(folder / path)]
+    if lines:
+        try:
+            return git(folder, "log", "--no-patch", "--format=%H", *lines, since).split()
+        except GitError:  # as in a partial clone, which lacks the older files
+            pass
+    return git(folder, "rev-list", "--no-merges", since, "--", f":(literal){path}").split()
+
+
+def _conflicting_lines(file: Path) -> Iterator[tuple[int, int]]:
+    """As HEAD has them. Where it has none, the line before stands for them."""
+    number, first, is_theirs = 0, 0, False
+    for line in file.read_bytes().splitlines() if file.is_file() else ():
+        if line.startswith(b"<<<<<<< "):
+            first = number + 1
+        elif line == b"=======" and first:
+            yield max(1, min(first, number)), max(1, number)
+            first, is_theirs = 0, True
+        elif line.startswith(b">>>>>>> ") and is_theirs:
+            is_theirs = False
+        elif not is_theirs:
+            number += 1

@@ -59,6 +59,7 @@ class RangeLeft:
     size: int
     candidates: tuple[str, ...]  # empty if they are many
     likeliest: tuple[Suspect, ...]
+    alike: str = ""  # what the two ends do, while nothing tells them apart
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,13 @@ class Interference:
 
 
 @dataclass(frozen=True)
+class Outage:
+    """Points that had worked stopped doing so, and these probes were made meanwhile."""
+
+    voids: tuple[int, ...]  # as in Judgement
+
+
+@dataclass(frozen=True)
 class Stop:
     """The end of one invocation."""
 
@@ -107,7 +115,7 @@ class Delivery:
     """The user has had the report and the exit status of the `Stop` before it."""
 
 
-Entry = Header | Call | Probe | Standing | Judgement | Interference | Stop | Delivery
+Entry = Header | Call | Probe | Standing | Judgement | Interference | Outage | Stop | Delivery
 _KINDS: dict[str, type[Entry]] = {kind.__name__.lower(): kind for kind in get_args(Entry)}
 
 

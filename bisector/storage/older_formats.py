@@ -89,3 +89,8 @@ def search_key(command: str, scope: tuple[Any, ...], *rest: object) -> str:
 def selection_key(selectors: list[str]) -> str:
     """Release 1's key for the tests of a tick."""
     return repr_digest(selectors)[:8]
+
+
+def are_only_inherited_variables(differing: Sequence[str], parts: Mapping[str, str]) -> bool:
+    """Release 2's keys also held the variables that a command seemed to read."""
+    return all(name.startswith("the variable ") and name not in parts for name in differing)

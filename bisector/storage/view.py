@@ -15,6 +15,7 @@ from bisector.storage.entries import (
     Header,
     Interference,
     Judgement,
+    Outage,
     Standing,
     Stop,
 )
@@ -49,6 +50,7 @@ class JournalView:
         self.all_probes: list[Probe] = []  # with those that a person has struck out
         self._voided: set[int] = set()
         self._probes: list[Probe] = []
+        self._symptoms: dict[str, dict[str, int]] = {}
         self._by_content: dict[Point, list[Probe]] = {}
         self._by_test: dict[tuple[Point, str], list[tuple[Probe, Observation]]] = {}
 
@@ -84,6 +86,10 @@ class JournalView:
     def runs_at(self, point: Point, test: str) -> Sequence[tuple[Probe, Observation]]:
         return self._by_test.get((point.content, test), ())
 
+    def symptom_number(self, seen: Observation) -> int:
+        """Each test's symptoms are numbered from 1, in the order in which they came."""
+        return self._symptoms.get(seen.test, {}).get(seen.symptom, 0)
+
     def obstacle(self, point: Point, test: str) -> Obstacle | None:
         for probe in self.probes_at(point):
             if probe.problem:
@@ -93,6 +99,8 @@ class JournalView:
                 return Obstacle(f"fails another way ({seen.signature})", seen.detail, probe)
             if seen.outcome is not Outcome.PASS:
                 return Obstacle(seen.outcome.value, seen.detail, probe)
+            if seen.cases[1]:
+                return Obstacle(Outcome.SKIPPED, "It passes only since a case is skipped.", probe)
         return None
 
     def add(self, entry: Entry) -> None:
@@ -103,10 +111,15 @@ class JournalView:
                 self.runs += len(entry.observations)
                 self.all_probes.append(entry)
                 self._index(entry)
+                for seen in (seen for seen in entry.observations if seen.symptom):
+                    known = self._symptoms.setdefault(seen.test, {})
+                    known.setdefault(seen.symptom, len(known) + 1)
                 if self.only_straight and not entry.straight:  # it was under way then
                     self._void([len(self.all_probes) - 1])
             case Interference(voids):
                 self.only_straight = True
+                self._void(voids)
+            case Outage(voids):
                 self._void(voids)
             case Stop(conclusion, seconds, heeded):
                 if conclusion.finished and heeded < len(self.judgements):

@@ -12,7 +12,7 @@ from bisector.model import BUILD_TEST, Finding
 def trace_build(session: Session, config: Config, last: Place, tip: Place) -> list[Finding]:
     """From `last`, which built in its night."""
     of_builds = replace(config, options=replace(config.options, build_only=True))
-    with session.asking(build_only=True, signature=None):
+    with session.asking(build_only=True, failure=None):
         findings = changes.trace_from(session, of_builds, tip, {BUILD_TEST: last})[BUILD_TEST]
     return [_with_its_error(session, config, tip, finding) for finding in findings]
 

@@ -26,6 +26,7 @@ from bisector.model import (
     Verdict,
 )
 from bisector.search import constants as tuned
+from bisector.search.terms import Failure
 from bisector.sources.project import Sources
 from bisector.storage.view import JournalView
 
@@ -61,8 +62,8 @@ def trace_changes(
     confidence = max(session.question.confidence, tuned.NIGHTLY_CONFIDENCE)
     with session.asking(confidence=confidence, least_rate=tuned.NIGHTLY_FLAKE_RATE):
         found |= trace_from(session, config, tip, {t: plain[t] for t in plain if t not in sure})
-    forms = {test: each.form for test, each in suspicions.items() if each.form}
-    with session.asking(others_pass=True):
+    forms = {test: Failure(each.form) for test, each in suspicions.items() if each.form}
+    with session.asking(others="pass"):
         starts = {test: suspicions[test].since for test in forms}
         found |= trace_from(session, config, tip, starts, forms)
 
@@ -89,7 +90,7 @@ def trace_from(
     forms: Tests | None = None,
 ) -> dict[str, list[Finding]]:
     """Tests that start at the same place share a search."""
-    by_start: dict[Place, dict[str, str | None]] = defaultdict(dict)
+    by_start: dict[Place, dict[str, Failure | None]] = defaultdict(dict)
     for test, start in starts.items():
         by_start[start][test] = forms.get(test) if forms else None
     found: dict[str, list[Finding]] = {test: [] for test in starts}

@@ -148,7 +148,9 @@ def updated_record(
         culprits = (each.culprit for each in news if each.after and each.after.fails)
         new.culprit = next(filter(None, culprits), new.culprit)
 
-    new.signatures = sorted({*new.signatures, *sample.signatures})
+    # While it has not passed, a failure that comes back is no news: it had only been masked.
+    known = old.signatures if old and not tally.passes and not old.streak else new.signatures
+    new.signatures = sorted({*known, *sample.signatures})
     new.streak = sample.streak(old.streak if old else 0)
     unbroken = old and old.streak and not tally.fails
     new.streak_driver = old.streak_driver if old and unbroken else place.driver

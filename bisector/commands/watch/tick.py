@@ -278,7 +278,7 @@ class _Tick:
         if record is None:  # newly watched: is its failure new too?
             is_news = tally.fails > 1 and not skipped
             return Suspicion(last_tick, "broke", certain=False) if is_news and last_tick else None
-        form = None if self._session.question.signature else sampling.new_form(record, sample)
+        form = None if self._session.question.failure else sampling.new_form(record, sample)
         if form and tally.runs > 1:
             return Suspicion(record.last, "broke", certain=True, form=form)
         if not tally.runs or not sampling.has_changed(record, sample):

@@ -36,6 +36,8 @@ def plan(setup: Setup, point: Point) -> Plan | None:
     own_install = point.source and driver.source and driver.source.install
     if not driver.package or point.driver is None or own_install:
         return None
+    if point.without == "driver":
+        return Plan([], remove=[name.partition("[")[0] for name in driver.package])
     wanted = [f"{name}=={point.driver}" for name in driver.package]
     return Plan([".", *wanted[1:]] if point.source else wanted)
 

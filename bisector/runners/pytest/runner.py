@@ -38,6 +38,7 @@ class Pytest(Runner):
 
     default_command = "python3 -m pytest"
     markers = ("::", _XDIST_START)
+    can_reorder = True
     absent_sign = "ERROR: not found"
     log_sign = logs.SIGN
     report_sign = 'name="pytest'

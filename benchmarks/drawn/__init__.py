@@ -1,0 +1,1 @@
+"""Worlds that nobody has picked by hand: python -m benchmarks.drawn [WORLDS] [FIRST SEED]"""

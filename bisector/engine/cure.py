@@ -1,0 +1,160 @@
+"""Is the culprit why the newer end fails? It is reverted there, in that end's kept build.
+
+    the revert ...               then
+    cures the test               the culprit stands, and the report has the patch
+    still fails the same way     a clean build must agree; then the search goes on with it in place
+    fails another way            the culprit stands
+    conflicts                    two of the commits that changed those lines again are tested
+
+If one of those two passes, the break was mended there, and the search goes on from that commit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil
+from typing import NamedTuple
+
+from bisector import text
+from bisector.axes.base import Axis, Cure
+from bisector.axes.reverts import RevertAxis
+from bisector.engine.loop import search_axis
+from bisector.engine.result import Due, Result
+from bisector.engine.trial import Showing, Trial
+from bisector.model import Note, NoteKind, Point, Remedy
+from bisector.probe.job import Job
+from bisector.search import constants as tuned
+from bisector.search.terms import Doubt
+
+_MOST_MENDINGS = 2
+_BUILDS_IF_THEY_VARY: dict[Showing, int] = {"fails": 2, "other": 2, "passes": 4, "open": 4}
+
+
+class Onward(NamedTuple):
+    """The culprit is not why the newer end fails. The real one lies on this axis."""
+
+    axis: Axis
+    why: str  # said of the earlier culprit
+
+
+def try_cure(
+    trial: Trial, result: Result, cure: Cure, newest: Point
+) -> tuple[Result, Onward | None]:
+    culprit, end = cure.point.reverts[0].commit[:12], text.short(newest.commit or "")
+    if cure.revert.is_refused:
+        return _where_it_conflicts(trial, result, cure, end)
+    showing = _showing(trial, cure.point, newest) if cure.revert.diff else "fails"
+    if isinstance(showing, Job):
+        return _with_due(result, showing), None
+    if showing == "passes":
+        return _cured(trial, result, cure, end), None
+    if showing != "fails" or cure.revert.conflicts:
+        why = _why_unknown(trial, cure, showing)
+        return _noted(result, "unknown", f"With {culprit} reverted, {end} {why}."), None
+    result = _noted(result, "does_not_cure", f"Reverting it does not cure the test at {end}.")
+    if not cure.with_revert:
+        return result, None
+    why = f"but reverting it does not cure {end}, so the search went on with that revert in place"
+    return result, Onward(cure.with_revert(), why)
+
+
+def _showing(trial: Trial, point: Point, newest: Point) -> Showing | Job:
+    """What the reverted newer end does, or the job that it takes to tell."""
+    question = trial.session.question
+    if question.metric:
+        return _measured(trial, point, newest)
+    if trial.answer.per_build:
+        return _showing_by_build(trial, point)
+    if not (probes := trial.probes_at(point)):
+        start = newest.content if question.builds else None
+        return trial.job(point, start=start, rebuild=bool(start))
+    clean = [probe for probe in probes if probe.clean]
+    showing = trial.showing(clean or probes, tuned.CURE_ODDS)
+    if showing == "open":
+        return trial.job(point)
+    return showing if clean or showing == "passes" else trial.job(point, clean=True, rebuild=True)
+
+
+def _showing_by_build(trial: Trial, point: Point) -> Showing | Job:
+    """Where builds vary, one may pass by luck, and one may fail by a mishap."""
+    showings = [trial.showing(probes, tuned.CURE_ODDS) for probes in trial.builds_at(point)]
+    if showings[-1:] == ["open"] and trial.session.is_kept(point):
+        return trial.job(point, clean=True)
+    for showing, enough in _BUILDS_IF_THEY_VARY.items():
+        if showings.count(showing) >= enough:
+            return "other" if showing == "open" else showing
+    return trial.job(point, clean=True, rebuild=True)
+
+
+def _measured(trial: Trial, point: Point, newest: Point) -> Showing | Job:
+    """The two builds are measured in turn, so the newer end's must stay as it is."""
+    if not trial.builds_at(point):
+        return trial.job(point, clean=True, reserved=frozenset({newest.content}))
+    axis, question = RevertAxis(newest, point), trial.session.question
+    question = replace(question, second_build=False, confirm_clean=False, proves=False)
+    answer = search_axis(trial.session, axis, {trial.test: None}, question)[trial.test].answer
+    if answer.verdict == "found" and answer.change == "fixed":
+        return "passes"
+    return "fails" if answer.verdict == "no_change" else "other"
+
+
+def _cured(trial: Trial, result: Result, cure: Cure, end: str) -> Result:
+    commits = [each.commit[:12] for each in cure.point.reverts]
+    patch = f"revert-{'-'.join(commits)}.patch"
+    (trial.journal.logs / patch).write_bytes(cure.revert.diff)
+    others = f" together with {' and '.join(commits[1:])}" if commits[1:] else ""
+    cured = _noted(result, "cures", f"Reverting it{others} cures the test at {end}.")
+    return replace(cured, patch=patch)
+
+
+def _why_unknown(trial: Trial, cure: Cure, showing: Showing) -> str:
+    if showing == "fails":
+        return f"still fails, but the revert had to leave out {_files(cure)}"
+    obstacle = trial.journal.obstacle(cure.point, trial.test)
+    reason = f": {obstacle.brief}" if obstacle else ""
+    return f"can neither show a cure nor rule one out{reason}"
+
+
+def _where_it_conflicts(
+    trial: Trial, result: Result, cure: Cure, end: str
+) -> tuple[Result, Onward | None]:
+    tried = _likeliest_mendings(cure.maybe_mended)
+    for point in () if trial.session.question.metric else tried:
+        if _showing_at(trial, point) == "other":
+            point = _further_on(cure.since(point.commit or ""))
+        if (showing := _showing_at(trial, point)) == "open":
+            return _with_due(result, trial.job(point)), None
+        if showing == "passes" and point.commit:
+            why = f"but it passes again at {point.commit[:12]}, so the search went on from there"
+            return replace(result, remedy="conflicts"), Onward(cure.since(point.commit), why)
+    unshown = f"A revert conflicts with {end} in {_files(cure)}, so no cure could be shown."
+    if len(cure.maybe_mended) > len(tried):
+        later = text.count(len(cure.maybe_mended), "later commit")
+        unshown += f" Of the {later} on those lines, {len(tried)} were tried, and neither mends it."
+    return _noted(result, "conflicts", unshown), None
+
+
+def _showing_at(trial: Trial, point: Point) -> Showing:
+    probes = trial.probes_at(point)
+    return trial.showing(probes, tuned.CURE_ODDS) if probes else "open"
+
+
+def _further_on(since: Axis) -> Point:
+    """In place of a commit that gives no result: the one that is an eighth of the way on."""
+    return since.points[ceil((len(since.points) - 1) / 8)]
+
+
+def _likeliest_mendings(points: Sequence[Point]) -> Sequence[Point]:
+    """The first, and the one before the last, since the last may be what broke it again."""
+    return points if len(points) <= _MOST_MENDINGS else [points[0], points[-2]]
+
+
+def _files(cure: Cure) -> str:
+    return ", ".join(text.abridged(cure.revert.conflicts, 3))
+
+
+def _with_due(result: Result, job: Job) -> Result:
+    return replace(result, due=(*result.due, Due(Doubt.NOT_THE_CAUSE, job)))
+
+
+def _noted(result: Result, remedy: Remedy, note: str) -> Result:
+    return replace(result, remedy=remedy).noted(Note(NoteKind.REMEDY, note))

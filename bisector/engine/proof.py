@@ -1,0 +1,97 @@
+"""Adds to the likely answers the experiments that they still need, and acts on those made.
+
+    the doubt                              the experiment
+    a point's only build failed by chance  search.proof: build it again
+    its own branch mends it                search.proof: test the branch's tip
+    the newer end fails for another reason cure: revert the culprit there
+    one build went wrong                   search.proof: build both sides again
+    commits with equal trees differ        twins: run each side at its own commit
+    builds vary                            luck: more builds of the good side
+    the environment has changed            search.proof: run both sides in today's
+
+Nothing here is remembered: each call reads the journal anew, so a search can stop at any moment.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache
+
+from bisector.axes.base import Axis, Cure, route_note
+from bisector.engine import luck, twins
+from bisector.engine.cure import Onward, try_cure
+from bisector.engine.descent import Descent
+from bisector.engine.result import Result, Results, Tests
+from bisector.engine.session import Session
+from bisector.engine.trial import Trial
+from bisector.model import Culprit
+from bisector.search.terms import Failure
+
+_MOST_ONWARD = 3  # searches after the first; each takes as many builds
+
+
+class Proof:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._descent = Descent(session)
+        self._cure = cache(lambda axis, culprit: axis.cure(culprit))
+
+    def review(self, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
+        return self._review([axis], tests, trust_ends)
+
+    def _review(self, axes: list[Axis], tests: Tests, trust_ends: bool) -> Results:
+        """`axes`: the user's own, and each that the search has gone on to since."""
+        results = self._descent.locate(axes[-1], tests, trust_ends)
+        onward: dict[Onward, dict[str, Failure | None]] = defaultdict(dict)
+        for test, result in results.items():
+            results[test], way_on = self._with_experiments(axes, test, result)
+            if way_on and not results[test].due and len(axes) <= _MOST_ONWARD:
+                onward[way_on][test] = (result.other_edge or result).answer.failure
+        for way_on, still_failing in onward.items():
+            for test, later in self._review([*axes, way_on.axis], still_failing, False).items():
+                results[test] = _gone_on(results[test], later, way_on)
+        return results
+
+    def _with_experiments(
+        self, axes: list[Axis], test: str, result: Result
+    ) -> tuple[Result, Onward | None]:
+        question, answer, way_on = self._session.question, result.answer, None
+        if answer.verdict != "found" or not question.proves or question.ask or answer.judged:
+            return result, None
+        trial = Trial(self._session, test, answer, result.axis.points[answer.bad])
+        culprit = result.axis.culprit_at(answer.after) if answer.change == "broke" else None
+        if culprit and culprit not in axes[-1].points[-1].reverts:
+            result, way_on = self._with_cure(axes, test, result, culprit)
+        if question.metric:
+            return result, way_on
+        result = replace(result, due=(*result.due, *twins.due_at_own_commits(trial, result)))
+        return luck.with_more_builds(trial, result), way_on
+
+    def _with_cure(
+        self, axes: list[Axis], test: str, result: Result, culprit: Culprit
+    ) -> tuple[Result, Onward | None]:
+        """By itself first: an earlier culprit that is reverted on the way may be mended anyway."""
+        today = (result.other_edge or result).answer
+        tried: tuple[Result, Onward | None] = result, None
+        for axis in dict.fromkeys(
+            [axes[0], axes[-1]] if axes[-1].points[-1].reverts else axes[-1:]
+        ):
+            cure: Cure | None = self._cure(axis, culprit)
+            if cure:
+                trial = Trial(self._session, test, today, axis.points[-1])
+                tried = try_cure(trial, result, cure, axis.points[-1])
+                if tried[0].remedy in (None, "cures"):
+                    break
+        return tried
+
+
+def _gone_on(earlier: Result, later: Result, way_on: Onward) -> Result:
+    """The later answer, if that search has found another break."""
+    axis, answer = earlier.axis, earlier.answer
+    is_same = later.axis.names[later.answer.after] == axis.names[answer.after]
+    is_a_break = later.answer.change == "broke" and not is_same
+    if later.answer.verdict != "undecided" and not is_a_break:
+        return earlier
+    commit = axis.describe(answer.after)
+    name = axis.label(answer.after) + (f" ({commit.subject})" if commit else "")
+    note = route_note(f"The test also broke at {name}, {way_on.why}.")
+    return replace(later, notes=(note, *later.notes))

@@ -1,0 +1,85 @@
+"""What a person would recognise a failure by: the failing statement, and its message.
+
+For example, each of these has the symptom `assert total == 3 | AssertionError wrong sum`:
+
+    File "/tmp/a/t.py", line 7, in test          >       assert total == 3
+        assert total == 3                        E       AssertionError: wrong sum: 4.5
+    AssertionError: wrong sum: 4                 t.py:9: AssertionError
+
+A symptom never makes a run pass or fail. It only says whether two failures are worth telling apart.
+"""
+
+import re
+
+from bisector import redaction, text
+from bisector.model import TIMEOUT
+
+_LONGEST = 400
+_READ = 1 << 16  # characters at the end of the output
+_VARYING = re.compile(r"\S*/\S*|\w*\d\w*|\b(?i:nan|inf|[a-f]{8,})\b")  # paths, numbers, addresses
+_CHAINED = re.compile(r"(?m)^(?:During handling of|The above exception was|_{3,} \S.* _{3,}$)")
+# A frame's file and statement: as Python prints it, and as pytest does in its short and long forms.
+_FRAME = re.compile(
+    r'^ *File "(?P<file>[^"]+)", line \d+.*\n(?: {4,}(?P<code>\S.*))?'
+    r"|^(?P<short_file>\S+\.py):\d+: in .*\n +(?P<short_code>\S.*)"
+    r"|^> +(?P<long_code>.*)(?=\n(?:.*\n)*?(?P<long_file>\S+\.py):\d+: ?\w*$)",
+    re.M,
+)
+_EXCEPTION = re.compile(r"(?m)^E +(\S.*)|^((?:\w+\.)*[A-Z]\w*(?::.*)?)$")
+# An assertion of GoogleTest with its lines, and the line that a compiler or a program stops at.
+_ASSERTION = re.compile(r"(?m)^(?:Expected|Value of)\b.*(?:\n  .*)*")
+_ERROR = re.compile(
+    r"(?m)(?:\berror(?:\[\w+\])?: |Assertion .* failed|what\(\): |Check failed: "
+    r"|undefined reference|\b(?:REQUIRE|CHECK)\w*\(|\w+Sanitizer: [\w-]+(?= )|panicked at .*\n).*"
+)
+_FAILED_CASE = re.compile(r"(?m)^(?:FAILED|FAIL:|\[  FAILED  \]) ([^\s\d]\S*)")
+_OF_A_WRAPPER = re.compile(r"g?make(\[\d+\])?: |ninja: |npm |\+ ")
+
+
+def symptom_of(signature: str, output: str) -> str:
+    """A hang or a crash can come at any moment, so the last lines before it say nothing."""
+    if signature.endswith(TIMEOUT):
+        return ""
+    output = text.plain(output[-_READ:])
+    if re.search("SIG[A-Z]|crash", signature):
+        parts = _first_error(output)
+    else:
+        parts = _in_traceback(output) or [*_first_error(output), _last_line(output)]
+    parts += sorted(set(_FAILED_CASE.findall(output)))
+    return redaction.redact(" | ".join(dict.fromkeys(filter(None, parts))))[:_LONGEST]
+
+
+def _in_traceback(output: str) -> list[str]:
+    """The last statement of the test's own file, and the exception."""
+    last = _CHAINED.split(output)[-1].rpartition("Traceback (most recent call last):")[2]
+    if not (found := list(_FRAME.finditer(last))):
+        return []
+    if not (raised := _EXCEPTION.search(last, found[-1].end())):
+        return []
+    frames = [
+        (each["file"] or each["short_file"] or each["long_file"], _code(each)) for each in found
+    ]
+    own = [code for file, code in frames if file == frames[0][0]][-1]
+    # After `assert` come the values that were compared.
+    message = _words(re.sub(r"(^|: )assert .*", "", raised[1] or raised[2])) or "AssertionError"
+    return [own, message] if " " in message else [own, frames[-1][1], message]
+
+
+def _code(frame: re.Match[str]) -> str:
+    return " ".join((frame["code"] or frame["short_code"] or frame["long_code"] or "").split())
+
+
+def _first_error(output: str) -> list[str]:
+    if assertion := _ASSERTION.search(output):
+        lines = assertion[0].splitlines()
+        return [_words(" ".join(line for line in lines if not re.search("Which is|Actual", line)))]
+    return [_words(error[0])] if (error := _ERROR.search(output)) else []
+
+
+def _last_line(output: str) -> str:
+    lines = (line for line in reversed(output.splitlines()) if not _OF_A_WRAPPER.match(line))
+    return next(filter(None, map(_words, lines)), "")
+
+
+def _words(line: str) -> str:
+    return " ".join(re.findall(r"[^\W\d]+", _VARYING.sub(" ", redaction.redact(line[:1000]))))

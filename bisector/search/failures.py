@@ -1,0 +1,127 @@
+"""Which failure a test's runs are about, and which of them fail in that way."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, RETRIED, Outcome
+from bisector.search.constants import RANDOM_SYMPTOMS
+from bisector.search.terms import ANY_FAILURE, Failure, Run, Runs
+
+
+def is_own_failure(run: Run) -> bool:
+    """An import error says that the point is broken, and nothing about the test."""
+    return run.outcome is Outcome.FAIL and not run.failure.signature.startswith(IMPORT_PREFIX)
+
+
+def shows(runs: Runs, at: int, failure: Failure) -> int:
+    """How often the test has failed so at this point."""
+    failing = (run for run in runs if run.at == at and run.outcome is Outcome.FAIL)
+    return sum(runs[run] for run in failing if failure.covers(run.failure))
+
+
+def usual_at(runs: Runs, at: int) -> Failure | None:
+    return of_the_failing_end({run: count for run, count in runs.items() if run.at == at})
+
+
+def of_the_failing_end(runs: Runs, asked: Failure | None = None) -> Failure | None:
+    """The usual failure of the newer end, or of the older one where only that fails.
+
+    `asked` is what a log or an outer search says. The answer is then that, or a finer form of it.
+    """
+    results = [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
+    if asked == ANY_FAILURE or not results:
+        return asked
+    old, new = min(run.at for run in results), max(run.at for run in results)
+    passing = {run.at for run in results if run.outcome is Outcome.PASS}
+
+    def is_candidate(run: Run) -> bool:
+        if run.outcome is not Outcome.FAIL:
+            return False
+        if asked:
+            return asked.covers(run.failure) and run.failure.signature != RETRIED
+        return is_own_failure(run) or {old: new, new: old}.get(run.at) in passing or old == new
+
+    # A failure that may be another test's doing ranks below one that cannot be.
+    counts: Counter[tuple[int, Failure]] = Counter()
+    by_itself: set[tuple[int, Failure]] = set()
+    for run in filter(is_candidate, results):
+        counts[run.at, run.failure] += runs[run]
+        if not run.after_failure:
+            by_itself.add((run.at, run.failure))
+    if not counts:
+        return asked
+
+    def rank(key: tuple[int, Failure]) -> tuple[object, ...]:
+        at, failure = key
+        is_told = failure.signature != RETRIED
+        return is_told, at == new, at == old, key in by_itself, counts[key], key
+
+    return max(counts, key=rank)[1]
+
+
+def without_random_symptoms(runs: Runs) -> Runs:
+    """A message with a random name in it differs at each run, so only its signature tells."""
+    symptoms: dict[tuple[int, str], Counter[int]] = defaultdict(Counter)
+    for run, count in runs.items():
+        if run.failure.symptom:
+            symptoms[run.at, run.failure.signature][run.failure.symptom] += count
+    random = {
+        signature
+        for (_, signature), seen in symptoms.items()
+        if len(seen) >= RANDOM_SYMPTOMS and 2 * max(seen.values()) <= seen.total()
+    }
+
+    def plain(run: Run) -> Run:
+        signature = run.failure.signature
+        return run._replace(failure=Failure(signature)) if signature in random else run
+
+    return _reread(runs, plain) if random else runs
+
+
+def fails_at_exit_anyway(runs: Runs) -> bool:
+    """The test itself passes at one end and fails at the other, but no process there ends well."""
+    results = [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
+    if not any(map(_is_at_exit, results)):
+        return False
+    ends = min(run.at for run in results), max(run.at for run in results)
+    others = [run for run in results if not _is_at_exit(run)]
+    return any(
+        all(run.at != end for run in others)
+        and any(run.at == other and is_own_failure(run) for run in others)
+        for end, other in (ends, ends[::-1])
+    )
+
+
+def without_failures_at_exit(runs: Runs) -> Runs:
+    def as_the_test_ended(run: Run) -> Run:
+        if not _is_at_exit(run):
+            return run
+        return run._replace(outcome=Outcome.PASS, failure=Failure(), after_failure=False)
+
+    return _reread(runs, as_the_test_ended)
+
+
+def without_skips_as_passes(runs: Runs) -> Runs:
+    """A test may be a whole runner. It also exits with 0 once its failing case is skipped."""
+    failing = [run for run in runs if run.outcome is Outcome.FAIL]
+    if not failing or not any(run.cases[1] for run in runs):
+        return runs
+
+    def as_skipped(run: Run) -> Run:
+        nearest = min(failing, key=lambda other: abs(other.at - run.at))
+        (passed, skipped), (passed_there, skipped_there) = run.cases, nearest.cases
+        is_skip = run.outcome is Outcome.PASS and skipped > skipped_there and passed <= passed_there
+        return run._replace(outcome=Outcome.SKIPPED) if is_skip else run
+
+    return _reread(runs, as_skipped)
+
+
+def _is_at_exit(run: Run) -> bool:
+    return run.failure.signature.startswith(EXIT_PREFIX)
+
+
+def _reread(runs: Runs, reading: Callable[[Run], Run]) -> Runs:
+    counts: Counter[Run] = Counter()
+    for run, count in runs.items():
+        counts[reading(run)] += count
+    return counts
