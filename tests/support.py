@@ -21,6 +21,7 @@ BUSYBOX = "bisector-test/busybox"
 DEBIAN = "bisector-test/debian"
 PYTEST = f"{sys.executable} -m pytest"
 PATIENCE = 300  # seconds for one command
+QUICKLY = "--min-rate=0.9"  # where ruling out is not the subject
 CONFIRMING = 2  # builds: one more of each side
 
 # Each commit's `state` file says what its test does.
@@ -38,6 +39,9 @@ class Repo:
     def git(self, *args, **options):
         command = ["git", "-c", "protocol.file.allow=always", *map(str, args)]
         return subprocess.check_output(command, cwd=self.path, text=True, **options).strip()
+
+    def sh(self, script):
+        return subprocess.run(["sh", "-c", script], cwd=self.path, capture_output=True, text=True)
 
     def write(self, files):
         for name, content in files.items():

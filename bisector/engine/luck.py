@@ -39,7 +39,7 @@ def with_more_builds(trial: Trial, result: Result) -> Result:
     showings = [trial.showing(probes, tuned.BUILD_ODDS) for probes in builds]
     passing = showings.count("passes")
     if result.axis.kind == "commits" and not result.axis.moves_installs:
-        changes = _ChangesInPlace(trial, good, bad, wanted - passing)
+        changes = _ChangesInPlace(trial, good, bad, wanted - 2)
         if changes.due:
             return replace(result, due=(*result.due, Due(Doubt.BUILDS_VARY, changes.due)))
         passing += changes.removals

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import log
 from typing import Any, Literal
 
@@ -11,11 +12,12 @@ from bisector.model import IMPORT_PREFIX, Observation, Outcome, Point, Probe
 from bisector.probe.job import Job
 from bisector.search import constants as tuned
 from bisector.search.posterior import Tally, log_odds
-from bisector.search.terms import Answer, SetAside
+from bisector.search.terms import ANY_FAILURE, Answer, Failure, SetAside
 from bisector.storage.view import JournalView
 
 # "other": it does not build, or gives no result, or fails in another way. "open": more runs tell.
 Showing = Literal["passes", "fails", "other", "open"]
+_NO_BACKGROUND = 0.02  # a good side whose failure rate is put below this has not failed
 
 
 @dataclass(frozen=True)
@@ -68,19 +70,35 @@ class Trial:
             return "other"
         good, bad = self.answer.rates
         towards_bad = log_odds(tally, min(bad, tuned.SUREST_RATE), max(good, 1 - tuned.SUREST_RATE))
-        if abs(towards_bad) >= log(odds):
-            return "fails" if towards_bad > 0 else "passes"
+        if towards_bad >= log(odds):
+            return "fails"
+        if towards_bad <= -log(odds):
+            is_spotless = good < _NO_BACKGROUND
+            return "other" if is_spotless and self._fails_otherwise(probes) else "passes"
         return "other" if len(runs) > tuned.MOST_TRIAL_RUNS else "open"
+
+    def _fails_otherwise(self, probes: list[Probe]) -> bool:
+        failures = (seen for seen in self._runs(probes) if seen.outcome is Outcome.FAIL)
+        return any(self._failed(seen) is None and not seen.after_failure for seen in failures)
 
     def _runs(self, probes: Iterable[Probe]) -> Iterator[Observation]:
         for probe in map(as_a_test, probes) if self.session.question.build_only else probes:
             yield from (seen for seen in probe.observations if seen.test == self.test)
 
+    @cached_property
+    def _failures_meant(self) -> set[Failure]:
+        """The answer's, and the other symptoms that the bad point has shown with its signature."""
+        meant = self.answer.failure or ANY_FAILURE
+        runs = (seen for _, seen in self.journal.runs_at(self.bad, self.test))
+        shown = {failure_of(self.journal, seen) for seen in runs if not seen.after_failure}
+        alike = {failure for failure in shown if failure.signature == meant.signature}
+        return {meant, *alike} if meant in alike else {meant}
+
     def _failed(self, seen: Observation) -> bool | None:
         if seen.outcome is not Outcome.FAIL:
             return False if seen.outcome is Outcome.PASS else None
-        failure = self.answer.failure
-        if not failure or failure.covers(failure_of(self.journal, seen)):
+        own = failure_of(self.journal, seen)
+        if any(failure.covers(own) for failure in self._failures_meant):
             return True
         is_a_pass = self.session.question.others == "pass"
         return False if is_a_pass and not seen.signature.startswith(IMPORT_PREFIX) else None

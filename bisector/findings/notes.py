@@ -28,6 +28,7 @@ class Notes:
         yield from self._route
         if self._other_edge:
             yield Note(NoteKind.ROUTE, self._change_of_form(self._other_edge))
+        yield from (Note(NoteKind.ROUTE, each) for each in self._on_earlier_spell())
         if answer.ruled_out and answer.confidence:
             sure = f"{answer.confidence * 100:.10g}% confidence"
             yield Note(NoteKind.COVERAGE, f"Ruled out, at {sure}: {answer.ruled_out}.")
@@ -51,6 +52,17 @@ class Notes:
                 f"Other points add to the shift: from end to end the ratio is {overall.median:.3g}."
             )
             yield Note(NoteKind.COVERAGE, more)
+
+    def _on_earlier_spell(self) -> Iterator[str]:
+        answer, label = self._answer, self._axis.label
+        earlier = {
+            at: seen for at, seen in answer.seen.items() if at <= answer.before and seen.runs
+        }
+        failing = [at for at, seen in earlier.items() if seen.fails]
+        is_steady = not any(earlier[at].passes for at in failing) and not answer.measured
+        again = [at for at in earlier if failing and at > failing[-1]]
+        if answer.change == "broke" and again and is_steady and not answer.per_build:
+            yield f"It also fails at {label(failing[0])}, but passes again at {label(again[0])}."
 
     def _on_range(self) -> Iterator[str]:
         axis, answer = self._axis, self._answer

@@ -10,7 +10,8 @@ from dataclasses import replace
 from bisector import text
 from bisector.model import Observation, Outcome
 
-_PYTEST = re.compile(r"(?m)^=* ?((?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in [\d.]+ ?s")
+_COUNT = r"\d+ (?:subtests )?(?:x?passed|x?failed|skipped|deselected|errors?|warnings?|rerun)"
+_PYTEST = re.compile(rf"(?m)^=* ?((?:{_COUNT}, )*{_COUNT}|no tests ran) in [\d.]+ ?s")
 _CARGO = re.compile(r"(?m)^test result: \w+\. (.*)")
 _GOOGLETEST = re.compile(r"(?m)^(?:\d+: )?\[ +(PASSED|FAILED|SKIPPED) +\] (\d+) tests?\b")
 _LIT = re.compile(r"(?m)^  (Passed|Failed|Unsupported|Expectedly Failed) *: +(\d+)( \(.*%\))?$")

@@ -33,6 +33,8 @@ _ERROR = re.compile(
     r"|undefined reference|\b(?:REQUIRE|CHECK)\w*\(|\w+Sanitizer: [\w-]+(?= )|panicked at .*\n).*"
 )
 _FAILED_CASE = re.compile(r"(?m)^(?:FAILED|FAIL:|\[  FAILED  \]) ([^\s\d]\S*)")
+_TARGET = re.compile(r"(?m)^g?make.*\*\*\* \[(?:.*: )?(.*)\] ")
+_SILENT = "no message"
 _OF_A_WRAPPER = re.compile(r"g?make(\[\d+\])?: |ninja: |npm |\+ ")
 
 
@@ -44,7 +46,7 @@ def symptom_of(signature: str, output: str) -> str:
     if re.search("SIG[A-Z]|crash", signature):
         parts = _first_error(output)
     else:
-        parts = _in_traceback(output) or [*_first_error(output), _last_line(output)]
+        parts = _in_traceback(output) or _in_plain_output(output)
     parts += sorted(set(_FAILED_CASE.findall(output)))
     return redaction.redact(" | ".join(dict.fromkeys(filter(None, parts))))[:_LONGEST]
 
@@ -76,9 +78,13 @@ def _first_error(output: str) -> list[str]:
     return [_words(error[0])] if (error := _ERROR.search(output)) else []
 
 
-def _last_line(output: str) -> str:
-    lines = (line for line in reversed(output.splitlines()) if not _OF_A_WRAPPER.match(line))
-    return next(filter(None, map(_words, lines)), "")
+def _in_plain_output(output: str) -> list[str]:
+    """The first error and the last line, and the target at which make gave up."""
+    if _ASSERTION.search(output):
+        return _first_error(output)
+    lines = (line for line in output.splitlines() if line.strip() and not _OF_A_WRAPPER.match(line))
+    last = _words(["", *lines][-1])
+    return [*_first_error(output), last or _SILENT, *_TARGET.findall(output)[:1]]
 
 
 def _words(line: str) -> str:

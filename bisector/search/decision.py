@@ -341,6 +341,9 @@ class Decision:
         evidence = self.evidence
         if SetAside.BATCHED in evidence.set_aside:
             check = check._replace(batch=ALONE, apart=False)
+        kept = self.situation.built.get(check.at)
+        if kept and (check.at, kept.id) in evidence.usefulness.useless and check.at in self.probed:
+            check = check._replace(rebuild=True)  # an earlier build of it gave results
         machine = evidence.machine or check.machine
         return check._replace(machine=machine, clean=check.clean or evidence.only_clean)
 

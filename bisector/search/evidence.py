@@ -151,7 +151,7 @@ class Evidence:
                 self.era = era
                 self._drop(SetAside.EARLIER, lambda run: run.era < self.era)
                 break
-        if self._refuted(poisoned):
+        if self._refuted(poisoned) or self._gives_no_result_alone(poisoned):
             self._drop(SetAside.BATCHED, poisoned)
         if self._refuted(lambda run: not run.clean) or self._differs_in_use():
             self._drop(reuse_of(self.runs), lambda run: not run.clean)
@@ -177,6 +177,12 @@ class Evidence:
             or (not seen.passes and doubted[index].rate ** seen.runs < REFUTED)
             for index, seen in trusted.items()
         )
+
+    def _gives_no_result_alone(self, poisoned: Callable[[Run], bool]) -> bool:
+        """Is there a point that fails after another test, and is skipped by itself?"""
+        doubted = {run.at for run in self.runs if poisoned(run)}
+        skipped = {run.at for run in self.runs if run.outcome in (Outcome.SKIPPED, Outcome.ABSENT)}
+        return bool(doubted & skipped)
 
     def _differs_in_use(self) -> bool:
         """Is there a point that gives results on clean builds only, or on none of them?"""

@@ -59,23 +59,32 @@ def of_the_failing_end(runs: Runs, asked: Failure | None = None) -> Failure | No
     return max(counts, key=rank)[1]
 
 
-def without_random_symptoms(runs: Runs) -> Runs:
-    """A message with a random name in it differs at each run, so only its signature tells."""
-    symptoms: dict[tuple[int, str], Counter[int]] = defaultdict(Counter)
+def with_symptoms_joined(runs: Runs) -> Runs:
+    """Symptoms that one build has shown under one signature are taken for one failure.
+
+    A first run may print more than its repeats. A message with a random name in it even differs at
+    each run, and then only its signature tells.
+    """
+    symptoms: dict[tuple[int, str, str], Counter[int]] = defaultdict(Counter)
     for run, count in runs.items():
-        if run.failure.symptom:
-            symptoms[run.at, run.failure.signature][run.failure.symptom] += count
-    random = {
-        signature
-        for (_, signature), seen in symptoms.items()
-        if len(seen) >= RANDOM_SYMPTOMS and 2 * max(seen.values()) <= seen.total()
-    }
+        if run.failure.symptom and not run.after_failure:
+            symptoms[run.at, run.build, run.failure.signature][run.failure.symptom] += count
+    joined: dict[Failure, Failure] = {}
+    random = set()
+    for (*_, signature), seen in symptoms.items():
+        if len(seen) >= RANDOM_SYMPTOMS and 2 * max(seen.values()) <= seen.total():
+            random.add(signature)
+        elif len(seen) > 1:
+            ways = [Failure(signature, symptom) for symptom in seen]
+            first = min(joined.get(way, way) for way in ways)
+            joined |= dict.fromkeys(ways, first)
 
-    def plain(run: Run) -> Run:
-        signature = run.failure.signature
-        return run._replace(failure=Failure(signature)) if signature in random else run
+    def reading(run: Run) -> Run:
+        failure = run.failure
+        plain = Failure(failure.signature) if failure.signature in random else failure
+        return run._replace(failure=joined.get(plain, plain))
 
-    return _reread(runs, plain) if random else runs
+    return _reread(runs, reading) if joined or random else runs
 
 
 def fails_at_exit_anyway(runs: Runs) -> bool:

@@ -11,7 +11,7 @@ from bisector.search.windows import within
 
 
 def decide(runs: Runs, question: Question, situation: Situation) -> Step:
-    runs = failures.without_random_symptoms(runs)
+    runs = failures.with_symptoms_joined(runs)
     if question.judged:
         runs, question = judged.with_verdicts(runs, question, situation.machines)
     if not (window := question.window):

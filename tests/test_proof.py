@@ -1,0 +1,230 @@
+"""The experiments that follow a likely answer: the cure, more builds, the control, and resuming."""
+
+from pathlib import Path
+
+import pytest
+from support import CHECK, FAIL, PASS, QUICKLY, lines, span
+
+COUNT = 'echo "$(cat number) $(ls built 2>/dev/null)" >> "$MARKS/builds"; touch built'
+ANY_BUG = "! grep -q 1 a b"
+
+
+def history(repo, length, **changes):
+    """Commits that each add a file of their own, so that a revert has no needless conflict."""
+    commits = [repo.commit({"a": "0", "b": "0", ".gitignore": "built"})]
+    commits += (repo.commit(changes.get(f"c{number}")) for number in range(1, length + 1))
+    return commits
+
+
+@pytest.mark.quick
+def test_a_steady_culprit_takes_two_clean_builds_and_two_in_place(repo, bisector, marks):
+    commits = history(repo, 8, c5={"a": "1"})
+    build = 'echo "$(ls built 2>/dev/null || echo clean)" >> "$MARKS/builds"; touch built'
+    done = bisector("commits", span(commits), "--build", build, "--run", ANY_BUG)
+    assert (done.culprit, done.only["remedy"]) == (commits[5], "cures")
+    proof = done.err.partition("Likely culprit")[2].count(": building")
+    assert lines(marks / "builds")[-proof:] == ["built", "clean", "clean", "built"]
+    assert set(lines(marks / "builds")[:-proof]) == {"clean"}
+    repo.git("apply", done.only["patch"])
+    assert (repo.path / "a").read_text() == "0"
+
+
+@pytest.mark.parametrize(("varies", "builds"), [(None, 2 + 1 + 1), (False, 2 + 1)])
+def test_builds_that_are_declared_alike_are_not_checked(repo, bisector, varies, builds):
+    commits = history(repo, 1, c1={"a": "1"})
+    repo.recipe(build={"run": "true", "varies": varies}, test={"run": ANY_BUG})
+    assert bisector("commits", span(commits)).builds == 2 + builds
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("mended", ["0", "mended"])
+@pytest.mark.parametrize("build", [[], ["--build=true"]])
+def test_a_break_that_was_mended_is_not_the_culprit(repo, bisector, mended, build):
+    commits = history(repo, 16, c4={"a": "1"}, c10={"a": mended}, c14={"b": "1"})
+    done = bisector("commits", span(commits), "--run", ANY_BUG, *build, "--suspect", commits[4])
+    assert (done.culprit, done.only["remedy"]) == (commits[14], "cures")
+    assert f"at {commits[4][:12]}" in done.notes
+    assert Path(done.only["patch"]).name == f"revert-{commits[14][:12]}.patch"
+
+
+def test_two_breaks_that_both_hold_are_both_named(repo, bisector):
+    commits = history(repo, 8, c2={"a": "1"}, c6={"b": "1"})
+    done = bisector("commits", span(commits), "--run", ANY_BUG)
+    assert done.culprit == commits[6]
+    assert f"together with {commits[2][:12]} cures" in done.notes
+
+
+@pytest.mark.parametrize(
+    ("later", "remedy", "said"),
+    [
+        ({"a": "1, reworded"}, "conflicts", "A revert conflicts with"),
+        ({"b": "needs new"}, "unknown", "the build failed"),
+    ],
+)
+def test_the_culprit_stands_where_no_cure_can_be_shown(repo, bisector, later, remedy, said):
+    commits = history(repo, 8, c3={"a": "1", "new": ""}, c6=later)
+    build = "! grep -q new b || [ -e new ]"
+    done = bisector("commits", span(commits), "--build", build, "--run", ANY_BUG)
+    assert (done.culprit, done.only["remedy"], done.only["patch"]) == (commits[3], remedy, None)
+    assert said in done.notes
+
+
+def test_a_stale_build_in_place_costs_builds_but_misleads_nothing(repo, bisector):
+    commits = history(repo, 8, c5={"a": "1"})
+    steps = "--build", "[ -e built ] || cp a built", "--run", "grep -q 0 built"
+    done = bisector("commits", span(commits), *steps)
+    assert (done.culprit, done.only["remedy"]) == (commits[5], "cures")
+    assert "did not follow the commit" in done.notes
+
+
+def test_a_fix_has_no_cure(repo, bisector):
+    commits = repo.states((2, FAIL), (2, PASS))
+    assert bisector("commits", span(commits), "--run", CHECK).only["remedy"] is None
+
+
+def test_a_slowdown_is_cured_too(repo, bisector):
+    commits = history(repo, 4, c2={"a": "5"})
+    done = bisector("commits", span(commits), "--run=echo took 1$(cat a)", r"--metric=took (\d+)")
+    assert (done.culprit, done.only["remedy"]) == (commits[2], "cures")
+
+
+def test_a_commit_that_is_lucky_twice_is_not_taken_for_good(repo, bisector, marks):
+    commits = repo.states((4, PASS), (5, FAIL))
+    build = f'{COUNT}; if grep -qx 4 number && [ $(grep -c "^4 $" "$MARKS/builds") -le 2 ]'
+    build += f' && ! grep -q "4 built" "$MARKS/builds"; then echo "{PASS}" > state; fi'
+    done = bisector("commits", span(commits), "--build", build, "--run", CHECK)
+    assert f"Likely culprit: {commits[5][:12]}" in done.err
+    assert done.culprit == commits[4]
+
+
+def test_a_damaged_install_of_a_driver_is_not_blamed(repo, bisector, marks):
+    install = (
+        'if [ "$BISECTOR_DRIVER" = 5 ] && mkdir "$MARKS/once" 2>/dev/null; then echo 99\n'
+        'else echo "$BISECTOR_DRIVER"; fi > "$BISECTOR_DRIVER_DIR/lib"'
+    )
+    test = {"run": '[ $(cat "$BISECTOR_DRIVER_DIR/lib") -lt 7 ]'}
+    repo.commit()
+    repo.recipe(driver={"list": "seq 1 9", "install": install}, test=test)
+    assert bisector("drivers", 1, 9).culprit == "7"
+    assert (marks / "once").exists()
+    assert bisector("run", "--driver=5").status == 0
+
+
+def test_what_a_culprit_needs_rests_on_no_stray_failure(repo, bisector, marks):
+    repo.commit()
+    for name, value in (("good", 0), ("bad", 1)):
+        (marks / name).write_text("".join(f"V{number}={value}\n" for number in range(1, 5)))
+    run = 'case $V1$V2$V3$V4 in 0001) ! mkdir "$MARKS/once" 2>/dev/null;; ?1?1) exit 1;; esac'
+    done = bisector("env", marks / "good", marks / "bad", "--run", run)
+    assert (done.culprit, done.only["needs"]) == ("V4=1", ["V2=1"])
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "culprit"),
+    [
+        ("-O2 -fast -no-finite", "-O3 -no-finite -fast", "the order of the lines"),
+        ("inline dce", "inline dce inline", "inline"),
+    ],
+)
+def test_each_end_of_env_is_its_list_exactly(repo, bisector, marks, good, bad, culprit):
+    repo.commit()
+    for name, words in (("good", good), ("bad", bad)):
+        (marks / name).write_text(words.replace(" ", "\n"))
+    run = f'[ "$(echo $(cat "$BISECTOR_ENV_FILE"))" != "{bad}" ]'
+    assert bisector("env", marks / "good", marks / "bad", "--run", run).culprit == culprit
+
+
+def test_commits_with_equal_trees_that_a_script_tells_apart(repo, bisector):
+    files = {"number": "", "t.sh": "[ $(git rev-list --count HEAD) -lt 5 ]"}
+    commits = repo.line(8, lambda n: files | {"group": str((n + 2) // 4)})
+    assert bisector("commits", span(commits), "--run=sh t.sh").culprit == commits[4]
+
+
+def test_a_replaced_commit_is_checked_out_as_git_does(repo, bisector):
+    commits = repo.states((3, PASS), (2, FAIL))
+    stand_in = repo.git("commit-tree", "-p", commits[1], "-m", "Other", f"{commits[4]}^{{tree}}")
+    repo.git("replace", commits[2], stand_in)
+    assert bisector("commits", span(commits), "--run", CHECK).culprit == commits[2]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("run", ["sh t.sh | tee log", "sh t.sh && echo ok\necho done"])
+def test_a_hidden_exit_status_is_no_reason_for_no_change(repo, bisector, run):
+    commits = repo.line(4, lambda n: {"t.sh": "[ $(cat number) -lt 2 ]"})
+    done = bisector("commits", span(commits), "--run", run, QUICKLY)
+    assert done.only["verdict"] == "untestable"
+    assert "and also without the 1 changed file" in done.only["summary"]
+    assert "hides its exit status" in done.notes
+
+
+def test_a_pipe_into_grep_keeps_its_meaning(repo, bisector):
+    commits = repo.line(4, lambda n: {})
+    run = "(cat number; exit 1) | grep -q '[01]'"
+    assert bisector("commits", span(commits), "--run", run).culprit == commits[2]
+
+
+@pytest.mark.parametrize(
+    ("program", "verdict"), [('"$MARKS/app"', "untestable"), ("app", "no_change")]
+)
+def test_a_test_that_runs_another_copy_is_found_out(repo, bisector, marks, program, verdict):
+    commits = repo.line(2, lambda n: {"t.sh": f"sh {program} # {n}"})
+    (marks / "app").write_text(PASS)
+    steps = "--build", f"echo '{PASS}' > app", "--run=sh t.sh"
+    assert bisector("commits", span(commits), *steps, QUICKLY).only["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("run", "unused"), [("true", True), ('cat "$BISECTOR_DRIVER_DIR/lib"', False)]
+)
+def test_a_driver_that_is_not_in_effect_makes_the_headline(repo, bisector, run, unused):
+    repo.commit()
+    driver = {"list": "seq 1 3", "install": 'touch "$BISECTOR_DRIVER_DIR/lib"'}
+    repo.recipe(driver=driver, test={"run": run})
+    result = bisector("drivers", 1, 3, QUICKLY).only
+    assert (result["verdict"], "also without" in result["summary"]) == ("no_change", unused)
+
+
+@pytest.mark.parametrize("build", [[], ["--build=true"]])
+def test_a_variable_that_changes_before_resuming_gives_todays_answer(
+    repo, bisector, monkeypatch, build
+):
+    commits = repo.line(16, lambda n: {"t.sh": '[ $(cat number) -lt "$LIMIT" ]'})
+    command = "commits", span(commits), "--run=sh t.sh", *build
+    monkeypatch.setenv("LIMIT", "13")
+    stopped = bisector(*command, "--max-runs=9")
+    monkeypatch.setenv("LIMIT", "3")
+    done = bisector(*command)
+    assert (done.culprit, done.report["id"]) == (commits[3], stopped.report["id"])
+    assert "before the environment changed were set aside" in done.notes
+
+
+def test_another_ci_job_costs_no_build_before_the_proof(repo, bisector, monkeypatch):
+    commits = history(repo, 16, c11={"a": "1"})
+    command = "commits", span(commits), "--build=: $JOB", "--run", ANY_BUG
+
+    def builds_in_jobs(*names):
+        for name, budget in zip(names, (["--max-runs=2", "--fresh"], []), strict=True):
+            monkeypatch.setenv("JOB", name)
+            done = bisector(*command, *budget)
+        assert done.culprit == commits[11]
+        return done.err.partition("Likely culprit")[0].count(": building")
+
+    assert builds_in_jobs("1", "2") == builds_in_jobs("1", "1")
+
+
+def test_a_search_that_is_stopped_gives_one_range_and_no_false_suspect(repo, bisector):
+    commits = repo.states((11, PASS), (6, FAIL))
+    report = bisector("commits", span(commits), "--run", CHECK, "--max-runs=3").report
+    assert report["results"][0]["candidates"] == report["progress"]["ranges"][0]["candidates"]
+    alike = bisector.text("commits", span(commits[:9]), "--run", CHECK, "--max-runs=6").out
+    assert "both ends pass" in alike
+    assert "likeliest" not in alike
+
+
+def test_the_cure_works_in_a_container(repo, bisector, busybox):
+    commits = history(repo, 4, c2={"a": "1"})
+    steps = {"build": {"run": "cp a built"}, "test": {"run": "grep -q 0 built"}}
+    repo.recipe(container={"image": busybox, "network": "none"}, **steps)
+    for _ in range(2):  # the second time, the newer end's build comes from the cache
+        done = bisector("commits", span(commits))
+        assert (done.culprit, done.only["remedy"]) == (commits[2], "cures")
