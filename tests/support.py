@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -23,9 +24,12 @@ PYTEST = f"{sys.executable} -m pytest"
 PATIENCE = 300  # seconds for one command
 QUICKLY = "--min-rate=0.9"  # where ruling out is not the subject
 CONFIRMING = 2  # builds: one more of each side
+# With two in search of a mend, since `number` makes each revert conflict, and three in place.
+PROVING = CONFIRMING + 2 + 3
 
 # Each commit's `state` file says what its test does.
 CHECK = ". ./state"
+NOTICING = f"read -r _ < noise; {CHECK}"  # it fails without the files that commits change
 PASS, FAIL = "exit 0", "echo wrong result; exit 1"
 
 
@@ -140,6 +144,17 @@ class Done:
     @property
     def builds(self):
         return self.report["cost"]["builds"]
+
+    @property
+    def points_before_proof(self):
+        progress, is_announced, _ = self.err.partition("Likely culprit")
+        assert is_announced, self.err
+        return len(set(re.findall(r"(?m)^([0-9a-f]{12}): ", progress)))
+
+    @property
+    def warnings(self):
+        """The notes, without those on the revert."""
+        return [note for note in self.notes.splitlines() if "revert" not in note.lower()]
 
     @property
     def notes(self):

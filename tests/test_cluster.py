@@ -15,9 +15,9 @@ import servers
 from distributed import Client
 from support import (
     CHECK,
-    CONFIRMING,
     FAIL,
     PASS,
+    PROVING,
     ROOT,
     Done,
     Repo,
@@ -90,7 +90,7 @@ def test_a_worker_is_killed_in_mid_build(repo, bisector, cluster, marks, tmp_pat
     builds = lines(marks / "builds")
     assert {build[0] for build in builds} == {"a", "b"}
     others = [build for build in builds if build.split()[1] not in ("10", "11")]
-    assert len(builds) - len(set(builds)) <= CONFIRMING
+    assert len(builds) - len(set(builds)) <= PROVING
     assert len(others) == len(set(others)), "repeats go to the worker that holds the build"
     assert "wrong result" in Path(done.only["logs"], "test-1.log").read_text()
     survivor = tmp_path / ({"a", "b"} - {victim}).pop()

@@ -1,7 +1,7 @@
 """Shapes of history, and kinds of repository."""
 
 import pytest
-from support import CHECK, CONFIRMING, FAIL, PASS, PYTEST, Repo, lines, needs, span
+from support import CHECK, FAIL, PASS, PYTEST, Repo, lines, needs, span
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_each_test_gets_its_own_culprit_from_shared_builds(repo, bisector):
         (commits[30], "broke"),
         (commits[55], "fixed"),
     ]
-    assert done.builds <= 2 + 6 + 5 + 5
+    assert done.points_before_proof <= 2 + 6 + 5 + 5
 
 
 def test_path_narrows_the_search_but_blames_nobody_unseen(repo, bisector):
@@ -80,7 +80,7 @@ def test_path_narrows_the_search_but_blames_nobody_unseen(repo, bisector):
 
     commits = repo.line(64, files)
     done = bisector("commits", span(commits), "--run", CHECK, "--path", "src")
-    assert (done.culprit, done.builds) == (commits[32], 3)
+    assert (done.culprit, done.points_before_proof) == (commits[32], 3)
     assert (
         bisector("commits", span(commits), "--run", ". ./late", "--path", "src").culprit
         == commits[37]
@@ -117,9 +117,8 @@ def test_a_suspect_on_a_branch_and_a_file_in_the_traceback_save_builds(repo, bis
     suspected = bisector(
         "commits", span(commits), "--run", f"{CHECK} > /dev/null", "--suspect", commits[77]
     )
-    assert (
-        (hinted.culprit, hinted.builds) == (suspected.culprit, suspected.builds) == (commits[77], 3)
-    )
+    for done in (hinted, suspected):
+        assert (done.culprit, done.points_before_proof) == (commits[77], 3)
 
 
 def test_trust_ends(repo, bisector):
@@ -133,7 +132,7 @@ def test_trust_ends(repo, bisector):
 def test_build_only(repo, bisector):
     commits = repo.states((11, PASS), (6, FAIL))
     done = bisector("commits", span(commits), "--build", CHECK, "--build-only")
-    assert (done.culprit, done.builds) == (commits[11], 5 + CONFIRMING)
+    assert (done.culprit, done.points_before_proof) == (commits[11], 5)
     assert done.only["confidence"] is None
     assert "wrong result" in done.only["excerpt"]
 

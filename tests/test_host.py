@@ -376,7 +376,7 @@ def test_a_build_that_writes_into_a_package_changes_only_its_own(repo, bisector,
     build, run = f"cp made {venv.site}/lib.py", "python -Bc 'import lib; assert lib.N < 5'"
     before = snapshot(venv.path)
     done = bisector("commits", span(commits), "--build", build, "--run", run)
-    assert (done.culprit, done.only["before"]["fails"], done.notes) == (commits[5], 0, "")
+    assert (done.culprit, done.only["before"]["fails"], done.warnings) == (commits[5], 0, [])
     assert snapshot(venv.path) == before
     own = bisector("run", "--build=true", "--run=python -c 'import lib; assert \"own\" in lib.N'")
     assert own.status == 0

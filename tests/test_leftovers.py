@@ -1,7 +1,17 @@
 """Nothing that one point or one run leaves behind answers for another."""
 
 import pytest
-from support import CHECK, CONFIRMING, FAIL, PASS, fails_at_rate, lines, needs, snapshot, span
+from support import (
+    CHECK,
+    FAIL,
+    PASS,
+    PROVING,
+    fails_at_rate,
+    lines,
+    needs,
+    snapshot,
+    span,
+)
 
 from bisector.engine import interference
 from bisector.probe import repeats
@@ -86,7 +96,7 @@ def test_a_run_that_spoils_the_next(bisector, commits, build, run):
 def test_a_flaky_test_pays_for_no_reset_and_no_rebuild(bisector, commits, marks):
     run = f"echo >> log; [ $(cat number) -lt 11 ] && exit 0\n{fails_at_rate(40)}"
     done = bisector("commits", span(commits), "--run", run, '--build=echo >> "$MARKS/builds"')
-    assert (done.culprit, done.notes) == (commits[11], "")
+    assert (done.culprit, done.warnings) == (commits[11], [])
     assert len(lines(marks / "builds")) == done.builds
 
 
@@ -135,7 +145,8 @@ def test_a_slowdown_where_builds_install_elsewhere(repo, bisector, tmp_path):
 def test_builds_that_keep_to_themselves_cost_no_more(repo, bisector):
     commits = repo.states((5, PASS), (4, FAIL))
     done = bisector("commits", span(commits), "--build=true", "--run", CHECK)
-    assert (done.culprit, done.builds, done.notes) == (commits[5], 4 + CONFIRMING, "")
+    assert (done.culprit, done.points_before_proof, done.warnings) == (commits[5], 4, [])
+    assert done.builds <= 4 + PROVING
 
 
 @needs("make")

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import CHECK, FAIL, PASS, fails_at_rate, span
+from support import CHECK, FAIL, NOTICING, PASS, fails_at_rate, span
 
 UNTESTABLE = "exit 125"
 
@@ -23,7 +23,7 @@ def test_with_no_good_commit(repo, bisector, stretches, culprit, most_builds):
     commits = repo.states(*stretches)
     done = bisector("commits", "..HEAD", "--run", CHECK)
     assert done.culprit == commits[culprit]
-    assert done.builds <= most_builds
+    assert done.points_before_proof <= most_builds
 
 
 def test_a_flaky_test_that_passes_at_a_stop_by_chance(repo, bisector, marks):
@@ -43,7 +43,7 @@ def test_releases_come_first_and_a_search_resumes(repo, bisector):
 
 def test_since_bounds_it(repo, bisector):
     commits = repo.states((5, PASS), (45, FAIL))
-    search = "commits", "..HEAD", "--run", CHECK, "--min-rate=0.9"
+    search = "commits", "..HEAD", "--run", NOTICING, "--min-rate=0.9"
     done = bisector(*search, "--since=2023-11-14T22:13:40+00:00")
     assert (done.only["verdict"], done.only["behaviour"]) == ("no_change", "fail")
     assert f"as far as {commits[20][:12]}" in done.notes

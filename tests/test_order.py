@@ -115,3 +115,17 @@ def test_in_a_container_with_one_build(repo, bisector, busybox):
     )
     done = bisector("order", "victim", *"abcdefgh", "-j3")
     assert (done.culprit, done.builds) == ("e", 1)
+
+
+@pytest.mark.parametrize(
+    ("spoiler", "culprit"),
+    [
+        ("import state\nstate.MODE = 1\ndef test_late(): pass", "test_z.py"),
+        ("import state\ndef test_late(): state.MODE = 1", "test_z.py::test_late"),
+    ],
+)
+def test_a_spoiler_that_comes_later_or_spoils_on_import(repo, bisector, spoiler, culprit):
+    victim = "import state\ndef test_victim(): assert not state.MODE"
+    files = {"test_a.py": "def test_one(): pass", "test_m.py": victim, "test_z.py": spoiler}
+    repo.commit({"state.py": "MODE = 0", **files})
+    assert bisector("order", "test_victim", "--runner=pytest", "--run", PYTEST).culprit == culprit

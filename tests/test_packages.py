@@ -61,7 +61,7 @@ def test_a_source_that_does_not_build_costs_only_its_ends(bisector, publish, fol
         source.git("tag", f"lib-{version}", commit)
     options = "--package=lib", "--source=../lib", "--run=python repro.py"
     done = bisector("drivers", "1", "2", *options, cwd=folder)
-    assert (done.culprit, done.builds) == ("2", 4)
+    assert (done.culprit, done.builds) == ("2", 4 + 2)
     assert "do not both give a result" in done.notes
 
 

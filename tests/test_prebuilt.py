@@ -1,7 +1,7 @@
 """Artifacts in place of builds."""
 
 import pytest
-from support import CHECK, FAIL, PASS, lines, span
+from support import CHECK, FAIL, PASS, PROVING, lines, span
 
 BUILD = 'echo $BISECTOR_COMMIT >> "$MARKS/built"; cp state program'
 FETCH = 'cp "$MARKS/store/$BISECTOR_COMMIT" program'
@@ -28,9 +28,11 @@ def test_only_the_last_gap_is_built(bisector, nightlies, marks, culprit):
     done = bisector("commits", span(commits))
     built = lines(marks / "built")
     assert done.culprit == commits[culprit]
-    assert done.builds == len(built) <= 5
-    assert {commits[culprit - 1], commits[culprit]} <= set(built) <= set(commits[96:105])
-    assert bisector("commits", span(commits), "--dry-run").report["builds"] == 5
+    assert done.builds == len(built) <= 3 + PROVING
+    on_the_way = done.err.partition("Likely culprit")[0].count(": building")
+    assert set(built[:on_the_way]) <= set(commits[96:105])
+    assert {commits[culprit - 1], commits[culprit]} <= set(built)
+    assert bisector("commits", span(commits), "--dry-run").report["builds"] == 3 + 4
 
 
 def test_the_sides_are_of_one_kind_even_without_confirming(bisector, nightlies, marks):

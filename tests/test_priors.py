@@ -29,7 +29,7 @@ def test_a_cuda_function_called_like_the_test_is_tried_first(repo, bisector, tmp
     program = compiled(tmp_path, source, "-lgtest", "-lgtest_main")
     commits = repo.line(128, lambda n: {"ops.cu": kernels(n, culprit), "test/ops.cc": source})
     done = bisector("commits", span(commits), "--runner=gtest", f"--run={program}")
-    assert (done.culprit, done.builds) == (commits[culprit], 3)
+    assert (done.culprit, done.points_before_proof) == (commits[culprit], 3)
 
 
 def test_a_function_that_only_the_tests_body_names(repo, bisector):
@@ -42,7 +42,7 @@ def test_a_function_that_only_the_tests_body_names(repo, bisector):
 
     commits = repo.line(64, files)
     done = bisector("commits", span(commits), "--runner=pytest", f"--run={PYTEST}")
-    assert (done.culprit, done.builds) == (commits[23], 3)
+    assert (done.culprit, done.points_before_proof) == (commits[23], 3)
 
 
 def test_a_culprit_that_changes_only_the_documentation_is_still_found(repo, bisector):

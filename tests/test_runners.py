@@ -417,7 +417,7 @@ def test_a_module_that_stops_importing_does_not_drop_out_of_the_suite(repo, bise
 def test_command_a_missing_script_is_absent(repo, bisector, command):
     commits = repo.line(2, lambda n: {"check.py": "", "check.sh": ""} if n else {})
     done = bisector("commits", span(commits), "--run", command, "--min-rate=0.9")
-    assert done.only["verdict"] == "no_change"
+    assert (done.only["change"], done.only["behaviour"]) == (None, "pass")
     assert f"--overlay {commits[2][:12]}:{command.split()[1]}" in done.notes
 
 

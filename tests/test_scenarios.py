@@ -6,9 +6,10 @@ from math import ceil, log2
 import pytest
 from support import (
     CHECK,
-    CONFIRMING,
     FAIL,
+    NOTICING,
     PASS,
+    PROVING,
     PYTEST,
     fails_at_rate,
     is_alive,
@@ -26,7 +27,7 @@ def search(request, bisector):
 
 
 def test_no_regression_between_the_ends(repo, search):
-    done = search("commits", span(repo.states((9, PASS))), "--run", CHECK)
+    done = search("commits", span(repo.states((9, PASS))), "--run", NOTICING)
     assert (done.status, done.only["verdict"], done.only["behaviour"]) == (1, "no_change", "pass")
     assert done.only["culprit"] is None
     assert "5%" in done.notes
@@ -92,7 +93,7 @@ def test_a_download_that_loses_its_connection_is_retried(repo, search, marks):
     build = 'if mkdir "$MARKS/$(cat number)"; then echo "Connection reset by peer"; exit 1; fi'
     done = search("commits", span(commits), "--run", CHECK, "--build", build)
     assert done.culprit == commits[11]
-    assert "trying again" in done.err
+    assert "tried again" in done.err
     assert "untestable" not in done.err
 
 
@@ -222,4 +223,4 @@ def test_the_number_of_builds(repo, bisector, marks, culprit):
     commits = repo.states((culprit, PASS), (65 - culprit, FAIL))
     done = bisector("commits", span(commits), "--run", CHECK, "--build", 'echo >> "$MARKS/builds"')
     assert (done.status, done.culprit) == (0, commits[culprit])
-    assert done.builds == len(lines(marks / "builds")) <= ceil(log2(64)) + 2 + CONFIRMING
+    assert done.builds == len(lines(marks / "builds")) <= ceil(log2(64)) + 2 + PROVING

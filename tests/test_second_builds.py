@@ -1,7 +1,7 @@
 """A build is a sample too: one that comes out wrong must not decide the answer."""
 
 import pytest
-from support import CHECK, CONFIRMING, FAIL, PASS, lines, span
+from support import CHECK, FAIL, NOTICING, PASS, lines, span
 
 COUNT = 'echo $(cat number) >> "$MARKS/builds"'
 CORRUPTED = "[ ! -e corrupt ] || exit 1; " + CHECK
@@ -24,7 +24,7 @@ def test_a_corrupt_build_is_not_blamed(bisector, commits, marks, jobs):
     assert done.culprit == commits[25]
     if jobs == "-j1":
         assert f"Likely culprit: {commits[16][:12]}" in done.err
-        assert f"Two builds of {commits[16][:12]} behave differently" in done.notes
+        assert f"It also fails at {commits[16][:12]}, but passes again" in done.notes
 
 
 def test_a_corrupt_build_that_fails_another_way(bisector, commits, marks):
@@ -60,9 +60,9 @@ def test_a_corrupt_end_is_no_reason_for_no_change(bisector, commits, marks):
 
 def test_the_ends_are_built_again_before_no_change(repo, bisector, marks):
     commits = repo.states((9, PASS))
-    done = bisector("commits", span(commits), "--build", COUNT, "--run", CHECK, "--min-rate=0.5")
+    done = bisector("commits", span(commits), "--build", COUNT, "--run", NOTICING, "--min-rate=0.5")
     assert done.only["verdict"] == "no_change"
-    assert lines(marks / "builds") == ["8", "0", "8", "0"]
+    assert lines(marks / "builds") == ["8", "0", "8", "0", "8", "8"]
 
 
 def test_a_failed_build_that_hides_the_culprit_is_tried_again(bisector, commits, marks):
@@ -84,7 +84,7 @@ def test_the_news_comes_before_the_builds_that_confirm_it(bisector, commits, mar
     before_news, _, after_news = done.err.partition(f"Likely culprit: {commits[25][:12]}")
     assert commits[24][:12] in before_news
     assert commits[24][:12] in after_news
-    assert lines(marks / "builds")[-CONFIRMING:] == ["25", "24"]
+    assert lines(marks / "builds")[-5:] == ["25", "24", "24", "25", "24"]
 
     stopped = bisector(*command, "--max-runs", done.report["cost"]["runs"] - 1)
     assert (stopped.only["verdict"], stopped.only["confidence"]) == ("undecided", None)
@@ -99,13 +99,12 @@ def test_shortcuts_skip_it_and_say_so(repo, bisector, commits, marks, shortcut):
     done = bisector("commits", span(commits), *[shortcut] * trusting)
     builds = lines(marks / "builds")
     assert (done.culprit, len(builds)) == (commits[25], len(set(builds)))
-    assert f"Not checked on a second build ({shortcut})" in done.notes
+    assert f"Not proved ({shortcut})" in done.notes
 
 
 def test_with_no_build_step_nothing_is_made_again(bisector, commits):
     done = bisector("commits", span(commits), "--run", CHECK)
-    assert (done.culprit, done.builds) == (commits[25], 6)
-    assert "Likely culprit" not in done.err
+    assert (done.culprit, done.builds) == (commits[25], 6 + 2)  # two in search of a mend
 
 
 def test_builds_that_are_declared_to_vary(repo, bisector, marks):
@@ -126,4 +125,4 @@ def test_only_the_sides_of_the_innermost_culprit_are_built_again(repo, bisector,
     repo.merge("topic", files={"number": "merge"})
     assert bisector("commits", f"{start}..", "--build", COUNT, "--run", CHECK).culprit == culprit
     builds = lines(marks / "builds")
-    assert (builds[-CONFIRMING:], builds.count("merge")) == (["bad", "good"], 1)
+    assert (builds[-5:-3], builds.count("merge")) == (["bad", "good"], 1)

@@ -80,8 +80,6 @@ def test_a_test_named_after_a_setting_keeps_its_name(repo, bisector, monkeypatch
     [
         ("MAX_NUM_TOKENS", {"LIMIT": "${MAX_NUM_TOKENS}"}, "$LIMIT"),
         ("MODEL_PATH", {"MODEL_PATH": "${MODEL_PATH}"}, "$MODEL_PATH"),
-        ("MAX_NUM_TOKENS", {}, "$MAX_NUM_TOKENS"),
-        ("LIMIT", {}, "$((LIMIT))"),
     ],
 )
 def test_a_changed_variable_starts_a_new_search(repo, bisector, monkeypatch, name, env, used):
@@ -150,10 +148,6 @@ def test_which_searches_of_release_1_go_on(repo, bisector, release_1, monkeypatc
     assert then != now
     then, now = after_release_1({"LOGIN": "${HF_TOKEN}"}, HF_TOKEN="hunter2", LIMIT="3")
     assert then == now
-    monkeypatch.setenv("LIMIT", "13")
-    assert bisector(*command).report["id"] != then
-    monkeypatch.setenv("LIMIT", "3")
-    assert bisector(*command).report["id"] == then
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Builds that the machine ends, output that only looks like a fault, and stray processes."""
 
+import re
+
 import pytest
-from support import CHECK, FAIL, PASS, is_alive, lines, needs, span, wait_for
+from support import CHECK, FAIL, PASS, QUICKLY, is_alive, lines, needs, span, wait_for
 
 ONCE = 'mkdir "$MARKS/once" 2>/dev/null'
 REFUSED = 'echo "cache: 127.0.0.1:$$: Connection refused"'
@@ -20,18 +22,18 @@ def test_a_compiler_that_is_killed_once_is_not_the_culprit(repo, bisector, marks
     commits = repo.line(8, lambda n: PROJECT | {"a.c": "int a = b;" if n >= 7 else "int a;"})
     done = bisector("commits", span(commits), "--build-only", "--build", build)
     assert done.culprit == commits[7]
-    assert f"{commits[6][:12]}: the build was killed" in done.err
+    assert re.search(f"{commits[6][:12]}: the build failed .*Killed.* tried again", done.err)
 
 
 @needs("gcc")
-def test_a_build_that_never_has_the_memory_is_untestable_and_no_failure(repo, bisector):
+def test_a_build_that_never_has_the_memory_is_another_failure(repo, bisector):
     hungry = "".join(f"#define M{n + 1} M{n} M{n}\n" for n in range(30)) + "int a[] = {M30};"
     sources = {4: f"#define M0 1,\n{hungry}", 7: "int a = b;", 8: "int a = b;"}
     commits = repo.line(8, lambda n: {"a.c": sources.get(n, "int a;")})
     build = "ulimit -v 150000; gcc -c a.c"
     done = bisector("commits", span(commits), "--build-only", "--build", build)
     assert done.culprit == commits[7]
-    assert f"{commits[4][:12]}: untestable: the build ran out of memory" in done.err
+    assert f"{commits[4][:12]}: fail" in done.err
 
 
 def test_a_container_out_of_memory_is_noticed_though_the_build_hides_it(repo, bisector, busybox):
@@ -88,14 +90,42 @@ def test_a_compile_error_is_no_fault_even_in_the_first_build(repo, bisector):
     assert done.culprit == commits[3]
 
 
-@needs("gcc")
-def test_an_outage_among_harmless_lines_is_still_a_fault(repo, bisector):
-    commits = repo.line(8, lambda n: {"a.c": '#include "fetched.h"'})
-    download = f"if grep -qx 4 number; then {REFUSED}; else touch fetched.h; fi"
-    build = f"{REFUSED}; {download}; gcc -c a.c"
-    done = bisector("commits", span(commits), "--build", build, "--run", "[ $(cat number) -lt 6 ]")
-    assert done.status == 3
-    assert "a download failed" in done.err
+@pytest.mark.parametrize("options", [["--build-only"], ["--run=true"]])
+def test_a_commit_that_prints_a_network_error_has_failed_by_itself(repo, bisector, options):
+    commits = repo.states((3, PASS), (2, "echo 503 Service Unavailable; exit 1"))
+    done = bisector("commits", span(commits), "--build", CHECK, *options, QUICKLY)
+    assert done.only["culprit"] == commits[3] or done.only["candidates"] == commits[3:]
+
+
+def test_a_test_that_fills_a_device_has_failed(repo, bisector):
+    commits = repo.states((3, PASS), (2, "cp noise /dev/full"))
+    assert bisector("commits", span(commits), "--run", CHECK).culprit == commits[3]
+
+
+@pytest.mark.parametrize("complaint", [REFUSED, "echo no licence"])
+@pytest.mark.parametrize("options", [["--build-only"], ["--run", CHECK]])
+def test_an_outage_is_told_by_a_point_that_worked(repo, bisector, marks, complaint, options):
+    commits = repo.states((11, PASS), (6, FAIL))
+    begins = f'if grep -qx 12 number && {ONCE}; then touch "$MARKS/down"; fi'
+    build = f'{begins}\nif [ -e "$MARKS/down" ]; then {complaint}; exit 9; fi'
+    if "--build-only" in options:
+        build += f"\n{CHECK}"
+    command = "commits", span(commits), *options, "--build", build
+    stopped = bisector(*command)
+    assert (stopped.status, "could be prepared before" in stopped.err) == (3, True)
+    (marks / "down").unlink()
+    done = bisector(*command)
+    assert (done.culprit, "Resuming" in done.err) == (commits[11], True)
+
+
+def test_a_device_that_wedges_without_a_word_is_told_by_points_that_passed(repo, bisector, marks):
+    commits = repo.states((14, PASS), (3, FAIL))
+    run = f'if grep -qx 14 number && {ONCE}; then touch "$MARKS/wedged"; fi\n'
+    run += f'[ ! -e "$MARKS/wedged" ] || {{ {FAIL}; }}\n{CHECK}'
+    stopped = bisector("commits", span(commits), "--run", run)
+    assert (stopped.status, "now fails there every time" in stopped.err) == (3, True)
+    (marks / "wedged").unlink()
+    assert bisector("commits", span(commits), "--run", run).culprit == commits[14]
 
 
 def test_helpers_that_drop_their_variables_and_their_session_are_ended(repo, bisector, marks):

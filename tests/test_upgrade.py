@@ -85,4 +85,4 @@ def test_a_watch_state_goes_on(bisector, release_1, commits, marks, tmp_path):
     now = bisector(*tick)
     assert (now.status, now.culprit, now.report["notes"]) == (1, commits[3], [])
     assert [each["test"] for each in now.report["known"]] == ["driver"]
-    assert not set(built) & set(lines(marks / "builds")[len(built) :])
+    assert not {"0 8", "8 8", "16 8"} & set(lines(marks / "builds")[len(built) :])

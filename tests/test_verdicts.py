@@ -1,7 +1,7 @@
 """Failures that change their form, trees that repeat, and what is said while ends look alike."""
 
 import pytest
-from support import CHECK, FAIL, PASS, span
+from support import CHECK, FAIL, NOTICING, PASS, span
 
 pytestmark = pytest.mark.quick
 
@@ -103,7 +103,7 @@ def test_ends_that_both_fail_are_explained_at_once(repo, bisector):
 
 def test_a_confidence_is_never_rounded_up_to_certainty(repo, bisector):
     commits = repo.states((3, PASS), (3, FAIL))
-    sure = "--run", CHECK, "--confidence=0.99999", "--min-rate=0.5"
+    sure = "--run", NOTICING, "--confidence=0.99999", "--min-rate=0.5"
     assert bisector("commits", span(commits), *sure).only["confidence"] < 1
     assert "100" not in bisector.text("report").out.partition("confidence")[2].splitlines()[0]
     assert "at 99.999% confidence" in bisector("commits", span(commits[:3]), *sure).notes

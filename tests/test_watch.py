@@ -321,3 +321,12 @@ def test_a_skip_list_is_cleared_only_at_the_tip_and_may_end_up_empty(repo, night
     assert lines(repo.path / "skip") == []
     done = night(*args)
     assert (done.status, done.builds) == (0, 0)
+
+
+def test_a_failure_that_was_only_masked_for_a_while_is_no_news(repo, bisector, tmp_path):
+    repo.recipe(test={"run": CHECK})
+    statuses = []
+    for state in ("exit 3", "exit 4", "exit 3"):
+        repo.commit({"state": state})
+        statuses.append(bisector("watch", "--state", tmp_path / "state").status)
+    assert statuses == [0, 1, 0]

@@ -116,7 +116,8 @@ class Config:
             build_only=options.build_only,
             builds=bool(build.run),
             builds_vary=bool(build.varies and build.run),
-            second_build=proves and bool(build.run or self._installs),
+            second_build=proves and bool(build.run),
+            second_install=proves and self._installs,
             doubts_builds=proves and bool(build.run) and build.varies is None,
             # A measurement of an artifact and one of our own build cannot be compared at all.
             confirm_clean=(build.confirm and reuses) or (bool(metric) and mixes),

@@ -9,7 +9,7 @@
 If one of those two passes, the break was mended there, and the search goes on from that commit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
@@ -117,19 +117,24 @@ def _why_unknown(trial: Trial, cure: Cure, showing: Showing) -> str:
 def _where_it_conflicts(
     trial: Trial, result: Result, cure: Cure, end: str
 ) -> tuple[Result, Onward | None]:
-    tried = _likeliest_mendings(cure.maybe_mended)
-    for point in () if trial.session.question.metric else tried:
+    marked = trial.session.said(result.axis)
+    tried = _likeliest_mendings(
+        [point for point in cure.maybe_mended if point.content not in marked]
+    )
+    if trial.session.question.metric:
+        tried = []
+    for point in tried:
         if _showing_at(trial, point) == "other":
-            point = _further_on(cure.since(point.commit or ""))
+            point = _further_on(cure.since(point.commit or ""), marked) or point
         if (showing := _showing_at(trial, point)) == "open":
             return _with_due(result, trial.job(point)), None
         if showing == "passes" and point.commit:
             why = f"but it passes again at {point.commit[:12]}, so the search went on from there"
             return replace(result, remedy="conflicts"), Onward(cure.since(point.commit), why)
     unshown = f"A revert conflicts with {end} in {_files(cure)}, so no cure could be shown."
-    if len(cure.maybe_mended) > len(tried):
+    if 0 < len(tried) < len(cure.maybe_mended):
         later = text.count(len(cure.maybe_mended), "later commit")
-        unshown += f" Of the {later} on those lines, {len(tried)} were tried, and neither mends it."
+        unshown += f" Only {len(tried)} of the {later} on those lines were tried for a mend."
     return _noted(result, "conflicts", unshown), None
 
 
@@ -138,9 +143,11 @@ def _showing_at(trial: Trial, point: Point) -> Showing:
     return trial.showing(probes, tuned.CURE_ODDS) if probes else "open"
 
 
-def _further_on(since: Axis) -> Point:
-    """In place of a commit that gives no result: the one that is an eighth of the way on."""
-    return since.points[ceil((len(since.points) - 1) / 8)]
+def _further_on(since: Axis, marked: Collection[Point]) -> Point | None:
+    """In place of a commit that gives no result: one that is an eighth of the way on."""
+    later = range(ceil((len(since.points) - 1) / 8), len(since.points))
+    allowed = (since.points[index] for index in later if index not in since.skipped)
+    return next((point for point in allowed if point.content not in marked), None)
 
 
 def _likeliest_mendings(points: Sequence[Point]) -> Sequence[Point]:

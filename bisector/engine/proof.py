@@ -55,7 +55,8 @@ class Proof:
         self, axes: list[Axis], test: str, result: Result
     ) -> tuple[Result, Onward | None]:
         question, answer, way_on = self._session.question, result.answer, None
-        if answer.verdict != "found" or not question.proves or question.ask or answer.judged:
+        is_judged = not answer.judged.keys().isdisjoint([answer.before, answer.after])
+        if answer.verdict != "found" or not question.proves or question.ask or is_judged:
             return result, None
         trial = Trial(self._session, test, answer, result.axis.points[answer.bad])
         culprit = result.axis.culprit_at(answer.after) if answer.change == "broke" else None

@@ -33,7 +33,8 @@ def fails_at(session: Session, point: Point, test: str, answer: Answer) -> bool:
 def _alone(session: Session, point: Point, test: str, answer: Answer) -> Showing:
     """One stray run must not decide it, and neither must one build or install."""
     trial = Trial(session, test, answer, point)
-    wanted = 2 if session.question.second_build and point.changes else 1
+    may_be_damaged = session.question.second_build or session.question.second_install
+    wanted = 2 if may_be_damaged and point.changes else 1
     while True:
         builds = [
             [replace(p, observations=tuple(s for s in p.observations if s.alone)) for p in probes]

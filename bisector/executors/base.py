@@ -102,7 +102,9 @@ class ThreadedExecutor(Executor):
     def _completed(self, job: Job) -> Job:
         name = re.sub(r"[^\w.@-]+", "-", job.point.label)[:80]
         logs = f"{next(self._numbers):04}-{name}"
-        if job.reinstall and not self.setup.recipe.build.per_driver and job.point.driver:
+        build, driver = self.setup.recipe.build, self.setup.recipe.driver
+        is_installed = job.point.driver and (driver.install or driver.package)
+        if job.reinstall and is_installed and not build.per_driver:
             job = replace(job, rebuild=False)
         artifacts, wants_ours = self.setup.artifacts, job.clean or job.rebuild
         prebuilt = artifacts.cover(job.point) and (artifacts.are_all_there_is or not wants_ours)

@@ -35,7 +35,8 @@ class Notes:
         if verdict == "no_change" or self._has_control:
             yield from self._axis.no_change_notes
             yield from (Note(NoteKind.ADVICE, each) for each in self._on_caches())
-        if verdict == "no_change" and answer.behaviour == "fail" and self._axis.further_back:
+        fails_at_both = (verdict == "no_change" or self._has_control) and answer.behaviour == "fail"
+        if fails_at_both and self._axis.further_back:
             yield Note(NoteKind.ADVICE, self._axis.further_back)
         if verdict in ("range", "untestable") and not (answer.gradual or self._has_control):
             yield from (Note(NoteKind.OBSTACLE, each) for each in self._on_range())

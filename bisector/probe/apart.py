@@ -15,6 +15,8 @@ from itertools import pairwise
 from bisector.model import Observation, Outcome
 
 GROUPS = 12  # up to so many tests, that is a process each
+_VARYING = re.compile(r"\S*/\S*|\w*\d\w*")  # paths, numbers, addresses and numbered names
+_MESSAGE = re.compile(r"(?m)^E +(.*)")
 
 NOTE = (
     "Tests that failed after others were checked in groups, not each alone. One that reads the "
@@ -53,7 +55,7 @@ def _sorted_out(results: list[Observation]) -> tuple[list[Observation], list[Obs
 
 def _shape(seen: Observation) -> str:
     """What a failure says, without what differs from test to test."""
-    message = seen.symptom.rpartition(" | ")[2]
+    message = (_MESSAGE.findall(seen.detail) or [seen.detail])[0]
     for name in re.findall(r"\w{4,}", seen.test):
         message = message.replace(name, "")
-    return f"{seen.outcome} {seen.signature} {seen.matched} {message}"
+    return f"{seen.outcome} {seen.signature} {seen.matched} {_VARYING.sub('', message)}"

@@ -141,6 +141,8 @@ class Installs:
         key = cache_keys.driver_key(
             self._environment, point, script, image.id if image else None, named
         )
+        if anew:
+            key = secrets.token_hex(12)
         self.close()
         self._driver = cache.Entry("drivers", key)
         self._driver_dir, has_run = self._driver.path, False
@@ -169,17 +171,18 @@ class Installs:
             if is_tied or before != [python.packages() for python in pythons]:
                 (folder / _NEEDS_ITS_PYTHON).touch()
 
-        if not anew:
-            if not self._driver.complete:
-                context.announce("waiting for the driver's install")
-            self._driver.ensure(install, context.cancel)
-        if anew or (not has_run and (self._driver_dir / _NEEDS_ITS_PYTHON).exists()):
+        if not self._driver.complete:
+            context.announce("waiting for the driver's install")
+        self._driver.ensure(install, context.cancel)
+        if anew:
+            cache.discard("drivers", key)  # no later search can find it
+        if not has_run and (self._driver_dir / _NEEDS_ITS_PYTHON).exists():
             self._driver_dir = self._root / "driver"
             home.remove_tree(self._driver_dir)
             self._driver_dir.mkdir()
             install(self._driver_dir)
         if not self.has_packages:
-            self.id = secrets.token_hex(6) if anew else key
+            self.id = key
 
     def close(self) -> None:
         if self._driver:

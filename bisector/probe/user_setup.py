@@ -112,5 +112,6 @@ class UserSetup:
 def _links_on_path(words: Iterable[str]) -> Iterator[tuple[str, str]]:
     """As pipx, `uv tool` and `npm link` leave them."""
     for name in sorted({word for word in words if re.fullmatch(r"[\w.+-]+", word)}):
-        if (program := shutil.which(name)) and os.path.islink(program):
+        is_python = re.fullmatch(r"(python|pip)[\d.]*", name)  # a link in any virtual environment
+        if not is_python and (program := shutil.which(name)) and os.path.islink(program):
             yield name, os.path.realpath(program)

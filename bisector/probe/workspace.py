@@ -168,6 +168,8 @@ class Workspace:
                 self._cached.save(self.root, self.runtime, context.cancel)
         if self._cached:  # every copy of it is the same build
             self.build_id = self._cached.key
+        if job.rebuild and not self.build_id:  # a new sample, though nothing was built
+            self.build_id = secrets.token_hex(6)
         self._finish(context)
         self.build_key = job.build_key
         return "prebuilt" if self.prebuilt else "cached" if restored else "clean"

@@ -20,7 +20,7 @@ def decide(runs: Runs, question: Question, situation: Situation) -> Step:
     if isinstance(step, Request):
         first, stop = max(step.relevant.start, window.start), min(step.relevant.stop, window.stop)
         return replace(step, relevant=range(first, stop))
-    return step
+    return step if question.runs_where_judged else replace(step, judged=question.judged)
 
 
 def _decide(runs: Runs, question: Question, situation: Situation) -> Step:

@@ -119,6 +119,7 @@ class Question:
     builds_vary: bool = False  # the user says that two builds of a point can differ
     confirm_clean: bool = True  # a verdict may not rest on reused builds alone
     second_build: bool = False  # nor on a single build of any point
+    second_install: bool = False  # nor on a single install, along an axis that moves those
     doubts_builds: bool = False  # nor on two builds that may both have been lucky
     proves: bool = False  # False: the likely answer is given as it is
 
