@@ -4,7 +4,7 @@ import pytest
 from support import CHECK, FAIL, NOTICING, PASS, lines, span
 
 COUNT = 'echo $(cat number) >> "$MARKS/builds"'
-CORRUPTED = "[ ! -e corrupt ] || exit 1; " + CHECK
+CORRUPTED = f"[ ! -e corrupt ] || {{ {FAIL}; }}; {CHECK}"
 
 
 def once_at(number, action):

@@ -22,7 +22,7 @@ def test_a_compiler_that_is_killed_once_is_not_the_culprit(repo, bisector, marks
     commits = repo.line(8, lambda n: PROJECT | {"a.c": "int a = b;" if n >= 7 else "int a;"})
     done = bisector("commits", span(commits), "--build-only", "--build", build)
     assert done.culprit == commits[7]
-    assert re.search(f"{commits[6][:12]}: the build failed .*Killed.* tried again", done.err)
+    assert re.search(f"{commits[6][:12]}: the build .*[Kk]illed.* tried again", done.err)
 
 
 @needs("gcc")

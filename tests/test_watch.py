@@ -7,7 +7,7 @@ import signal
 from itertools import count
 
 import pytest
-from support import FAIL, PASS, PYTEST, fails_at_rate, lines, wait_for
+from support import CHECK, FAIL, PASS, PYTEST, fails_at_rate, lines, wait_for
 
 # One script for each test. $BISECTOR_DRIVER is a plain number.
 TESTS = ("conv", "gemm", "norm", "pool")

@@ -365,7 +365,7 @@ class Decision:
         return Request(tuple(map(self._as_it_counts, wanted)), so_far, relevant, worth)
 
     def answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:
-        evidence, question = self.evidence, self.question
+        evidence = self.evidence
         hidden = sorted(evidence.other_failures.keys() & evidence.broken)
         doubtful = [*evidence.by_build, *evidence.usefulness.useless]
         disagreed = evidence.disagreed | evidence.usefulness.mixed
@@ -377,7 +377,6 @@ class Decision:
             failure=evidence.failure,
             other_failures=[at for at in hidden if before <= at <= after],
             era=evidence.era,
-            judged={} if question.runs_where_judged else question.judged,
             per_build=self.per_build,
             disagreed=tuple(sorted(disagreed)),
             distrusted=frozenset(build for at, build in doubtful if at in disagreed),

@@ -6,7 +6,7 @@ from bisector.model import Outcome
 from bisector.search import failures, judged, stretch
 from bisector.search.metric_decision import MetricDecision
 from bisector.search.on_trust import OnTrust
-from bisector.search.terms import Question, Request, Runs, Situation, Step
+from bisector.search.terms import Answer, Question, Runs, Situation, Step
 from bisector.search.windows import within
 
 
@@ -14,13 +14,14 @@ def decide(runs: Runs, question: Question, situation: Situation) -> Step:
     runs = failures.with_symptoms_joined(runs)
     if question.judged:
         runs, question = judged.with_verdicts(runs, question, situation.machines)
-    if not (window := question.window):
-        return _decide(runs, question, situation)
-    step = _decide(*within(window, runs, question), situation)
-    if isinstance(step, Request):
+    window = question.window
+    step = _decide(*(within(window, runs, question) if window else (runs, question)), situation)
+    if isinstance(step, Answer):
+        return step if question.runs_where_judged else replace(step, judged=question.judged)
+    if window:
         first, stop = max(step.relevant.start, window.start), min(step.relevant.stop, window.stop)
         return replace(step, relevant=range(first, stop))
-    return step if question.runs_where_judged else replace(step, judged=question.judged)
+    return step
 
 
 def _decide(runs: Runs, question: Question, situation: Situation) -> Step:
