@@ -31,6 +31,7 @@ _UNBROKEN = re.compile(r"[A-Za-z0-9]{20,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){4}")
 _CAPITALISED_WORD = re.compile(r"[A-Z][a-z]{2,}")
 _SHORTEST = 6
 _LONG, _PIECE = 20, 8  # of a long secret, a start or an end of this length is hidden too
+_SHORTEST_PIECE = 3  # and so is one of this length beside an ellipsis
 
 # In quotes or bare, but no variable, call or placeholder. The last group of a match is the value.
 _VALUE = r"""(?:'([^'\n$*][^'\n]*)'|"([^"\n$*][^"\n]*)"|([^\s'"$=(){}<>;&|,*\\]++)(?!\())"""
@@ -106,7 +107,7 @@ def secrets_in(text: str) -> list[str]:
 def redact(text: str, known: Iterable[str] = ()) -> str:
     spans = [*_in_commands(text), *_in_fields(text)]
     for secret in secret_values([*known, *(text[start:end] for start, end in spans)]):
-        spans += _places_of(secret, text)
+        spans += places_of(secret, text)
     for name, value in os.environ.items():
         # One that is in doubt must not spoil a longer name, such as a test's.
         if value in text and _may_be_secret(name, value) and not _is_made_of_words(value):
@@ -165,7 +166,7 @@ def _in_fields(text: str) -> Iterator[tuple[int, int]]:
             yield found.span(found.lastindex or 0)
 
 
-def _places_of(secret: str, text: str) -> Iterator[tuple[int, int]]:
+def places_of(secret: str, text: str) -> Iterator[tuple[int, int]]:
     """pytest shortens a long value to its start and its end."""
     if len(secret) < _LONG or secret.startswith("/"):
         yield from (found.span() for found in re.finditer(re.escape(secret), text))
@@ -176,6 +177,12 @@ def _places_of(secret: str, text: str) -> Iterator[tuple[int, int]]:
     for found in re.finditer(re.escape(secret[-_PIECE:]), text):
         before = text[max(0, found.end() - len(secret)) : found.end()]
         yield found.end() - _common_length(secret[::-1], before[::-1]), found.end()
+    for length in range(_SHORTEST_PIECE, _PIECE) if "..." in text else ():
+        for piece in (
+            rf"{re.escape(secret[:length])}(?=\.\.\.)",
+            rf"(?<=\.\.\.){re.escape(secret[-length:])}",
+        ):
+            yield from (found.span() for found in re.finditer(piece, text))
 
 
 def _common_length(secret: str, piece: str) -> int:

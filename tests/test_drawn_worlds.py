@@ -36,6 +36,12 @@ def test_drawn_worlds_get_no_wrong_answer(first):
     assert scores.count("named") >= 7
 
 
+@pytest.mark.parametrize("seed", [409, 439, 533, 554])
+def test_builds_that_replace_one_another_beside_a_second_trouble(seed):
+    assert "leftover state" in World(seed).troubles
+    assert play(seed).score == "named"
+
+
 def is_quick(world):
     return "drift" not in world.troubles and world.rates[1] > 0.1 and len(world.troubles) > 1
 

@@ -39,6 +39,7 @@ def in_pytest(statement, *errors):
             in_pytest("assert f() == 3", "assert 4 == 3"),
             in_pytest("assert f() == 3", "assert None == 3"),
         ),
+        ("tensor_12 of ab3f16 has error 0.5", "tensor_7 of c9de32 has error 1.25"),
         ("step 1\nFAIL: error is 0.25", "other noise\nFAIL: error is nan"),
         ("a.cc:3\nValue of: ok()\n  Actual: false", "a.cc:9\nValue of: ok()\n  Actual: true"),
     ],
@@ -55,6 +56,9 @@ def test_numbers_paths_and_values_make_no_other_failure(one, other):
         (in_pytest("assert n < 3", "assert 4 < 3"), in_pytest("assert n > 9", "assert 4 > 9")),
         ("a.c:1:2: error: unknown type\nmake: *** Error 1", "./app\nmake: *** Error 1"),
         ("a.cc:3\nValue of: ok()\n  Actual: false", "a.cc:3\nValue of: done()\n  Actual: false"),
+        ("result: test_conv2d FAILED", "result: test_conv3d FAILED"),
+        ("CUDA error 700", "CUDA error 209"),
+        ("ok 1 - init\nnot ok 2 - add\n# 1 failed", "ok 1 - init\nnot ok 3 - matmul\n# 1 failed"),
         ("FAILED t.py::a\n1 failed in 1s", "FAILED t.py::a\nFAILED t.py::b\n2 failed in 1s"),
     ],
 )

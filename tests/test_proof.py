@@ -69,6 +69,41 @@ def test_the_culprit_stands_where_no_cure_can_be_shown(repo, bisector, later, re
     assert said in done.notes
 
 
+@pytest.mark.quick
+def test_a_break_that_was_mended_after_the_next_one_is_not_the_culprit(repo, bisector):
+    commits = history(repo, 10, c2={"a": "1"}, c6={"b": "1"}, c8={"a": "mended"})
+    done = bisector("commits", span(commits), "--run", ANY_BUG)
+    assert (done.culprit, done.only["remedy"]) == (commits[6], "cures")
+    assert f"also broke at {commits[2][:12]}" in done.notes
+
+
+def test_a_slowdown_that_was_mended_is_not_the_culprit(repo, bisector):
+    commits = history(repo, 12, c2={"a": "50"}, c10={"a": "1"}, c11={"b": "10"})
+    run = "--run=echo took $((100 + $(cat a) + $(cat b)))"
+    assert bisector("commits", span(commits), run, r"--metric=took (\d+)").culprit == commits[11]
+
+
+def test_a_commit_that_only_moves_the_bug_is_not_the_culprit(repo, bisector):
+    commits = history(repo, 8, c3={"a": "1"}, c6={"a": "see b", "b": "1"})
+    done = bisector("commits", span(commits), "--run", ANY_BUG)
+    assert (done.culprit, done.only["remedy"]) == (commits[3], "conflicts")
+
+
+def test_a_commit_that_was_reverted_and_has_landed_again(repo, bisector):
+    commits = history(repo, 10, c2={"a": "1"})
+    repo.git("revert", "--no-edit", commits[2])
+    commits += (repo.commit(files) for files in (None, {"a": "1"}, None))
+    done = bisector("commits", span(commits), "--run", ANY_BUG, "--suspect", commits[2])
+    assert done.culprit == commits[-2]
+
+
+def test_the_patch_applies_though_a_secret_is_a_word_of_it(repo, bisector, monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    commits = history(repo, 4, c1={"a": "postgres\n0\n"}, c3={"a": "postgres\n1\n"})
+    repo.git("apply", bisector("commits", span(commits), "--run", ANY_BUG).only["patch"])
+    assert (repo.path / "a").read_text() == "postgres\n0\n"
+
+
 def test_a_stale_build_in_place_costs_builds_but_misleads_nothing(repo, bisector):
     commits = history(repo, 8, c5={"a": "1"})
     steps = "--build", "[ -e built ] || cp a built", "--run", "grep -q 0 built"
@@ -155,6 +190,13 @@ def test_a_hidden_exit_status_is_no_reason_for_no_change(repo, bisector, run):
     assert done.only["verdict"] == "untestable"
     assert "and also without the 1 changed file" in done.only["summary"]
     assert "hides its exit status" in done.notes
+
+
+def test_a_control_can_enter_the_folder_of_the_build(repo, bisector):
+    commits = repo.line(4, lambda n: {"t": "[ $(cat ../number) -lt 2 ]"})
+    steps = "--build=mkdir out; cp t out", "--run=cd out && sh t | tee log"
+    done = bisector("commits", span(commits), *steps, QUICKLY)
+    assert done.only["verdict"] == "untestable"
 
 
 def test_a_pipe_into_grep_keeps_its_meaning(repo, bisector):

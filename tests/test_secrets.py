@@ -134,6 +134,15 @@ def test_clean_scrubs_the_logs_of_a_killed_search(repo, bisector, monkeypatch):
     assert log.read_text() == "********\n"
 
 
+def test_what_pytest_leaves_of_a_long_secret_is_hidden(tmp_path, monkeypatch):
+    monkeypatch.setenv("SVC_TOKEN", "Qw7rT9yUi3oPa5sDf1gHj8kLz2xCv4bNm6QAZ0wsxEDC")
+    shortened = "é 'Basic Qw7rT9...Nm6QAZ0wsxEDC'"
+    assert redaction.redact(shortened) == "é 'Basic ***...***'"
+    (tmp_path / "test.log").write_text(shortened)
+    scrub(tmp_path)
+    assert (tmp_path / "test.log").read_text() == f"é 'Basic {'*' * 6}...{'*' * 13}'"
+
+
 def test_which_searches_of_release_1_go_on(repo, bisector, release_1, monkeypatch):  # noqa: F811
     commits = repo.line(16, lambda _: {})
     command = ("commits", span(commits), "--run", BREAKS_AT.format("$LIMIT"), "--max-runs=3")

@@ -31,7 +31,7 @@ class Cure(NamedTuple):
     point: Point
     revert: Revert
     with_revert: "Callable[[], Axis] | None"  # the same axis, with the revert in place
-    maybe_mended: Sequence[Point]  # where it conflicts: the commits that changed those lines again
+    maybe_mended: Sequence[Point]  # as in Revert
     since: "Callable[[str], Axis]"  # the axis from such a commit on
 
 

@@ -211,7 +211,7 @@ class CommitAxis(Axis):
         since = cache(lambda commit: history.axis(commit, bad))
         if culprit.submodule:
             return Cure(point, made, None, (), since)
-        later = (c for c in made.changed_again if c != bad and c not in history.scope.skipped)
+        later = (c for c in made.maybe_mended if c != bad and c not in history.scope.skipped)
         points = [history.point(self._repository.revision(commit)) for commit in later]
         with_revert = cache(lambda: history.without(culprit, bad).axis(good, bad))
         return Cure(point, made, with_revert, points, since)
@@ -350,8 +350,8 @@ class _BranchAxis(CommitAxis):
                 why = f"Its parent {self.label(-2)} does not behave so."
         elif answer.verdict == "found" and answer.after <= self._base_at:
             why = (
-                f"The merged branch behaves so from its start at {self.label(1)}, which is "
-                "older than the behaviour it replaces. This test cannot tell its commits apart."
+                f"The merged branch behaves so already at {self.label(1)}, which it shares with "
+                "the main line. So this test cannot tell the branch's commits apart."
             )
         elif super().attribute(answer, outer).replaces_outer:
             return Attribution(True, route_note(f"On the branch that {self.label(-1)} merges."))

@@ -7,6 +7,11 @@
     conflicts                    two of the commits that changed those lines again are tested
 
 If one of those two passes, the break was mended there, and the search goes on from that commit.
+A commit whose message names the culprit, as that of a revert does, is tested in the same way.
+
+If neither passes, the culprit is reverted by force. Should the test fail even then, the search goes
+on with that in place. It may only find the commit that moved the bug to other lines, so what it
+finds counts only if undoing that alone cures the newer end.
 """
 
 from collections.abc import Collection, Sequence
@@ -36,12 +41,15 @@ class Onward(NamedTuple):
     why: str  # said of the earlier culprit
 
 
-def try_cure(
-    trial: Trial, result: Result, cure: Cure, newest: Point
-) -> tuple[Result, Onward | None]:
+Tried = tuple[Result, Onward | None]
+
+
+def try_cure(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tried:
     culprit, end = cure.point.reverts[0].commit[:12], text.short(newest.commit or "")
+    if mended := _look_for_a_mend(trial, result, cure):
+        return mended
     if cure.revert.is_refused:
-        return _where_it_conflicts(trial, result, cure, end)
+        return _noted(result, "conflicts", _what_conflicts(cure, end)), None
     showing = _showing(trial, cure.point, newest) if cure.revert.diff else "fails"
     if isinstance(showing, Job):
         return _with_due(result, showing), None
@@ -55,6 +63,24 @@ def try_cure(
         return result, None
     why = f"but reverting it does not cure {end}, so the search went on with that revert in place"
     return result, Onward(cure.with_revert(), why)
+
+
+def try_by_force(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tried:
+    """It leaves no patch, since later work is undone too."""
+    is_measured, end = trial.session.question.metric, text.short(newest.commit or "")
+    if cure.revert.is_refused or (not is_measured and _showing_at(trial, cure.point) == "other"):
+        return result, None
+    showing = _showing(trial, cure.point, newest) if cure.revert.diff else "fails"
+    if isinstance(showing, Job):
+        return _with_due(result, showing), None
+    if showing == "passes":
+        note = Note(NoteKind.REMEDY, f"With its lines put back as they were, {end} passes.")
+        return replace(result, is_the_cause=True).noted(note), None
+    if showing == "other" or not cure.with_revert:
+        return result, None
+    doubt = f"With its lines put back as they were, {end} still fails. There may be a second cause."
+    why = f"but undoing it does not cure {end}, so the search went on with it undone"
+    return result.noted(Note(NoteKind.WARNING, doubt)), Onward(cure.with_revert(), why)
 
 
 def _showing(trial: Trial, point: Point, newest: Point) -> Showing | Job:
@@ -103,7 +129,7 @@ def _cured(trial: Trial, result: Result, cure: Cure, end: str) -> Result:
     (trial.journal.logs / patch).write_bytes(cure.revert.diff)
     others = f" together with {' and '.join(commits[1:])}" if commits[1:] else ""
     cured = _noted(result, "cures", f"Reverting it{others} cures the test at {end}.")
-    return replace(cured, patch=patch)
+    return replace(cured, patch=patch, is_the_cause=True)
 
 
 def _why_unknown(trial: Trial, cure: Cure, showing: Showing) -> str:
@@ -114,16 +140,12 @@ def _why_unknown(trial: Trial, cure: Cure, showing: Showing) -> str:
     return f"can neither show a cure nor rule one out{reason}"
 
 
-def _where_it_conflicts(
-    trial: Trial, result: Result, cure: Cure, end: str
-) -> tuple[Result, Onward | None]:
-    marked = trial.session.said(result.axis)
-    tried = _likeliest_mendings(
-        [point for point in cure.maybe_mended if point.content not in marked]
-    )
+def _look_for_a_mend(trial: Trial, result: Result, cure: Cure) -> Tried | None:
     if trial.session.question.metric:
-        tried = []
-    for point in tried:
+        return None
+    marked = trial.session.said(result.axis)
+    unmarked = [point for point in cure.maybe_mended if point.content not in marked]
+    for point in _likeliest_mendings(unmarked):
         if _showing_at(trial, point) == "other":
             point = _further_on(cure.since(point.commit or ""), marked) or point
         if (showing := _showing_at(trial, point)) == "open":
@@ -131,11 +153,15 @@ def _where_it_conflicts(
         if showing == "passes" and point.commit:
             why = f"but it passes again at {point.commit[:12]}, so the search went on from there"
             return replace(result, remedy="conflicts"), Onward(cure.since(point.commit), why)
-    unshown = f"A revert conflicts with {end} in {_files(cure)}, so no cure could be shown."
-    if 0 < len(tried) < len(cure.maybe_mended):
+    return None
+
+
+def _what_conflicts(cure: Cure, end: str) -> str:
+    unshown = f"A revert conflicts with {end} in {_files(cure)}, so there is no patch."
+    if len(cure.maybe_mended) > _MOST_MENDINGS:
         later = text.count(len(cure.maybe_mended), "later commit")
-        unshown += f" Only {len(tried)} of the {later} on those lines were tried for a mend."
-    return _noted(result, "conflicts", unshown), None
+        unshown += f" At most {_MOST_MENDINGS} of the {later} on those lines were tried for a mend."
+    return unshown
 
 
 def _showing_at(trial: Trial, point: Point) -> Showing:

@@ -5,12 +5,15 @@ writes to a fixed path while another runs. A run is *straight* if it follows its
 and nothing of another point's ran since or meanwhile. Those are right in any case. Where the other
 runs at a point do something that its straight runs never have, more are made, until they agree or
 chance is ruled out. Runs that need no build come first, so that a flaky test costs none.
+
+A flaky test's straight runs are not all alike, so there the two rates of failure are compared.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import comb
 
-from bisector.model import Observation, Probe
+from bisector.model import Observation, Outcome, Probe
 from bisector.probe.job import Job
 from bisector.search.terms import Metric
 from bisector.storage.view import JournalView
@@ -20,6 +23,7 @@ NOTE = (
     "place. So points take turns, and only runs made straight after their own build count."
 )
 _CHANCE = 0.005  # that straight runs would all be alike by luck
+_RATES_MAY_DIFFER, _RATES_DIFFER = 0.02, 0.0005  # low, as the rates are compared after each run
 _FEWEST_STRAIGHT = 3
 _FEWEST_OTHERS, _MOST_OTHERS = 7, 60  # before a build; between these, until they have cost as much
 
@@ -46,12 +50,15 @@ class Disagreement:
     def __bool__(self) -> bool:
         if self._metric:
             return _lie_apart(self._straight, self._others, self._metric.min_shift)
-        outcomes = self._outcomes | {run.outcome for run in self._others}
-        return len(self._outcomes) < 2 and len(outcomes) > 1 and not self._is_flaky()
+        if len(self._outcomes | {run.outcome for run in self._others}) < 2:
+            return False
+        return not self._is_flaky or self._chance_of_one_rate < _RATES_MAY_DIFFER
 
     @property
     def is_proven(self) -> bool:
         """By Laplace's rule, as in `search.builds`."""
+        if self._is_flaky and not self._metric:
+            return self._chance_of_one_rate < _RATES_DIFFER
         streak, others = len(self._straight), len(self._others)
         chance = comb(self._agreeing + streak, streak) / comb(others + 1 + streak, streak)
         # A machine drifts, so a metric's straight runs must still lie apart after the others.
@@ -63,7 +70,12 @@ class Disagreement:
         probe, seen = self._probe, self._seen
         batch, alone = ((), (seen.test,)) if seen.alone else (probe.batch, ())
         if probe.straight or not probe.build:
+            if self._is_flaky and len(self._straight) > len(self._others) + _MOST_OTHERS:
+                return None  # more of the same can tell no more
             return Job(probe.point, batch, alone, straight=True)
+        if self._is_flaky and not self._metric:
+            is_worth_a_build = len(self._others) >= max(_MOST_OTHERS, 2 * len(self._straight))
+            return Job(probe.point, batch, alone, straight=True) if is_worth_a_build else None
         if self._metric or self._agreeing or not self._straight:
             return None
         build = max(each.build_seconds for each in self._journal.probes_at(probe.point))
@@ -71,8 +83,22 @@ class Disagreement:
         is_worth_a_build = len(self._others) >= min(max(_FEWEST_OTHERS, affordable), _MOST_OTHERS)
         return Job(probe.point, batch, alone, straight=is_worth_a_build)
 
+    @cached_property
+    def _chance_of_one_rate(self) -> float:
+        """Fisher's exact test: that the straight runs would get so many failures, or so few."""
+        own, others = (
+            sum(run.outcome is not Outcome.PASS for run in runs)
+            for runs in (self._straight, self._others)
+        )
+        size, other_size, fails = len(self._straight), len(self._others), own + others
+        ways = [comb(size, k) * comb(other_size, fails - k) for k in range(min(size, fails) + 1)]
+        return min(sum(ways[: own + 1]), sum(ways[own:])) / sum(ways)
+
+    @cached_property
     def _is_flaky(self) -> bool:
-        """It has gone both ways, straight after one build."""
+        """It has gone both ways at this point, or straight after one build of any."""
+        if len(self._outcomes) > 1:
+            return True
         outcomes: dict[tuple[object, ...], object] = {}
         for probe in (probe for probe in self._journal.probes if probe.straight):
             for run in (run for run in probe.observations if run.test == self._seen.test):
@@ -82,8 +108,15 @@ class Disagreement:
         return False
 
 
-def _lie_apart(one: Sequence[Observation], other: Sequence[Observation], shift: float) -> bool:
-    low, high = sorted(
-        [run.value for run in each if run.value is not None] for each in (one, other)
-    )
+def _lie_apart(
+    straight: Sequence[Observation], others: Sequence[Observation], shift: float
+) -> bool:
+    """The first and the last straight run always count: drift would put the others between them."""
+    own, other = ([r.value for r in runs if r.value is not None] for runs in (straight, others))
+    low, high = sorted([_without_outliers(own) + own[:1] + own[-1:], _without_outliers(other)])
     return bool(low and high) and min(high) - max(low) > shift * abs(max(low))
+
+
+def _without_outliers(values: list[float]) -> list[float]:
+    quarter = len(values) // 4
+    return sorted(values)[quarter : len(values) - quarter]

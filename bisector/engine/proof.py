@@ -13,20 +13,23 @@ Nothing here is remembered: each call reads the journal anew, so a search can st
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
 from bisector.axes.base import Axis, Cure, route_note
 from bisector.engine import luck, twins
-from bisector.engine.cure import Onward, try_cure
+from bisector.engine.cure import Onward, Tried, try_by_force, try_cure
 from bisector.engine.descent import Descent
-from bisector.engine.result import Result, Results, Tests
+from bisector.engine.result import Due, Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trial import Trial
-from bisector.model import Culprit
-from bisector.search.terms import Failure
+from bisector.model import Culprit, Point
+from bisector.search.terms import Doubt, Failure
 
 _MOST_ONWARD = 3  # searches after the first; each takes as many builds
+
+_Way = Callable[[Trial, Result, Cure, Point], Tried]
 
 
 class Proof:
@@ -51,38 +54,48 @@ class Proof:
                 results[test] = _gone_on(results[test], later, way_on)
         return results
 
-    def _with_experiments(
-        self, axes: list[Axis], test: str, result: Result
-    ) -> tuple[Result, Onward | None]:
+    def _with_experiments(self, axes: list[Axis], test: str, result: Result) -> Tried:
         question, answer, way_on = self._session.question, result.answer, None
         is_judged = not answer.judged.keys().isdisjoint([answer.before, answer.after])
         if answer.verdict != "found" or not question.proves or question.ask or is_judged:
             return result, None
         trial = Trial(self._session, test, answer, result.axis.points[answer.bad])
         culprit = result.axis.culprit_at(answer.after) if answer.change == "broke" else None
-        if culprit and culprit not in axes[-1].points[-1].reverts:
+        if culprit and all(each.commit != culprit.commit for each in axes[-1].points[-1].reverts):
             result, way_on = self._with_cure(axes, test, result, culprit)
         if question.metric:
             return result, way_on
         result = replace(result, due=(*result.due, *twins.due_at_own_commits(trial, result)))
         return luck.with_more_builds(trial, result), way_on
 
-    def _with_cure(
-        self, axes: list[Axis], test: str, result: Result, culprit: Culprit
-    ) -> tuple[Result, Onward | None]:
+    def _with_cure(self, axes: list[Axis], test: str, result: Result, culprit: Culprit) -> Tried:
         """By itself first: an earlier culprit that is reverted on the way may be mended anyway."""
         today = (result.other_edge or result).answer
-        tried: tuple[Result, Onward | None] = result, None
-        for axis in dict.fromkeys(
-            [axes[0], axes[-1]] if axes[-1].points[-1].reverts else axes[-1:]
-        ):
-            cure: Cure | None = self._cure(axis, culprit)
-            if cure:
-                trial = Trial(self._session, test, today, axis.points[-1])
-                tried = try_cure(trial, result, cure, axis.points[-1])
-                if tried[0].remedy in (None, "cures"):
-                    break
-        return tried
+
+        def attempt(way: _Way, axis: Axis, culprit: Culprit, result: Result) -> Tried:
+            newest, cure = axis.points[-1], self._cure(axis, culprit)
+            trial = Trial(self._session, test, today, newest)
+            return way(trial, result, cure, newest) if cure else (result, None)
+
+        def revert_on(axis: Axis) -> Tried:
+            tried, way_on = attempt(try_cure, axis, culprit, result)
+            if tried.remedy == "conflicts" and not way_on and not culprit.submodule:
+                return attempt(try_by_force, axis, culprit._replace(by_force=True), tried)
+            return tried, way_on
+
+        if axes[-1].points[-1].reverts:
+            alone, _ = revert_on(axes[0])
+            if alone.is_the_cause or _awaits_cure(alone) or _is_forced(axes[-1]):
+                return alone, None
+        return revert_on(axes[-1])
+
+
+def _is_forced(axis: Axis) -> bool:
+    return any(each.by_force for each in axis.points[-1].reverts)
+
+
+def _awaits_cure(result: Result) -> tuple[Due, ...]:
+    return tuple(each for each in result.due if each.doubt is Doubt.NOT_THE_CAUSE)
 
 
 def _gone_on(earlier: Result, later: Result, way_on: Onward) -> Result:
@@ -92,7 +105,11 @@ def _gone_on(earlier: Result, later: Result, way_on: Onward) -> Result:
     is_a_break = later.answer.change == "broke" and not is_same
     if later.answer.verdict != "undecided" and not is_a_break:
         return earlier
+    if _is_forced(way_on.axis) and later.answer.verdict != "undecided" and not later.is_the_cause:
+        return replace(earlier, due=_awaits_cure(later))
     commit = axis.describe(answer.after)
     name = axis.label(answer.after) + (f" ({commit.subject})" if commit else "")
-    note = route_note(f"The test also broke at {name}, {way_on.why}.")
+    reverts = " and ".join(each.commit[:12] for each in axis.points[answer.after].reverts)
+    lead = f"With {reverts} reverted, the test also breaks" if reverts else "The test also broke"
+    note = route_note(f"{lead} at {name}, {way_on.why}.")
     return replace(later, notes=(note, *later.notes))

@@ -32,6 +32,7 @@ class Result:
     smallest: Point | None = None  # with only the culprit and what it needs
     remedy: Remedy | None = None  # this and `patch`: as in Finding
     patch: str | None = None
+    is_the_cause: bool = False  # the newer end has been seen to pass without the culprit
     control: str = ""  # what the test did without, if it did not notice
 
     def noted(self, *notes: Note | None) -> "Result":

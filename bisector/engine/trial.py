@@ -91,6 +91,8 @@ class Trial:
         meant = self.answer.failure or ANY_FAILURE
         runs = (seen for _, seen in self.journal.runs_at(self.bad, self.test))
         shown = {failure_of(self.journal, seen) for seen in runs if not seen.after_failure}
+        if not shown and meant != ANY_FAILURE:  # what it printed may be another test's doing
+            return {Failure(meant.signature)}
         alike = {failure for failure in shown if failure.signature == meant.signature}
         return {meant, *alike} if meant in alike else {meant}
 

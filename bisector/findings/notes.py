@@ -7,7 +7,6 @@ from bisector import text
 from bisector.config.config import Config
 from bisector.engine import interference, news
 from bisector.engine.result import Result
-from bisector.engine.runs import failure_of
 from bisector.findings import overlay
 from bisector.model import Note, NoteKind, Outcome
 from bisector.probe import caches
@@ -184,11 +183,11 @@ class Notes:
         if answer.verdict == "found":
             commit = axis.describe(answer.after)
             where = f"at {axis.label(answer.after)}" + (f" ({commit.subject})" if commit else "")
-        form = "another"
-        for _, seen in self._journal.runs_at(axis.points[answer.bad], self._test):
-            if answer.failure and answer.failure == failure_of(self._journal, seen):
-                form = f"{seen.signature} ({seen.symptom})" if seen.symptom else seen.signature
         if answer.change == "fixed":
-            return f"Before that, the failure lost its first form, {form}, {where}."
-        start = "" if self._answer.behaviour else "It was not seen to pass again. "
-        return f"{start}The failure took today's form, {form}, {where}."
+            return f"Before that, it began to fail in another way {where}."
+        start = (
+            ""
+            if self._answer.behaviour
+            else "It fails in another way there, and was not seen to pass again. "
+        )
+        return f"{start}Today's failure began {where}."

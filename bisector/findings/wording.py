@@ -201,10 +201,14 @@ class _Wording:
         wanted, points = self._answer.failure, self._axis.points
         runs = self._journal.runs_at(points[index], self._test)
 
-        def rank(run: tuple[Probe, Observation]) -> tuple[bool, bool, bool]:
+        elsewhere = self._journal.runs_at(points[self._answer.good], self._test)
+        old_flakes = {seen.symptom for _, seen in elsewhere if seen.outcome is Outcome.FAIL}
+
+        def rank(run: tuple[Probe, Observation]) -> tuple[bool, ...]:
             seen = run[1]
             is_meant = wanted and wanted.covers(failure_of(self._journal, seen))
-            return not is_meant, seen.after_failure, seen.signature == RETRIED
+            is_old = seen.symptom in old_flakes
+            return not is_meant, seen.after_failure, seen.signature == RETRIED, is_old
 
         failures = [run for run in runs if run[1].outcome is Outcome.FAIL]
         if failures and (self._seen(index).fails or not rank(min(failures, key=rank))[0]):

@@ -18,6 +18,7 @@ from bisector.probe.hooks import Hooks
 from bisector.probe.job import Context
 from bisector.probe.watchdog import Watchdog
 from bisector.probe.workspace import Workspace
+from bisector.recipe import scripts
 from bisector.runners import runner_for
 from bisector.runners.base import Call, Finished, Listing, absent
 from bisector.runners.selection import select
@@ -56,6 +57,8 @@ class TestRun:
             "BISECTOR_SCRATCH": str(workspace.root / "scratch"),
         }
         self.workdir = workspace.checkout / environment.expand(on_host, self._settings.workdir)
+        if workspace.point.without == "files":
+            _make_folders(self.workdir, self._runner.script, workspace.checkout)
         self._collect = [environment.expand(on_host, pattern) for pattern in self._settings.collect]
 
     def expand(self, selectors: Sequence[str]) -> dict[str, tuple[str, ...]]:
@@ -305,3 +308,10 @@ class TestRun:
                         copy = target / name.lstrip("/").replace("../", "")
                         copy.parent.mkdir(parents=True, exist_ok=True)
                         shutil.copyfile(base / name, copy)
+
+
+def _make_folders(workdir: Path, script: str, checkout: Path) -> None:
+    """A control has no build, so `cd build` would fail, and the test would seem to notice."""
+    for folder in (workdir, *map(workdir.joinpath, scripts.entered_folders(script))):
+        if folder.resolve().is_relative_to(checkout.resolve()) and not folder.exists():
+            folder.mkdir(parents=True)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from bisector.recipe.schema import Recipe
@@ -19,6 +20,10 @@ def relative_files(script: str, folder: Path) -> Iterator[Path]:
         path = Path(os.path.normpath(word))
         if not path.is_absolute() and ".." not in path.parts and os.path.isfile(folder / path):
             yield path
+
+
+def entered_folders(script: str) -> Iterator[str]:
+    return (folder for command, folder in pairwise(words(script)) if command == "cd")
 
 
 def recipe_files(recipe: Recipe, recipe_dir: Path) -> Iterator[Path]:

@@ -17,6 +17,9 @@ from bisector.model import TIMEOUT
 _LONGEST = 400
 _READ = 1 << 16  # characters at the end of the output
 _VARYING = re.compile(r"\S*/\S*|\w*\d\w*|\b(?i:nan|inf|[a-f]{8,})\b")  # paths, numbers, addresses
+# Digits that name something, and measure nothing: conv2d, float16, CUDA error 700.
+_NAME = re.compile(r"[a-z_]*[g-z][a-z_]*(?:[1-3]d|8|16|32|64)(?:_[a-z_]+)?|err(?:or|no)_\d+")
+_ERROR_CODE = re.compile(r"\b(error|errno) (\d+)(?![.\w])")
 _CHAINED = re.compile(r"(?m)^(?:During handling of|The above exception was|_{3,} \S.* _{3,}$)")
 # A frame's file and statement: as Python prints it, and as pytest does in its short and long forms.
 _FRAME = re.compile(
@@ -32,7 +35,9 @@ _ERROR = re.compile(
     r"(?m)(?:\berror(?:\[\w+\])?: |Assertion .* failed|what\(\): |Check failed: "
     r"|undefined reference|\b(?:REQUIRE|CHECK)\w*\(|\w+Sanitizer: [\w-]+(?= )|panicked at .*\n).*"
 )
-_FAILED_CASE = re.compile(r"(?m)^(?:FAILED|FAIL:|\[  FAILED  \]) ([^\s\d]\S*)")
+_FAILED_CASE = re.compile(
+    r"(?m)^(?:FAILED|FAIL:|\[  FAILED  \]|not ok(?: \d+)?(?: -)?) ([^\s\d]\S*)"
+)
 _TARGET = re.compile(r"(?m)^g?make.*\*\*\* \[(?:.*: )?(.*)\] ")
 _SILENT = "no message"
 _OF_A_WRAPPER = re.compile(r"g?make(\[\d+\])?: |ninja: |npm |\+ ")
@@ -88,4 +93,8 @@ def _in_plain_output(output: str) -> list[str]:
 
 
 def _words(line: str) -> str:
-    return " ".join(re.findall(r"[^\W\d]+", _VARYING.sub(" ", redaction.redact(line[:1000]))))
+    def if_a_name(found: re.Match[str]) -> str:
+        return found[0] if _NAME.fullmatch(found[0]) else " "
+
+    line = _ERROR_CODE.sub(r"\1_\2", redaction.redact(line[:1000]))
+    return " ".join(re.findall(r"\w+", _VARYING.sub(if_a_name, line)))

@@ -162,7 +162,10 @@ class Evidence:
                 sorted(machines),
                 key=lambda name: sum(t.fails for t in self.tally(_made_on(name)).values()),
             )
-            self._drop(SetAside.OTHER_MACHINE, lambda run: run.machine != self.machine)
+            self._drop(
+                SetAside.OTHER_MACHINE,
+                lambda run: run.machine != self.machine and run.outcome is not Outcome.UNBUILT,
+            )
 
     def _is_contradicted_since(self, era: int) -> bool:
         chances = self.contradictions(era).values()

@@ -51,10 +51,22 @@ def of_the_failing_end(runs: Runs, asked: Failure | None = None) -> Failure | No
     if not counts:
         return asked
 
+    # One that shows at both ends, though the test can pass at one, is an old flake.
+    at_old, at_new = ({failure for at, failure in counts if at == end} for end in (old, new))
+    flakes = at_old & at_new if {old, new} & passing else set()
+
     def rank(key: tuple[int, Failure]) -> tuple[object, ...]:
         at, failure = key
         is_told = failure.signature != RETRIED
-        return is_told, at == new, at == old, key in by_itself, counts[key], key
+        return (
+            is_told,
+            at == new,
+            at == old,
+            key in by_itself,
+            failure not in flakes,
+            counts[key],
+            key,
+        )
 
     return max(counts, key=rank)[1]
 

@@ -149,7 +149,7 @@ class Sources:
                     Checkouts(self.clones, Path(folder), None).add(
                         self.history, commit, checkout, {}
                     )
-                    self._reverts[commit, point.reverts] = revert(checkout, submodule, commits)
+                    self._reverts[commit, point.reverts] = revert(checkout, point.reverts)
             return self._reverts[commit, point.reverts]
 
     def behind(self, tests: Sequence[str]) -> "Sources":

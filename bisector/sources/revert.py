@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bisector.model import Culprit
 from bisector.sources.diffs import is_prose
 from bisector.sources.repository import GitError, git, git_bytes
 
@@ -14,7 +15,8 @@ _SETTINGS = {"rerere.enabled": "false", "merge.conflictStyle": "merge"}
 class Revert(NamedTuple):
     diff: bytes = b""  # with paths from the root, also for a submodule's commit
     conflicts: tuple[str, ...] = ()  # with a diff: documentation, which it leaves as it is
-    changed_again: tuple[str, ...] = ()  # the later commits behind the conflicts, oldest first
+    # The later commits behind the conflicts, or else those that name the commit. Oldest first.
+    maybe_mended: tuple[str, ...] = ()
 
     @property
     def is_refused(self) -> bool:
@@ -26,17 +28,18 @@ class Revert(NamedTuple):
         return bool(re.search(rb"(?m)^(index \S+|(new|deleted) file mode) 160000$", self.diff))
 
 
-def revert(checkout: Path, submodule: str, commits: Sequence[str]) -> Revert:
-    """In turn, in the repository at `submodule`. A merge is reverted to its first parent."""
+def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
+    """In turn. They are of one repository. A merge is reverted to its first parent."""
+    submodule = culprits[0].submodule
     folder, prefix = checkout / submodule, f"{submodule}/" if submodule else ""
     left_out: list[str] = []
-    for commit in commits:
-        unmerged = _revert(folder, commit)
+    for commit, _, by_force in culprits:
+        unmerged = _revert(folder, commit, by_force)
         if conflicts := [path for path in unmerged if not is_prose(path)]:
             again = {each for path in conflicts for each in _changing(folder, commit, path)}
             later = git(folder, "rev-list", "--reverse", "--topo-order", f"{commit}..HEAD").split()
             paths = tuple(prefix + path for path in conflicts)
-            return Revert(conflicts=paths, changed_again=tuple(c for c in later if c in again))
+            return Revert(conflicts=paths, maybe_mended=tuple(c for c in later if c in again))
         if unmerged:  # a changelog nearly always conflicts, and stays as it is
             paths = tuple(f":(literal){path}" for path in unmerged)
             git(folder, "reset", "-q", "HEAD", "--", *paths)
@@ -44,21 +47,19 @@ def revert(checkout: Path, submodule: str, commits: Sequence[str]) -> Revert:
             left_out += unmerged
     prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
     diff = git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD")
-    return Revert(diff, tuple(prefix + path for path in left_out))
+    # A commit that was reverted and has landed again reverts cleanly.
+    first = culprits[0].commit
+    naming = git(folder, "rev-list", "--reverse", f"--grep={first[:12]}", f"{first}..HEAD").split()
+    return Revert(diff, tuple(prefix + path for path in left_out), tuple(naming))
 
 
-def _revert(folder: Path, commit: str) -> list[str]:
+def _revert(folder: Path, commit: str, by_force: bool) -> list[str]:
     """Returns the files that conflict."""
     is_merge = len(git(folder, "rev-parse", f"{commit}^@").split()) > 1
+    options = ["--mainline=1"] if is_merge else []
+    options += ["--strategy-option=theirs"] if by_force else []
     try:
-        git(
-            folder,
-            "revert",
-            "--no-commit",
-            *(["-m1"] if is_merge else []),
-            commit,
-            config=_SETTINGS,
-        )
+        git(folder, "revert", "--no-commit", *options, commit, config=_SETTINGS)
     except GitError:
         listing = git(folder, "diff-files", "-z", "--name-only", "--diff-filter=U")
         if not (unmerged := list(dict.fromkeys(filter(None, listing.split("\0"))))):
