@@ -52,7 +52,9 @@ class Disagreement:
             return _lie_apart(self._straight, self._others, self._metric.min_shift)
         if len(self._outcomes | {run.outcome for run in self._others}) < 2:
             return False
-        return not self._is_flaky or self._chance_of_one_rate < _RATES_MAY_DIFFER
+        if self._is_flaky:
+            return self._chance_of_one_rate < _RATES_MAY_DIFFER
+        return len(self._outcomes) < 2  # or else it is the builds that differ
 
     @property
     def is_proven(self) -> bool:
@@ -96,13 +98,11 @@ class Disagreement:
 
     @cached_property
     def _is_flaky(self) -> bool:
-        """It has gone both ways at this point, or straight after one build of any."""
-        if len(self._outcomes) > 1:
-            return True
+        """It has gone both ways, straight after one build."""
         outcomes: dict[tuple[object, ...], object] = {}
         for probe in (probe for probe in self._journal.probes if probe.straight):
             for run in (run for run in probe.observations if run.test == self._seen.test):
-                setting = probe.point.content, probe.build, run.alone, run.after_failure
+                setting = probe.point.content, probe.sample, run.alone, run.after_failure
                 if outcomes.setdefault(setting, run.outcome) is not run.outcome:
                     return True
         return False

@@ -185,9 +185,7 @@ class Notes:
             where = f"at {axis.label(answer.after)}" + (f" ({commit.subject})" if commit else "")
         if answer.change == "fixed":
             return f"Before that, it began to fail in another way {where}."
-        start = (
-            ""
-            if self._answer.behaviour
-            else "It fails in another way there, and was not seen to pass again. "
-        )
-        return f"{start}Today's failure began {where}."
+        if self._answer.behaviour:
+            return f"Today's failure began {where}."
+        since = f"With no pass seen since, today's failure began {where}."
+        return f"It failed in another way at first. {since}"
