@@ -43,6 +43,7 @@ class Culprit(NamedTuple):
     commit: str
     submodule: str = ""  # the path of the submodule that it belongs to
     by_force: bool = False  # where later commits changed its lines, those changes are undone too
+    brought_by: str = ""  # the outer commit that moved its submodule to it
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,6 +34,19 @@ def test_the_search_goes_on_inside_a_submodule(repo, lib, bisector):
     assert "wrong result" in reproduced.out
 
 
+def test_a_break_that_a_later_move_of_its_submodule_mends(repo, lib, bisector):
+    inner = lib.states((2, PASS), (1, FAIL), (1, PASS))
+    good, breaking = bump(repo, inner[0], {"own": PASS}), bump(repo, inner[2])
+    for _ in range(8):
+        repo.commit()
+    bump(repo, inner[3])
+    culprit = repo.commit({"own": FAIL})
+    run = f"({IN_LIB}) && . ./own"
+    done = bisector("commits", f"{good}..HEAD", "--run", run, "--suspect", breaking)
+    assert done.culprit == culprit
+    assert f"also broke at {inner[2][:12]}" in done.notes
+
+
 def test_nested_submodules_that_are_not_checked_out(repo, lib, bisector, tmp_path):
     innermost = Repo(tmp_path / "innermost").states((2, PASS), (2, FAIL))
     middle = [bump(lib, innermost[i], path="deep", source="../innermost") for i in (0, -1)]

@@ -52,6 +52,10 @@ def test_two_breaks_that_both_hold_are_both_named(repo, bisector):
     done = bisector("commits", span(commits), "--run", ANY_BUG)
     assert done.culprit == commits[6]
     assert f"together with {commits[2][:12]} cures" in done.notes
+    said = bisector.text("report")
+    assert f"runs fail at {commits[5][:12]} with {commits[2][:12]} reverted" in " ".join(
+        said.out.split()
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,11 +94,26 @@ def test_a_commit_that_only_moves_the_bug_is_not_the_culprit(repo, bisector):
 
 
 def test_a_commit_that_was_reverted_and_has_landed_again(repo, bisector):
-    commits = history(repo, 10, c2={"a": "1"})
-    repo.git("revert", "--no-edit", commits[2])
-    commits += (repo.commit(files) for files in (None, {"a": "1"}, None))
+    commits = history(repo, 14, c2={"a": "1"}, c11={"a": "0"}, c13={"a": "1"})
     done = bisector("commits", span(commits), "--run", ANY_BUG, "--suspect", commits[2])
+    assert done.culprit == commits[13]
+
+
+def test_a_break_that_went_with_its_file_is_not_the_culprit(repo, bisector):
+    commits = history(repo, 10, c2={"a": "1"}, c4={"a": "1, again"}, c6={"a": "1, once more"})
+    repo.git("rm", "a")
+    commits += (repo.commit(files) for files in (None, {"b": "1"}, None))
+    run = "! grep -sq 1 a b"
+    done = bisector("commits", span(commits), "--run", run, "--suspect", commits[2])
     assert done.culprit == commits[-2]
+    assert f"also broke at {commits[2][:12]}" in done.notes
+
+
+def test_a_machine_that_goes_bad_after_one_point_has_passed(repo, bisector, marks):
+    commits = history(repo, 14, c5={"a": "1"})
+    sick = 'echo >> "$MARKS/runs"; [ $(wc -l < "$MARKS/runs") -lt 8 ] || { echo lost; exit 1; }'
+    done = bisector("commits", span(commits), "--run", f"{sick}; {ANY_BUG}")
+    assert done.status == 3, done.err
 
 
 def test_the_patch_applies_though_a_secret_is_a_word_of_it(repo, bisector, monkeypatch):

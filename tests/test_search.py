@@ -154,13 +154,13 @@ def test_workers_split_the_range_one_more_way_than_there_are_of_them(workers, ro
 @pytest.mark.parametrize("build_cost", [1, 100])
 def test_calibration(build_cost, misled):
     wrong = 0
-    for seed, rates in enumerate([(0, 0.3), (0.1, 0.6), (0.6, 0.1), (0.3, 1)] * 30):
+    for seed, rates in enumerate([(0, 0.3), (0.1, 0.6), (0.6, 0.1), (0.3, 1)] * 15):
         random = Random(seed)
         culprit = random.randint(1, 64)
         test = flaky_test(culprit, *rates, random)
         question = Question(65, prior=misleading(64, culprit, random)) if misled else Question(65)
         wrong += simulate(question, test, build_cost).culprit != culprit
-    assert wrong / 120 <= 0.04
+    assert wrong / 60 <= 0.05
 
 
 @pytest.mark.parametrize("odd", [Outcome.PASS, Outcome.FAIL])

@@ -100,6 +100,9 @@ class Axis:
         """Another line between the same ends, if that may narrow this answer down."""
         return None
 
+    def label_as_tested(self, index: int) -> str:
+        return self.label(index)
+
     def culprit_at(self, index: int) -> Culprit | None:
         """The commit that a revert of this step would undo, if there is one."""
         return None

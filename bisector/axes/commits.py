@@ -154,6 +154,10 @@ class CommitAxis(Axis):
     def label(self, index: int) -> str:
         return self.names[index][:12]
 
+    def label_as_tested(self, index: int) -> str:
+        reverts = " and ".join(each.commit[:12] for each in self.points[index].reverts)
+        return f"{self.label(index)} with {reverts} reverted" if reverts else self.label(index)
+
     def candidates(self, before: int, after: int) -> Sequence[str]:
         before = max(before, min(self._base_at, after - 1))
         if self._history.scope.first_parent or before < self._base_at:
@@ -194,7 +198,8 @@ class CommitAxis(Axis):
         history = self._history
         if not history.is_under_test or not self._repository.parents(self.names[index]):
             return None
-        return Culprit(self.names[index], history.prefix.removesuffix("/"))
+        submodule = history.prefix.removesuffix("/")
+        return Culprit(self.names[index], submodule, brought_by=self.via[0] if submodule else "")
 
     def cure(self, culprit: Culprit) -> Cure | None:
         history, good, bad = self._history, self.names[0], self.names[-1]
@@ -209,12 +214,16 @@ class CommitAxis(Axis):
         if made.moves_submodule:
             return None
         since = cache(lambda commit: history.axis(commit, bad))
-        if culprit.submodule:
-            return Cure(point, made, None, (), since)
-        later = (c for c in made.maybe_mended if c != bad and c not in history.scope.skipped)
+        again = self._later_moves(culprit) if culprit.submodule else made.maybe_mended
+        later = (c for c in again if c != bad and c not in history.scope.skipped)
         points = [history.point(self._repository.revision(commit)) for commit in later]
         with_revert = cache(lambda: history.without(culprit, bad).axis(good, bad))
-        return Cure(point, made, with_revert, points, since)
+        return Cure(point, made, None if culprit.submodule else with_revert, points, since)
+
+    def _later_moves(self, culprit: Culprit) -> list[str]:
+        """The commits that move the culprit's submodule after the one that brought it."""
+        moving = self._repository.touching(culprit.brought_by, self.names[-1], [culprit.submodule])
+        return [name for name in self.names if name in moving]
 
     @property
     def _branches_within(self) -> list[range]:

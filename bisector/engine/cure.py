@@ -7,7 +7,7 @@
     conflicts                    two of the commits that changed those lines again are tested
 
 If one of those two passes, the break was mended there, and the search goes on from that commit.
-A commit whose message names the culprit, as that of a revert does, is tested in the same way.
+A commit that reverted the culprit, or moved its submodule again, is tested in the same way.
 
 If neither passes, the culprit is reverted by force. Should the test fail even then, the search goes
 on with that in place. It may only find the commit that moved the bug to other lines, so what it
@@ -46,7 +46,9 @@ Tried = tuple[Result, Onward | None]
 
 def try_cure(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tried:
     culprit, end = cure.point.reverts[0].commit[:12], text.short(newest.commit or "")
-    if mended := _look_for_a_mend(trial, result, cure):
+    # Most moves of a submodule mend nothing, so those wait until the revert has failed.
+    moves_wait = cure.point.reverts[0].submodule and not cure.revert.is_refused
+    if not moves_wait and (mended := _look_for_a_mend(trial, result, cure)):
         return mended
     if cure.revert.is_refused:
         return _noted(result, "conflicts", _what_conflicts(cure, end)), None
@@ -60,7 +62,7 @@ def try_cure(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tried:
         return _noted(result, "unknown", f"With {culprit} reverted, {end} {why}."), None
     result = _noted(result, "does_not_cure", f"Reverting it does not cure the test at {end}.")
     if not cure.with_revert:
-        return result, None
+        return _look_for_a_mend(trial, result, cure) or (result, None)
     why = f"but reverting it does not cure {end}, so the search went on with that revert in place"
     return result, Onward(cure.with_revert(), why)
 
@@ -152,7 +154,9 @@ def _look_for_a_mend(trial: Trial, result: Result, cure: Cure) -> Tried | None:
             return _with_due(result, trial.job(point)), None
         if showing == "passes" and point.commit:
             why = f"but it passes again at {point.commit[:12]}, so the search went on from there"
-            return replace(result, remedy="conflicts"), Onward(cure.since(point.commit), why)
+            return replace(result, remedy=result.remedy or "conflicts"), Onward(
+                cure.since(point.commit), why
+            )
     return None
 
 

@@ -97,13 +97,19 @@ def _check_runs(journal: JournalView, probe: Probe, seen: Observation) -> Job | 
             failed.add(each.point.content)
     failures = Counter(each.point.content for each, _ in lately if each.point.content in passed)
     is_flaky = not failed.isdisjoint(passed)
-    if is_flaky or len(passed) < 2 or failures.total() < _FAILED_RUNS:
+    # One point alone may be flaky, unless it fails as nothing did before.
+    known = {(run.signature, run.symptom) for _, run in runs[: len(runs) - len(lately)]}
+    is_new = bool(failed) and (seen.signature, seen.symptom) not in known
+    if is_flaky or len(passed) < (1 if is_new else 2) or failures.total() < _FAILED_RUNS:
         return None
 
     asked = list(dict.fromkeys([probe.point.content, *failures, *passed]))[:_POINTS_ASKED]
+    batch, alone = ((), (seen.test,)) if seen.alone else (probe.batch, ())
+    builds = {each.build for each, _ in lately if each.point.content in passed}
+    if len(passed) == 1 and builds == {probe.build} and probe.build:
+        return Job(probe.point, batch, alone, rebuild=True, straight=True)  # it may be corrupt
     if (short := next((at for at in asked if failures[at] < _FAILED_RUNS), None)) is None:
         labels = " and ".join(passed[content].label for content in asked)
         why = f"{seen.test} passed at {labels}, but now fails there every time:\n{seen.detail}"
         return Sickness(why, [each for each, _ in lately])
-    batch, alone = ((), (seen.test,)) if seen.alone else (probe.batch, ())
     return Job(passed[short], batch, alone, rebuild=not failures[short], straight=True)

@@ -24,7 +24,7 @@ from bisector.engine.descent import Descent
 from bisector.engine.result import Due, Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trial import Trial
-from bisector.model import Culprit, Point
+from bisector.model import Culprit, Note, NoteKind, Point
 from bisector.search.terms import Doubt, Failure
 
 _MOST_ONWARD = 3  # searches after the first; each takes as many builds
@@ -103,6 +103,10 @@ def _gone_on(earlier: Result, later: Result, way_on: Onward) -> Result:
     axis, answer = earlier.axis, earlier.answer
     is_same = later.axis.names[later.answer.after] == axis.names[answer.after]
     is_a_break = later.answer.change == "broke" and not is_same
+    if is_same and later.answer.verdict == "found" and earlier.remedy == "does_not_cure":
+        why = "No cure could be tried: this commit fails even when reverted. Check the machine."
+        notes = tuple(note for note in earlier.notes if note.kind is not NoteKind.REMEDY)
+        return replace(earlier, remedy="unknown", notes=(*notes, Note(NoteKind.WARNING, why)))
     if later.answer.verdict != "undecided" and not is_a_break:
         return earlier
     if _is_forced(way_on.axis) and later.answer.verdict != "undecided" and not later.is_the_cause:

@@ -177,7 +177,7 @@ class _Wording:
         uncounted = (max(0, fails - seen.fails), max(0, len(runs) - seen.runs))
         return Side(
             point,
-            axis.label(index),
+            axis.label_as_tested(index),
             seen.fails,
             seen.runs,
             seen.median,

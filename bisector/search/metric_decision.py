@@ -182,7 +182,7 @@ class MetricDecision(Decision):
         used = {earliest[at] for at in pair} if again else set()
         doubts = [Doubt.ONE_BAD_BUILD] if again or question.confirm_clean else []
         if again and question.doubts_builds and not answer.gradual:
-            doubts.append(Doubt.BUILDS_VARY)
+            doubts += [Doubt.BUILDS_VARY] * (1 if self.located else tuned.LUCKY_BUILDS)
         for doubt in () if self.per_build else doubts:
             later = [each for each in made if each.clean and used.isdisjoint(each.builds)]
             firsts = (later[:count] for count in range(len(later) + 1))

@@ -10,12 +10,13 @@ from bisector.sources.diffs import is_prose
 from bisector.sources.repository import GitError, git, git_bytes
 
 _SETTINGS = {"rerere.enabled": "false", "merge.conflictStyle": "merge"}
+_MOST_FILES, _LONGEST_LINE = 100, 1000  # to put on a command line
 
 
 class Revert(NamedTuple):
     diff: bytes = b""  # with paths from the root, also for a submodule's commit
     conflicts: tuple[str, ...] = ()  # with a diff: documentation, which it leaves as it is
-    # The later commits behind the conflicts, or else those that name the commit. Oldest first.
+    # Oldest first: the commits behind the conflicts, or else those that undid or redid the change.
     maybe_mended: tuple[str, ...] = ()
 
     @property
@@ -33,9 +34,10 @@ def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
     submodule = culprits[0].submodule
     folder, prefix = checkout / submodule, f"{submodule}/" if submodule else ""
     left_out: list[str] = []
-    for commit, _, by_force in culprits:
+    for commit, by_force in ((each.commit, each.by_force) for each in culprits):
         unmerged = _revert(folder, commit, by_force)
-        if conflicts := [path for path in unmerged if not is_prose(path)]:
+        gone = [path for path in unmerged if by_force and not _is_at_head(folder, path)]
+        if conflicts := [path for path in unmerged if not is_prose(path) and path not in gone]:
             again = {each for path in conflicts for each in _changing(folder, commit, path)}
             later = git(folder, "rev-list", "--reverse", "--topo-order", f"{commit}..HEAD").split()
             paths = tuple(prefix + path for path in conflicts)
@@ -44,13 +46,30 @@ def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
             paths = tuple(f":(literal){path}" for path in unmerged)
             git(folder, "reset", "-q", "HEAD", "--", *paths)
             git(folder, "checkout-index", "--force", "--all")
-            left_out += unmerged
+            left_out += (path for path in unmerged if path not in gone)
     prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
     diff = git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD")
-    # A commit that was reverted and has landed again reverts cleanly.
-    first = culprits[0].commit
-    naming = git(folder, "rev-list", "--reverse", f"--grep={first[:12]}", f"{first}..HEAD").split()
-    return Revert(diff, tuple(prefix + path for path in left_out), tuple(naming))
+    undoing = _undoing_or_redoing(folder, culprits[0].commit)
+    return Revert(diff, tuple(prefix + path for path in left_out), tuple(undoing))
+
+
+def _is_at_head(folder: Path, path: str) -> bool:
+    return bool(git(folder, "ls-tree", "HEAD", "--", f":(literal){path}"))
+
+
+def _undoing_or_redoing(folder: Path, commit: str) -> list[str]:
+    """The later commits that removed or brought back the longest line that this one changed."""
+    changed = git(folder, "diff-tree", "-r", "-z", "--name-only", f"{commit}^", commit).split("\0")
+    paths = [f":(literal){path}" for path in changed if path and not is_prose(path)][:_MOST_FILES]
+    diff = git(folder, "diff-tree", "-p", "-U0", f"{commit}^", commit, "--", *paths)
+    lines = re.findall(rf"(?m)^[-+](?!--|\+\+)([^\0\n]{{1,{_LONGEST_LINE}}})$", diff)
+    if not (paths and lines):
+        return []
+    search = "--reverse", "--format=%H", f"-S{max(lines, key=len)}", f"{commit}..HEAD"
+    try:
+        return git(folder, "log", *search, "--", *paths).split()
+    except GitError:  # as in a partial clone, which lacks the older files
+        return []
 
 
 def _revert(folder: Path, commit: str, by_force: bool) -> list[str]:
