@@ -36,15 +36,16 @@ def test_the_search_goes_on_inside_a_submodule(repo, lib, bisector):
 
 def test_a_break_that_a_later_move_of_its_submodule_mends(repo, lib, bisector):
     inner = lib.states((2, PASS), (1, FAIL), (1, PASS))
-    good, breaking = bump(repo, inner[0], {"own": PASS}), bump(repo, inner[2])
-    for _ in range(8):
+    good = bump(repo, inner[0], {"b": "", "t.sh": f"({IN_LIB}) && . ./b"})
+    breaking = bump(repo, inner[2])
+    for _ in range(16):
         repo.commit()
     bump(repo, inner[3])
-    culprit = repo.commit({"own": FAIL})
-    run = f"({IN_LIB}) && . ./own"
-    done = bisector("commits", f"{good}..HEAD", "--run", run, "--suspect", breaking)
+    culprit = repo.commit({"b": FAIL})
+    repo.commit()
+    done = bisector("commits", f"{good}..HEAD", "--run=sh t.sh", "--suspect", breaking)
     assert done.culprit == culprit
-    assert f"also broke at {inner[2][:12]}" in done.notes
+    assert f"Likely culprit: {inner[2][:12]}" in done.err
 
 
 def test_nested_submodules_that_are_not_checked_out(repo, lib, bisector, tmp_path):

@@ -38,7 +38,8 @@ def with_more_builds(trial: Trial, result: Result) -> Result:
     builds = trial.builds_at(good)
     showings = [trial.showing(probes, tuned.BUILD_ODDS) for probes in builds]
     passing = showings.count("passes")
-    if result.axis.kind == "commits" and not result.axis.moves_installs:
+    is_one_commit = result.axis.kind == "commits" and answer.verdict == "found"
+    if is_one_commit and not result.axis.moves_installs:
         changes = _ChangesInPlace(trial, good, bad, wanted - 2)
         if changes.due:
             return replace(result, due=(*result.due, Due(Doubt.BUILDS_VARY, changes.due)))

@@ -57,9 +57,13 @@ class Proof:
     def _with_experiments(self, axes: list[Axis], test: str, result: Result) -> Tried:
         question, answer, way_on = self._session.question, result.answer, None
         is_judged = not answer.judged.keys().isdisjoint([answer.before, answer.after])
-        if answer.verdict != "found" or not question.proves or question.ask or is_judged:
+        if not question.proves or question.ask or is_judged:
             return result, None
         trial = Trial(self._session, test, answer, result.axis.points[answer.bad])
+        if answer.verdict == "range" and not (answer.behaviour or question.metric):
+            return luck.with_more_builds(trial, result), None
+        if answer.verdict != "found":
+            return result, None
         culprit = result.axis.culprit_at(answer.after) if answer.change == "broke" else None
         if culprit and all(each.commit != culprit.commit for each in axes[-1].points[-1].reverts):
             result, way_on = self._with_cure(axes, test, result, culprit)
@@ -104,12 +108,11 @@ def _gone_on(earlier: Result, later: Result, way_on: Onward) -> Result:
     is_same = later.axis.names[later.answer.after] == axis.names[answer.after]
     is_a_break = later.answer.change == "broke" and not is_same
     if is_same and later.answer.verdict == "found" and earlier.remedy == "does_not_cure":
-        why = "No cure could be tried: this commit fails even when reverted. Check the machine."
-        notes = tuple(note for note in earlier.notes if note.kind is not NoteKind.REMEDY)
-        return replace(earlier, remedy="unknown", notes=(*notes, Note(NoteKind.WARNING, why)))
+        points = *answer.seen.values(), *later.answer.seen.values()
+        return _failing_without_itself(earlier, any(at.fails and at.passes for at in points))
     if later.answer.verdict != "undecided" and not is_a_break:
         return earlier
-    if _is_forced(way_on.axis) and later.answer.verdict != "undecided" and not later.is_the_cause:
+    if _is_forced(way_on.axis) and later.answer.verdict == "found" and not later.is_the_cause:
         return replace(earlier, due=_awaits_cure(later))
     commit = axis.describe(answer.after)
     name = axis.label(answer.after) + (f" ({commit.subject})" if commit else "")
@@ -117,3 +120,15 @@ def _gone_on(earlier: Result, later: Result, way_on: Onward) -> Result:
     lead = f"With {reverts} reverted, the test also breaks" if reverts else "The test also broke"
     note = route_note(f"{lead} at {name}, {way_on.why}.")
     return replace(later, notes=(note, *later.notes))
+
+
+def _failing_without_itself(result: Result, results_vary: bool) -> Result:
+    """That has the files of the good side. So where results vary, that side was only lucky."""
+    notes = tuple(note for note in result.notes if note.kind is not NoteKind.REMEDY)
+    result = replace(result, remedy="unknown", notes=notes)
+    why = "No cure could be tried: this commit fails even when reverted. Check the machine."
+    if results_vary:
+        why = "This commit fails even when reverted, and results vary, so the break may be older."
+        answer = replace(result.answer, verdict="undecided", confidence=None)
+        result = replace(result, answer=answer)
+    return result.noted(Note(NoteKind.WARNING, why))

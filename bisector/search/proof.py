@@ -5,7 +5,7 @@ experiments that need points of their own, such as a revert.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from math import log
+from math import inf, log
 
 from bisector.model import Outcome
 from bisector.search import confirm
@@ -59,7 +59,8 @@ def of_points(
 ) -> Iterator[Experiment]:
     """For an answer that has no two sides: each of its points must be seen once more."""
     question = evidence.question
-    most_runs = runs_to_rule_out(question.min_rate, question.confidence)
+    is_flaky = not all(tally.unanimous for tally in evidence.tallies.values())
+    most_runs = inf if is_flaky else runs_to_rule_out(question.min_rate, question.confidence)
     for at in (at for at in points if at not in question.judged):
         side = _Side(evidence, situation, at, question.second_build)
         batch, machine = side.runs[-1].batch, side.runs[-1].machine
