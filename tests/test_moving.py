@@ -218,7 +218,7 @@ def test_a_rebuild_starts_from_nothing(repo, bisector, marks):
         sleep 600 & echo $! >> "$MARKS/daemons"
     """
     done = bisector("commits", span(commits), "--build", build, "--run", CHECK)
-    assert (done.culprit, done.builds) == (commits[2], 3 + CONFIRMING + 3)
+    assert (done.culprit, done.builds) == (commits[2], 3 + CONFIRMING + 2)
     assert not any(map(is_alive, lines(marks / "daemons")))
 
 
@@ -232,4 +232,4 @@ def test_a_rebuild_gets_a_new_container(repo, bisector, busybox, user):
         test={"run": CHECK},
     )
     done = bisector("commits", span(commits))
-    assert (done.culprit, done.builds) == (commits[2], 3 + CONFIRMING + 3)
+    assert (done.culprit, done.builds) == (commits[2], 3 + CONFIRMING + 2)

@@ -201,7 +201,7 @@ def test_not_yet_broken_is_not_fixed(repo, search):
     merge = repo.merge("old")
     done = search("commits", f"{main[3]}..{repo.commit()}", "--run", f"[ -e cure ] || {CHECK}")
     assert (done.culprit, done.only["change"]) == (merge, "fixed")
-    assert "older" in done.notes
+    assert "shares with the main line" in done.notes
 
 
 def test_a_shallow_clone_is_deepened_in_our_own_copy(repo, bisector, search, tmp_path):

@@ -76,11 +76,11 @@ def try_by_force(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tri
     if isinstance(showing, Job):
         return _with_due(result, showing), None
     if showing == "passes":
-        note = Note(NoteKind.REMEDY, f"With its lines put back as they were, {end} passes.")
+        note = Note(NoteKind.REMEDY, f"With it reverted by force, over those changes, {end} passes.")
         return replace(result, is_the_cause=True).noted(note), None
     if showing == "other" or not cure.with_revert:
         return result, None
-    doubt = f"With its lines put back as they were, {end} still fails. There may be a second cause."
+    doubt = f"With it reverted by force, {end} still fails. There may be a second cause."
     why = f"but undoing it does not cure {end}, so the search went on with it undone"
     return result.noted(Note(NoteKind.WARNING, doubt)), Onward(cure.with_revert(), why)
 
@@ -93,7 +93,7 @@ def _showing(trial: Trial, point: Point, newest: Point) -> Showing | Job:
     if trial.answer.per_build:
         return _showing_by_build(trial, point)
     if not (probes := trial.probes_at(point)):
-        start = newest.content if question.builds else None
+        start = newest.content if question.builds and trial.session.is_kept(newest) else None
         return trial.job(point, start=start, rebuild=bool(start))
     clean = [probe for probe in probes if probe.clean]
     showing = trial.showing(clean or probes, tuned.CURE_ODDS)

@@ -34,7 +34,7 @@ def with_more_builds(trial: Trial, result: Result) -> Result:
     if not question.doubts_builds or answer.per_build or made[0] & made[1]:
         return result
 
-    wanted = 2 + tuned.LUCKY_BUILDS - (result.remedy == "cures")
+    wanted = 2 + tuned.LUCKY_BUILDS - result.is_the_cause
     builds = trial.builds_at(good)
     showings = [trial.showing(probes, tuned.BUILD_ODDS) for probes in builds]
     passing = showings.count("passes")

@@ -96,6 +96,7 @@ class Pool:
             return sharing
         against = built_against(job.point, build)
         related = [w for w in idle if built_against(w.point, build) == against]
+        related = [w for w in related if w.straight or not job.straight]
         if not build.incremental or not related:
             return None
         distance = {content: rank for rank, content in enumerate(job.nearest)}
