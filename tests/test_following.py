@@ -121,7 +121,7 @@ def test_a_running_search_takes_a_mark_up_at_once(bisector, commits, running, at
 
 
 def test_a_wrong_probe_of_a_finished_search_is_struck_out(repo, bisector, commits, marks):
-    corrupt = 'if grep -qx 8 number && mkdir "$MARKS/once"; then echo exit 1 > state; fi'
+    corrupt = f'if grep -qx 8 number && mkdir "$MARKS/once"; then echo "{FAIL}" > state; fi'
     repo.recipe(build={"run": f"{BUILD}; {corrupt}", "confirm": False}, test={"run": CHECK})
     first = bisector("commits", span(commits))
     assert first.culprit == commits[8]

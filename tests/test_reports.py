@@ -141,9 +141,8 @@ def test_the_page_in_light_and_dark(hostile, browse):
 @needs("chromium")
 def test_the_page_for_a_metric_and_a_grid(repo, bisector, browse):
     commits = repo.states((2, "echo 10"), (2, "echo 20"))
-    runs = bisector("commits", span(commits), "--run", CHECK, r"--metric=\d+").report["cost"][
-        "runs"
-    ]
+    repo.recipe(build={"confirm": False}, test={"run": CHECK})  # a revert's runs are not drawn
+    runs = bisector("commits", span(commits), r"--metric=\d+").report["cost"]["runs"]
     assert browse('page.querySelectorAll(".plot circle").length') == runs
 
     repo.recipe(driver={"versions": list("1234")}, test={"run": "[ $BISECTOR_DRIVER != 3 ]"})

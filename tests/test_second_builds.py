@@ -84,7 +84,7 @@ def test_the_news_comes_before_the_builds_that_confirm_it(bisector, commits, mar
     before_news, _, after_news = done.err.partition(f"Likely culprit: {commits[25][:12]}")
     assert commits[24][:12] in before_news
     assert commits[24][:12] in after_news
-    assert lines(marks / "builds")[-5:] == ["25", "24", "24", "25", "24"]
+    assert lines(marks / "builds")[-3:] == ["25", "24", "24"]
 
     stopped = bisector(*command, "--max-runs", done.report["cost"]["runs"] - 1)
     assert (stopped.only["verdict"], stopped.only["confidence"]) == ("undecided", None)
@@ -104,7 +104,7 @@ def test_shortcuts_skip_it_and_say_so(repo, bisector, commits, marks, shortcut):
 
 def test_with_no_build_step_nothing_is_made_again(bisector, commits):
     done = bisector("commits", span(commits), "--run", CHECK)
-    assert (done.culprit, done.builds) == (commits[25], 6 + 2)  # two in search of a mend
+    assert (done.culprit, done.builds) == (commits[25], 6 + 3)  # two for a mend, and a revert
 
 
 def test_builds_that_are_declared_to_vary(repo, bisector, marks):
@@ -125,4 +125,4 @@ def test_only_the_sides_of_the_innermost_culprit_are_built_again(repo, bisector,
     repo.merge("topic", files={"number": "merge"})
     assert bisector("commits", f"{start}..", "--build", COUNT, "--run", CHECK).culprit == culprit
     builds = lines(marks / "builds")
-    assert (builds[-5:-3], builds.count("merge")) == (["bad", "good"], 1)
+    assert (builds[-3:-1], builds.count("merge")) == (["bad", "good"], 1)

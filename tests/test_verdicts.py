@@ -30,7 +30,7 @@ def test_both_edges_of_a_changing_failure_are_followed_into_branches(repo, bisec
     culprit, other = (second, first) if fixed else (first, second)
     assert (done.culprit, done.only["change"]) == (culprit, "fixed" if fixed else "broke")
     assert done.only["signature"] == VALUE_ERROR
-    assert f"{TYPE_ERROR}, at {other[:12]}" in done.notes
+    assert f"{'another way' if fixed else 'failure began'} at {other[:12]}" in done.notes
     if not fixed:
         assert (done.only["first_failure"], done.only["first_matching_failure"]) == (first, second)
 

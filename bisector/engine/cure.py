@@ -76,7 +76,7 @@ def try_by_force(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tri
     if isinstance(showing, Job):
         return _with_due(result, showing), None
     if showing == "passes":
-        note = Note(NoteKind.REMEDY, f"With it reverted by force, over those changes, {end} passes.")
+        note = Note(NoteKind.REMEDY, f"With it reverted by force, {end} passes.")
         return replace(result, is_the_cause=True).noted(note), None
     if showing == "other" or not cure.with_revert:
         return result, None
