@@ -72,6 +72,11 @@ class Point:
         return replace(self.content, after=other.after) == other.content
 
     @property
+    def reverted(self) -> str:
+        """The reverted commits, as a report names them."""
+        return " and ".join(each.commit[:12] for each in self.reverts)
+
+    @property
     def label(self) -> str:
         parts = [(self.commit or "")[:12], *(f"{h.path}@{h.commit[:12]}" for h in self.holds)]
         if self.driver is not None:
@@ -80,7 +85,8 @@ class Point:
             parts.append(f"with {self.release or _several(self.changes) + ' changed'}")
         if self.after is not None:
             parts.append(f"after {_several(self.after)}" if self.after else "alone")
-        parts += (f"with {each.commit[:12]} reverted" for each in self.reverts)
+        if self.reverts:
+            parts.append(f"with {self.reverted} reverted")
         if self.in_place:
             parts.append("rebuilt in place")
         if self.without:

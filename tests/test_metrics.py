@@ -1,7 +1,11 @@
 """Slowdowns: where a noisy number shifted."""
 
+import sys
+
 import pytest
 from support import CHECK, span
+
+from bisector.engine import interference
 
 
 def latency(level):
@@ -35,6 +39,29 @@ def test_duration(repo, bisector):
         bisector("commits", span(commits), "--run", CHECK, "--metric=duration").culprit
         == commits[2]
     )
+
+
+def test_a_mark_that_comes_while_the_cure_is_measured(repo, bisector, marks):
+    commits = repo.states((2, latency(10)), (3, latency(12)))
+    commits.append(repo.commit({"newest": ""}))
+    is_reverted = 'grep -q "( 10 " state && [ -f newest ]'
+    mark = f"cd {repo.path} && {sys.executable} -m bisector mark {commits[3]} skip"
+    at_the_second_run = f'echo >> "$MARKS/cured"; [ $(wc -l < "$MARKS/cured") != 2 ] || ({mark})'
+    run = f"if {is_reverted}; then {at_the_second_run}; fi; {CHECK}"
+    done = bisector("commits", span(commits), "--run", run, "--metric", r"latency: (\d+)")
+    assert "Taking up a mark" in done.err
+    assert done.culprit == commits[2]
+
+
+def test_first_runs_that_are_a_little_slower_are_no_interference(repo, bisector, marks):
+    commits = repo.states((2, "level=100"), (2, "level=300"))
+    run = (
+        f'{CHECK}; last=$(cat "$MARKS/last" || :); echo $PWD > "$MARKS/last"; '
+        '[ "$last" = $PWD ] || level=$((level + 6)); echo latency: $level'
+    )
+    done = bisector("commits", span(commits), "--run", run, "--metric", r"latency: (\d+)")
+    assert done.culprit == commits[2]
+    assert interference.NOTE not in done.err
 
 
 def test_a_pattern_that_matches_nothing(repo, bisector):

@@ -155,7 +155,7 @@ class CommitAxis(Axis):
         return self.names[index][:12]
 
     def label_as_tested(self, index: int) -> str:
-        reverts = " and ".join(each.commit[:12] for each in self.points[index].reverts)
+        reverts = self.points[index].reverted
         return f"{self.label(index)} with {reverts} reverted" if reverts else self.label(index)
 
     def candidates(self, before: int, after: int) -> Sequence[str]:

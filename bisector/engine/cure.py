@@ -16,6 +16,7 @@ finds counts only if undoing that alone cures the newer end.
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache
 from math import ceil
 from typing import NamedTuple
 
@@ -24,8 +25,9 @@ from bisector.axes.base import Axis, Cure
 from bisector.axes.reverts import RevertAxis
 from bisector.engine.loop import search_axis
 from bisector.engine.result import Due, Result
+from bisector.engine.session import Session
 from bisector.engine.trial import Showing, Trial
-from bisector.model import Note, NoteKind, Point, Remedy
+from bisector.model import Culprit, Note, NoteKind, Point, Remedy
 from bisector.probe.job import Job
 from bisector.search import constants as tuned
 from bisector.search.terms import Doubt
@@ -44,15 +46,35 @@ class Onward(NamedTuple):
 Tried = tuple[Result, Onward | None]
 
 
-def try_cure(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tried:
-    culprit, end = cure.point.reverts[0].commit[:12], text.short(newest.commit or "")
-    # Most moves of a submodule mend nothing, so those wait until the revert has failed.
-    moves_wait = cure.point.reverts[0].submodule and not cure.revert.is_refused
-    if not moves_wait and (mended := _look_for_a_mend(trial, result, cure)):
-        return mended
+class Cures:
+    """Tries culprits' reverts. Each revert is made once, since git may take long over it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._cure = cache(lambda axis, culprit: axis.cure(culprit))
+
+    def try_on(self, axis: Axis, test: str, result: Result, culprit: Culprit) -> Tried:
+        """At the newer end of `axis`."""
+        if not (cure := self._cure(axis, culprit)):
+            return result, None
+        trial = Trial(self._session, test, (result.other_edge or result).answer, axis.points[-1])
+        result, way_on = _try_revert(trial, result, cure)
+        if not cure.revert.is_refused or way_on or awaits_cure(result) or culprit.submodule:
+            return result, way_on
+        forced = self._cure(axis, culprit._replace(by_force=True))
+        return _try_by_force(trial, result, forced) if forced else (result, None)
+
+
+def _try_revert(trial: Trial, result: Result, cure: Cure) -> Tried:
+    culprit, end = cure.point.reverts[0].commit[:12], text.short(trial.bad.commit or "")
     if cure.revert.is_refused:
+        if mended := _look_for_a_mend(trial, replace(result, remedy="conflicts"), cure):
+            return mended
         return _noted(result, "conflicts", _what_conflicts(cure, end)), None
-    showing = _showing(trial, cure.point, newest) if cure.revert.diff else "fails"
+    # Most moves of a submodule mend nothing, so those wait until the revert has failed.
+    if not cure.point.reverts[0].submodule and (mended := _look_for_a_mend(trial, result, cure)):
+        return mended
+    showing = _showing(trial, cure)
     if isinstance(showing, Job):
         return _with_due(result, showing), None
     if showing == "passes":
@@ -67,12 +89,12 @@ def try_cure(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tried:
     return result, Onward(cure.with_revert(), why)
 
 
-def try_by_force(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tried:
+def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Tried:
     """It leaves no patch, since later work is undone too."""
-    is_measured, end = trial.session.question.metric, text.short(newest.commit or "")
+    is_measured, end = trial.session.question.metric, text.short(trial.bad.commit or "")
     if cure.revert.is_refused or (not is_measured and _showing_at(trial, cure.point) == "other"):
         return result, None
-    showing = _showing(trial, cure.point, newest) if cure.revert.diff else "fails"
+    showing = _showing(trial, cure)
     if isinstance(showing, Job):
         return _with_due(result, showing), None
     if showing == "passes":
@@ -85,9 +107,11 @@ def try_by_force(trial: Trial, result: Result, cure: Cure, newest: Point) -> Tri
     return result.noted(Note(NoteKind.WARNING, doubt)), Onward(cure.with_revert(), why)
 
 
-def _showing(trial: Trial, point: Point, newest: Point) -> Showing | Job:
+def _showing(trial: Trial, cure: Cure) -> Showing | Job:
     """What the reverted newer end does, or the job that it takes to tell."""
-    question = trial.session.question
+    question, point, newest = trial.session.question, cure.point, trial.bad
+    if not cure.revert.diff:
+        return "fails"
     if question.metric:
         return _measured(trial, point, newest)
     if trial.answer.per_build:
@@ -154,9 +178,7 @@ def _look_for_a_mend(trial: Trial, result: Result, cure: Cure) -> Tried | None:
             return _with_due(result, trial.job(point)), None
         if showing == "passes" and point.commit:
             why = f"but it passes again at {point.commit[:12]}, so the search went on from there"
-            return replace(result, remedy=result.remedy or "conflicts"), Onward(
-                cure.since(point.commit), why
-            )
+            return result, Onward(cure.since(point.commit), why)
     return None
 
 
@@ -187,6 +209,10 @@ def _likeliest_mendings(points: Sequence[Point]) -> Sequence[Point]:
 
 def _files(cure: Cure) -> str:
     return ", ".join(text.abridged(cure.revert.conflicts, 3))
+
+
+def awaits_cure(result: Result) -> tuple[Due, ...]:
+    return tuple(each for each in result.due if each.doubt is Doubt.NOT_THE_CAUSE)
 
 
 def _with_due(result: Result, job: Job) -> Result:

@@ -5,16 +5,16 @@ writes to a fixed path while another runs. A run is *straight* if it follows its
 and nothing of another point's ran since or meanwhile. Those are right in any case. Where the other
 runs at a point do something that its straight runs never have, more are made, until they agree or
 chance is ruled out. Runs that need no build come first, so that a flaky test costs none.
-
-A flaky test's straight runs are not all alike, so there the two rates of failure are compared.
 """
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import cached_property
 from math import comb
 
-from bisector.model import Observation, Outcome, Probe
+from bisector.model import Observation, Outcome, Point, Probe
 from bisector.probe.job import Job
+from bisector.search.constants import MATERIAL_GAP
 from bisector.search.terms import Metric
 from bisector.storage.view import JournalView
 
@@ -28,13 +28,25 @@ _FEWEST_STRAIGHT = 3
 _FEWEST_OTHERS, _MOST_OTHERS = 7, 60  # before a build; between these, until they have cost as much
 
 
-class Disagreement:
-    """True if, at a probe's point, some runs of a test did what no straight run of it has."""
+def disagreement_at(
+    journal: JournalView, probe: Probe, seen: Observation, metric: Metric | None
+) -> "Disagreement | None":
+    """If, at this probe's point, the straight runs of a test have differed from the others."""
+    disagreement: Disagreement
+    if metric:
+        disagreement = _InLevel(journal, probe, seen, metric)
+    else:
+        disagreement = _InOutcome(journal, probe, seen)
+        if disagreement.has_two_outcomes and _is_flaky(journal, seen.test):
+            disagreement = _InRate(journal, probe, seen)
+    return disagreement if disagreement.shows else None
 
-    def __init__(
-        self, journal: JournalView, probe: Probe, seen: Observation, metric: Metric | None
-    ) -> None:
-        self._journal, self._probe, self._seen, self._metric = journal, probe, seen, metric
+
+class Disagreement(ABC):
+    """One test's runs at a probe's point: the straight ones, and the others."""
+
+    def __init__(self, journal: JournalView, probe: Probe, seen: Observation) -> None:
+        self._journal, self._probe, self._seen = journal, probe, seen
         alike = [
             (each, run)
             for each, run in journal.runs_at(probe.point, seen.test)
@@ -44,46 +56,82 @@ class Disagreement:
         ]
         self._straight = [run for each, run in alike if each.straight]
         self._others = [run for each, run in alike if not each.straight]
-        self._outcomes = {run.outcome for run in self._straight}
-        self._agreeing = 0 if metric else sum(run.outcome in self._outcomes for run in self._others)
+        self.has_two_outcomes = len({run.outcome for _, run in alike}) > 1
 
-    def __bool__(self) -> bool:
-        if self._metric:
-            return _lie_apart(self._straight, self._others, self._metric.min_shift)
-        if len(self._outcomes | {run.outcome for run in self._others}) < 2:
-            return False
-        if self._is_flaky:
-            return self._chance_of_one_rate < _RATES_MAY_DIFFER
-        return len(self._outcomes) < 2  # or else it is the builds that differ
+    @property
+    @abstractmethod
+    def shows(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def is_proven(self) -> bool: ...
+
+    @abstractmethod
+    def next_job(self) -> Job | None:
+        """None where the builds that confirm the verdict can be left to settle it."""
+
+    @property
+    def _straight_is_free(self) -> bool:
+        """One more straight run takes no build."""
+        return self._probe.straight or not self._probe.build
+
+    def _job(self, *, straight: bool) -> Job:
+        probe, seen = self._probe, self._seen
+        batch, alone = ((), (seen.test,)) if seen.alone else (probe.batch, ())
+        return Job(probe.point, batch, alone, straight=straight)
+
+    def _streak_is_no_chance(self, agreeing: int) -> bool:
+        """By Laplace's rule, as in `search.builds`. `agreeing` counts among the other runs."""
+        streak, others = len(self._straight), len(self._others)
+        chance = comb(agreeing + streak, streak) / comb(others + 1 + streak, streak)
+        return streak >= _FEWEST_STRAIGHT and chance < _CHANCE
+
+
+class _InOutcome(Disagreement):
+    @property
+    def shows(self) -> bool:
+        """If the straight runs differ among themselves, it is the builds that do."""
+        return self.has_two_outcomes and len({run.outcome for run in self._straight}) < 2
 
     @property
     def is_proven(self) -> bool:
-        """By Laplace's rule, as in `search.builds`."""
-        if self._is_flaky and not self._metric:
-            return self._chance_of_one_rate < _RATES_DIFFER
-        streak, others = len(self._straight), len(self._others)
-        chance = comb(self._agreeing + streak, streak) / comb(others + 1 + streak, streak)
-        # A machine drifts, so a metric's straight runs must still lie apart after the others.
-        may_be_drift = bool(self._metric) and not self._probe.straight
-        return streak >= _FEWEST_STRAIGHT and chance < _CHANCE and not may_be_drift
+        return self._streak_is_no_chance(self._agreeing)
 
     def next_job(self) -> Job | None:
-        """None where the builds that confirm the verdict can be left to settle it."""
-        probe, seen = self._probe, self._seen
-        batch, alone = ((), (seen.test,)) if seen.alone else (probe.batch, ())
-        if probe.straight or not probe.build:
-            if self._is_flaky and len(self._straight) > len(self._others) + _MOST_OTHERS:
-                return None  # more of the same can tell no more
-            return Job(probe.point, batch, alone, straight=True)
-        if self._is_flaky and not self._metric:
-            is_worth_a_build = len(self._others) >= max(_MOST_OTHERS, 2 * len(self._straight))
-            return Job(probe.point, batch, alone, straight=True) if is_worth_a_build else None
-        if self._metric or self._agreeing or not self._straight:
+        probe = self._probe
+        if self._straight_is_free:
+            return self._job(straight=True)
+        if self._agreeing or not self._straight:
             return None
         build = max(each.build_seconds for each in self._journal.probes_at(probe.point))
         affordable = build / max(probe.test_seconds / len(probe.observations), 0.001)
-        is_worth_a_build = len(self._others) >= min(max(_FEWEST_OTHERS, affordable), _MOST_OTHERS)
-        return Job(probe.point, batch, alone, straight=is_worth_a_build)
+        enough = min(max(_FEWEST_OTHERS, affordable), _MOST_OTHERS)
+        return self._job(straight=len(self._others) >= enough)
+
+    @property
+    def _agreeing(self) -> int:
+        outcomes = {run.outcome for run in self._straight}
+        return sum(run.outcome in outcomes for run in self._others)
+
+
+class _InRate(Disagreement):
+    """Its straight runs are not all alike, so the two rates of failure are compared."""
+
+    @property
+    def shows(self) -> bool:
+        return self._chance_of_one_rate < _RATES_MAY_DIFFER
+
+    @property
+    def is_proven(self) -> bool:
+        return self._chance_of_one_rate < _RATES_DIFFER
+
+    def next_job(self) -> Job | None:
+        straight, others = len(self._straight), len(self._others)
+        if self._straight_is_free:
+            tells_more = straight <= others + _MOST_OTHERS
+        else:
+            tells_more = others >= max(_MOST_OTHERS, 2 * straight)
+        return self._job(straight=True) if tells_more else None
 
     @cached_property
     def _chance_of_one_rate(self) -> float:
@@ -96,25 +144,57 @@ class Disagreement:
         ways = [comb(size, k) * comb(other_size, fails - k) for k in range(min(size, fails) + 1)]
         return min(sum(ways[: own + 1]), sum(ways[own:])) / sum(ways)
 
-    @cached_property
-    def _is_flaky(self) -> bool:
-        """It has gone both ways, straight after one build."""
-        outcomes: dict[tuple[object, ...], object] = {}
+
+class _InLevel(Disagreement):
+    """A first run often takes a little longer. Only a gap that could move the answer counts."""
+
+    def __init__(
+        self, journal: JournalView, probe: Probe, seen: Observation, metric: Metric
+    ) -> None:
+        super().__init__(journal, probe, seen)
+        self._min_shift = metric.min_shift
+
+    @property
+    def shows(self) -> bool:
+        own, others = _values(self._straight), _values(self._others)
+        # The first and the last straight run always count: drift would put the others between them.
+        low, high = sorted([_without_outliers(own) + own[:1] + own[-1:], _without_outliers(others)])
+        if not (low and high):
+            return False
+        gap = min(high) - max(low)
+        return gap > self._min_shift * abs(max(low)) and gap > MATERIAL_GAP * self._step
+
+    @property
+    def is_proven(self) -> bool:
+        """A machine drifts, so the straight runs must still lie apart after the others."""
+        return self._probe.straight and self._streak_is_no_chance(0)
+
+    def next_job(self) -> Job | None:
+        return self._job(straight=True) if self._straight_is_free else None
+
+    @property
+    def _step(self) -> float:
+        """How far the points lie apart, each by the lowest of its straight runs."""
+        lowest: dict[Point, float] = {}
         for probe in (probe for probe in self._journal.probes if probe.straight):
-            for run in (run for run in probe.observations if run.test == self._seen.test):
-                setting = probe.point.content, probe.sample, run.alone, run.after_failure
-                if outcomes.setdefault(setting, run.outcome) is not run.outcome:
-                    return True
-        return False
+            for value in _values(run for run in probe.observations if run.test == self._seen.test):
+                lowest[probe.point] = min(value, lowest.get(probe.point, value))
+        return max(lowest.values()) - min(lowest.values())
 
 
-def _lie_apart(
-    straight: Sequence[Observation], others: Sequence[Observation], shift: float
-) -> bool:
-    """The first and the last straight run always count: drift would put the others between them."""
-    own, other = ([r.value for r in runs if r.value is not None] for runs in (straight, others))
-    low, high = sorted([_without_outliers(own) + own[:1] + own[-1:], _without_outliers(other)])
-    return bool(low and high) and min(high) - max(low) > shift * abs(max(low))
+def _is_flaky(journal: JournalView, test: str) -> bool:
+    """It has gone both ways, straight after one build."""
+    outcomes: dict[tuple[object, ...], Outcome] = {}
+    for probe in (probe for probe in journal.probes if probe.straight):
+        for run in (run for run in probe.observations if run.test == test):
+            setting = probe.point.content, probe.sample, run.alone, run.after_failure
+            if outcomes.setdefault(setting, run.outcome) is not run.outcome:
+                return True
+    return False
+
+
+def _values(runs: Iterable[Observation]) -> list[float]:
+    return [run.value for run in runs if run.value is not None]
 
 
 def _without_outliers(values: list[float]) -> list[float]:

@@ -13,33 +13,32 @@ Nothing here is remembered: each call reads the journal anew, so a search can st
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 
-from bisector.axes.base import Axis, Cure, route_note
+from bisector.axes.base import Axis, route_note
 from bisector.engine import luck, twins
-from bisector.engine.cure import Onward, Tried, try_by_force, try_cure
+from bisector.engine.cure import Cures, Onward, Tried, awaits_cure
 from bisector.engine.descent import Descent
-from bisector.engine.result import Due, Result, Results, Tests
-from bisector.engine.session import Session
+from bisector.engine.result import Result, Results, Tests
+from bisector.engine.session import Corrected, Session
 from bisector.engine.trial import Trial
-from bisector.model import Culprit, Note, NoteKind, Point
-from bisector.search.terms import Doubt, Failure
+from bisector.model import Culprit, Note, NoteKind
+from bisector.search.terms import Failure
 
 _MOST_ONWARD = 3  # searches after the first; each takes as many builds
-
-_Way = Callable[[Trial, Result, Cure, Point], Tried]
 
 
 class Proof:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._descent = Descent(session)
-        self._cure = cache(lambda axis, culprit: axis.cure(culprit))
+        self._cures = Cures(session)
 
     def review(self, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
-        return self._review([axis], tests, trust_ends)
+        while True:
+            with suppress(Corrected):  # a metric's cure is a search too
+                return self._review([axis], tests, trust_ends)
 
     def _review(self, axes: list[Axis], tests: Tests, trust_ends: bool) -> Results:
         """`axes`: the user's own, and each that the search has gone on to since."""
@@ -74,32 +73,15 @@ class Proof:
 
     def _with_cure(self, axes: list[Axis], test: str, result: Result, culprit: Culprit) -> Tried:
         """By itself first: an earlier culprit that is reverted on the way may be mended anyway."""
-        today = (result.other_edge or result).answer
-
-        def attempt(way: _Way, axis: Axis, culprit: Culprit, result: Result) -> Tried:
-            newest, cure = axis.points[-1], self._cure(axis, culprit)
-            trial = Trial(self._session, test, today, newest)
-            return way(trial, result, cure, newest) if cure else (result, None)
-
-        def revert_on(axis: Axis) -> Tried:
-            tried, way_on = attempt(try_cure, axis, culprit, result)
-            if tried.remedy == "conflicts" and not way_on and not culprit.submodule:
-                return attempt(try_by_force, axis, culprit._replace(by_force=True), tried)
-            return tried, way_on
-
         if axes[-1].points[-1].reverts:
-            alone, _ = revert_on(axes[0])
-            if alone.is_the_cause or _awaits_cure(alone) or _is_forced(axes[-1]):
+            alone, _ = self._cures.try_on(axes[0], test, result, culprit)
+            if alone.is_the_cause or awaits_cure(alone) or _is_forced(axes[-1]):
                 return alone, None
-        return revert_on(axes[-1])
+        return self._cures.try_on(axes[-1], test, result, culprit)
 
 
 def _is_forced(axis: Axis) -> bool:
     return any(each.by_force for each in axis.points[-1].reverts)
-
-
-def _awaits_cure(result: Result) -> tuple[Due, ...]:
-    return tuple(each for each in result.due if each.doubt is Doubt.NOT_THE_CAUSE)
 
 
 def _gone_on(earlier: Result, later: Result, way_on: Onward) -> Result:
@@ -113,10 +95,10 @@ def _gone_on(earlier: Result, later: Result, way_on: Onward) -> Result:
     if later.answer.verdict != "undecided" and not is_a_break:
         return earlier
     if _is_forced(way_on.axis) and later.answer.verdict == "found" and not later.is_the_cause:
-        return replace(earlier, due=_awaits_cure(later))
+        return replace(earlier, due=awaits_cure(later))
     commit = axis.describe(answer.after)
     name = axis.label(answer.after) + (f" ({commit.subject})" if commit else "")
-    reverts = " and ".join(each.commit[:12] for each in axis.points[answer.after].reverts)
+    reverts = axis.points[answer.after].reverted
     lead = f"With {reverts} reverted, the test also breaks" if reverts else "The test also broke"
     note = route_note(f"{lead} at {name}, {way_on.why}.")
     return replace(later, notes=(note, *later.notes))

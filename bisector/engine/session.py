@@ -188,8 +188,8 @@ class Session:
             return None
         if all(each.straight for each in journal.probes_at(probe.point)):
             return None
-        metric = question.metric
-        doubts = (interference.Disagreement(journal, probe, s, metric) for s in probe.observations)
+        metric, runs = question.metric, probe.observations
+        doubts = (interference.disagreement_at(journal, probe, run, metric) for run in runs)
         if not (doubt := next(filter(None, doubts), None)):
             return None
         if doubt.is_proven:
