@@ -36,10 +36,15 @@ def test_drawn_worlds_get_no_wrong_answer(first):
     assert scores.count("named") >= 7
 
 
-@pytest.mark.parametrize("seed", [409, 439, 533, 554])
+@pytest.mark.parametrize("seed", [409, 439, 533, 554, 3512])
 def test_builds_that_replace_one_another_beside_a_second_trouble(seed):
     assert "leftover state" in World(seed).troubles
     assert play(seed).score == "named"
+
+
+def test_an_old_flake_that_another_failure_hid_at_the_older_end():
+    assert World(3470).rates == (0.1, 0.6)
+    assert play(3470).score == "named"
 
 
 def is_quick(world):

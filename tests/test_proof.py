@@ -136,6 +136,13 @@ def test_a_fix_has_no_cure(repo, bisector):
     assert bisector("commits", span(commits), "--run", CHECK).only["remedy"] is None
 
 
+def test_a_rare_failure_at_the_newer_end_comes_before_an_old_fix(repo, bisector, marks):
+    rare = 'echo >> "$MARKS/runs"; [ $(( $(wc -l < "$MARKS/runs") % 3 )) != 0 ] || exit 3'
+    commits = repo.states((2, FAIL), (5, PASS), (2, rare))
+    done = bisector("commits", span(commits), "--run", CHECK)
+    assert (done.culprit, done.only["change"]) == (commits[7], "broke")
+
+
 def test_a_slowdown_is_cured_too(repo, bisector):
     commits = history(repo, 4, c2={"a": "5"})
     done = bisector("commits", span(commits), "--run=echo took 1$(cat a)", r"--metric=took (\d+)")

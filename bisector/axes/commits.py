@@ -139,6 +139,7 @@ class CommitAxis(Axis):
         self._between = cache(history.repository.between)  # many tests ask the same
         self._changed_files = cache(history.repository.changed_files)
         self._describe = cache(history.repository.describe)
+        self._parents = cache(history.repository.parents)
 
     @property
     def length(self) -> int:
@@ -196,7 +197,7 @@ class CommitAxis(Axis):
 
     def culprit_at(self, index: int) -> Culprit | None:
         history = self._history
-        if not history.is_under_test or not self._repository.parents(self.names[index]):
+        if not history.is_under_test or not self._parents(self.names[index]):
             return None
         submodule = history.prefix.removesuffix("/")
         return Culprit(self.names[index], submodule, brought_by=self.via[0] if submodule else "")

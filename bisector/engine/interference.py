@@ -27,6 +27,8 @@ _RATES_MAY_DIFFER, _RATES_DIFFER = 0.02, 0.0005  # low, as the rates are compare
 _FEWEST_STRAIGHT = 3
 _FEWEST_OTHERS, _MOST_OTHERS = 7, 60  # before a build; between these, until they have cost as much
 
+_Ending = tuple[Outcome, str, str]  # with the signature and the symptom
+
 
 def disagreement_at(
     journal: JournalView, probe: Probe, seen: Observation, metric: Metric | None
@@ -91,7 +93,10 @@ class _InOutcome(Disagreement):
     @property
     def shows(self) -> bool:
         """If the straight runs differ among themselves, it is the builds that do."""
-        return self.has_two_outcomes and len({run.outcome for run in self._straight}) < 2
+        if len(set(map(_ending, [*self._straight, *self._others]))) < 2:
+            return False
+        straight = self._kinds(self._straight)
+        return len(straight) < 2 and len(straight | self._kinds(self._others)) > 1
 
     @property
     def is_proven(self) -> bool:
@@ -110,8 +115,21 @@ class _InOutcome(Disagreement):
 
     @property
     def _agreeing(self) -> int:
-        outcomes = {run.outcome for run in self._straight}
-        return sum(run.outcome in outcomes for run in self._others)
+        kinds = self._kinds(self._straight)
+        return sum(self._kinds([run]) <= kinds for run in self._others)
+
+    def _kinds(self, runs: Iterable[Observation]) -> set[_Ending]:
+        """A message may differ at every run. So it counts only if it is another point's own."""
+        return {
+            _ending(run) if _ending(run) in self._endings_elsewhere else (run.outcome, "", "")
+            for run in runs
+        }
+
+    @cached_property
+    def _endings_elsewhere(self) -> set[_Ending]:
+        here, test = self._probe.point.content, self._seen.test
+        probes = (p for p in self._journal.probes if p.straight and p.point.content != here)
+        return {_ending(run) for probe in probes for run in probe.observations if run.test == test}
 
 
 class _InRate(Disagreement):
@@ -191,6 +209,10 @@ def _is_flaky(journal: JournalView, test: str) -> bool:
             if outcomes.setdefault(setting, run.outcome) is not run.outcome:
                 return True
     return False
+
+
+def _ending(run: Observation) -> _Ending:
+    return run.outcome, run.signature, run.symptom
 
 
 def _values(runs: Iterable[Observation]) -> list[float]:

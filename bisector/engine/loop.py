@@ -19,7 +19,7 @@ from bisector.model import Note, NoteKind
 from bisector.probe.job import Job
 from bisector.search.policy import decide
 from bisector.search.prior import EVEN, Prior
-from bisector.search.terms import ALONE, Answer, Build, Check, Question, Situation
+from bisector.search.terms import ALONE, Answer, Build, Experiment, Question, Situation
 from bisector.storage.entries import RangeLeft
 
 _RULING_OUT_RUNS = 3  # at each end, however slow they are
@@ -133,17 +133,17 @@ class _Loop:
     def _close(self, tests: Sequence[str], answer: Answer, *advice: str) -> None:
         answer = self._positions.on_axis(answer)
         notes = tuple(Note(NoteKind.ADVICE, each) for each in advice)
-        due = (
-            Due(doubt, self._job_for(check, tests, answer)) for doubt, check in answer.experiments
-        )
+        due = (Due(each.doubt, self._job_for(each, tests, answer)) for each in answer.experiments)
         edge = Result(self._axis, answer.other_edge) if answer.other_edge else None
         result = Result(self._axis, answer, notes, tuple(due), edge)
         for test in tests:
             self._done[test] = result
             del self._open[test]
 
-    def _job_for(self, check: Check, tests: Sequence[str], answer: Answer) -> Job:
-        points = self._axis.points
+    def _job_for(self, experiment: Experiment, tests: Sequence[str], answer: Answer) -> Job:
+        points, check, question = self._axis.points, experiment.check, self._question
+        # A metric's two sides are measured in turn, so only their first runs can be straight.
+        can_be_straight = not question.build_only and (check.rebuild or not question.metric)
         tests = () if self._question.build_only else tests
         batch = tuple(tests) if check.batch is None else self._log.batches[check.batch]
         return Job(
@@ -153,8 +153,7 @@ class _Loop:
             clean=check.clean,
             rebuild=check.rebuild,
             reinstall=check.rebuild and self._axis.moves_installs,
-            # A metric's two sides are measured in turn, so only their first runs can be straight.
-            straight=not self._question.build_only and (check.rebuild or not self._question.metric),
+            straight=experiment.straight and can_be_straight,
             distrusted=answer.distrusted,
             reserved=frozenset(points[index].content for index in check.reserved),
             machine=check.machine,

@@ -3,6 +3,7 @@
     the doubt                              the experiment
     a point's only build failed by chance  search.proof: build it again
     its own branch mends it                search.proof: test the branch's tip
+    a fix's newer end passed by luck       search.proof: repeat it
     the newer end fails for another reason cure: revert the culprit there
     one build went wrong                   search.proof: build both sides again
     commits with equal trees differ        twins: run each side at its own commit
@@ -50,7 +51,8 @@ class Proof:
                 onward[way_on][test] = (result.other_edge or result).answer.failure
         for way_on, still_failing in onward.items():
             for test, later in self._review([*axes, way_on.axis], still_failing, False).items():
-                results[test] = _gone_on(results[test], later, way_on)
+                results_vary = test in twins.unsteady_tests(self._session.journal)
+                results[test] = _gone_on(results[test], later, way_on, results_vary)
         return results
 
     def _with_experiments(self, axes: list[Axis], test: str, result: Result) -> Tried:
@@ -84,14 +86,13 @@ def _is_forced(axis: Axis) -> bool:
     return any(each.by_force for each in axis.points[-1].reverts)
 
 
-def _gone_on(earlier: Result, later: Result, way_on: Onward) -> Result:
+def _gone_on(earlier: Result, later: Result, way_on: Onward, results_vary: bool) -> Result:
     """The later answer, if that search has found another break."""
     axis, answer = earlier.axis, earlier.answer
     is_same = later.axis.names[later.answer.after] == axis.names[answer.after]
     is_a_break = later.answer.change == "broke" and not is_same
     if is_same and later.answer.verdict == "found" and earlier.remedy == "does_not_cure":
-        points = *answer.seen.values(), *later.answer.seen.values()
-        return _failing_without_itself(earlier, any(at.fails and at.passes for at in points))
+        return _failing_without_itself(earlier, results_vary)
     if later.answer.verdict != "undecided" and not is_a_break:
         return earlier
     if _is_forced(way_on.axis) and later.answer.verdict == "found" and not later.is_the_cause:

@@ -13,6 +13,8 @@ from bisector.model import Outcome, Point
 from bisector.search.terms import Doubt
 from bisector.storage.view import JournalView
 
+_Outcomes = dict[tuple[str, Point], set[Outcome]]  # by test and point
+
 
 def due_at_own_commits(trial: Trial, result: Result) -> Iterator[Due]:
     answer, journal = result.answer, trial.journal
@@ -24,17 +26,30 @@ def due_at_own_commits(trial: Trial, result: Result) -> Iterator[Due]:
 
 def unlike(journal: JournalView) -> frozenset[str]:
     """The trees whose commits have given different results to a test that is otherwise steady."""
-    by_commit: dict[tuple[str, Point], set[Outcome]] = defaultdict(set)
+    by_commit = _outcomes_by_commit(journal)
+    unsteady = _unsteady(by_commit)
+    by_content: _Outcomes = defaultdict(set)
+    for (test, point), outcomes in by_commit.items():
+        if test not in unsteady:
+            by_content[test, point.content] |= outcomes
+    return frozenset(point.tree for (_, point), seen in by_content.items() if len(seen) > 1)
+
+
+def unsteady_tests(journal: JournalView) -> set[str]:
+    """Those that have given two results at one and the same commit."""
+    return _unsteady(_outcomes_by_commit(journal))
+
+
+def _unsteady(by_commit: _Outcomes) -> set[str]:
+    return {test for (test, _), outcomes in by_commit.items() if len(outcomes) > 1}
+
+
+def _outcomes_by_commit(journal: JournalView) -> _Outcomes:
+    by_commit: _Outcomes = defaultdict(set)
     made_at: dict[Point, Point] = {}  # the commit of each content's latest checkout
     for probe in journal.probes:
         if probe.origin != "kept":
             made_at[probe.point.content] = probe.point
         for seen in (seen for seen in probe.observations if not seen.after_failure):
             by_commit[seen.test, made_at.get(probe.point.content, probe.point)].add(seen.outcome)
-
-    flaky = {test for (test, _), outcomes in by_commit.items() if len(outcomes) > 1}
-    by_content: dict[tuple[str, Point], set[Outcome]] = defaultdict(set)
-    for (test, point), outcomes in by_commit.items():
-        if test not in flaky:
-            by_content[test, point.content] |= outcomes
-    return frozenset(point.tree for (_, point), seen in by_content.items() if len(seen) > 1)
+    return by_commit

@@ -101,6 +101,7 @@ class Decision:
         if answer.verdict == "no_change" and not self.per_build:
             yield from proof.of_points(self.evidence, self.situation, (answer.after, answer.before))
         elif self.located:
+            yield from proof.of_a_fixed_end(self.evidence, self.situation, answer)
             yield from proof.of_sides(self.evidence, self.situation, answer)
 
     def _look_for_a_pass(self, high: int) -> Request:

@@ -90,6 +90,26 @@ def _of_a_lucky_end(evidence: Evidence, side: "_Side", check: Check) -> Iterator
         yield Experiment(Doubt.BUILDS_VARY, check._replace(rebuild=True))
 
 
+def of_a_fixed_end(
+    evidence: Evidence, situation: Situation, answer: Answer
+) -> Iterator[Experiment]:
+    """The user may have come for a rare failure at the newer end, and not for an old one's fix.
+
+    That end is repeated on its kept build, for about as long as one more build would take.
+    """
+    question, end = evidence.question, max(evidence.tallies)
+    if answer.change != "fixed" or not question.proves or evidence.presumed_steady:
+        return
+    if evidence.per_build or end in question.judged or end not in situation.built:
+        return
+    conclusive = runs_to_rule_out(question.min_rate, question.confidence)
+    enough = min(max(STEADY_RUNS, situation.build_cost), conclusive)
+    if not evidence.tallies[end].fails and evidence.tallies[end].runs < enough:
+        side = _Side(evidence, situation, end, again=False)
+        check = side.check_today(side.runs[-1].batch, side.runs[-1].machine)
+        yield Experiment(Doubt.LUCKY_END, check._replace(clean=False), straight=False)
+
+
 def of_sides(evidence: Evidence, situation: Situation, answer: Answer) -> Iterator[Experiment]:
     """Each side's new runs must fit its own rate far better than the other side's."""
     question, good, bad = evidence.question, answer.good, answer.bad

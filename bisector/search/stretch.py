@@ -89,6 +89,8 @@ class _Stretch:
             return edge
         if self._evidence.tallies[edge.good].passes:
             return edge
+        if worse := self._worse_after(edge.bad, new):
+            return worse
         if request := self._walk_back(edge, old):
             return request
         if any(tally.passes for at, tally in self._evidence.tallies.items() if at < edge.good):
@@ -101,6 +103,13 @@ class _Stretch:
         )
         again = proof.of_points(self._evidence, self._decision.situation, [old])
         return replace(never_passed, experiments=(*edge.experiments, *again))
+
+    def _worse_after(self, first: int, end: int) -> Step | None:
+        """Where today's failure first shows, it may be an old flake that was hidden before."""
+        if first == end or not self._evidence.tallies[first].passes:
+            return None
+        step = self._decide(range(first, end + 1), "fail", self._evidence.failure)
+        return step if isinstance(step, Request) or step.change == "broke" else None
 
     def _ends_fail_differently(self, today: Failure) -> bool:
         probed, last = self._decision.probed, self._question.size - 1

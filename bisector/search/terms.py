@@ -50,6 +50,7 @@ class Doubt(StrEnum):
 
     ONE_BAD_TRY = "the points that gave no result would give one if they were built again"
     MENDED_ON_BRANCH = "a later commit of its branch mends it"
+    LUCKY_END = "the newer end fails now and then"
     NOT_THE_CAUSE = "the newer end fails for another reason"
     ONE_BAD_BUILD = "one build went wrong"
     EQUAL_TREES = "commits with the same files behave differently"
@@ -183,6 +184,7 @@ class Experiment(NamedTuple):
 
     doubt: Doubt
     check: Check
+    straight: bool = True  # it must follow its own build, even if that takes a new one
 
 
 class Ratio(NamedTuple):

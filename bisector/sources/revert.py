@@ -53,14 +53,24 @@ def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
     return Revert(diff, tuple(prefix + path for path in left_out), tuple(undoing))
 
 
+def _names(folder: Path, diff: str, *args: str) -> list[str]:
+    """Of the files in which one of git's diff commands finds a difference."""
+    listing = git(folder, diff, "-z", "--name-only", *args)
+    return list(dict.fromkeys(filter(None, listing.split("\0"))))
+
+
 def _is_at_head(folder: Path, path: str) -> bool:
     return bool(git(folder, "ls-tree", "HEAD", "--", f":(literal){path}"))
 
 
 def _undoing_or_redoing(folder: Path, commit: str) -> list[str]:
     """The later commits that removed or brought back the longest line that this one changed."""
-    changed = git(folder, "diff-tree", "-r", "-z", "--name-only", f"{commit}^", commit).split("\0")
-    paths = [f":(literal){path}" for path in changed if path and not is_prose(path)][:_MOST_FILES]
+    changed = _names(folder, "diff-tree", "-r", f"{commit}^", commit)
+    changed = [path for path in changed if not is_prose(path)][:_MOST_FILES]
+    # Where the revert finds nothing left to do in a file, a later commit has done it.
+    reverted = _names(folder, "diff-index", "--cached", "HEAD")
+    undone = [path for path in changed if path not in reverted and _is_at_head(folder, path)]
+    paths = [f":(literal){path}" for path in undone or changed]
     diff = git(folder, "diff-tree", "-p", "-U0", f"{commit}^", commit, "--", *paths)
     lines = re.findall(rf"(?m)^[-+](?!--|\+\+)([^\0\n]{{1,{_LONGEST_LINE}}})$", diff)
     if not (paths and lines):
@@ -80,8 +90,7 @@ def _revert(folder: Path, commit: str, by_force: bool) -> list[str]:
     try:
         git(folder, "revert", "--no-commit", *options, commit, config=_SETTINGS)
     except GitError:
-        listing = git(folder, "diff-files", "-z", "--name-only", "--diff-filter=U")
-        if not (unmerged := list(dict.fromkeys(filter(None, listing.split("\0"))))):
+        if not (unmerged := _names(folder, "diff-files", "--diff-filter=U")):
             raise
         return unmerged
     return []
