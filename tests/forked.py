@@ -8,25 +8,26 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from functools import cache
+from multiprocessing import forkserver
+from unittest.mock import patch
 
 from bisector.cli import main
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        "bisector.cli.app",
-        "bisector.cli.output",
-        "bisector.probe.build_cache",
-        "bisector.recipe.loader",
-        "bisector.commands.watch.tick",
-    ]
-)
+
+@cache
+def _context():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["preloaded", __name__])
+    with patch.dict(os.environ, PYTHONPATH=os.path.dirname(__file__)):  # it ignores our sys.path
+        forkserver.ensure_running()
+    return context
 
 
 def run(args, cwd, timeout):
     """Returns the exit status, the standard output and the standard error."""
     with tempfile.NamedTemporaryFile("w+") as out, tempfile.NamedTemporaryFile("w+") as err:
-        process = _CONTEXT.Process(
+        process = _context().Process(
             target=_become_bisector, args=(args, cwd, dict(os.environ), out.name, err.name)
         )
         process.start()

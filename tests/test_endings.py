@@ -32,7 +32,7 @@ def crashing(repo, marks):
     def make(always=False):
         lib = "N, ALWAYS = {}, " + str(always)
         commits = repo.line(8, lambda n: {"lib.py": lib.format(n), "test_x.py": AT_EXIT})
-        repo.recipe(test={"runner": "pytest", "run": PYTEST})
+        repo.recipe(test={"runner": "pytest", "run": PYTEST}, build={"confirm": False})
         return commits
 
     return make

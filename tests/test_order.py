@@ -101,7 +101,7 @@ def test_a_log_that_cannot_be_reproduced(repo, bisector, suite):
 def test_watch_finds_the_spoiler_by_itself(bisector, suite):
     commits = suite(8)
     assert bisector("watch", "--state=state", "--commit", commits[3]).status == 0
-    done = bisector("watch", "--state=state")
+    done = bisector("watch", "--state=state", "--min-rate=0.9")
     assert (done.status, done.culprit, done.only["needs"]) == (1, commits[5], [early(7)])
     assert bisector("watch", "--state=state").status == 0
 

@@ -6,6 +6,7 @@ import pytest
 from support import CHECK, FAIL, PASS, QUICKLY, lines, span
 
 COUNT = 'echo "$(cat number) $(ls built 2>/dev/null)" >> "$MARKS/builds"; touch built'
+TOOK = r"--metric=took (\d+)"
 ANY_BUG = "! grep -q 1 a b"
 
 
@@ -56,6 +57,7 @@ def test_two_breaks_that_both_hold_are_both_named(repo, bisector):
     assert f"runs fail at {commits[5][:12]} with {commits[2][:12]} reverted" in " ".join(
         said.out.split()
     )
+    assert bisector("verify").only["remedy"] == "cures"
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,48 @@ def test_a_break_that_was_mended_after_the_next_one_is_not_the_culprit(repo, bis
 def test_a_slowdown_that_was_mended_is_not_the_culprit(repo, bisector):
     commits = history(repo, 12, c2={"a": "50"}, c10={"a": "1"}, c11={"b": "10"})
     run = "--run=echo took $((100 + $(cat a) + $(cat b)))"
-    assert bisector("commits", span(commits), run, r"--metric=took (\d+)").culprit == commits[11]
+    assert bisector("commits", span(commits), run, TOOK).culprit == commits[11]
+
+
+@pytest.mark.parametrize("last", ["50", "100"])
+def test_a_slowdown_that_was_reverted_and_came_back(repo, bisector, last):
+    commits = history(repo, 12, c2={"a": "100"}, c10={"a": "0"}, c11={"a": last})
+    done = bisector("commits", span(commits), "--run=echo took $((100 + $(cat a)))", TOOK)
+    assert done.culprit == commits[11]
+
+
+def test_a_nan_that_came_and_went_is_not_the_slowdown(repo, bisector):
+    commits = repo.states((2, "t=100"), (7, "t=nan"), (2, "t=100"), (2, "t=200"))
+    done = bisector("commits", span(commits), "--run", f"{CHECK}; echo took $t", TOOK)
+    assert done.culprit == commits[11]
+
+
+def test_a_control_that_measures_otherwise_has_been_noticed(repo, bisector):
+    commits = history(repo, 2, c2={"a": "1"})
+    done = bisector(
+        "commits", span(commits), "--run=echo took $((1000 + $(cat a || echo 4000)))", TOOK
+    )
+    assert done.only["verdict"] == "no_change"
+
+
+def test_a_revert_and_a_second_break_after_a_rename(repo, bisector):
+    text = "".join(f"line {letter}\n" for letter in "abcdefghijklmnop") + "bug = {}\n"
+    commits = [repo.commit({"old": text.format(0)}), repo.commit({"old": text.format(1)})]
+    commits += (repo.commit() for _ in range(6))
+    repo.git("mv", "old", "new")
+    commits += (repo.commit({"new": text.format(bug)}) for bug in (1, 0, 1))
+    run = "--run=! grep -qs 'bug = 1' old new"
+    assert bisector("commits", span(commits), run, "--suspect", commits[1]).culprit == commits[-1]
+
+
+def test_a_merge_that_brings_back_a_reverted_break(repo, bisector):
+    commits = history(repo, 8, c1={"a": "1"}, c7={"a": "0"})
+    repo.branch("copy", commits[0])
+    copy = repo.commit({"a": "1"}, "The same break, on a branch")
+    repo.git("checkout", "-q", "main")
+    commits.append(repo.merge("copy"))
+    done = bisector("commits", span(commits), "--run", ANY_BUG, "--suspect", commits[1])
+    assert done.culprit == copy
 
 
 def test_a_commit_that_only_moves_the_bug_is_not_the_culprit(repo, bisector):
@@ -145,7 +188,7 @@ def test_a_rare_failure_at_the_newer_end_comes_before_an_old_fix(repo, bisector,
 
 def test_a_slowdown_is_cured_too(repo, bisector):
     commits = history(repo, 4, c2={"a": "5"})
-    done = bisector("commits", span(commits), "--run=echo took 1$(cat a)", r"--metric=took (\d+)")
+    done = bisector("commits", span(commits), "--run=echo took 1$(cat a)", TOOK)
     assert (done.culprit, done.only["remedy"]) == (commits[2], "cures")
 
 

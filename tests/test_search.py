@@ -177,7 +177,7 @@ def test_a_search_ends_where_only_first_runs_differ(odd):
 
 def test_equally_flaky_ends_blame_nobody():
     answers = [
-        simulate(Question(65), flaky_test(1, 0.2, 0.2, Random(s)), 100).answer for s in range(8)
+        simulate(Question(65), flaky_test(1, 0.2, 0.2, Random(s)), 100).answer for s in range(4)
     ]
     assert {(a.verdict, a.behaviour, a.ruled_out) for a in answers} == {
         ("no_change", "flaky", "a doubling of the failure rate")

@@ -37,6 +37,7 @@ def start(repo, bisector, debian):
         if "container" in recipe:
             recipe["container"]["network"] = "host"
             recipe["container"].setdefault("args", {})["BASE"] = debian
+        recipe.setdefault("build", {})["confirm"] = False  # the proof is not the template's work
         fit(recipe)
         repo.recipe(**recipe)
 
@@ -294,5 +295,5 @@ def test_pip_package(repo, bisector, monkeypatch):
     file = repo.path / "bisector.yaml"
     recipe = file.read_text().replace("numpy", "six")
     file.write_text(recipe.replace("1.25.0, 2.3.0, 2.4.6", "1.11.0, 1.12.0, 1.16.0"))
-    done = bisector("drivers", "1.11.0", "1.16.0")
+    done = bisector("drivers", "1.11.0", "1.16.0", "--trust-ends")
     assert (done.culprit, done.only["change"]) == ("1.12.0", "fixed")

@@ -1,4 +1,4 @@
-"""The newer end as it is, and with a culprit reverted."""
+"""The newer end as it is, and without a culprit: reverted, or mended at an earlier commit."""
 
 from bisector import text
 from bisector.axes.base import Axis
@@ -9,6 +9,7 @@ class RevertAxis(Axis):
     kind = "commits"
     further_back = ""
 
-    def __init__(self, newest: Point, reverted: Point) -> None:
+    def __init__(self, newest: Point, without: Point) -> None:
         name = text.short(newest.commit or "")
-        super().__init__([newest, reverted], [name, f"{name} with the revert"])
+        other = f"{name} with the revert" if without.commit == newest.commit else without.label
+        super().__init__([newest, without], [name, other])

@@ -51,6 +51,9 @@ def _root(
         raise UsageError("git is not on the PATH; install it")
 
 
+_program = typer.main.get_command(app)
+
+
 def run() -> None:
     # Imports and long histories make many objects and little garbage.
     gc.set_threshold(100_000)
@@ -59,7 +62,7 @@ def run() -> None:
         os.environ.pop(name, None)
     try:
         try:
-            app(prog_name="bisector")
+            _program(prog_name="bisector")
         finally:
             sys.stdout.flush()  # while a failure can still be told
     except UsageError as error:

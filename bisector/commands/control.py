@@ -18,6 +18,8 @@ from bisector.engine.trace import unfinished
 from bisector.engine.trial import Trial
 from bisector.model import Note, NoteKind, Outcome, Point
 from bisector.recipe import scripts
+from bisector.search.terms import Metric
+from bisector.storage.view import JournalView
 
 _HIDDEN_STATUS = "a pipe, or `&&` before another line, hides its exit status"
 _FILES = (
@@ -110,7 +112,9 @@ def _tried(
 
 
 def _does_the_same(session: Session, test: str, newest: Point, control: Point) -> bool:
-    journal = session.journal
+    journal, metric = session.journal, session.question.metric
+    if metric and not _measures_the_same(journal, test, newest, control, metric):
+        return False
     usual, now = (
         {(seen.outcome, failure_of(journal, seen)) for _, seen in journal.runs_at(point, test)}
         for point in (newest, control)
@@ -118,6 +122,21 @@ def _does_the_same(session: Session, test: str, newest: Point, control: Point) -
     return bool(now) and all(
         each in usual and each[0] in (Outcome.PASS, Outcome.FAIL) for each in now
     )
+
+
+def _measures_the_same(
+    journal: JournalView, test: str, newest: Point, control: Point, metric: Metric
+) -> bool:
+    """The control is run only once, so it may lie as far outside the others as they lie apart."""
+    usual, now = (
+        [seen.value for _, seen in journal.runs_at(point, test) if seen.value is not None]
+        for point in (newest, control)
+    )
+    if not (usual and now):
+        return not (usual or now)
+    low, high = min(usual), max(usual)
+    margin = max(high - low, metric.min_shift * abs(high))
+    return all(low - margin <= value <= high + margin for value in now)
 
 
 def _own_scripts(config: Config, point: Point, tests: Collection[str]) -> set[str]:

@@ -32,6 +32,7 @@ class _Case(NamedTuple):
     culprit: str
     driver: str | None
     submodule: str
+    others: tuple[Culprit, ...] = ()  # the earlier breaks that the search had to revert with it
 
 
 def verify(invocation: Invocation, search_id: str | None) -> JournalView:
@@ -95,7 +96,9 @@ def _cases(search: JournalView) -> dict[_Case, list[Finding]]:
             holds = max(before.point.holds, point.holds, key=len)
             submodule = holds[-1].path if holds and point.commit != finding.culprit else ""
             if submodule or point.commit == finding.culprit:
-                cases[_Case(finding.culprit, point.driver, submodule)].append(finding)
+                others = (c for c in point.reverts if c.commit[:12] in (finding.patch or ""))
+                case = _Case(finding.culprit, point.driver, submodule, tuple(others))
+                cases[case].append(finding)
     return cases
 
 
@@ -128,7 +131,7 @@ def _revert(config: Config, case: _Case, newest: str) -> Revert:
 
 
 def _reverted(point: Point, case: _Case) -> Point:
-    return replace(point, reverts=(Culprit(case.culprit, case.submodule),))
+    return replace(point, reverts=(Culprit(case.culprit, case.submodule), *case.others))
 
 
 def _name(case: _Case) -> str:
@@ -173,10 +176,11 @@ def _rate_to_rule_out(finding: Finding) -> float:
 
 def _worded(tried: Finding, found: Finding, case: _Case) -> Finding:
     assert tried.before and tried.after
-    reverting, end = f"reverting {text.short(case.culprit)}", tried.before.label
+    reverting, end = f"reverting {_reverted(Point(), case).reverted}", tried.before.label
     remedy: Remedy = "unknown"
     if tried.verdict == "found" and tried.change == "fixed":
-        remedy, summary = "cures", f"{reverting} cures it at {end}"
+        effect = "takes back its shift" if tried.ratio else "cures it"
+        remedy, summary = "cures", f"{reverting} {effect} at {end}"
     elif tried.behaviour == "pass" or (tried.verdict == "found" and not tried.ratio):
         summary = f"cannot tell: the failure does not show at {end} now"
     elif tried.verdict in ("no_change", "found") and tried.after.runs:

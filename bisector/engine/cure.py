@@ -30,7 +30,8 @@ from bisector.engine.trial import Showing, Trial
 from bisector.model import Culprit, Note, NoteKind, Point, Remedy
 from bisector.probe.job import Job
 from bisector.search import constants as tuned
-from bisector.search.terms import Doubt
+from bisector.search.comparisons import as_min_shift
+from bisector.search.terms import Doubt, Metric
 
 _MOST_MENDINGS = 2
 _BUILDS_IF_THEY_VARY: dict[Showing, int] = {"fails": 2, "other": 2, "passes": 4, "open": 4}
@@ -113,7 +114,7 @@ def _showing(trial: Trial, cure: Cure) -> Showing | Job:
     if not cure.revert.diff:
         return "fails"
     if question.metric:
-        return _measured(trial, point, newest)
+        return _measured(trial, point, question.metric)
     if trial.answer.per_build:
         return _showing_by_build(trial, point)
     if not (probes := trial.probes_at(point)):
@@ -137,11 +138,11 @@ def _showing_by_build(trial: Trial, point: Point) -> Showing | Job:
     return trial.job(point, clean=True, rebuild=True)
 
 
-def _measured(trial: Trial, point: Point, newest: Point) -> Showing | Job:
+def _measured(trial: Trial, point: Point, metric: Metric) -> Showing | Job:
     """The two builds are measured in turn, so the newer end's must stay as it is."""
     if not trial.builds_at(point):
-        return trial.job(point, clean=True, reserved=frozenset({newest.content}))
-    axis, question = RevertAxis(newest, point), trial.session.question
+        return trial.job(point, clean=True, reserved=frozenset({trial.bad.content}))
+    axis, question = RevertAxis(trial.bad, point), replace(trial.session.question, metric=metric)
     question = replace(question, second_build=False, confirm_clean=False, proves=False)
     answer = search_axis(trial.session, axis, {trial.test: None}, question)[trial.test].answer
     if answer.verdict == "found" and answer.change == "fixed":
@@ -154,7 +155,8 @@ def _cured(trial: Trial, result: Result, cure: Cure, end: str) -> Result:
     patch = f"revert-{'-'.join(commits)}.patch"
     (trial.journal.logs / patch).write_bytes(cure.revert.diff)
     others = f" together with {' and '.join(commits[1:])}" if commits[1:] else ""
-    cured = _noted(result, "cures", f"Reverting it{others} cures the test at {end}.")
+    effect = "takes back its shift" if trial.session.question.metric else "cures the test"
+    cured = _noted(result, "cures", f"Reverting it{others} {effect} at {end}.")
     return replace(cured, patch=patch, is_the_cause=True)
 
 
@@ -167,19 +169,29 @@ def _why_unknown(trial: Trial, cure: Cure, showing: Showing) -> str:
 
 
 def _look_for_a_mend(trial: Trial, result: Result, cure: Cure) -> Tried | None:
-    if trial.session.question.metric:
-        return None
     marked = trial.session.said(result.axis)
     unmarked = [point for point in cure.maybe_mended if point.content not in marked]
     for point in _likeliest_mendings(unmarked):
-        if _showing_at(trial, point) == "other":
+        if _is_mended_at(trial, point) == "other":
             point = _further_on(cure.since(point.commit or ""), marked) or point
-        if (showing := _showing_at(trial, point)) == "open":
-            return _with_due(result, trial.job(point)), None
+        if isinstance(showing := _is_mended_at(trial, point), Job):
+            return _with_due(result, showing), None
         if showing == "passes" and point.commit:
-            why = f"but it passes again at {point.commit[:12]}, so the search went on from there"
+            recovers = "is good" if trial.session.question.metric else "passes"
+            why = (
+                f"but it {recovers} again at {point.commit[:12]}, so the search went on from there"
+            )
             return result, Onward(cure.since(point.commit), why)
     return None
+
+
+def _is_mended_at(trial: Trial, point: Point) -> Showing | Job:
+    """A metric must be nearer to the older end's than to the newer end's."""
+    if metric := trial.session.question.metric:
+        halfway = as_min_shift(abs(trial.answer.overall_shift) / 2)
+        return _measured(trial, point, metric._replace(min_shift=halfway))
+    showing = _showing_at(trial, point)
+    return trial.job(point) if showing == "open" else showing
 
 
 def _what_conflicts(cure: Cure, end: str) -> str:

@@ -115,6 +115,9 @@ def _measured(result: Observation, pattern: str, log: Path) -> Observation:
         return replace(result, outcome=Outcome.FAIL, signature=NOT_A_NUMBER, detail=why)
     if (value := _printed_number(pattern, log)) is not None:
         return replace(result, value=value)
+    if match := last_match(pattern, log):
+        why = f"the metric {pattern!r} matches {match[0]!r}, which cannot be read as a number"
+        return replace(result, outcome=Outcome.NO_RESULT, detail=why)
     why = f"no number matches the metric {pattern!r} in:\n{text.explanation(log)}"
     return replace(result, outcome=Outcome.NO_RESULT, detail=why)
 

@@ -60,7 +60,8 @@ class Comparisons:
     def __init__(self, runs: Runs, question: Question, metric: Metric) -> None:
         self._confidence = question.confidence
         self.least = 2 * metric.min_shift / (2 + metric.min_shift)  # as a shift
-        self.usefulness = Usefulness(runs, is_measurement)
+        astray = _failing_unlike_the_ends(runs)
+        self.usefulness = Usefulness(runs, lambda run: is_measurement(run) and run.at not in astray)
         usable = (r for r in runs if is_measurement(r) and r.at not in self.usefulness.broken)
         self.measurements = sorted(usable, key=lambda run: run.order)
         self.made, self.unpaired = _pair_up(self.measurements, metric)
@@ -140,6 +141,20 @@ class Comparisons:
 
 def shift(old: float, new: float) -> float:
     return 2 * (new - old) / (abs(old) + abs(new)) if old != new else 0.0
+
+
+def as_min_shift(least: float) -> float:
+    """The `Metric.min_shift` that asks for a shift of this size."""
+    return 2 * least / (2 - least)
+
+
+def _failing_unlike_the_ends(runs: Runs) -> set[int]:
+    """Where both ends give numbers, a point that only fails has some other fault than theirs."""
+    measured = [run for run in runs if is_measurement(run)]
+    failing = {run.at for run in measured} - {r.at for r in measured if r.outcome is Outcome.PASS}
+    if not failing or failing & {min(r.at for r in measured), max(r.at for r in measured)}:
+        return set()
+    return failing
 
 
 def is_measurement(run: Run) -> bool:

@@ -12,7 +12,7 @@ from math import nan
 from statistics import median
 from typing import Any
 
-from bisector.model import TIMEOUT, Behaviour, Verdict
+from bisector.model import Behaviour, Verdict
 from bisector.search import constants as tuned
 from bisector.search.comparisons import Comparison, Comparisons, Pair, values_of
 from bisector.search.decision import Decision
@@ -36,6 +36,8 @@ from bisector.search.terms import (
     Step,
 )
 
+_WORSE = Failure("worse")  # no run has this signature, so those that fail give no result
+
 
 class MetricDecision(Decision):
     """Its tallies count the comparisons that a point lost and won, and it asks for comparisons."""
@@ -53,7 +55,7 @@ class MetricDecision(Decision):
 
         broken = {run: n for run, n in runs.items() if run.at in comparisons.usefulness.broken}
         plain = replace(question, others="hide", builds_vary=False, older_end_can_wait=False)
-        plain = replace(plain, failure=Failure(TIMEOUT))
+        plain = replace(plain, failure=_WORSE)
         # Nothing is compared with a checkpoint afterwards, so those come first.
         checkpoints = sorted({at for each in question.checkpoints.values() for at in each})
         plain = replace(plain, checkpoints={}, first=(*question.first, *checkpoints))
@@ -248,7 +250,7 @@ class MetricDecision(Decision):
     def answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:
         answer, comparisons = super().answer(verdict, before, after, **details), self._comparisons
         own = comparisons.shifts((before, after))
-        others_add = verdict == "found" and self._share(median(own)) < 0.5
+        others_add = verdict == "found" and self._share(median(own)) < 1 - tuned.MATERIAL_GAP
         return replace(
             answer,
             failure=ANY_FAILURE,
@@ -258,6 +260,7 @@ class MetricDecision(Decision):
             distrusted=frozenset(run.build for run in comparisons.disagreed),
             ratio=comparisons.ratio((before, after)),
             overall_ratio=comparisons.ratio(self._ends) if others_add else None,
+            overall_shift=self._shift,
         )
 
     def _seen(self, answer: Answer) -> dict[int, Seen]:

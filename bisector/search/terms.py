@@ -219,6 +219,7 @@ class Answer:
     measured: bool = False  # it is about a metric
     ratio: Ratio | None = None
     overall_ratio: Ratio | None = None  # from end to end, where other points add much to it
+    overall_shift: float = 0.0  # from end to end, as in `comparisons`
     gradual: bool = False  # the metric moved, but no single step shows it
     chances: tuple[tuple[int, int, float], ...] = ()
     seen: Mapping[int, Seen] = field(default_factory=dict)

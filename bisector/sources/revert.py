@@ -70,14 +70,17 @@ def _undoing_or_redoing(folder: Path, commit: str) -> list[str]:
     # Where the revert finds nothing left to do in a file, a later commit has done it.
     reverted = _names(folder, "diff-index", "--cached", "HEAD")
     undone = [path for path in changed if path not in reverted and _is_at_head(folder, path)]
-    paths = [f":(literal){path}" for path in undone or changed]
+    renamed = [path for path in reverted if path not in changed][:_MOST_FILES]
+    paths = [f":(literal){path}" for path in undone or changed + renamed]
     diff = git(folder, "diff-tree", "-p", "-U0", f"{commit}^", commit, "--", *paths)
     lines = re.findall(rf"(?m)^[-+](?!--|\+\+)([^\0\n]{{1,{_LONGEST_LINE}}})$", diff)
     if not (paths and lines):
         return []
-    search = "--reverse", "--format=%H", f"-S{max(lines, key=len)}", f"{commit}..HEAD"
+    search = "--reverse", "--format=%H", "--find-renames", f"-S{max(lines, key=len)}"
+    # Without this, git leaves out the side of a merge whose version of the file was not kept.
+    later = "--ancestry-path", f"{commit}..HEAD"
     try:
-        return git(folder, "log", *search, "--", *paths).split()
+        return git(folder, "log", *search, *later, "--", *paths).split()
     except GitError:  # as in a partial clone, which lacks the older files
         return []
 
