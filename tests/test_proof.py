@@ -130,6 +130,16 @@ def test_a_merge_that_brings_back_a_reverted_break(repo, bisector):
     assert done.culprit == copy
 
 
+def test_a_conflict_that_is_resolved_for_the_side_that_still_has_the_break(repo, bisector):
+    commits = history(repo, 8, c1={"a": "1"}, c7={"a": "0"})
+    repo.branch("stale", commits[1])
+    repo.commit({"a": "1, reworded"})
+    repo.git("checkout", "-q", "main")
+    commits.append(repo.merge("-Xtheirs", "stale"))
+    done = bisector("commits", span(commits), "--run", ANY_BUG, "--suspect", commits[1])
+    assert done.culprit == commits[-1]
+
+
 def test_a_commit_that_only_moves_the_bug_is_not_the_culprit(repo, bisector):
     commits = history(repo, 8, c3={"a": "1"}, c6={"a": "see b", "b": "1"})
     done = bisector("commits", span(commits), "--run", ANY_BUG)

@@ -39,6 +39,7 @@ def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
         gone = [path for path in unmerged if by_force and not _is_at_head(folder, path)]
         if conflicts := [path for path in unmerged if not is_prose(path) and path not in gone]:
             again = {each for path in conflicts for each in _changing(folder, commit, path)}
+            again.update(_undoing_or_redoing(folder, commit))  # a merge may have overruled those
             later = git(folder, "rev-list", "--reverse", "--topo-order", f"{commit}..HEAD").split()
             paths = tuple(prefix + path for path in conflicts)
             return Revert(conflicts=paths, maybe_mended=tuple(c for c in later if c in again))
