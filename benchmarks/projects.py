@@ -45,8 +45,11 @@ class Project:
         self._expect({blamed}, {culprit})
         return Cost(seconds, log.splitlines().count("one-more-step"))
 
-    def bisector(self, *args: str, culprits: set[int]) -> Cost:
-        cost, output = run_bisector("commits", self.span, "--json", *args, cwd=self.folder)
+    def bisector(
+        self, *args: str, culprits: set[int], when_likely: Callable[[], object] = lambda: None
+    ) -> Cost:
+        command = "commits", self.span, "--json", *args
+        cost, output = run_bisector(*command, cwd=self.folder, when_likely=when_likely)
         report = json.loads(output)
         self._expect({result["culprit"] for result in report.get("results", [])}, culprits)
         return cost._replace(builds=report["cost"]["builds"]) if culprits else cost
@@ -56,8 +59,10 @@ class Project:
             raise SystemExit(f"a wrong culprit: {blamed}")
 
 
-def run_bisector(*args: str, cwd: Path | None = None) -> tuple[Cost, str]:
-    """With a new home, so that nothing is cached."""
+def run_bisector(
+    *args: str, cwd: Path | None = None, when_likely: Callable[[], object] = lambda: None
+) -> tuple[Cost, str]:
+    """With a new home, so that nothing is cached. It calls back at each likely culprit."""
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as output:
         started = time.monotonic()
         process = psutil.Popen(
@@ -65,8 +70,11 @@ def run_bisector(*args: str, cwd: Path | None = None) -> tuple[Cost, str]:
             cwd=cwd,
             env=os.environ | {"BISECTOR_HOME": home},
             stdout=output,
-            stderr=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
         )
+        for line in process.stderr:
+            if line.startswith(b"Likely culprit"):
+                when_likely()
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         seconds, own = time.monotonic() - started, process.cpu_times()
         usage = os.wait4(process.pid, 0)[2]

@@ -69,7 +69,7 @@ class NumberedAxis(Axis):
         super().__init__(points, names, [names[index] for index in question.skipped])
         self._prior = question.prior
 
-    def weights(self, test, failure):
+    def weights(self, test, failure, reads):
         steps = (self._prior.between(index - 1, index) for index in range(len(self.points)))
         return None if self._prior is EVEN else list(steps)
 

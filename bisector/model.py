@@ -158,6 +158,7 @@ class Probe:
     straight: bool = True  # no other point's steps can have touched what this one installed
     notes: tuple[str, ...] = ()  # what the user should know about how it was prepared
     patched: tuple[str, ...] = ()  # the patches that changed something
+    reads: tuple[str, ...] = ()  # the checkout's files that the build and tests read, if noted
     image_name: str = ""
     image: str = ""  # the digest that the name stood for
     build_seconds: float = 0.0

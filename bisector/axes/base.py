@@ -88,8 +88,15 @@ class Axis:
     def changed_files(self, index: int) -> Sequence[str]:
         return ()
 
-    def weights(self, test: str, failure: str) -> Sequence[float] | None:
-        """How likely the step to each point is to be the culprit. None: all alike."""
+    def weights(self, test: str, failure: str, reads: frozenset[str]) -> Sequence[float] | None:
+        """How likely the step to each point is to be the culprit. None: all alike.
+
+        `reads` are the files that the build and the tests have been seen to read, if any.
+        """
+        return None
+
+    def rebuilding(self, reads: frozenset[str]) -> Sequence[float] | None:
+        """The share of a clean build that the step to each point redoes. None: it is not known."""
         return None
 
     def checkpoints(self, *, tips: bool) -> Mapping[int, Sequence[int]]:
@@ -128,6 +135,11 @@ class Axis:
         """Whether its points differ in their drivers or packages."""
         ends = self.points[0], self.points[-1]
         return len({(p.driver, p.source, p.changes, p.release) for p in ends}) > 1
+
+    @property
+    def moves_only_files(self) -> bool:
+        """So a build system can see all that differs between its points."""
+        return self.kind == "commits" and not self.moves_installs
 
     def route_to(self, index: int) -> Note | None:
         """What the reader should know about where this point lies."""

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from bisector.axes.base import Attribution, Axis, Cure, route_note
+from bisector.axes.inputs import Inputs
 from bisector.axes.steps import Steps
 from bisector.axes.suspicion import Clues
 from bisector.catalogues.artifacts import Artifacts
@@ -18,7 +19,7 @@ from bisector.search.terms import Answer
 from bisector.sources.diffs import is_source
 from bisector.sources.graph import Graph
 from bisector.sources.project import Sources
-from bisector.sources.repository import HASH, GitError, Repository, Revision
+from bisector.sources.repository import GITLINK, HASH, GitError, Repository, Revision
 from bisector.sources.test_text import TestText
 
 
@@ -82,6 +83,13 @@ class History:
             raise UsageError(f"{good[:12]} and {bad[:12]} share no history")
         return (kind or CommitAxis)(self, self.point(repository.revision(good)), good, base, chain)
 
+    def inputs_at(self, commit: str, reads: frozenset[str]) -> Inputs | None:
+        """None where the reads say nothing about this history."""
+        if not (reads and self.is_under_test) or self.prefix:
+            return None
+        files = {entry.path for entry in self.repository.entries(commit) if entry.mode != GITLINK}
+        return Inputs(reads, files - reads)
+
     def moves(self, before: str, after: str) -> Iterator[_Move]:
         """The submodules and pins that differ between two commits."""
         sources, repository = self.sources, self.repository
@@ -139,6 +147,7 @@ class CommitAxis(Axis):
         self._between = cache(history.repository.between)  # many tests ask the same
         self._changed_files = cache(history.repository.changed_files)
         self._describe = cache(history.repository.describe)
+        self._inputs = cache(partial(history.inputs_at, names[-1]))
         self._parents = cache(history.repository.parents)
 
     @property
@@ -172,9 +181,13 @@ class CommitAxis(Axis):
         """Sources first."""
         return sorted(self._changed_files(self.names[index]), key=is_source, reverse=True)
 
-    def weights(self, test: str, failure: str) -> Sequence[float]:
-        clues = Clues(test, self._history.read_test(test), failure)
-        return self._steps.weights(clues, self._history.scope.suspects, self._in_paths)
+    def weights(self, test: str, failure: str, reads: frozenset[str]) -> Sequence[float]:
+        clues, scope = Clues(test, self._history.read_test(test), failure), self._history.scope
+        return self._steps.weights(clues, scope.suspects, self._in_paths, self._inputs(reads))
+
+    def rebuilding(self, reads: frozenset[str]) -> Sequence[float] | None:
+        inputs = self._inputs(reads)
+        return self._steps.rebuilding(inputs) if inputs else None
 
     def checkpoints(self, *, tips: bool) -> Mapping[int, Sequence[int]]:
         found = {index: [detour.stop] for detour in self._detours for index in detour}

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
+from bisector.axes.inputs import Inputs
 from bisector.axes.suspicion import Clues, Suspicion, mixture
 from bisector.progress import waiting
 from bisector.sources.diffs import Diff, read_diffs
@@ -11,6 +12,7 @@ from bisector.sources.repository import Repository
 
 MOST_READ = 20_000  # commits, which take from seconds to a few minutes; more are only counted
 _SUSPECTED, _IN_PATHS = 2, 50  # the odds that the user is right
+_READ = 30  # the odds that the culprit changes a file that was seen to be read; a guess
 _LEAST = 0.01  # of a mean commit's weight, for a step that brings none
 
 
@@ -27,10 +29,19 @@ class Steps:
         return self._commits
 
     def weights(
-        self, clues: Clues, suspects: Collection[str], in_paths: Collection[str]
+        self,
+        clues: Clues,
+        suspects: Collection[str],
+        in_paths: Collection[str],
+        inputs: Inputs | None,
     ) -> list[float]:
         """A merge weighs as much as the commits that it brings."""
         own = self._suspicion.weights(clues) if self._diffs else dict.fromkeys(self._commits, 1.0)
+        if inputs and self._diffs:
+            mattering = {
+                c: own[c] for c, diff in self._diffs.items() if inputs.can_matter(diff.paths)
+            }
+            own = mixture((1, own), (_READ, mattering))
         weights = mixture(
             (1, own),
             (_IN_PATHS, {commit: own[commit] for commit in in_paths if commit in own}),
@@ -38,6 +49,12 @@ class Steps:
         weights = mixture((1, weights), (_SUSPECTED, {c: 1 for c in suspects if c in own}))
         least = _LEAST / max(1, len(own))
         return [sum(map(weights.__getitem__, step)) or least for step in self._brought]
+
+    def rebuilding(self, inputs: Inputs) -> list[float] | None:
+        if not self._diffs:
+            return None
+        changed = ({path for c in step for path in self._diffs[c].paths} for step in self._brought)
+        return list(map(inputs.share_to_rebuild, changed))
 
     def open_to_mending(self, branch: range) -> list[int]:
         """The steps of a branch that change a file which a later step of it changes again."""

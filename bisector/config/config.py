@@ -104,8 +104,10 @@ class Config:
         if options.ask:  # each point is judged once
             return Question(ask=True, confirm_clean=False, proves=True)
         metric, mixes = test.metric, bool(build.prebuilt and build.run)
-        reuses = build.incremental or bool(build.inputs) or mixes
         proves = build.confirm and not options.trust_ends
+        is_safe = proves and bool(build.run) and not options.build_only
+        along_commits = is_safe if build.incremental is None else build.incremental
+        reuses = along_commits or bool(build.inputs) or mixes
         return Question(
             confidence=options.confidence,
             min_rate=options.min_rate or Question.min_rate,
@@ -115,6 +117,7 @@ class Config:
             min_build_rate=options.min_rate or Question.min_build_rate,
             build_only=options.build_only,
             builds=bool(build.run),
+            incremental=along_commits,
             builds_vary=bool(build.varies and build.run),
             second_build=proves and bool(build.run),
             second_install=proves and self._installs,

@@ -110,7 +110,7 @@ def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Tried:
 
 def _showing(trial: Trial, cure: Cure) -> Showing | Job:
     """What the reverted newer end does, or the job that it takes to tell."""
-    question, point, newest = trial.session.question, cure.point, trial.bad
+    question, point = trial.session.question, cure.point
     if not cure.revert.diff:
         return "fails"
     if question.metric:
@@ -118,13 +118,35 @@ def _showing(trial: Trial, cure: Cure) -> Showing | Job:
     if trial.answer.per_build:
         return _showing_by_build(trial, point)
     if not (probes := trial.probes_at(point)):
-        start = newest.content if question.builds and trial.session.is_kept(newest) else None
-        return trial.job(point, start=start, rebuild=bool(start))
+        return _first_build(trial, point) if question.builds else trial.job(point)
     clean = [probe for probe in probes if probe.clean]
     showing = trial.showing(clean or probes, tuned.CURE_ODDS)
     if showing == "open":
         return trial.job(point)
     return showing if clean or showing == "passes" else trial.job(point, clean=True, rebuild=True)
+
+
+def _first_build(trial: Trial, point: Point) -> Job:
+    """In the newer end's build. If the search has moved that on, it is moved back first.
+
+    It must then fail again, since what is left of an older commit's build could pass for a cure.
+    """
+    session, newest = trial.session, trial.bad
+    kept = {build.content: build for build in session.executor.kept}
+    if newest.content in kept and kept[newest.content].clean:
+        return trial.job(point, start=newest.content, rebuild=True)
+    again = replace(newest, in_place=1)
+    if not trial.probes_at(again):
+        if session.question.incremental and any(not build.clean for build in kept.values()):
+            job = trial.job(again, start=newest.content, incremental=True)
+            return replace(job, straight=False)
+    elif again.content in kept:
+        showing = trial.showing(trial.probes_at(again), tuned.BUILD_ODDS)
+        if showing == "open":
+            return trial.job(again)
+        if showing == "fails":
+            return trial.job(point, start=again.content, rebuild=True)
+    return trial.job(point, clean=True)
 
 
 def _showing_by_build(trial: Trial, point: Point) -> Showing | Job:

@@ -4,18 +4,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from math import ceil, log
-from statistics import fmean
 
 from bisector.axes.base import Axis
 from bisector.engine import news
 from bisector.engine.batching import Demand, choose_tests
+from bisector.engine.costs import Costs
 from bisector.engine.luck import proof_builds
 from bisector.engine.positions import Positions
 from bisector.engine.result import Due, Result, Results, Tests
 from bisector.engine.runs import RunLog
 from bisector.engine.session import Corrected, Session
-from bisector.model import Note, NoteKind
+from bisector.model import Note, NoteKind, Point
 from bisector.probe.job import Job
 from bisector.search.policy import decide
 from bisector.search.prior import EVEN, Prior
@@ -23,8 +24,7 @@ from bisector.search.terms import ALONE, Answer, Build, Experiment, Question, Si
 from bisector.storage.entries import RangeLeft
 
 _RULING_OUT_RUNS = 3  # at each end, however slow they are
-_RECENT_BUILDS, _RECENT_RUNS = 5, 20  # costs are means over so many, since they drift along an axis
-_FETCHES_A_BUILD = 20  # what a build is taken to cost until one has been timed; a guess
+_PROBES_WITH_READS = 2  # most often one fails and one passes, and a failure may stop early
 
 
 def search_axis(session: Session, axis: Axis, tests: Tests, question: Question) -> Results:
@@ -43,6 +43,7 @@ class _Loop:
         self._done: Results = {}
         self._question = positions.question(question, session.said(axis))
         self._prior = cache(positions.prior)
+        self._rebuilding = cache(positions.rebuilding)
         self._log = RunLog(
             session.journal, positions, tests, session.executor.kind_of, self._question
         )
@@ -91,31 +92,23 @@ class _Loop:
 
     def _situation(self) -> Situation:
         session, at = self._session, self._positions.like
-        build, fetch, run = self._costs()
+        costs = Costs.of(session.journal.probes)
         live = (task for task in session.tasks if not task.cancel.is_set())
         kept = (b for b in session.executor.kept if b.straight or not session.journal.only_straight)
         built = {i: Build(b.id, b.clean) for b in kept for i in at(b.content)}
         if self._axis.has_one_build and built:
             built = dict.fromkeys(range(self._question.size), next(iter(built.values())))
+        rebuilding = self._rebuilding_so_far
         return Situation(
             built=built,
-            build_cost=build / run if run else 1.0,
-            fetch_cost=fetch / run if run else 1.0,
+            build_cost=costs.build / costs.run if costs.run else 1.0,
+            fetch_cost=costs.fetch / costs.run if costs.run else 1.0,
+            seconds_for=costs.by_position(rebuilding, built) if rebuilding else None,
             pending=frozenset(i for task in live for i in at(task.job.point)),
             free_slots=max(1, session.free_slots),
             machines=session.executor.machines,
             era=session.era,
         )
-
-    def _costs(self) -> tuple[float, float, float]:
-        """The seconds that a build, the fetch of an artifact and a run have taken lately."""
-        probes = self._session.journal.probes
-        new = [p for p in probes if p.origin != "kept" and not p.problem]
-        builds = [p.build_seconds for p in new if not p.prebuilt][-_RECENT_BUILDS:]
-        fetches = [p.build_seconds for p in new if p.prebuilt][-_RECENT_BUILDS:]
-        runs = [p.test_seconds for p in probes[-_RECENT_RUNS:] if p.test_seconds]
-        untried = [_FETCHES_A_BUILD * fetch for fetch in fetches]
-        return fmean(builds or untried or [0]), fmean(fetches or [0]), fmean(runs or [0])
 
     def _too_slow_to_rule_out(self, test: str, so_far: Answer) -> str | None:
         question, allowed = self._question, self._session.budget.ruling_out
@@ -186,7 +179,9 @@ class _Loop:
         needed.add(self._question.size - 1)  # the cure starts from the newer end's build
         keep = reserved | {point(index).content for index in needed}
         distrusted = frozenset(build for r in requests for build in r.so_far.distrusted)
-        built = [kept.content for kept in session.executor.kept if at(kept.content)]
+        incremental, newest = self._question.incremental, self._axis.points[-1].content
+        tested = (probe for probe in session.journal.probes if probe.observations)
+        is_early = len(list(islice(tested, _PROBES_WITH_READS))) < _PROBES_WITH_READS
         choices = [(*choice, each) for each in demands for choice in enumerate(each.request.checks)]
         for _, check, demand in sorted(choices, key=lambda choice: choice[0]):
             index = check.at
@@ -204,7 +199,10 @@ class _Loop:
                     reserved=reserved,
                     machine=check.machine,
                     keep=keep,
-                    nearest=tuple(sorted(built, key=lambda content: abs(at(content)[0] - index))),
+                    incremental=incremental,
+                    nearest=self._by_distance(index),
+                    newest=newest if incremental else None,
+                    notes_reads=is_early and self._axis.moves_only_files,
                 )
                 session.launch(job)
         if not session.tasks:
@@ -214,8 +212,10 @@ class _Loop:
         answers = [each.request.so_far for each in demands if not each.request.ruling_out]
         widths = [after - before for before, after in {(a.before, a.after) for a in answers}]
         rounds = sum(ceil(log(max(1, n), self._session.executor.capacity + 1)) for n in widths)
-        build, _, run = self._costs()
-        seconds = (rounds + proof_builds(self._question)) * (build + run) if build else None
+        costs = Costs.of(self._session.journal.probes)
+        builds = rounds * costs.build + proof_builds(self._question) * costs.clean_build
+        runs = (rounds + proof_builds(self._question)) * costs.run
+        seconds = builds + runs if costs.build else None
         self._session.progress.outlook(sum(widths), seconds)
         open_ranges = [(each.tests, each.request.so_far) for each in demands]
         places = [(t[0], a.before, a.after, news.what_ends_do(a)) for t, a in open_ranges]
@@ -228,4 +228,20 @@ class _Loop:
         return news.range_left(self._axis, tests, self._positions.on_axis(so_far), shares)
 
     def _prior_of(self, test: str) -> Prior:
-        return self._prior(test, self._log.failures.get(test, ""))
+        return self._prior(test, self._log.failures.get(test, ""), self._session.journal.reads)
+
+    @property
+    def _rebuilding_so_far(self) -> Sequence[float] | None:
+        reads = self._session.journal.reads
+        return self._rebuilding(reads) if self._question.incremental and reads else None
+
+    def _by_distance(self, index: int) -> tuple[Point, ...]:
+        """The built contents on this axis, those that need the least rebuilding first."""
+        rebuilding = self._rebuilding_so_far or range(self._question.size)
+        kept = (build.content for build in self._session.executor.kept)
+        built = {content: at[0] for content in kept if (at := self._positions.like(content))}
+
+        def distance(content: Point) -> tuple[float, int]:
+            return abs(rebuilding[built[content]] - rebuilding[index]), abs(built[content] - index)
+
+        return tuple(sorted(built, key=distance))

@@ -6,6 +6,7 @@ No change can lie between such twins, and a run at one of them is one run, not o
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from heapq import nlargest
+from itertools import accumulate
 
 from bisector.axes.base import Axis
 from bisector.model import Point, Say
@@ -60,6 +61,7 @@ class Positions:
             doubts_builds=common.doubts_builds
             and not (axis.has_one_build or axis.shares_one_build),
             second_build=common.second_build or (common.second_install and axis.moves_installs),
+            incremental=common.incremental and axis.moves_only_files,
             needs_ends=axis.needs_its_ends,
             first=self._of(index for name in axis.first for index in axis.indices([name])),
             older_end_can_wait=axis.older_end_can_wait,
@@ -70,11 +72,16 @@ class Positions:
             window=window and range(self._of_index[window[0]], self._of_index[window[-1]] + 1),
         )
 
-    def prior(self, test: str, failure: str) -> Prior:
-        weights = self._axis.weights(test, failure) if len(self._firsts) > 2 else None
+    def prior(self, test: str, failure: str, reads: frozenset[str]) -> Prior:
+        weights = self._axis.weights(test, failure, reads) if len(self._firsts) > 2 else None
         if weights is None:
             return EVEN
         return Weighted([weights[first] for first in self._firsts], binding=self._axis.weights_bind)
+
+    def rebuilding(self, reads: frozenset[str]) -> list[float] | None:
+        """For each position, the sum of the shares of a clean build that the steps to it redo."""
+        shares = self._axis.rebuilding(reads) if len(self._firsts) > 2 else None
+        return list(accumulate(shares[first] for first in self._firsts)) if shares else None
 
     def likeliest(self, prior: Prior, low: int, high: int) -> dict[int, float]:
         """The few steps between two positions that weigh most, by index, with their shares."""

@@ -90,7 +90,7 @@ class ThreadedExecutor(Executor):
 
         def work() -> None:
             try:
-                future.set_result(faults.persist(attempt, cancel, complain))
+                future.set_result(self._without_outputs(faults.persist(attempt, cancel, complain)))
             except BaseException as error:
                 future.set_exception(error)
 
@@ -98,6 +98,13 @@ class ThreadedExecutor(Executor):
         # Not a pool's thread: Python waits for those at exit, and a step can be stuck in a driver.
         Thread(target=work, daemon=True).start()
         return future
+
+    def _without_outputs(self, probe: Probe) -> Probe:
+        """A build reads its own outputs too, and may have very many."""
+        if not probe.reads:
+            return probe
+        sources = set(self.sources.files(probe.point))
+        return replace(probe, reads=tuple(path for path in probe.reads if path in sources))
 
     def _completed(self, job: Job) -> Job:
         name = re.sub(r"[^\w.@-]+", "-", job.point.label)[:80]

@@ -197,7 +197,7 @@ class Cluster(ThreadedExecutor):
                 any(kept.content == job.point.content for kept in self._in_use(each)),
                 not each.busy,
                 any(kept.build_key == job.build_key for kept in each.kept),
-                self.setup.recipe.build.incremental and len(each.kept),
+                -_rank_of_nearest(job, each.kept),
             ),
         )
 
@@ -236,6 +236,13 @@ class Cluster(ThreadedExecutor):
             for each in list(self._workers.values()):
                 with suppress(Fault), _cluster_faults("cannot renew"):
                     self._client.run(worker.renew, each.search, workers=[each.address])
+
+
+def _rank_of_nearest(job: Job, builds: Collection[KeptBuild]) -> int:
+    """Among the builds that the job may start from. With none, it ranks last."""
+    contents = {build.content for build in builds} if job.incremental else set()
+    ranks = (rank for rank, content in enumerate(job.nearest) if content in contents)
+    return next(ranks, len(job.nearest))
 
 
 @contextmanager

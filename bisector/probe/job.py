@@ -47,12 +47,15 @@ class Job:
     rebuild: bool = False  # make a new clean build, although one is kept or cached
     reinstall: bool = False  # likewise for its driver or packages
     start: Point | None = None  # if a build of this content is kept, change it into the point's
+    incremental: bool = False  # it may start from the nearest kept build of another commit
+    newest: Point | None = None  # the content to keep a copy of, before its build is moved on
+    notes_reads: bool = False  # record which files the build and the tests read
     removed: tuple[str, ...] = ()  # the files that a control goes without
     straight: bool = False  # test straight after its own build, with no other under way
     distrusted: frozenset[str] = frozenset()  # builds and installs to drop from the cache
     reserved: frozenset[Point] = frozenset()  # kept contents that no other build may start from
     keep: frozenset[Point] = frozenset()  # the contents whose builds are still needed
-    nearest: tuple[Point, ...] = ()  # built contents, by their distance from this point
+    nearest: tuple[Point, ...] = ()  # built contents, those that need the least rebuilding first
     images: Mapping[str, str] = field(default_factory=dict)  # names that are resolved already
     machine: str | None = None
     # The executor fills these in.

@@ -82,6 +82,8 @@ class Pool:
         build, idle = self._build, [w for w in self.idle if w not in self.faulted]
         if start := next((w for w in idle if w.point.content == job.start), None):
             return start
+        if saved := next((w for w in idle if w.can_start_from(job.start)), None):
+            return saved
         same = next((w for w in idle if w.point.has_build_of(job.point)), None)
         if same or job.rebuild or job.prebuilt:
             return same
@@ -97,7 +99,9 @@ class Pool:
         against = built_against(job.point, build)
         related = [w for w in idle if built_against(w.point, build) == against]
         related = [w for w in related if w.straight or not job.straight]
-        if not build.incremental or not related:
+        if not (build.incremental or job.incremental) or not related:
+            return None
+        if related[0].is_cached(job.point):
             return None
         distance = {content: rank for rank, content in enumerate(job.nearest)}
         return min(related, key=lambda w: distance.get(w.point.content, len(distance)))

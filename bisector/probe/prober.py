@@ -193,6 +193,7 @@ class Prober:
             observations=tuple(results),
             straight=straight,
             notes=tuple(notes),
+            reads=workspace.reads() if job.notes_reads else (),
             test_seconds=seconds,
         )
 
@@ -271,7 +272,7 @@ class Prober:
     def _reuse(self, workspace: Workspace, job: Job, context: Context) -> Origin | None:
         if not workspace.is_sound:
             return None
-        if workspace.point.content != job.start:
+        if not workspace.can_start_from(job.start):
             if job.rebuild or (job.clean and not workspace.clean):
                 return None
             if job.straight and not workspace.straight and not job.reinstall:

@@ -8,7 +8,7 @@ from threading import Lock
 
 from bisector.model import Point
 from bisector.probe.job import KeptBuild
-from bisector.probe.workspace import Workspace, shares_builds
+from bisector.probe.workspace import Workspace
 from bisector.recipe.schema import Recipe
 from bisector.sources.spare import Spare
 
@@ -26,9 +26,8 @@ class Spares:
     def __init__(self, recipe: Recipe) -> None:
         self.lent: dict[str, KeptBuild] = {}  # by build key
         self._builds = bool(recipe.build.scripts)
-        self._lends = not (
-            self._builds or shares_builds(recipe.build) or recipe.hooks.activate_driver
-        )
+        moves = recipe.build.incremental or recipe.build.inputs or not recipe.build.per_driver
+        self._lends = not (self._builds or moves or recipe.hooks.activate_driver)
         self._loans: Counter[str] = Counter()
         self._first_use: dict[str, float] = {}  # seconds after the checkout, by build key
         self._folders: list[Spare] = []

@@ -45,6 +45,14 @@ def move(root: Path, current: Manifest, fresh_layout: Path) -> Manifest:
     return wanted
 
 
+def changed(before: Manifest, after: Manifest) -> set[str]:
+    """The files that are new, differ or are gone, without git's own."""
+    contents = [
+        {(name, content) for name, (_, content) in each.items()} for each in (before, after)
+    ]
+    return {name for name, _ in contents[0] ^ contents[1] if not name.endswith("/.git")}
+
+
 def _content(file: Path) -> str:
     mode = file.lstat().st_mode
     return f"link {file.readlink()}" if stat.S_ISLNK(mode) else f"{mode} {keys.file_digest(file)}"

@@ -11,29 +11,25 @@ from typing import TYPE_CHECKING
 
 from bisector.errors import BuildFailed, NotFetched, TryAgain, Untestable
 from bisector.model import Observation, Origin, Outcome, Point, sample_of
-from bisector.probe import cache_keys, caches, sync
+from bisector.probe import cache_keys, caches
 from bisector.probe.built_state import BuiltState
 from bisector.probe.environment import Environment
 from bisector.probe.installs import Installs
 from bisector.probe.isolation import Isolation
 from bisector.probe.job import Context, Job, KeptBuild
+from bisector.probe.mover import Mover
+from bisector.probe.reads import access_in
 from bisector.probe.steps import Killed
-from bisector.recipe.schema import Build
 from bisector.runners import RUNNERS
 from bisector.runtimes.base import Exit, Runtime
 from bisector.runtimes.host import Host
 from bisector.sources.project import Layout
 from bisector.sources.spare import Spare
-from bisector.storage import home, inventory
+from bisector.storage import cache, home, inventory
 
 if TYPE_CHECKING:
     from bisector.probe.build_cache import CachedBuild
     from bisector.runtimes.images import Image
-
-
-def shares_builds(build: Build) -> bool:
-    """Whether one point's build may be moved to another."""
-    return bool(build.incremental or build.inputs or not build.per_driver)
 
 
 class Workspace:
@@ -64,8 +60,9 @@ class Workspace:
         self._host: Host | None = None
         self._container: Runtime | None = None
         self._cached: CachedBuild | None = None
-        self._manifest: sync.Manifest = {}
-        self._stage: Spare | None = None  # what is left of the layout that it last moved to
+        self._mover = Mover(self.environment.folder, self.root)
+        self._build_seconds = 0.0  # of its latest build; 0 if its files came from elsewhere
+        self._unread: frozenset[str] = frozenset()  # the files that none of its builds has read
         self._built: BuiltState | None = None
         self._build_daemons: frozenset[int] = frozenset()  # the processes that its build left
         self._lost_build_daemons = False
@@ -114,6 +111,26 @@ class Workspace:
         changes = self._built.changes()
         return bool(changes) and (self.straight or self._built.can_undo(changes))
 
+    def can_start_from(self, content: Point | None) -> bool:
+        """It holds that build, or a copy of it."""
+        return self.point.content == content or self._mover.has_saved(content)
+
+    def is_cached(self, point: Point) -> bool:
+        """Whether an earlier search has left a clean build of a point that is set up like this."""
+        if not (self._cached and self.image):
+            return False
+        key = cache_keys.build_key(
+            self.environment, point, self.image.id, self._installs.driver_key
+        )
+        with cache.Entry("builds", key) as entry:
+            return entry.complete
+
+    def reads(self) -> tuple[str, ...]:
+        """The files that its builds and tests have read. None if it was built elsewhere."""
+        if self._recipe.build.scripts and not self._build_seconds:
+            return ()
+        return tuple(sorted(access_in(self.checkout).read))
+
     def variables(self) -> dict[str, str]:
         """As the tests get them."""
         return self._installs.variables(self.point, self.test_runtime)
@@ -137,8 +154,6 @@ class Workspace:
         for path in map(self.checkout.joinpath, job.removed):
             if path.parent.resolve().is_relative_to(self.checkout.resolve()):
                 home.remove_tree(path)
-        if shares_builds(build):
-            self._manifest = sync.manifest(self.root, {})
         for folder in ("home", "driver"):
             (self.root / folder).mkdir()
         self._empty_scratch_and_caches()
@@ -163,6 +178,8 @@ class Workspace:
             if self._container:
                 self._installs.install_packages(self.point, self._container, None, context)
             self._build(context)
+            if self._build_seconds and not job.rebuild:
+                self._unread = access_in(self.checkout).unread
             if self._cached:
                 context.announce("caching the build")
                 self._cached.save(self.root, self.runtime, context.cancel)
@@ -187,7 +204,10 @@ class Workspace:
         # Until the files are whole again, an exception leaves no build to share.
         shared, self.build_key = job.build_key == self.build_key, ""
         if not replace(job.point, driver=self.point.driver).has_build_of(self.point):
-            self._move_files(job, context)
+            changed = self._move_files(job, context)
+            # Where a step asks for the commit, the point's tree is that, and its build its own.
+            may_share = job.incremental and not job.start and job.point.tree != job.point.commit
+            shared |= may_share and bool(self._unread) and changed <= self._unread
         has_new_packages = (
             job.reinstall or image != self.image or job.point.driver != self.point.driver
         )
@@ -204,6 +224,8 @@ class Workspace:
         if not shared:
             self.end_processes()
             self._build(context)
+            if self._unread:
+                self._unread &= access_in(self.checkout).unread
         self.build_key = job.build_key
         self._finish(context)
         return "shared" if shared else "incremental"
@@ -265,8 +287,7 @@ class Workspace:
                 resource.close()
         if self._host:
             RUNNERS[self._recipe.test.runner](self._recipe.test).clean_up(self.checkout)
-        if self._stage:
-            self.environment.folder.discard(self._stage.root)
+        self._mover.close()
         return Spare(self.root, self.layout.movable)
 
     @property
@@ -301,28 +322,19 @@ class Workspace:
             self.point, self.image, self._isolation, self.layout.borrowed, context, job.reinstall
         )
 
-    def _move_files(self, job: Job, context: Context) -> None:
+    def _move_files(self, job: Job, context: Context) -> set[str]:
+        """Returns the files that changed, by their paths from the checkout."""
         context.announce("checking out")
-        if not self._manifest:  # most workspaces never move, so it is made only now
-            self._manifest = sync.manifest(self._lay_out_aside(self.point, context)[0], {})
-        fresh, layout = self._lay_out_aside(job.point, context)
+        if self.point.content != job.start and self._mover.has_saved(job.start):
+            self.point, self._unread = self._mover.restore(), frozenset()
+        elif self.clean and self.point.content == job.newest:
+            self._mover.save(self.point, self._build_seconds, context)
+        layout, changed = self._mover.move(self.point, job.point, context)
         self.layout = layout._replace(movable=self.layout.movable)
-        self._manifest = sync.move(self.root, self._manifest, fresh)
         self.clean = False
         if self._isolation:
             self._isolation.fit_files()
-
-    def _lay_out_aside(self, point: Point, context: Context) -> tuple[Path, Layout]:
-        fresh, spare = self.root.with_suffix(f".{secrets.token_hex(4)}"), self._stage
-        fresh.mkdir()
-        self._stage = Spare(fresh, {})
-        try:
-            layout = context.lay_out(point, fresh, spare)
-        finally:
-            if spare:
-                self.environment.folder.discard(spare.root)
-        self._stage = Spare(fresh, layout.movable, keep_times=True)
-        return fresh, layout
+        return {name.removeprefix("src/") for name in changed}
 
     def _build(self, context: Context) -> None:
         if not self._recipe.build.scripts or self.point.without == "files":
@@ -346,7 +358,9 @@ class Workspace:
     def _compile(self, script: str, context: Context) -> None:
         context.announce("building")
         self.build_id = secrets.token_hex(6)
+        started = time.monotonic()
         exit, output = self._step("build", script, context)
+        self._build_seconds = time.monotonic() - started
         if exit.status != 0:
             message = f"the build failed ({exit.signature}):\n{output}"
             raise BuildFailed(message, signature=exit.signature)

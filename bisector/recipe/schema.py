@@ -209,7 +209,11 @@ class Build(Section):
     run: Script | None = None
     prebuilt: Prebuilt | None = _key(None, "Builds that exist already, such as CI's.")
     timeout: Timeout = 4 * 3600
-    incremental: bool = _key(False, "Start from the nearest earlier build.")
+    incremental: bool | None = _key(
+        None,
+        "Start from the nearest earlier build. By default, only along commits, and only where "
+        "clean builds then prove the verdict.",
+    )
     inputs: list[Inside] = _key([], "Commits that agree on these paths share a build.")
     per_driver: bool = _key(True, "false: one build serves every driver.")
     confirm: bool = _key(True, "Prove each verdict. false: give the likely answer as it is.")

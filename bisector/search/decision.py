@@ -51,7 +51,7 @@ class Decision:
         self.evidence, self.question, self.situation = evidence, evidence.question, situation
         self.per_build = evidence.per_build
         self.probed = sorted(evidence.tallies)
-        self.untried = Untried(evidence)
+        self.untried = Untried(evidence, situation)
         self.older_end_waits = self.untried.older_end_waits
         self.posterior = self._posterior(self.question.prior) if self.probed else None
         self.located = False

@@ -1,7 +1,7 @@
 """Chooses points that have not been probed yet."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import pairwise
 
 from bisector.search import constants as tuned
@@ -76,10 +76,17 @@ def step_round(
     return max(cheap or options(), key=score, default=None)
 
 
-def best_cut(question: Question, low: int, high: int, builds: int) -> int:
+def best_cut(
+    question: Question,
+    low: int,
+    high: int,
+    builds: int,
+    seconds_for: Callable[[int], float] | None = None,
+) -> int:
     """The one point to probe between two, after so many builds beside the newer end's.
 
     A culprit takes a probe on each side, so a cut next to a heavy step is worth more than it tells.
+    Where some points are quicker to build, the cut is the one that tells most per second.
     Whatever the prior says, halving must still be able to finish within the allowance.
     """
     prior, inside = question.prior, range(low + 1, high)
@@ -95,7 +102,12 @@ def best_cut(question: Question, low: int, high: int, builds: int) -> int:
         beside = prior.between(index - 1, index + 1) / total
         return entropy(prior.between(low, index) / total) + tuned.BESIDE_HEAVY * beside
 
-    return max(inside, key=worth)
+    most_telling = max(inside, key=worth)
+    if not seconds_for:
+        return most_telling
+    # A quick probe leaves more to do. Without this charge for it, the search would take tiny steps.
+    later = seconds_for(most_telling)
+    return max(inside, key=lambda index: worth(index) / (seconds_for(index) + later))
 
 
 def neighbours(probed: list[int], index: int) -> tuple[int, int]:

@@ -16,14 +16,16 @@ For a fix, the two ends change places.
 from dataclasses import replace
 
 from bisector.model import Outcome
+from bisector.search import confirm, failures, proof
 from bisector.search import constants as tuned
-from bisector.search import failures, proof
 from bisector.search.decision import Decision
 from bisector.search.evidence import Evidence
 from bisector.search.no_change import runs_to_rule_out
 from bisector.search.spells import Spells
 from bisector.search.terms import (
     Answer,
+    Doubt,
+    Experiment,
     Failure,
     Others,
     Question,
@@ -78,7 +80,9 @@ class _Stretch:
             return first
         if not self._evidence.tallies[edge.good].fails:
             return self._rule_out(first, edge.good) or edge
-        return self._walk_back(edge, first.bad) or replace(first, failure=own, other_edge=edge)
+        return self._walk_back(edge, first.bad) or self._with_edge(
+            replace(first, failure=own), edge
+        )
 
     def _from_a_failing_end(self, today: Failure) -> Step:
         old, new = self._decision.probed[0], self._decision.probed[-1]
@@ -97,12 +101,18 @@ class _Stretch:
             first = self._decide(range(old, edge.good + 1), "fail", None)
             if isinstance(first, Request):
                 return first
-            return replace(first, other_edge=edge) if first.change == "broke" else edge
+            return self._with_edge(first, edge) if first.change == "broke" else edge
         never_passed = self._decision.answer(
             "range", old, edge.after, change="broke", behaviour="fail", other_edge=edge
         )
         again = proof.of_points(self._evidence, self._decision.situation, [old])
         return replace(never_passed, experiments=(*edge.experiments, *again))
+
+    def _with_edge(self, answer: Answer, edge: Answer) -> Answer:
+        """The other edge gets no second builds, but it may not rest on reused builds alone."""
+        checks = (confirm.check_clean(self._evidence, [at]) for at in (edge.bad, edge.good))
+        clean = (Experiment(Doubt.ONE_BAD_BUILD, check) for check in checks if check)
+        return replace(answer, other_edge=edge, experiments=(*answer.experiments, *clean))
 
     def _worse_after(self, first: int, end: int) -> Step | None:
         """Where today's failure first shows, it may be an old flake that was hidden before."""

@@ -1,7 +1,7 @@
 """What the search is told, and what it says back."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -117,6 +117,7 @@ class Question:
     needs_ends: bool = False  # an end that gives no result is not stepped round
     build_only: bool = False  # the build is the test, so running it again tells nothing
     builds: bool = False  # there is a build step
+    incremental: bool = False  # a commit's build may start from another's
     builds_vary: bool = False  # the user says that two builds of a point can differ
     confirm_clean: bool = True  # a verdict may not rest on reused builds alone
     second_build: bool = False  # nor on a single build of any point
@@ -146,6 +147,8 @@ class Situation:
     built: Mapping[int, Build] = field(default_factory=dict)
     build_cost: float = 1.0  # in runs
     fetch_cost: float = 1.0  # the same for an artifact
+    # Where builds start from one another: the seconds that a first probe of each point would take.
+    seconds_for: Callable[[int], float] | None = None
     pending: frozenset[int] = frozenset()
     free_slots: int = 1
     machines: frozenset[str] = frozenset({""})

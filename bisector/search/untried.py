@@ -6,13 +6,15 @@ from functools import cached_property
 from bisector.search import constants as tuned
 from bisector.search import splits
 from bisector.search.evidence import Evidence
+from bisector.search.terms import Situation
 
 
 class Untried:
     """Applies `splits` to one test's evidence: round what is broken, and on artifacts first."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, situation: Situation) -> None:
         self._evidence, self._question = evidence, evidence.question
+        self._seconds_for = situation.seconds_for
         self._probed = sorted(evidence.tallies)
 
     @cached_property
@@ -41,7 +43,7 @@ class Untried:
         targets = splits.quantiles(self._question.prior, spans, taken, count)
         if count == 1 and not taken and high - low > 1 and len(spans) == 1:
             builds = len({*known, *evidence.broken}) - 1
-            targets = [splits.best_cut(self._question, low, high, builds)]
+            targets = [splits.best_cut(self._question, low, high, builds, self._seconds_for)]
         known = sorted({*known, 0}) if self.older_end_waits else known
         points: list[int] = []
         for target in targets:

@@ -18,7 +18,7 @@ from bisector.errors import Fault, UsageError
 from bisector.model import Commit
 from bisector.sources.build_names import commit_named
 
-_GITLINK, _NO_FILE = "160000", "000000"
+GITLINK, _NO_FILE = "160000", "000000"
 HASH = re.compile(r"\b[0-9a-f]{7,64}\b")  # whole or abbreviated, among other words
 FORGE_REMOTE = re.compile(
     r"(?:(?:https?|ssh|git)://(?:[^@/]+@)?|[^@/]+@)([\w.-]+)(?::\d+)?[:/](.+)"
@@ -273,7 +273,7 @@ class Repository:
         return [TreeEntry(info.split()[0], info.split()[2], path) for info, path in cells]
 
     def submodules(self, commit: str) -> dict[str, str]:
-        return {e.path: e.hash for e in self.entries(commit) if e.mode == _GITLINK}
+        return {e.path: e.hash for e in self.entries(commit) if e.mode == GITLINK}
 
     def declared_submodules(self, commit: str) -> dict[str, Submodule]:
         """Those in .gitmodules, by path. The user's settings override it, as they do for git."""
@@ -296,7 +296,7 @@ class Repository:
         diff = self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", before, after)
         cells = diff.split("\0")
         changes = zip(map(str.split, cells[0::2]), cells[1::2], strict=False)
-        moved = {path: (c[2], c[3]) for c, path in changes if c[:2] == [f":{_GITLINK}", _GITLINK]}
+        moved = {path: (c[2], c[3]) for c, path in changes if c[:2] == [f":{GITLINK}", GITLINK]}
         declared = self.declared_submodules(after) if moved else {}
         skipped = {path for path, submodule in declared.items() if submodule.skipped}
         return {path: move for path, move in moved.items() if path not in skipped}
@@ -314,11 +314,11 @@ class Repository:
         self.fetch_trees(*sides)
         rows = (row.split() for row in self.git("diff-tree", "-r", *sides).split("\n") if row)
         files = ((mode.lstrip(":"), blob) for r in rows for mode, blob in (r[0:3:2], r[1:4:2]))
-        self.fetch_objects(blob for mode, blob in files if mode not in (_GITLINK, _NO_FILE))
+        self.fetch_objects(blob for mode, blob in files if mode not in (GITLINK, _NO_FILE))
         return self.git_bytes("diff-tree", "-p", "--binary", *sides)
 
     def fetch_entries(self, entries: Iterable[TreeEntry]) -> None:
-        self.fetch_objects(entry.hash for entry in entries if entry.mode != _GITLINK)
+        self.fetch_objects(entry.hash for entry in entries if entry.mode != GITLINK)
 
     def is_tracked(self, path: str) -> bool:
         """Also true of a file in a submodule."""

@@ -47,6 +47,7 @@ class JournalView:
         self.standing: Standing | None = None
         self.judgements: list[Judgement] = []
         self.only_straight = False  # since an `Interference`
+        self.reads: frozenset[str] = frozenset()  # as in Probe, of all of them
         self.all_probes: list[Probe] = []  # with those that a person has struck out
         self._voided: set[int] = set()
         self._probes: list[Probe] = []
@@ -110,6 +111,8 @@ class JournalView:
                 self.conclusion = None
                 self.runs += len(entry.observations)
                 self.all_probes.append(entry)
+                if entry.reads:
+                    self.reads = self.reads.union(entry.reads)
                 self._index(entry)
                 for seen in (seen for seen in entry.observations if seen.symptom):
                     known = self._symptoms.setdefault(seen.test, {})

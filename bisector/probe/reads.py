@@ -1,0 +1,30 @@
+"""Tells from access times which files of a checkout have been read since they were written.
+
+Linux updates a file's access time at least when that is no later than its modification time, as is
+so for a new file. That works for any program, on the host and in containers, and costs nothing.
+On a file system that is mounted `noatime`, no file seems read, and so nothing is learnt.
+"""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from bisector.storage import inventory
+
+
+class Access(NamedTuple):
+    """Paths from the checkout. Both are empty where access times say nothing."""
+
+    read: frozenset[str] = frozenset()
+    unread: frozenset[str] = frozenset()
+
+
+def access_in(checkout: Path) -> Access:
+    stamps = inventory.stamps(checkout, _was_read, without={".git"})
+    files = {path: stamp[0] for path, stamp in stamps.items() if stamp}
+    read = frozenset(path for path, was_read in files.items() if was_read)
+    return Access(read, frozenset(files.keys() - read)) if read else Access()
+
+
+def _was_read(status: os.stat_result) -> tuple[bool]:
+    return (status.st_atime_ns > status.st_mtime_ns,)

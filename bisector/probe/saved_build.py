@@ -1,0 +1,45 @@
+"""A copy of a built checkout, to go back to after its workspace has moved on.
+
+Builds record their absolute paths, so the copy is of use only in the place that it came from.
+"""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from bisector.storage import home
+
+_SHARE_OF_THE_BUILD = 0.1  # of its time, that copying may take
+_SHARE_OF_THE_DISK = 0.5  # of its free space
+
+
+class _TooDear(Exception):
+    pass
+
+
+def save(checkout: Path, folder: Path, build_seconds: float) -> bool:
+    """False if it is not worth the time or the space, or if some file cannot be copied."""
+    deadline = time.monotonic() + _SHARE_OF_THE_BUILD * build_seconds
+    room = _SHARE_OF_THE_DISK * shutil.disk_usage(checkout).free
+
+    def copy(source: str, target: str) -> None:
+        nonlocal room
+        room -= os.lstat(source).st_size
+        if room < 0 or time.monotonic() > deadline or not os.path.isfile(source):
+            raise _TooDear
+        with open(source, "rb", opener=_unnoticed) as old, open(target, "wb") as new:
+            shutil.copyfileobj(old, new)
+        shutil.copystat(source, target)
+
+    with suppress(_TooDear, OSError):
+        shutil.copytree(checkout, folder, symlinks=True, copy_function=copy)
+        return True
+    home.remove_tree(folder)
+    return False
+
+
+def _unnoticed(path: str, flags: int) -> int:
+    """Access times tell what the build reads, so they must stay as they are."""
+    return os.open(path, flags | getattr(os, "O_NOATIME", 0))
