@@ -116,7 +116,7 @@ class Done:
     err: str
 
     def __post_init__(self):
-        assert "Traceback (most recent call last)" not in self.err, self.err
+        assert "\nTraceback (most recent call last)" not in f"\n{self.err}", self.err
 
     @property
     def report(self):

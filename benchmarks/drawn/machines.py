@@ -116,12 +116,24 @@ class Machines(Executor):
             is_lucky=self._happens("varying builds", 1 - BUILDS_WITH_THE_BUG),
             is_corrupt=self._happens("corrupt builds", CORRUPT_BUILDS),
         )
-        if not (start := self._kept.pop(job.start, None)):
+        if not (start := self._kept.pop(self._start_for(job), None)):
             return build
         build = replace(build, machine=start.machine, is_clean=False)
         if world.in_place != "new":
             build = replace(build, is_lucky=start.is_lucky, is_corrupt=start.is_corrupt)
         return replace(build, in_effect=start.in_effect) if world.in_place == "stale" else build
+
+    def _start_for(self, job: Job) -> Point | None:
+        """As `probe.pool` chooses."""
+        if job.start in self._kept or not job.incremental or job.clean or job.rebuild:
+            return job.start
+        free = [
+            content
+            for content in (*job.nearest, *self._kept)
+            if content in self._kept and content not in job.reserved
+            if job.machine in (None, self._kept[content].machine)
+        ]
+        return free[0] if free else None
 
     def _happens(self, trouble: str, chance: float) -> bool:
         return trouble in self._world.troubles and self._world.random.random() < chance

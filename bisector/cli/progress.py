@@ -1,6 +1,7 @@
 """Progress on standard error: plain lines, and on a terminal a live line below them."""
 
 import sys
+import textwrap
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING
 
 from bisector import redaction, text
-from bisector.model import Observation, Point, Probe
+from bisector.model import Observation, Outcome, Point, Probe
 from bisector.progress import Progress, waits
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _PATIENCE = 3  # seconds after which a wait or a step says what it is
 _REMINDERS = 60, 600  # the shortest and longest pause before it says so again
 _TICK = 0.25
 _MOST_METRICS = 4
+_FAILURE_LINES = 4
 
 
 class Lines(Progress):
@@ -37,6 +39,7 @@ class Lines(Progress):
         self._last_line = time.monotonic()
         self._unreported: dict[Point, list[Observation]] = {}
         self._seen: set[Point] = set()
+        self._has_shown_a_failure = False
         self._steps: dict[Point, tuple[str, float]] = {}
         self._next_reminder: dict[str, float] = {}
 
@@ -63,6 +66,7 @@ class Lines(Progress):
         elif probe.observations and probe.point not in self._seen:
             self._seen.add(probe.point)
             self.note(f"{probe.point.label}: {_told(probe.observations)}")
+            self._show_first_failure(probe.observations)
         elif probe.observations:
             self._unreported.setdefault(probe.point, []).extend(probe.observations)
             if time.monotonic() - self._last_line > _REPEAT_INTERVAL:
@@ -89,6 +93,13 @@ class Lines(Progress):
                 if now >= max(since + _PATIENCE, self._next_reminder.get(activity, 0)):
                     self._next_reminder[activity] = now + min(max(shortest, now - since), longest)
                     self.note(f"{activity} ({text.format_duration(now - since)} so far)")
+
+    def _show_first_failure(self, runs: Sequence[Observation]) -> None:
+        """If the reason is a trivial one, the user need not wait for the report to learn it."""
+        output = next((run.detail for run in runs if run.outcome is Outcome.FAIL), "").strip()
+        if output and not self._has_shown_a_failure:
+            self._has_shown_a_failure = True
+            self.note(textwrap.indent(text.excerpt(output, _FAILURE_LINES), "  | "))
 
     def _tell_repeats(self) -> None:
         for point, runs in self._unreported.items():

@@ -33,7 +33,7 @@ def _flag(help: str) -> Any:
 
 def _rate(spelled: str) -> float:
     rate = float(spelled[:-1]) / 100 if spelled.endswith("%") else float(spelled)
-    if not 0 < rate < 1:
+    if not 0 < rate <= 1:
         raise ValueError(f"{spelled} is not between 0 and 1; write it like 0.05 or 5%")
     return rate
 
@@ -68,7 +68,7 @@ class Options:
     better: str | None = _option("lower|higher", "The metric's good direction. Default: lower.")
     confidence: float = _option("P", "How sure to be. Default: 0.99.", 0.99, parse=_confidence)
     min_rate: float | None = _option(
-        "RATE", "Rarest failure to rule out. Default: 5%.", parse=_rate
+        "RATE", "Rarest failure to rule out; 1 if steady. Default: 5%.", parse=_rate
     )
     max_time: float | None = _option("2h", "Stop, undecided, after so long.", parse=parse_duration)
     max_runs: int | None = _option("N", "Stop, undecided, at N runs in all.", least=1)

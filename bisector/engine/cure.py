@@ -34,6 +34,7 @@ from bisector.search.comparisons import as_min_shift
 from bisector.search.terms import Doubt, Metric
 
 _MOST_MENDINGS = 2
+_LONGEST_RANGE = 8  # commits; each takes a checkout to revert
 _BUILDS_IF_THEY_VARY: dict[Showing, int] = {"fails": 2, "other": 2, "passes": 4, "open": 4}
 
 
@@ -64,6 +65,22 @@ class Cures:
             return result, way_on
         forced = self._cure(axis, culprit._replace(by_force=True))
         return _try_by_force(trial, result, forced) if forced else (result, None)
+
+    def look_past(self, axis: Axis, test: str, result: Result) -> Tried:
+        """A range has no one commit to revert, but a later commit may have mended any of them."""
+        answer, inner = result.answer, result.axis
+        candidates = range(answer.before + 1, answer.after + 1)
+        if len(candidates) > _LONGEST_RANGE:
+            return result, None
+        culprits = filter(None, map(inner.culprit_at, candidates))
+        if not (cures := [cure for each in culprits if (cure := self._cure(axis, each))]):
+            return result, None
+        mending = {point.commit for cure in cures for point in cure.maybe_mended}
+        mending -= set(inner.candidates(answer.before, answer.after))
+        later = [point for point in axis.points if point.commit in mending]
+        trial = Trial(self._session, test, (result.other_edge or result).answer, axis.points[-1])
+        mended = _look_for_a_mend(trial, result, cures[0]._replace(maybe_mended=later))
+        return mended or (result, None)
 
 
 def _try_revert(trial: Trial, result: Result, cure: Cure) -> Tried:

@@ -43,6 +43,7 @@ class _Loop:
         self._done: Results = {}
         self._question = positions.question(question, session.said(axis))
         self._prior = cache(positions.prior)
+        self._candidates = cache(positions.candidates)
         self._rebuilding = cache(positions.rebuilding)
         self._log = RunLog(
             session.journal, positions, tests, session.executor.kind_of, self._question
@@ -125,7 +126,7 @@ class _Loop:
 
     def _close(self, tests: Sequence[str], answer: Answer, *advice: str) -> None:
         answer = self._positions.on_axis(answer)
-        notes = tuple(Note(NoteKind.ADVICE, each) for each in advice)
+        notes = tuple(Note(NoteKind.ADVICE, each) for each in (*advice, answer.why_open) if each)
         due = (Due(each.doubt, self._job_for(each, tests, answer)) for each in answer.experiments)
         edge = Result(self._axis, answer.other_edge) if answer.other_edge else None
         result = Result(self._axis, answer, notes, tuple(due), edge)
@@ -210,13 +211,14 @@ class _Loop:
 
     def _show_outlook(self, demands: list[Demand]) -> None:
         answers = [each.request.so_far for each in demands if not each.request.ruling_out]
-        widths = [after - before for before, after in {(a.before, a.after) for a in answers}]
+        spans = {(answer.before, answer.after) for answer in answers}
+        widths = [after - before for before, after in spans]
         rounds = sum(ceil(log(max(1, n), self._session.executor.capacity + 1)) for n in widths)
         costs = Costs.of(self._session.journal.probes)
         builds = rounds * costs.build + proof_builds(self._question) * costs.clean_build
         runs = (rounds + proof_builds(self._question)) * costs.run
         seconds = builds + runs if costs.build else None
-        self._session.progress.outlook(sum(widths), seconds)
+        self._session.progress.outlook(sum(self._candidates(*each) for each in spans), seconds)
         open_ranges = [(each.tests, each.request.so_far) for each in demands]
         places = [(t[0], a.before, a.after, news.what_ends_do(a)) for t, a in open_ranges]
         if places:

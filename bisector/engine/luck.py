@@ -34,7 +34,7 @@ def with_more_builds(trial: Trial, result: Result) -> Result:
     if not question.doubts_builds or answer.per_build or made[0] & made[1]:
         return result
 
-    wanted = 2 + tuned.LUCKY_BUILDS - result.is_the_cause
+    wanted = 2 + tuned.LUCKY_BUILDS - _passing_builds_at_the_newer_end(trial, result)
     builds = trial.builds_at(good)
     showings = [trial.showing(probes, tuned.BUILD_ODDS) for probes in builds]
     passing = showings.count("passes")
@@ -52,6 +52,16 @@ def with_more_builds(trial: Trial, result: Result) -> Result:
     reinstall = result.axis.moves_installs and not is_open
     job = trial.job(good, clean=True, rebuild=not is_open, reinstall=reinstall)
     return replace(result, due=(*result.due, Due(Doubt.BUILDS_VARY, job)))
+
+
+def _passing_builds_at_the_newer_end(trial: Trial, result: Result) -> int:
+    """That of the cure, unless an earlier one of it failed; or for a fix, that end's second."""
+    if result.answer.change == "fixed":
+        return int(result.answer.good < len(result.axis.points) - 1)
+    cures = [probe for probe in trial.journal.probes if probe.point.reverts]
+    cures = [probe for probe in cures if probe.point.reverts[0].commit == trial.bad.commit]
+    is_spotless = all(trial.showing([probe], tuned.BUILD_ODDS) != "fails" for probe in cures)
+    return int(result.is_the_cause and is_spotless)
 
 
 class _ChangesInPlace:

@@ -83,6 +83,10 @@ class Positions:
         shares = self._axis.rebuilding(reads) if len(self._firsts) > 2 else None
         return list(accumulate(shares[first] for first in self._firsts)) if shares else None
 
+    def candidates(self, before: int, after: int) -> int:
+        """How many may be the culprit, with the commits of merged branches."""
+        return len(self._axis.candidates(self._lasts[before], self._firsts[after]))
+
     def likeliest(self, prior: Prior, low: int, high: int) -> dict[int, float]:
         """The few steps between two positions that weigh most, by index, with their shares."""
         steps = nlargest(_LIKELIEST, range(low + 1, high + 1), lambda p: prior.between(p - 1, p))

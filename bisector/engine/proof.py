@@ -62,7 +62,9 @@ class Proof:
             return result, None
         trial = Trial(self._session, test, answer, result.axis.points[answer.bad])
         if answer.verdict == "range" and not (answer.behaviour or question.metric):
-            return luck.with_more_builds(trial, result), None
+            if answer.change == "broke":
+                result, way_on = self._cures.look_past(axes[-1], test, result)
+            return luck.with_more_builds(trial, result), way_on
         if answer.verdict != "found":
             return result, None
         culprit = result.axis.culprit_at(answer.after) if answer.change == "broke" else None

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
+from bisector.probe.reads import copy_unnoticed
 from bisector.runtimes import images
 from bisector.runtimes.base import Runtime
 from bisector.runtimes.container import Container
@@ -64,4 +65,6 @@ def _copy_parts(source: Path, target: Path) -> None:
     for part in _PARTS:
         if (source / part).exists():
             home.remove_tree(target / part)
-            shutil.copytree(source / part, target / part, symlinks=True)
+            shutil.copytree(
+                source / part, target / part, symlinks=True, copy_function=copy_unnoticed
+            )

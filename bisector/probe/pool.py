@@ -1,18 +1,22 @@
 """The workspaces that one machine keeps for repeats, and for later builds to start from."""
 
-from collections.abc import Collection, Sequence
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from threading import Condition
 from typing import TypeVar
 
 from bisector.errors import Cancelled
 from bisector.probe.job import Context, Job
 from bisector.probe.spares import Spares
+from bisector.probe.work_folder import WorkFolder
 from bisector.probe.workspace import Workspace
 from bisector.recipe.schema import Recipe
 from bisector.sources.project import built_against
 from bisector.sources.spare import Spare
 
 KEPT_BUILDS = 8  # a search rarely goes back further, and each may take tens of gigabytes
+_MARGIN = 1.2  # builds differ in size
 T = TypeVar("T")
 
 
@@ -30,6 +34,7 @@ class Pool:
         self.faulted: set[Workspace] = set()  # a fault struck while they were in use
         self.spares = Spares(recipe)
         self._build = recipe.build
+        self._largest_build = 0  # in bytes, by what the disk lost meanwhile
         self._busy: list[Job] = []
         self._changed = Condition()
 
@@ -60,6 +65,21 @@ class Pool:
         for workspace in workspaces:
             context.announce("removing an old build")
             self.spares.add(workspace)
+
+    @contextmanager
+    def room_for_a_build(self, folder: WorkFolder, context: Context) -> Iterator[None]:
+        """Where the disk has less room than an earlier build took, the oldest builds go."""
+        while (free := shutil.disk_usage(folder.path).free) < _MARGIN * self._largest_build:
+            if folder.finish_removals():
+                continue
+            with self._changed:
+                self._forget(oldest := self.idle[:1])
+            if not oldest:
+                break
+            context.announce("removing an old build")
+            oldest[0].close()
+        yield
+        self._largest_build = max(self._largest_build, free - shutil.disk_usage(folder.path).free)
 
     def spare_for(self, workspace: Workspace) -> Spare | None:
         """Files for a new workspace to start from: left over, or of one that is worth little."""

@@ -19,6 +19,7 @@ from bisector.probe.environment import Environment
 from bisector.probe.hooks import Hooks
 from bisector.probe.job import Context, Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
+from bisector.probe.noise import Noise
 from bisector.probe.pool import Pool
 from bisector.probe.reading import last_match
 from bisector.probe.steps import Killed
@@ -41,6 +42,7 @@ class Prober:
         self._hooks = Hooks(self._environment)
         self._pool = Pool(setup.recipe)
         self._daemons = Daemons(setup.recipe, work_folder.path / "testing.lock")
+        self._noise = Noise(self._recipe.test.metric)
         self._repeats = repeats.Repeats()
         self._probing = work_folder.path / "probing.lock"
 
@@ -179,6 +181,7 @@ class Prober:
             is_plain = job.point.after is None and not job.apart and (job.batch or job.alone)
             results = self._repeats.run(workspace, job, context, run) if is_plain else run()
             seconds = time.monotonic() - started
+            self._noise.add(job.point, results)
             was_disturbed = had_company() and not self._recipe.container
             straight = probe.straight and workspace.straight and not was_disturbed
         notes = list(probe.notes)
@@ -234,7 +237,7 @@ class Prober:
                 paths = [locks.machine_lock(f"slot-{keys.digest(slot)}") for slot in slots]
                 position, held = locks.lock_any(paths, cancel)
                 stack.enter_context(held)
-            stack.enter_context(locks.at_work(cancel, alone=recipe.test.metric is not None))
+            stack.enter_context(locks.at_work(cancel, alone=self._noise.needs_quiet))
             yield {} if position is None else slots[position]
 
     @contextmanager
@@ -249,7 +252,8 @@ class Prober:
                         old, workspace = workspace, None
                         self._pool.retire([old], context)
                     workspace = Workspace(self._environment, job)
-                    origin = workspace.prepare(job, context, self._pool.spare_for(workspace))
+                    with self._pool.room_for_a_build(self._environment.folder, context):
+                        origin = workspace.prepare(job, context, self._pool.spare_for(workspace))
                     if self._pool.spares.lent.pop(job.build_key, None) and not job.rebuild:
                         origin = "kept"
             workspace.activations = self._hooks.activations

@@ -6,6 +6,8 @@ On a file system that is mounted `noatime`, no file seems read, and so nothing i
 """
 
 import os
+import shutil
+import stat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +26,17 @@ def access_in(checkout: Path) -> Access:
     files = {path: stamp[0] for path, stamp in stamps.items() if stamp}
     read = frozenset(path for path, was_read in files.items() if was_read)
     return Access(read, frozenset(files.keys() - read)) if read else Access()
+
+
+def copy_unnoticed(source: str, target: str) -> None:
+    """As `shutil.copy2`, but it does not count as a read. Only a file's owner may ask for that."""
+    status = os.stat(source)
+    if not stat.S_ISREG(status.st_mode):
+        raise shutil.SpecialFileError(source)
+    unnoticed = getattr(os, "O_NOATIME", 0) if status.st_uid == os.geteuid() else 0
+    with open(os.open(source, os.O_RDONLY | unnoticed), "rb") as old, open(target, "wb") as new:
+        shutil.copyfileobj(old, new)
+    shutil.copystat(source, target)
 
 
 def _was_read(status: os.stat_result) -> tuple[bool]:

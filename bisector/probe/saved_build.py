@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from bisector.probe.reads import copy_unnoticed
 from bisector.storage import home
 
 _SHARE_OF_THE_BUILD = 0.1  # of its time, that copying may take
@@ -27,19 +28,12 @@ def save(checkout: Path, folder: Path, build_seconds: float) -> bool:
     def copy(source: str, target: str) -> None:
         nonlocal room
         room -= os.lstat(source).st_size
-        if room < 0 or time.monotonic() > deadline or not os.path.isfile(source):
+        if room < 0 or time.monotonic() > deadline:
             raise _TooDear
-        with open(source, "rb", opener=_unnoticed) as old, open(target, "wb") as new:
-            shutil.copyfileobj(old, new)
-        shutil.copystat(source, target)
+        copy_unnoticed(source, target)
 
     with suppress(_TooDear, OSError):
         shutil.copytree(checkout, folder, symlinks=True, copy_function=copy)
         return True
     home.remove_tree(folder)
     return False
-
-
-def _unnoticed(path: str, flags: int) -> int:
-    """Access times tell what the build reads, so they must stay as they are."""
-    return os.open(path, flags | getattr(os, "O_NOATIME", 0))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bisector.runtimes.engine import Engine
 
 _USED_ENGINE = "used-engine"
+_REMOVAL_WAIT = 60  # seconds; a removal may itself be waiting for a measurement
 
 
 class WorkFolder:
@@ -55,6 +56,13 @@ class WorkFolder:
         removal = Thread(target=remove, daemon=True)
         removal.start()
         self._removals.append(removal)
+
+    def finish_removals(self) -> bool:
+        """Wait a while for those under way. False if none of them has ended meanwhile."""
+        pending = [removal for removal in self._removals if removal.is_alive()]
+        for removal in pending:
+            removal.join(_REMOVAL_WAIT)
+        return not all(removal.is_alive() for removal in pending)
 
     def close(self) -> None:
         self._closing.set()

@@ -43,6 +43,11 @@ from bisector.search.terms import (
 )
 from bisector.search.untried import Untried
 
+_BUILDS_MAY_HIDE_IT = (
+    "The ends look alike, but the test fails now and then on some builds, and never so at the "
+    "older end. Make the test repeat its case, so that one run shows the failure, and search again."
+)
+
 
 class Decision:
     """The evidence and the posterior at one step of one test, and the choice made from them."""
@@ -183,7 +188,15 @@ class Decision:
         return replace(self._request_ends(old, new), ruling_out=True)
 
     def _request_ends(self, old: int, new: int) -> Request:
-        return self.request(sorted(self._unjudged((new, old)), key=self._turn), worth=0.0)
+        ends = sorted(self._unjudged((new, old)), key=self._turn)
+        return self.request([end for end in ends if not self._has_enough(end)] or ends, worth=0.0)
+
+    def _has_enough(self, end: int) -> bool:
+        """All runs at both ends have been alike, and this one's already rule out the rest."""
+        needed = no_change.runs_to_rule_out(self.question.min_rate, self.question.confidence)
+        return (
+            Tally.sum(self._end_tallies()).unanimous and self.evidence.tallies[end].runs >= needed
+        )
 
     def _unjudged(self, indices: Iterable[int]) -> list[int]:
         return list(filter(self.question.may_run, indices))
@@ -224,6 +237,10 @@ class Decision:
             return self.answer("range", new, last, change="broke", behaviour="pass")
         if old == new:
             return self.answer("untestable", 0, last)
+        question, by_build = self.question, self.evidence.by_build
+        may_vary = question.doubts_builds or self.per_build
+        if may_vary and no_change.only_later_builds_flake(by_build, old, question.min_rate):
+            return self.answer("undecided", old, new, why_open=_BUILDS_MAY_HIDE_IT)
         confidence = self.question.confidence if ruled_out else None
         return self.answer(
             "no_change", old, new, behaviour=behaviour, ruled_out=ruled_out, confidence=confidence

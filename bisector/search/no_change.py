@@ -1,9 +1,12 @@
 """When two ends may be called alike, and what that rules out."""
 
+from collections.abc import Mapping
 from math import ceil, exp, lgamma, log, sqrt
 from statistics import NormalDist
 
 from bisector.model import Behaviour
+from bisector.search.builds import BuildAt
+from bisector.search.constants import MIN_RUNS_A_SIDE
 from bisector.search.posterior import Tally
 
 
@@ -11,6 +14,8 @@ def rate_ruled_out(rare: int, runs: int, rate: float, confidence: float) -> bool
     """Would so few events be a surprise if each run had one with chance `rate`?"""
     if rare >= runs * rate:
         return False
+    if rate == 1:
+        return runs >= MIN_RUNS_A_SIDE
     chance = sum(
         exp(
             lgamma(runs + 1) - lgamma(k + 1) - lgamma(runs - k + 1)
@@ -23,7 +28,7 @@ def rate_ruled_out(rare: int, runs: int, rate: float, confidence: float) -> bool
 
 def runs_to_rule_out(rate: float, confidence: float) -> int:
     """At each end, if all of them turn out alike."""
-    return ceil(log(1 - confidence) / log(1 - rate))
+    return ceil(log(1 - confidence) / log(1 - rate)) if rate < 1 else MIN_RUNS_A_SIDE
 
 
 def only_oddities(old: Tally, new: Tally, rate: float, confidence: float) -> bool:
@@ -41,6 +46,8 @@ def alike_in_rate(
     rare_name = "pass" if usual == "fail" else "failure"
     if only_oddities(old, new, min_rate, confidence):
         behaviour = "flaky" if rare_old or rare_new else usual
+        if min_rate == 1:
+            return behaviour, f"a {rare_name} in every run"
         return behaviour, f"a {rare_name} rate of {min_rate * 100:g}% or more"
     if rare_old and rare_new:
         log_ratio = log((rare_new / new.runs) / (rare_old / old.runs))
@@ -55,3 +62,14 @@ def _exceptions(old: Tally, new: Tally) -> tuple[Behaviour, int, int]:
     if old.fails + new.fails > old.passes + new.passes:
         return "fail", old.passes, new.passes
     return "pass", old.fails, new.fails
+
+
+def only_later_builds_flake(by_build: Mapping[BuildAt, Tally], older_end: int, rate: float) -> bool:
+    """Some builds fail now and then, at `rate` or more, but none of the older end's does.
+
+    The ends may then look alike only since the newer one's builds were lucky, or had few runs.
+    """
+    flaky = {build: tally for build, tally in by_build.items() if not tally.unanimous}
+    total = Tally.sum(flaky.values())
+    is_new = all(build.at != older_end for build in flaky)
+    return is_new and total.fails >= MIN_RUNS_A_SIDE and total.rate >= rate

@@ -71,19 +71,26 @@ def of_points(
         if (question.second_build or question.proves) and is_due:
             yield Experiment(Doubt.ONE_BAD_BUILD, side.check(batch, machine))
         if question.doubts_builds and at == max(evidence.tallies) and not is_due:
-            yield from _of_a_lucky_end(evidence, side, side.check(batch, machine))
+            yield from _of_a_lucky_end(evidence, situation, side, side.check(batch, machine))
         wanted_today = min(side.tally(bool).runs, 1 if question.build_only else STEADY_RUNS)
         if question.proves and side.tally(side.is_of_today).runs < wanted_today:
             yield Experiment(Doubt.OLD_ENVIRONMENT, side.check_today(batch, machine))
 
 
-def _of_a_lucky_end(evidence: Evidence, side: "_Side", check: Check) -> Iterator[Experiment]:
-    """A bug that shows in only some builds can miss the newer end's first two."""
+def _of_a_lucky_end(
+    evidence: Evidence, situation: Situation, side: "_Side", check: Check
+) -> Iterator[Experiment]:
+    """A bug that shows in only some builds can miss the newer end's first two.
+
+    It may be rare too, so each build is run for as long as it took to make.
+    """
     if side.tally(bool).fails:
         return
     builds = list(dict.fromkeys(run.build for run in side.runs))
-    rate = rate_where_failing(evidence.by_build) or evidence.question.min_build_rate
-    enough = 1 if evidence.question.build_only else runs_to_judge(rate)
+    question = evidence.question
+    rate = rate_where_failing(evidence.by_build) or question.min_build_rate
+    affordable = min(situation.build_cost, runs_to_judge(question.min_rate))
+    enough = 1 if question.build_only else max(runs_to_judge(rate), affordable)
     if not check.rebuild and side.tally(lambda run: run.build == builds[-1]).runs < enough:
         yield Experiment(Doubt.BUILDS_VARY, check)
     elif len(builds) < 2 + LUCKY_BUILDS:
@@ -95,19 +102,23 @@ def of_a_fixed_end(
 ) -> Iterator[Experiment]:
     """The user may have come for a rare failure at the newer end, and not for an old one's fix.
 
-    That end is repeated on its kept build, for about as long as one more build would take.
+    So that end is built again, as for a cure, and run for about as long as that takes.
     """
     question, end = evidence.question, max(evidence.tallies)
     if answer.change != "fixed" or not question.proves or evidence.presumed_steady:
         return
-    if evidence.per_build or end in question.judged or end not in situation.built:
+    if evidence.per_build or end in question.judged or evidence.tallies[end].fails:
         return
+    side = _Side(evidence, situation, end, again=question.doubts_builds)
+    check = side.check(side.runs[-1].batch, side.runs[-1].machine)
     conclusive = runs_to_rule_out(question.min_rate, question.confidence)
     enough = min(max(STEADY_RUNS, situation.build_cost), conclusive)
-    if not evidence.tallies[end].fails and evidence.tallies[end].runs < enough:
-        side = _Side(evidence, situation, end, again=False)
-        check = side.check_today(side.runs[-1].batch, side.runs[-1].machine)
-        yield Experiment(Doubt.LUCKY_END, check._replace(clean=False), straight=False)
+    if question.doubts_builds and not side.tally(side.confirms).runs:
+        yield Experiment(Doubt.LUCKY_END, check)
+    elif end in situation.built and evidence.tallies[end].runs < enough:
+        yield Experiment(
+            Doubt.LUCKY_END, check._replace(clean=False, rebuild=False), straight=False
+        )
 
 
 def of_sides(evidence: Evidence, situation: Situation, answer: Answer) -> Iterator[Experiment]:

@@ -208,6 +208,7 @@ class Answer:
     confidence: float | None = None
     behaviour: Behaviour | None = None
     ruled_out: str = ""
+    why_open: str = ""  # where it is undecided although the budget would allow more runs
     failure: Failure | None = None  # as its failing side fails
     rates: tuple[float, float] = (0, 1)  # at which the passing side and the failing side fail
     other_edge: "Answer | None" = None  # where the failing end's own failure begins or ends

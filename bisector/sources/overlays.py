@@ -24,7 +24,13 @@ class OverlayFile(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path, path: str) -> "OverlayFile":
-        return cls(path, (folder / path).read_bytes(), os.access(folder / path, os.X_OK))
+        try:
+            return cls(path, (folder / path).read_bytes(), os.access(folder / path, os.X_OK))
+        except MemoryError:
+            raise UsageError(
+                f"{path} is too large to lay over each checkout, since overlays are held in "
+                "memory. Let the test read it by its full path, or mount it."
+            ) from None
 
     def carry(self, checkout: Path) -> None:
         """Write it as an old file, so that a build that has a rule for it makes it anew."""

@@ -51,13 +51,16 @@ def watch(
     invocation.once_delivered(lambda: store.save(state))
     session = invocation.start(config, "watch", title, carry=store.journal)
     with session.asking(metric=None):  # what passes and what fails comes first
-        return _Tick(session, config, store, state).run(Place(tip.commit, tip.driver), write_to)
+        return _Tick(session, config, store, state, write_to).run(Place(tip.commit, tip.driver))
 
 
 class _Tick:
     """Brings the state from the last tick's place to the tip, and gathers the news on the way."""
 
-    def __init__(self, session: Session, config: Config, store: Store, state: State) -> None:
+    def __init__(
+        self, session: Session, config: Config, store: Store, state: State, write_to: Path | None
+    ) -> None:
+        self._write_to = write_to
         self._session, self._journal = session, session.journal
         self._config, self._sources = config, config.sources
         self._store, self._state = store, state
@@ -75,7 +78,7 @@ class _Tick:
         self._expansion: Expansion = {}
         self._samples: dict[str, Sample] = {}
 
-    def run(self, tip: Place, write_to: Path | None) -> JournalView:
+    def run(self, tip: Place) -> JournalView:
         state, probes = self._state, len(self._journal.probes)
         self._notes += self._upheavals(tip)
         state.method = method_keys(self._config)[0]
@@ -106,7 +109,7 @@ class _Tick:
                 and each.selection == self._selection
                 and test not in in_the_news
             ),
-            cleared=tuple(self._clear_skip_lists(write_to, tip_was_tested=is_sound)),
+            cleared=tuple(self._clear_skip_lists(tip_was_tested=is_sound)),
             newly_broken=self._newly_broken,
             untested=self._untested or not finished,
             fault=self._fault and not self._newly_broken,
@@ -153,8 +156,10 @@ class _Tick:
             return True
         tests = self._tests_at(point)
         skipped = self._skipped_tests() & {*tests}
+        # To clear a test takes many runs, which are worth making at once only to rewrite the list.
+        to_clear = skipped if self._write_to else set()
         samples = sampling.sample_tip(
-            session, point, tests, state.tests, skipped, self._metrics.wants_run
+            session, point, tests, state.tests, to_clear, self._metrics.wants_run
         )
         if samples is None or not self._journal.probes_at(point):
             return False
@@ -320,9 +325,7 @@ class _Tick:
         self._list_in_notes("Failed, but too rarely to blame anything yet", flaked)
         self._list_in_notes("Skipped, or gave no result", silent)
 
-    def _clear_skip_lists(
-        self, write_to: Path | None, *, tip_was_tested: bool
-    ) -> Iterator[Cleared]:
+    def _clear_skip_lists(self, *, tip_was_tested: bool) -> Iterator[Cleared]:
         def proven(test: str) -> TestRecord | None:
             record, sample = self._state.tests.get(test), self._samples.get(test)
             passed = sample and sample.tally.runs and not sample.tally.fails
@@ -336,8 +339,8 @@ class _Tick:
                 file, self._expansion, proven, probes[-1].machine.gpu if probes else ""
             )
             yield from cleared.values()
-            if write_to:
-                skiplist.write_without(file, cleared, write_to)
+            if self._write_to:
+                skiplist.write_without(file, cleared, self._write_to)
 
     def _list_in_notes(self, heading: str, tests: list[str]) -> None:
         if tests:

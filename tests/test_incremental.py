@@ -1,0 +1,105 @@
+"""Builds that start from one another, and what is learnt from the files that are read."""
+
+import pytest
+from support import lines, needs, span
+
+MAKEFILE = """
+program: $(patsubst %.c,%.o,$(wildcard src/*.c))
+\tcat $^ > $@
+%.o: %.c {headers}
+\techo $< >> "$$MARKS/compiled"; sleep {seconds}; cat $< config.h > $@
+"""
+SEARCH = "--build=make -r", "--run=! grep -q 7777 program"
+SOURCES = 12
+
+pytestmark = needs("make")
+
+
+def project(repo, length, changes, headers="config.h", seconds=0):
+    """`changes` gives the files that a commit writes. No commit's words give a clue."""
+    files = {f"src/{number}.c": "" for number in range(SOURCES)}
+    files |= {"Makefile": MAKEFILE.format(headers=headers, seconds=seconds), "config.h": ""}
+    files |= {f"other/{number}.c": "" for number in range(SOURCES)}
+    history = [files]
+    for number in range(1, length + 1):
+        history.append(history[-1] | changes(number))
+    return repo.line(length, lambda number: history[number] | {"number": ""})
+
+
+def edit(number, folder="src"):
+    return {f"{folder}/{number % SOURCES}.c": str(1000 + number)}
+
+
+@pytest.mark.quick
+def test_only_the_newer_end_and_the_proof_are_built_from_nothing(repo, bisector, marks):
+    commits = project(repo, 8, lambda n: {"src/11.c": "7777"} if n == 3 else edit(n))
+    done = bisector("commits", span(commits), *SEARCH)
+    assert (done.culprit, done.only["remedy"]) == (commits[3], "cures")
+    assert lines(marks / "compiled").count("src/10.c") == 3
+    assert "both sides were confirmed with clean builds" in done.notes
+
+
+@pytest.mark.parametrize("off", [{"incremental": False}, {"confirm": False}])
+def test_every_build_is_clean_where_that_is_asked_or_nothing_is_proved(repo, bisector, off):
+    commits = project(repo, 8, lambda n: {"src/11.c": "7777"} if n == 3 else edit(n))
+    repo.recipe(build=off)
+    done = bisector("commits", span(commits), *SEARCH)
+    assert done.culprit == commits[3]
+    assert "Some builds were" not in done.notes
+
+
+@pytest.mark.parametrize("culprit", [1, 6, 11])
+def test_a_makefile_that_lacks_its_header_dependencies(repo, bisector, culprit):
+    """Each commit's source takes in the header of its time, so stale builds tell all sorts."""
+    commits = project(repo, 11, lambda n: {"config.h": "7777"} if n == culprit else edit(n), "")
+    done = bisector("commits", span(commits), *SEARCH)
+    assert (done.culprit, done.only["remedy"]) == (commits[culprit], "cures")
+
+
+def test_the_cure_starts_from_a_copy_of_the_newer_ends_build(repo, bisector, marks):
+    commits = project(repo, 10, lambda n: {"src/11.c": "7777"} if n == 2 else edit(n), seconds=0.2)
+    assert bisector("commits", span(commits), *SEARCH).only["remedy"] == "cures"
+    # At the newer end, on the way down, and for each side; but not on the way back for the cure.
+    assert lines(marks / "compiled").count("src/10.c") == 4
+
+
+def test_what_is_left_of_an_older_build_is_no_cure(repo, bisector):
+    """Once this build has passed, it passes at whatever commit it is moved to."""
+    changes = {3: {"src/11.c": "7777"}, 7: {"config.h": "7777"}}
+    commits = project(repo, 8, lambda n: changes.get(n) or edit(n))
+    build = "if [ -e good ]; then : > program; else make -r; grep -q 7777 program || : > good; fi"
+    done = bisector("commits", span(commits), "--build", build, SEARCH[1])
+    assert "Reverting it cures" not in done.notes
+    assert done.culprit == commits[7]
+
+
+def test_commits_that_change_nothing_that_is_read_take_no_builds(repo, bisector):
+    def changes(number):
+        if number == 37:
+            return {"src/11.c": "7777"}
+        return edit(number // 20) if number % 20 == 0 else edit(number, "other")
+
+    commits = project(repo, 128, changes)
+    done = bisector("commits", span(commits), *SEARCH)
+    assert done.culprit == commits[37]
+    assert (
+        done.err.partition("Likely culprit")[0].count(": building") <= 6
+    )  # of 128, where git takes 7
+
+
+def test_a_new_file_that_a_glob_picks_up(repo, bisector):
+    commits = project(repo, 20, lambda n: {"src/new.c": "7777"} if n == 7 else edit(n, "other"))
+    assert bisector("commits", span(commits), *SEARCH).culprit == commits[7]
+
+
+def test_a_file_that_matters_though_nothing_reads_it(repo, bisector):
+    commits = project(repo, 20, lambda n: {"other/0.c": "not empty"} if n == 7 else edit(n))
+    build = "--build=make -r; if [ -s other/0.c ]; then echo 7777; fi > verdict"
+    assert bisector("commits", span(commits), build, "--run=! [ -s verdict ]").culprit == commits[7]
+
+
+def test_in_a_container(repo, bisector, busybox):
+    commits = project(repo, 64, lambda n: {"src/1.c": "7777"} if n == 21 else edit(n, "other"))
+    repo.recipe(container={"image": busybox, "network": "none"}, build={"varies": False})
+    done = bisector("commits", span(commits), "--build=cat src/* > program", SEARCH[1])
+    assert (done.culprit, done.points_before_proof) == (commits[21], 3)
