@@ -82,9 +82,7 @@ def test_commits_that_change_nothing_that_is_read_take_no_builds(repo, bisector)
     commits = project(repo, 128, changes)
     done = bisector("commits", span(commits), *SEARCH)
     assert done.culprit == commits[37]
-    assert (
-        done.err.partition("Likely culprit")[0].count(": building") <= 6
-    )  # of 128, where git takes 7
+    assert done.err.partition("Likely culprit")[0].count(": building") <= 6
 
 
 def test_a_new_file_that_a_glob_picks_up(repo, bisector):

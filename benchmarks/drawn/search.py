@@ -66,7 +66,7 @@ def _search(
     history = History(sources, sources.history, partial(sources.point, driver=None))
     journal = Journal(JournalView(folder, Header(VERSION, "", "", "commits", "", "")))
     metric = Metric() if "drift" in world.troubles else None
-    question = Question(metric=metric, builds=True, incremental=True, **PROVING)
+    question = Question(metric=metric, builds=True, incremental=not metric, **PROVING)
     tests = dict.fromkeys([NEIGHBOUR, TEST] if world.has_neighbour else [TEST])
     budgets = [world.random.randint(1, 30)] if "an interruption" in world.troubles else []
     for job, runs in enumerate([*budgets, MOST_RUNS]):

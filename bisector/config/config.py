@@ -105,7 +105,7 @@ class Config:
             return Question(ask=True, confirm_clean=False, proves=True)
         metric, mixes = test.metric, bool(build.prebuilt and build.run)
         proves = build.confirm and not options.trust_ends
-        is_safe = proves and bool(build.run) and not options.build_only
+        is_safe = proves and bool(build.run) and not (options.build_only or metric)
         along_commits = is_safe if build.incremental is None else build.incremental
         reuses = along_commits or bool(build.inputs) or mixes
         return Question(

@@ -20,7 +20,7 @@ from bisector.model import Note, NoteKind, Point
 from bisector.probe.job import Job
 from bisector.search.policy import decide
 from bisector.search.prior import EVEN, Prior
-from bisector.search.terms import ALONE, Answer, Build, Experiment, Question, Situation
+from bisector.search.terms import ALONE, Answer, Build, Experiment, Question, Request, Situation
 from bisector.storage.entries import RangeLeft
 
 _RULING_OUT_RUNS = 3  # at each end, however slow they are
@@ -197,7 +197,7 @@ class _Loop:
                     reinstall=check.rebuild and self._axis.moves_installs,
                     straight=bool(distrusted) and check.rebuild,
                     distrusted=distrusted,
-                    reserved=reserved,
+                    reserved=reserved if self._is_plain_step(index, requests) else keep,
                     machine=check.machine,
                     keep=keep,
                     incremental=incremental,
@@ -208,6 +208,15 @@ class _Loop:
                 session.launch(job)
         if not session.tasks:
             raise RuntimeError("the search waits, but no probe is under way")
+
+    def _is_plain_step(self, index: int, requests: Sequence[Request]) -> bool:
+        """On the way to a steady failure, no build is needed again, so any may be moved on."""
+        if self._session.journal.probes_at(self._positions.point(index)):
+            return False
+        if any(each.ruling_out or each.so_far.set_aside for each in requests):
+            return False
+        points = [seen for each in requests for seen in each.so_far.seen.values()]
+        return any(at.fails for at in points) and not any(at.fails and at.passes for at in points)
 
     def _show_outlook(self, demands: list[Demand]) -> None:
         answers = [each.request.so_far for each in demands if not each.request.ruling_out]

@@ -15,7 +15,7 @@ from bisector.engine.trial import Trial
 from bisector.model import Note, NoteKind, Point
 from bisector.probe.job import Job
 from bisector.search import constants as tuned
-from bisector.search.terms import Doubt, Question
+from bisector.search.terms import Doubt, Question, SetAside
 
 _DEAR_SECONDS = 30  # below this, a build is cheap however it is made
 _SPARE_BUILDS = 2  # that may show nothing clear before the proof makes do
@@ -39,7 +39,9 @@ def with_more_builds(trial: Trial, result: Result) -> Result:
     showings = [trial.showing(probes, tuned.BUILD_ODDS) for probes in builds]
     passing = showings.count("passes")
     is_one_commit = result.axis.kind == "commits" and answer.verdict == "found"
-    if is_one_commit and not result.axis.moves_installs:
+    if SetAside.REUSED_BUILD in answer.set_aside:  # it may have been no staleness, but luck
+        wanted += 1
+    elif is_one_commit and not result.axis.moves_installs:
         changes = _ChangesInPlace(trial, good, bad, wanted - 2)
         if changes.due:
             return replace(result, due=(*result.due, Due(Doubt.BUILDS_VARY, changes.due)))

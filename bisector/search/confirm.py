@@ -105,6 +105,9 @@ def check_kept_builds(evidence: Evidence, situation: Situation) -> Check | None:
             unclear = {build for build in counted if evidence.by_build[build].runs < enough}
         else:
             unclear = {BuildAt(at, build) for build in builds.contrary(alike)}
+            if question.incremental and not evidence.only_clean:  # it may be moved on next
+                every = (BuildAt(at, build) for build in alike)
+                unclear |= {build for build in every if evidence.by_build[build].runs == 1}
         if unclear & kept and machine in situation.machines:
             return Check(at, batch, machine)
     return None

@@ -84,10 +84,11 @@ class Decision:
         return () if self.per_build or self.question.build_only else self.situation.built
 
     def _weigh(self) -> Step:
-        if self.older_end_waits and self.evidence.tallies[self.probed[0]].fails:
+        check = self._check_kept_builds()
+        if not check and self.older_end_waits and self.evidence.tallies[self.probed[0]].fails:
             return self._look_for_a_pass(self.probed[0])
         self.located = self.posterior is not None and self._ends_differ(self.posterior)
-        if check := self._check_kept_builds():
+        if check:
             return self._request_check(check)
         if self.posterior is None:
             step = self._find_any_result()

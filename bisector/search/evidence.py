@@ -39,6 +39,7 @@ class Evidence:
         self.failure = failures.of_the_failing_end(self.runs, question.failure)
         self.machine: str | None = None
         self.era = 0  # the first whose runs count
+        self._may_be_luck = False
         self._set_misleading_runs_aside(machines)
         if self.set_aside:
             self.failure = failures.of_the_failing_end(self.runs, question.failure)
@@ -55,7 +56,7 @@ class Evidence:
 
         self._counts = self.tally(lambda run: run.at not in self.broken) | dict(compared or {})
         self.disagreed = self._find_disagreements()
-        self.per_build = question.builds_vary or bool(self.disagreed)
+        self.per_build = question.builds_vary or bool(self.disagreed) or self._may_be_luck
         self.presumed_steady = question.build_only and not self.per_build
         self.tallies = dict(self._counts)
         if self.per_build:
@@ -154,6 +155,10 @@ class Evidence:
         if self._refuted(poisoned) or self._gives_no_result_alone(poisoned):
             self._drop(SetAside.BATCHED, poisoned)
         if self._refuted(lambda run: not run.clean) or self._differs_in_use():
+            # A stale build repeats what an earlier one did. Any other failure may be its luck.
+            failing = [run for run in self.runs if self.failed(run)]
+            is_new = bool(failing) and not any(run.clean or run.prebuilt for run in failing)
+            self._may_be_luck = is_new and self.question.doubts_builds
             self._drop(reuse_of(self.runs), lambda run: not run.clean)
         used = sorted({run.machine for run in self.runs})
         if len(used) > 1 and any(self._refuted(_made_on(name)) for name in used):
