@@ -154,7 +154,8 @@ def _first_build(trial: Trial, point: Point) -> Job:
         return trial.job(point, start=newest.content, rebuild=True)
     again = replace(newest, in_place=1)
     if not trial.probes_at(again):
-        if session.question.incremental and any(not build.clean for build in kept.values()):
+        has_moved = any(not build.clean for build in kept.values())
+        if session.question.incremental and has_moved and not session.reuse_has_misled:
             job = trial.job(again, start=newest.content, incremental=True)
             return replace(job, straight=False)
     elif again.content in kept:

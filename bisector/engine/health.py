@@ -50,6 +50,7 @@ def _check_builds(probes: Sequence[Probe]) -> Job | Sickness | None:
         for probe in earlier
         if probe.point.content not in unreliable
         and not (probe.point.in_place or probe.point.without)
+        and (probe.clean or probe.prebuilt)  # a reused build may have left out the broken part
     }
     tries = Counter(probe.point.content for probe in failed if probe.point.content in worked)
     # What has been seen before a healthy build is no longer a sign.
@@ -103,7 +104,8 @@ def _check_runs(journal: JournalView, probe: Probe, seen: Observation) -> Job | 
     if is_flaky or len(passed) < (1 if is_new else 2) or failures.total() < _FAILED_RUNS:
         return None
 
-    asked = list(dict.fromkeys([probe.point.content, *failures, *passed]))[:_POINTS_ASKED]
+    first = next(iter(passed))  # its pass cannot be left over from another point's build
+    asked = list(dict.fromkeys([probe.point.content, first, *failures, *passed]))[:_POINTS_ASKED]
     batch, alone = ((), (seen.test,)) if seen.alone else (probe.batch, ())
     builds = {each.build for each, _ in lately if each.point.content in passed}
     if len(passed) == 1 and builds == {probe.build} and probe.build:

@@ -20,7 +20,16 @@ from bisector.model import Note, NoteKind, Point
 from bisector.probe.job import Job
 from bisector.search.policy import decide
 from bisector.search.prior import EVEN, Prior
-from bisector.search.terms import ALONE, Answer, Build, Experiment, Question, Request, Situation
+from bisector.search.terms import (
+    ALONE,
+    Answer,
+    Build,
+    Experiment,
+    Question,
+    Request,
+    SetAside,
+    Situation,
+)
 from bisector.storage.entries import RangeLeft
 
 _RULING_OUT_RUNS = 3  # at each end, however slow they are
@@ -83,6 +92,8 @@ class _Loop:
             failure = self._question.failure or self._open[tests[0]]
             question = replace(self._question, prior=prior, failure=failure)
             step = decide(self._log.runs[tests[0]], question, situation)
+            so_far = step if isinstance(step, Answer) else step.so_far
+            self._session.reuse_has_misled |= SetAside.REUSED_BUILD in so_far.set_aside
             if isinstance(step, Answer):
                 self._close(tests, step)
             elif step.ruling_out and (why := self._too_slow_to_rule_out(tests[0], step.so_far)):
@@ -180,7 +191,8 @@ class _Loop:
         needed.add(self._question.size - 1)  # the cure starts from the newer end's build
         keep = reserved | {point(index).content for index in needed}
         distrusted = frozenset(build for r in requests for build in r.so_far.distrusted)
-        incremental, newest = self._question.incremental, self._axis.points[-1].content
+        incremental = self._question.incremental and not session.reuse_has_misled
+        newest = self._axis.points[-1].content
         tested = (probe for probe in session.journal.probes if probe.observations)
         is_early = len(list(islice(tested, _PROBES_WITH_READS))) < _PROBES_WITH_READS
         choices = [(*choice, each) for each in demands for choice in enumerate(each.request.checks)]

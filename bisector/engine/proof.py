@@ -25,7 +25,7 @@ from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Corrected, Session
 from bisector.engine.trial import Trial
 from bisector.model import Culprit, Note, NoteKind
-from bisector.search.terms import Failure
+from bisector.search.terms import Doubt, Failure
 
 _MOST_ONWARD = 3  # searches after the first; each takes as many builds
 
@@ -95,10 +95,12 @@ def _gone_on(earlier: Result, later: Result, way_on: Onward, results_vary: bool)
     is_a_break = later.answer.change == "broke" and not is_same
     if is_same and later.answer.verdict == "found" and earlier.remedy == "does_not_cure":
         return _failing_without_itself(earlier, results_vary)
+    # The later answer may rest on stale builds, and must not be dismissed for that.
+    clean_builds = tuple(each for each in later.due if each.doubt is Doubt.ONE_BAD_BUILD)
     if later.answer.verdict != "undecided" and not is_a_break:
-        return earlier
+        return replace(earlier, due=clean_builds)
     if _is_forced(way_on.axis) and later.answer.verdict == "found" and not later.is_the_cause:
-        return replace(earlier, due=awaits_cure(later))
+        return replace(earlier, due=awaits_cure(later) + clean_builds)
     commit = axis.describe(answer.after)
     name = axis.label(answer.after) + (f" ({commit.subject})" if commit else "")
     reverts = axis.points[answer.after].reverted

@@ -67,6 +67,7 @@ class Session:
         self.budget = budget
         self.progress = progress
         self.tasks: list[Task] = []
+        self.reuse_has_misled = False  # on any axis, a clean build has contradicted a reused one
         self._environment = environment
         last = max(journal.view.all_probes[::-1], key=lambda probe: probe.era, default=None)
         self.era = last.era + (last.environment != environment) if last else 0
