@@ -96,6 +96,14 @@ def test_a_file_that_matters_though_nothing_reads_it(repo, bisector):
     assert bisector("commits", span(commits), build, "--run=! [ -s verdict ]").culprit == commits[7]
 
 
+def test_a_build_into_the_scratch_folder_is_never_skipped(repo, bisector):
+    commits = project(repo, 20, lambda n: {"src/1.c": "7777"} if n == 7 else edit(n, "other"))
+    build, run = "cat src/* > $BISECTOR_SCRATCH/program", "grep 7777 $BISECTOR_SCRATCH/program"
+    done = bisector("commits", span(commits), "--build", build, "--run", f"{run} || [ $? = 2 ]")
+    assert done.culprit == commits[7]
+    assert "shared" not in done.notes
+
+
 def test_in_a_container(repo, bisector, busybox):
     commits = project(repo, 64, lambda n: {"src/1.c": "7777"} if n == 21 else edit(n, "other"))
     repo.recipe(container={"image": busybox, "network": "none"}, build={"varies": False})

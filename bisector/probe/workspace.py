@@ -178,7 +178,8 @@ class Workspace:
             if self._container:
                 self._installs.install_packages(self.point, self._container, None, context)
             self._build(context)
-            if self._build_seconds and not job.rebuild:
+            # A move empties the scratch folder, so a build that fills it cannot be shared.
+            if self._build_seconds and not (job.rebuild or any((self.root / "scratch").iterdir())):
                 self._unread = access_in(self.checkout).unread
             if self._cached:
                 context.announce("caching the build")

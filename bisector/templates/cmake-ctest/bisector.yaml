@@ -5,7 +5,6 @@ build:
   run: |
     cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=ON
     cmake --build build --parallel "$(nproc)"
-  incremental: true  # from the nearest earlier build; the culprit is confirmed on clean ones
   timeout: 2h
 test:
   runner: ctest
