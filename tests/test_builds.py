@@ -27,7 +27,7 @@ def test_a_misspelt_input_is_refused(repo, bisector):
 def test_identical_trees_share_results(repo, bisector, marks):
     commits = repo.line(32, lambda n: {"number": "", "state": FAIL if n >= 7 else PASS})
     done = bisector("commits", span(commits), "--run", CHECK, "--build", COUNT)
-    assert (done.culprit, len(lines(marks / "builds"))) == (commits[7], 2 + CONFIRMING + 2)
+    assert (done.culprit, len(lines(marks / "builds"))) == (commits[7], 2 + CONFIRMING + 3)
 
 
 def test_one_build_for_all_drivers(repo, bisector, marks):
@@ -62,7 +62,7 @@ def test_incremental_builds_redo_only_what_changed(repo, bisector, marks, confir
     done = bisector("commits", span(commits))
     assert done.culprit == commits[21]
     assert lines(marks / "made").count("slow.o") == clean_builds
-    assert ("confirmed with clean builds" in done.notes) == confirm
+    assert ("were not rebuilt clean" in done.notes) != confirm
 
 
 @pytest.mark.parametrize(

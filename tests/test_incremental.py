@@ -36,16 +36,16 @@ def test_only_the_newer_end_and_the_proof_are_built_from_nothing(repo, bisector,
     done = bisector("commits", span(commits), *SEARCH)
     assert (done.culprit, done.only["remedy"]) == (commits[3], "cures")
     assert lines(marks / "compiled").count("src/10.c") == 3
-    assert "both sides were confirmed with clean builds" in done.notes
+    assert not done.warnings
 
 
 @pytest.mark.parametrize("off", [{"incremental": False}, {"confirm": False}])
-def test_every_build_is_clean_where_that_is_asked_or_nothing_is_proved(repo, bisector, off):
+def test_every_build_is_clean_where_that_is_asked_or_nothing_is_proved(repo, bisector, marks, off):
     commits = project(repo, 8, lambda n: {"src/11.c": "7777"} if n == 3 else edit(n))
     repo.recipe(build=off)
     done = bisector("commits", span(commits), *SEARCH)
     assert done.culprit == commits[3]
-    assert "Some builds were" not in done.notes
+    assert lines(marks / "compiled").count("src/10.c") >= min(4, done.builds)
 
 
 @pytest.mark.parametrize("culprit", [1, 6, 11])
@@ -96,12 +96,13 @@ def test_a_file_that_matters_though_nothing_reads_it(repo, bisector):
     assert bisector("commits", span(commits), build, "--run=! [ -s verdict ]").culprit == commits[7]
 
 
-def test_a_build_into_the_scratch_folder_is_never_skipped(repo, bisector):
+def test_a_build_into_the_scratch_folder_is_never_skipped(repo, bisector, marks):
     commits = project(repo, 20, lambda n: {"src/1.c": "7777"} if n == 7 else edit(n, "other"))
-    build, run = "cat src/* > $BISECTOR_SCRATCH/program", "grep 7777 $BISECTOR_SCRATCH/program"
-    done = bisector("commits", span(commits), "--build", build, "--run", f"{run} || [ $? = 2 ]")
+    program = "$BISECTOR_SCRATCH/program"
+    run = f'[ -e {program} ] || touch "$MARKS/missing"; ! grep 7777 {program}'
+    done = bisector("commits", span(commits), f"--build=cat src/* > {program}", "--run", run)
     assert done.culprit == commits[7]
-    assert "shared" not in done.notes
+    assert not (marks / "missing").exists()
 
 
 def test_in_a_container(repo, bisector, busybox):

@@ -107,13 +107,15 @@ def installing(repo, tmp_path, tool):
     return commits, ("commits", span(commits), "--build=./make", f"--run={tmp_path}/tool")
 
 
-@pytest.mark.parametrize("jobs", [1, 4])
-def test_a_build_that_installs_elsewhere(repo, bisector, tmp_path, jobs):
+@pytest.mark.parametrize(("jobs", "incremental"), [(1, False), (1, True), (4, True)])
+def test_a_build_that_installs_elsewhere(repo, bisector, tmp_path, jobs, incremental):
     commits, search = installing(repo, tmp_path, lambda n: f"[ {n} -lt 9 ]")
+    repo.recipe(build={"incremental": incremental})
     done = bisector(*search, "-j", jobs, "--min-rate=0.3")
     assert (done.culprit, done.only["before"]["fails"]) == (commits[9], 0)
     assert done.only["after"]["fails"] == done.only["after"]["runs"]
-    assert interference.NOTE in done.notes
+    # One build that is moved from commit to commit is always the latest to have installed.
+    assert interference.NOTE in done.notes or (incremental and jobs == 1)
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

@@ -60,7 +60,7 @@ def test_what_resumes_and_what_starts_again(repo, bisector, commits):
     repo.write({"check.sh": CHECK})
     first = search("--max-runs", "2")
     assert (first.status, first.only["verdict"]) == (1, "undecided")
-    assert first.only["candidates"] == commits[9:]
+    assert first.only["candidates"] == commits[11:]
     assert "--max-runs" in first.notes
     assert search("--max-runs", "4", "-j2").report["id"] == first.report["id"]
     assert search("--max-runs", "4", "--any-failure").report["id"] != first.report["id"]

@@ -17,12 +17,13 @@ def commits(repo):
     return repo.states((25, PASS), (8, FAIL))
 
 
-@pytest.mark.parametrize("jobs", ["-j1", "-j3"])
-def test_a_corrupt_build_is_not_blamed(bisector, commits, marks, jobs):
+@pytest.mark.parametrize(("jobs", "incremental"), [("-j1", False), ("-j1", True), ("-j3", True)])
+def test_a_corrupt_build_is_not_blamed(repo, bisector, commits, marks, jobs, incremental):
+    repo.recipe(build={"incremental": incremental})
     build = once_at(16, "touch corrupt")
     done = bisector("commits", span(commits), "--build", build, "--run", CORRUPTED, jobs)
     assert done.culprit == commits[25]
-    if jobs == "-j1":
+    if not incremental:
         assert f"Likely culprit: {commits[16][:12]}" in done.err
         assert f"It also fails at {commits[16][:12]}, but passes again" in done.notes
 

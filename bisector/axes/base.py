@@ -9,8 +9,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress, count, pairwise, repeat, starmap
+from operator import eq
 from typing import NamedTuple
 
+from bisector.axes.points import LazyPoints
 from bisector.model import AxisKind, Change, Commit, Culprit, Note, NoteKind, Point
 from bisector.search.terms import Answer
 from bisector.sources.revert import Revert
@@ -53,10 +56,11 @@ class Axis:
     shares_one_build = False  # though each point has an install of its own
     has_one_build = False  # its points differ only in how the tests are run
 
-    def __init__(self, points: list[Point], names: list[str], skipped: Collection[str] = ()):
+    def __init__(self, points: Sequence[Point], names: list[str], skipped: Collection[str] = ()):
         self.points = points
         self.names = names  # for each point, the hash or version that moves along the axis
         self.skipped = frozenset(self.indices(skipped))
+        self._alike: dict[Point, Sequence[int]] = {}
 
     def indices(self, names: Collection[str]) -> tuple[int, ...]:
         wanted = set(names)
@@ -64,7 +68,19 @@ class Axis:
 
     def indices_like(self, point: Point) -> Sequence[int]:
         """The points that have this one's content, and may be probed."""
-        return self._by_content.get(point.content, ())
+        if (content := point.content) not in self._alike:
+            wanted = repeat(self._fingerprint(point))
+            likely = compress(count(), map(eq, self._fingerprints, wanted))
+            self._alike[content] = [
+                i for i in likely if i not in self.skipped and self.points[i].content == content
+            ]
+        return self._alike[content]
+
+    def twins(self) -> set[int]:
+        """The points that have the content of the one before them."""
+        prints, points = self._fingerprints, self.points
+        likely = compress(count(1), starmap(eq, pairwise(prints)))
+        return {index for index in likely if points[index].content == points[index - 1].content}
 
     @property
     def length(self) -> int:
@@ -81,6 +97,9 @@ class Axis:
     def candidates(self, before: int, after: int) -> Sequence[str]:
         """All that may be the culprit, if the change lies between these two points."""
         return self.names[before + 1 : after + 1]
+
+    def count_candidates(self, before: int, after: int) -> int:
+        return len(self.candidates(before, after))
 
     def describe(self, index: int) -> Commit | None:
         return None
@@ -120,14 +139,16 @@ class Axis:
 
     def apart(self, trees: frozenset[str]) -> "Axis":
         """With a content of its own for each commit that has one of these trees."""
-        if trees.isdisjoint(point.tree for point in self.points):
+        if not trees or trees.isdisjoint(point.tree for point in self.points):
             return self
+
+        def point_at(index: int) -> Point:
+            point = self.points[index]
+            return replace(point, tree=point.commit or "") if point.tree in trees else point
+
         copied = copy(self)
-        copied.points = [
-            replace(point, tree=point.commit or "") if point.tree in trees else point
-            for point in self.points
-        ]
-        vars(copied).pop("_by_content", None)
+        copied.points, copied._alike = LazyPoints(len(self.points), point_at), {}
+        vars(copied).pop("_fingerprints", None)
         return copied
 
     @cached_property
@@ -153,10 +174,10 @@ class Axis:
         """For a finer axis: does this answer explain the change that the outer step showed?"""
         return Attribution(answer.change == outer or answer.verdict == "undecided")
 
+    def _fingerprint(self, point: Point) -> object:
+        """Quick to make and small to keep. Points with the same content have the same."""
+        return hash((point.tree, point.driver, point.holds, point.source, point.changes))
+
     @cached_property
-    def _by_content(self) -> dict[Point, list[int]]:
-        found: dict[Point, list[int]] = {}
-        for index, point in enumerate(self.points):
-            if index not in self.skipped:
-                found.setdefault(point.content, []).append(index)
-        return found
+    def _fingerprints(self) -> Sequence[object]:
+        return list(map(self._fingerprint, self.points))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bisector.axes.base import Attribution, Axis, Cure, route_note
 from bisector.axes.inputs import Inputs
+from bisector.axes.points import LazyPoints
 from bisector.axes.steps import Steps
 from bisector.axes.suspicion import Clues
 from bisector.catalogues.artifacts import Artifacts
@@ -122,7 +123,7 @@ class CommitAxis(Axis):
         start: Point,
         name: str,
         base: str,
-        chain: list[Revision],
+        chain: Sequence[Revision],
         *,
         plain: bool = False,
     ) -> None:
@@ -131,14 +132,16 @@ class CommitAxis(Axis):
         self.first = [base] * (self._base_at and self._doubts_base)
         self.weights_bind = bool(scope.paths)
         graph = Graph(history.repository, self._older(name, base), chain[-1].commit)
-        self._main_line = {name, base, *(revision.commit for revision in chain)}
+        main_line = chain
         self._plain = cache(partial(type(self), history, start, name, base, chain, plain=True))
         # Only the main line has artifacts, and a branch may well be what the user skips.
         if not (plain or scope.first_parent or scope.skipped or artifacts.commits):
             chain = graph.heavy_path(base, chain)
+        self._on_branches = set() if chain is main_line else _commits(chain) - _commits(main_line)
         revisions = [*map(history.repository.revision, [base] * self._base_at), *chain]
         names = [name, *(revision.commit for revision in revisions)]
-        super().__init__([start, *map(history.point, revisions)], names, scope.skipped)
+        own = LazyPoints(len(names), lambda i: history.point(revisions[i - 1]) if i else start)
+        super().__init__(own, names, scope.skipped)
         self._steps = Steps(history.repository, graph, names)
         points = list(enumerate(self.points)) if artifacts != Artifacts() else []
         self.prebuilt = frozenset(i for i, point in points if artifacts.cover(point)) - self.skipped
@@ -173,6 +176,11 @@ class CommitAxis(Axis):
         if self._history.scope.first_parent or before < self._base_at:
             return super().candidates(before, after)
         return self._between(self.names[before], self.names[after])
+
+    def count_candidates(self, before: int, after: int) -> int:
+        if self._history.scope.first_parent or before < self._base_at:
+            return super().count_candidates(before, after)
+        return self._steps.count(before, after)  # git would walk all of them again
 
     def describe(self, index: int) -> Commit:
         return self._describe(self.names[index])
@@ -229,8 +237,8 @@ class CommitAxis(Axis):
             return None
         since = cache(lambda commit: history.axis(commit, bad))
         again = self._later_moves(culprit) if culprit.submodule else made.maybe_mended
-        later = (c for c in again if c != bad and c not in history.scope.skipped)
-        points = [history.point(self._repository.revision(commit)) for commit in later]
+        later = [c for c in again if c != bad and c not in history.scope.skipped]
+        points = list(map(history.point, self._repository.revisions(later)))
         with_revert = cache(lambda: history.without(culprit, bad).axis(good, bad))
         return Cure(point, made, None if culprit.submodule else with_revert, points, since)
 
@@ -250,7 +258,7 @@ class CommitAxis(Axis):
     @cached_property
     def _detours(self) -> list[range]:
         """The stretches of this axis that follow a large branch in place of the main line."""
-        sides = groupby(range(len(self.names)), lambda i: self.names[i] not in self._main_line)
+        sides = groupby(range(len(self.names)), lambda i: self.names[i] in self._on_branches)
         stretches = [list(indices) for on_branch, indices in sides if on_branch]
         return [range(indices[0], indices[-1] + 1) for indices in stretches]
 
@@ -407,6 +415,10 @@ class _DependencyAxis(CommitAxis):
         if answer.verdict == "found":
             why = "that alone does not carry the change"
         return Attribution(False, route_note(f"It moves {path}, but {why}."))
+
+
+def _commits(chain: Sequence[Revision]) -> set[str]:
+    return {revision.commit for revision in chain}
 
 
 def _can_be_reverted(history: History, culprit: Culprit, newest: Point) -> bool:

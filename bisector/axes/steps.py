@@ -1,6 +1,7 @@
 """What each step along a line of commits brings in, and what follows from that for the search."""
 
-from collections.abc import Collection, Sequence
+from array import array
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from bisector.axes.inputs import Inputs
@@ -21,12 +22,19 @@ class Steps:
 
     def __init__(self, repository: Repository, graph: Graph, line: Sequence[str]) -> None:
         self._repository, self._graph = repository, graph
-        self._brought = graph.brought(line)
-        self._commits = [commit for step in self._brought for commit in step]
+        self._commits: list[str] = []
+        self._bounds = array("L", [0])  # of each step's part of those
+        for step in graph.brought(line):
+            self._commits += step
+            self._bounds.append(len(self._commits))
 
     @property
     def commits(self) -> Sequence[str]:
         return self._commits
+
+    def count(self, before: int, after: int) -> int:
+        """The commits that the steps after one entry bring, up to another."""
+        return self._bounds[after + 1] - self._bounds[before + 1]
 
     def weights(
         self,
@@ -36,6 +44,8 @@ class Steps:
         inputs: Inputs | None,
     ) -> list[float]:
         """A merge weighs as much as the commits that it brings."""
+        if not (self._diffs or suspects or in_paths):
+            return [len(step) or _LEAST for step in self._brought()]
         own = self._suspicion.weights(clues) if self._diffs else dict.fromkeys(self._commits, 1.0)
         if inputs and self._diffs:
             mattering = {
@@ -48,12 +58,14 @@ class Steps:
         )
         weights = mixture((1, weights), (_SUSPECTED, {c: 1 for c in suspects if c in own}))
         least = _LEAST / max(1, len(own))
-        return [sum(map(weights.__getitem__, step)) or least for step in self._brought]
+        return [sum(map(weights.__getitem__, step)) or least for step in self._brought()]
 
     def rebuilding(self, inputs: Inputs) -> list[float] | None:
         if not self._diffs:
             return None
-        changed = ({path for c in step for path in self._diffs[c].paths} for step in self._brought)
+        changed = (
+            {path for c in step for path in self._diffs[c].paths} for step in self._brought()
+        )
         return list(map(inputs.share_to_rebuild, changed))
 
     def open_to_mending(self, branch: range) -> list[int]:
@@ -61,12 +73,18 @@ class Steps:
         later: set[str] = set()
         found = []
         for index in reversed(branch):
-            own = [c for c in self._brought[index] if len(self._graph.parents[c]) < 2]
+            own = [c for c in self._step(index) if len(self._graph.parents[c]) < 2]
             paths = {path for commit in own for path in self._diffs.get(commit, Diff()).paths}
             if index != branch[-1] and (not paths or paths & later):
                 found.append(index)
             later |= paths
         return found
+
+    def _step(self, index: int) -> list[str]:
+        return self._commits[self._bounds[index] : self._bounds[index + 1]]
+
+    def _brought(self) -> Iterator[list[str]]:
+        return map(self._step, range(len(self._bounds) - 1))
 
     @cached_property
     def _diffs(self) -> dict[str, Diff]:

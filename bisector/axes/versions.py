@@ -1,11 +1,12 @@
 """Driver versions with the commit fixed, and inside a step the commits of the driver's source."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from bisector.axes.base import Attribution, Axis, route_note
 from bisector.axes.commits import CommitAxis, History
+from bisector.axes.points import LazyPoints
 from bisector.errors import UsageError
 from bisector.model import Change, Note, NoteKind, Point
 from bisector.search.terms import Answer
@@ -22,7 +23,8 @@ class VersionAxis(Axis):
     def __init__(
         self, sources: Sources, at: Revision | None, versions: list[str], skip: Collection[str] = ()
     ) -> None:
-        super().__init__([sources.point(at, version) for version in versions], versions, skip)
+        points = LazyPoints(len(versions), lambda index: sources.point(at, versions[index]))
+        super().__init__(points, versions, skip)
         self.no_change_notes = [Note(NoteKind.TRY_ALL, _TRY_ALL)] * (len(versions) > 2)
         self.shares_one_build = not sources.builds_per_driver
         self._sources = sources
@@ -41,6 +43,13 @@ class VersionAxis(Axis):
             yield history.axis(sources.release(old), sources.release(new), _SourceAxis)
         except UsageError as error:
             yield route_note(f"The commits between {old} and {new} cannot be searched: {error}")
+
+    def _fingerprint(self, point: Point) -> object:
+        return point.driver
+
+    @cached_property
+    def _fingerprints(self) -> Sequence[object]:
+        return self.names
 
 
 class _SourceAxis(CommitAxis):

@@ -80,7 +80,10 @@ class Config:
         return replace(self, sources=self.sources.behind(tests))
 
     def variables_of(self, chosen: Sequence[str]) -> dict[str, dict[str, str]]:
-        return {version: self.recipe.driver.versions.get(version, {}) for version in chosen}
+        variables: dict[str, dict[str, str]] = dict.fromkeys(chosen, {})  # noqa: RUF024 (only read)
+        return variables | {
+            v: own for v, own in self.recipe.driver.versions.items() if v in variables
+        }
 
     def spelled(self, point: Point) -> dict[str, str]:
         """Each selector, and how the runner must be given it at this point."""

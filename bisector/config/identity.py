@@ -44,10 +44,15 @@ def search_keys(config: Config, command: str, scope: tuple[object, ...]) -> list
 def key_parts(config: Config, command: str, scope: tuple[object, ...]) -> dict[str, str]:
     """All that goes into the key, by names that a user knows, to say why two keys differ."""
     options, (overlays, *others) = config.options, config.sources.additions
+    listed = config.recipe.driver.versions  # only these can have variables
     parts: dict[str, object] = {}
     for name, value in zip(_SCOPES.get(command, ()), scope, strict=False):
         if isinstance(value, dict):
-            parts |= {f"{OF_A_VERSION} {version}": each for version, each in value.items()}
+            parts |= {
+                f"{OF_A_VERSION} {version}": each
+                for version, each in value.items()
+                if version in listed
+            }
             value = list(value)
         parts[name] = parts.get(name), value
     for section, value in _recipe(config).items():

@@ -22,7 +22,7 @@ from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
 from bisector.runners import BENCHMARKING, RUNNERS, runner_for
 from bisector.runners.base import uses_ids
-from bisector.runners.idfiles import MAX_BYTES, IdFile, read_ids
+from bisector.runners.idfiles import IdFile, read_contents, read_ids
 from bisector.sources.project import Sources
 from bisector.storage import cache
 
@@ -160,7 +160,7 @@ def _read_ids(name: str, runner: str | None, may_be_empty: bool) -> IdFile:
     label, source = ("standard input", sys.stdin.fileno()) if name == "-" else (name, name)
     try:
         with waiting(f"test IDs from {label}"), open(source, "rb", closefd=name != "-") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = read_contents(label, file)
     except OSError as error:
         raise UsageError(f"--tests-from {name}: {error.strerror}") from error
     return read_ids(label, data, runner, may_be_empty=may_be_empty)

@@ -223,7 +223,8 @@ class _Loop:
 
     def _is_plain_step(self, index: int, requests: Sequence[Request]) -> bool:
         """On the way to a steady failure, no build is needed again, so any may be moved on."""
-        if self._session.journal.probes_at(self._positions.point(index)):
+        is_repeat = self._session.journal.probes_at(self._positions.point(index))
+        if is_repeat and self._question.second_build:  # a clean build serves the proof too
             return False
         if any(each.ruling_out or each.so_far.set_aside for each in requests):
             return False

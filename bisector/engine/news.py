@@ -15,7 +15,8 @@ _MOST_CANDIDATES = 300  # of a range that is still open
 def range_left(
     axis: Axis, tests: Sequence[str], so_far: Answer, shares: Mapping[int, float]
 ) -> RangeLeft:
-    candidates = tuple(axis.candidates(so_far.before, so_far.after))
+    sides = so_far.before, so_far.after
+    count = axis.count_candidates(*sides)
     alike = what_ends_do(so_far)
     suspects = (
         Suspect(
@@ -28,8 +29,8 @@ def range_left(
         axis.kind,
         axis.label(so_far.before),
         axis.label(so_far.after),
-        len(candidates),
-        candidates if len(candidates) <= _MOST_CANDIDATES else (),
+        count,
+        tuple(axis.candidates(*sides)) if count <= _MOST_CANDIDATES else (),
         () if alike else tuple(suspects),
         alike,
     )

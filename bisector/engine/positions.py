@@ -3,6 +3,7 @@
 No change can lie between such twins, and a run at one of them is one run, not one for each.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from heapq import nlargest
@@ -10,6 +11,7 @@ from itertools import accumulate
 
 from bisector.axes.base import Axis
 from bisector.model import Point, Say
+from bisector.search.constants import MOST_COMPARED
 from bisector.search.prior import EVEN, Prior, Weighted
 from bisector.search.terms import Answer, Check, Question
 
@@ -21,20 +23,10 @@ class Positions:
 
     def __init__(self, axis: Axis) -> None:
         self._axis = axis
-        contents, skipped = [point.content for point in axis.points], axis.skipped
-        self._firsts = [
-            index
-            for index, content in enumerate(contents)
-            if index == 0 or content != contents[index - 1] or skipped & {index - 1, index}
-        ]
-        if len(self._firsts) == 1:  # the two ends stay two
-            self._firsts.append(len(contents) - 1)
-        self._lasts = [index - 1 for index in (*self._firsts[1:], len(contents))]
-        self._of_index = [
-            position
-            for position, (first, last) in enumerate(zip(self._firsts, self._lasts, strict=True))
-            for _ in range(first, last + 1)
-        ]
+        size, skipped = len(axis.points), axis.skipped
+        twins = {index for index in axis.twins() if not skipped & {index - 1, index}}
+        firsts = [index for index in range(size) if index not in twins] if twins else range(size)
+        self._firsts = firsts if len(firsts) > 1 else [0, size - 1]  # the two ends stay two
 
     def point(self, position: int) -> Point:
         return self._axis.points[self._index(position)]
@@ -47,7 +39,7 @@ class Positions:
         """The one position at which a run at this point counts."""
         alike = self._axis.indices_like(point)
         same = (index for index in alike if self._axis.points[index] == point)
-        return self._of_index[next(same, alike[0])] if alike else None
+        return self._position(next(same, alike[0])) if alike else None
 
     def question(self, common: Question, said: Mapping[Point, Say]) -> Question:
         axis, window, size = self._axis, common.window, len(self._firsts)
@@ -65,11 +57,13 @@ class Positions:
             needs_ends=axis.needs_its_ends,
             first=self._of(index for name in axis.first for index in axis.indices([name])),
             older_end_can_wait=axis.older_end_can_wait,
-            checkpoints={self._of_index[at]: self._of(each) for at, each in checkpoints.items()},
-            prebuilt=frozenset(p for p in range(size) if self._index(p) in axis.prebuilt),
+            checkpoints={self._position(at): self._of(each) for at, each in checkpoints.items()},
+            prebuilt=frozenset(
+                p for p in self._of(axis.prebuilt) if self._index(p) in axis.prebuilt
+            ),
             skipped=frozenset({*self._of(axis.skipped), *struck}),
             judged={at: say == "bad" for at, say in says.items() if at not in struck},
-            window=window and range(self._of_index[window[0]], self._of_index[window[-1]] + 1),
+            window=window and range(self._position(window[0]), self._position(window[-1]) + 1),
         )
 
     def prior(self, test: str, failure: str, reads: frozenset[str]) -> Prior:
@@ -85,17 +79,19 @@ class Positions:
 
     def candidates(self, before: int, after: int) -> int:
         """How many may be the culprit, with the commits of merged branches."""
-        return len(self._axis.candidates(self._lasts[before], self._firsts[after]))
+        return self._axis.count_candidates(self._last(before), self._firsts[after])
 
     def likeliest(self, prior: Prior, low: int, high: int) -> dict[int, float]:
         """The few steps between two positions that weigh most, by index, with their shares."""
+        if high - low > MOST_COMPARED:
+            return {}
         steps = nlargest(_LIKELIEST, range(low + 1, high + 1), lambda p: prior.between(p - 1, p))
         return {self._firsts[p]: prior.between(p - 1, p) / prior.between(low, high) for p in steps}
 
     def on_axis(self, answer: Answer) -> Answer:
         """The same answer in the axis's indices. A change's sides are the twins nearest to it."""
         sides = {
-            answer.before: self._lasts[answer.before],
+            answer.before: self._last(answer.before),
             answer.after: self._firsts[answer.after],
         }
 
@@ -116,12 +112,19 @@ class Positions:
             judged={index(at): is_bad for at, is_bad in answer.judged.items()},
             disagreed=tuple(map(index, answer.disagreed)),
             experiments=tuple(e._replace(check=moved(e.check)) for e in answer.experiments),
-            chances=tuple((self._lasts[a], self._firsts[b], p) for a, b, p in answer.chances),
+            chances=tuple((self._last(a), self._firsts[b], p) for a, b, p in answer.chances),
             seen={index(at): seen for at, seen in answer.seen.items()},
         )
 
     def _index(self, position: int) -> int:
-        return self._lasts[-1] if position == len(self._lasts) - 1 else self._firsts[position]
+        return self._last(position) if position == len(self._firsts) - 1 else self._firsts[position]
+
+    def _last(self, position: int) -> int:
+        is_the_end = position == len(self._firsts) - 1
+        return (len(self._axis.points) if is_the_end else self._firsts[position + 1]) - 1
+
+    def _position(self, index: int) -> int:
+        return bisect_right(self._firsts, index) - 1
 
     def _of(self, indices: Iterable[int]) -> tuple[int, ...]:
-        return tuple(dict.fromkeys(self._of_index[index] for index in indices))
+        return tuple(dict.fromkeys(self._position(index) for index in indices))

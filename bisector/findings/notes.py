@@ -163,11 +163,9 @@ class Notes:
         points, answer, probes_at = self._axis.points, self._answer, self._journal.probes_at
         sides = [probes_at(points[index]) for index in (answer.before, answer.after)]
         origins = {probe.origin for index in answer.seen for probe in probes_at(points[index])}
-        if reused := " or ".join(sorted(origins & {"incremental", "shared"})):
-            if all(any(p.origin in ("clean", "cached") for p in side) for side in sides):
-                yield f"Some builds were {reused}; both sides were confirmed with clean builds."
-            else:
-                yield f"Some builds were {reused}; the sides were not rebuilt clean."
+        reused = " or ".join(sorted(origins & {"incremental", "shared"}))
+        if reused and not all(any(p.origin in ("clean", "cached") for p in side) for side in sides):
+            yield f"Some builds were {reused}; the sides were not rebuilt clean."
         trust_ends, build = self._config.options.trust_ends, self._config.recipe.build
         if trust_ends and not (probes_at(points[0]) and probes_at(points[-1])):
             yield "The ends were taken on trust."

@@ -3,10 +3,12 @@
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from threading import Condition
 from typing import TypeVar
 
 from bisector.errors import Cancelled
+from bisector.model import Point
 from bisector.probe.job import Context, Job
 from bisector.probe.spares import Spares
 from bisector.probe.work_folder import WorkFolder
@@ -24,6 +26,11 @@ def surplus_builds(least_recent_first: Sequence[T], needed: Collection[T]) -> li
     """The builds to delete so that a few are left, and all that are needed."""
     spare = [build for build in least_recent_first if build not in needed]
     return spare[: max(0, len(least_recent_first) - KEPT_BUILDS)]
+
+
+def _is_other_driver(one: Point, other: Point) -> bool:
+    """And nothing else differs."""
+    return one != other and one == replace(other, driver=one.driver, source=one.source)
 
 
 class Pool:
@@ -95,8 +102,10 @@ class Pool:
         self.faulted -= set(workspaces)
 
     def _can_share_soon(self, job: Job) -> bool:
-        alike = any(other.build_key == job.build_key for other in self._busy)
-        return alike and not (job.clean or job.rebuild)
+        alike = (other.point for other in self._busy if other.build_key == job.build_key)
+        if job.clean:
+            return not job.rebuild and any(_is_other_driver(each, job.point) for each in alike)
+        return not job.rebuild and any(alike)
 
     def _best_start(self, job: Job) -> Workspace | None:
         build, idle = self._build, [w for w in self.idle if w not in self.faulted]
@@ -109,7 +118,7 @@ class Pool:
             return same
         if job.clean:  # a build that serves every driver stays clean as it goes to another
             alike = (w for w in idle if w.clean and w.build_key == job.build_key)
-            return next(alike, None) if job.reinstall else None
+            return next((w for w in alike if _is_other_driver(w.point, job.point)), None)
         idle = [w for w in idle if not (w.prebuilt or w.point.without or job.point.without)]
         idle = [
             w for w in idle if w.point.content not in job.reserved or w.build_key == job.build_key

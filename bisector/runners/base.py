@@ -128,6 +128,9 @@ class Runner(ABC):
     has_server = False  # it leaves one running for each checkout, which serves no other
     absent_sign: str | None = None  # in the output of a call for an ID that does not exist
     log_sign: str | None = None  # a regular expression for the start of lines that only it writes
+    log_words: Sequence[
+        str
+    ] = ()  # each line that `read_log` or `read_order` needs has one of these
     report_sign: str | None = None  # in its JUnit XML, and in no other runner's
     unnamed_test: str | None = None  # what to call the test if no ID is given; None: all of them
     argument_room = 500_000  # characters of IDs in one call

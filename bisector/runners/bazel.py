@@ -45,6 +45,7 @@ class Bazel(Runner):
         rf"{_LABEL} +(?:\(.*cached\) +)?(?:PASSED|FAILED|FLAKY|TIMEOUT|NO STATUS|SKIPPED)"
         rf"|(?:FAIL|TIMEOUT): {_LABEL} \(|Executed \d+ out of \d+ tests?: "
     )
+    log_words = "PASS", "FAIL", "FLAKY", "TIMEOUT", "NO STATUS", "SKIPPED", "Executed "
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         options = ["--nocache_test_results", "--test_keep_going", "--test_output=all"]

@@ -41,6 +41,7 @@ class Catch2(Runner):
     markers = ("<TestCase ", "</TestCase>")
     follows_report = True
     log_sign = r"-{79}$|(?:test cases|assertions): +\d+ \| |All tests passed \(\d+ assertion"
+    log_words = _RULE, "FAIL", " passed", " failed"
     argument_room = 50_000  # the names are one argument, and escapes can double it
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:

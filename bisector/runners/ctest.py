@@ -46,6 +46,18 @@ class CTest(Runner):
     log_sign = (
         r"Test project /|(?:\d+/\d+ +)?Test +#\d+: |Start +\d+: \S|The following tests FAILED:"
     )
+    log_words = (
+        "Test ",
+        "Start ",
+        "FAIL",
+        "Failed",
+        "Timeout",
+        "FAULT)",
+        "ILLEGAL)",
+        "NUMERICAL)",
+        "aborted)",
+        "Not Run",
+    )
     argument_room = 8000  # its regular expressions have a size limit, and fail with exit 0
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:

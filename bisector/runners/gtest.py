@@ -23,6 +23,7 @@ class GoogleTest(Runner):
 
     markers = (" ] ",)
     log_sign = r"\[={10}\] |\[ +(?:RUN|OK|PASSED|FAILED|SKIPPED) +\] "
+    log_words = "=====]", "[ RUN", " OK ]", "PASS", "FAIL", "SKIPPED"
     argument_room = 100_000  # the filter is one argument, and Linux allows one 128 KiB
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:

@@ -1,27 +1,31 @@
 """Finds test IDs in what users have: CI logs, JUnit reports, skip lists and waives."""
 
 import re
+import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import BinaryIO, cast
 from xml.etree.ElementTree import ParseError
 
 from bisector import text
 from bisector.errors import UsageError
 from bisector.model import Outcome
-from bisector.runners import RUNNERS
+from bisector.runners import RUNNERS, long_logs
 from bisector.runners.base import Entry
-from bisector.runners.prefixes import without_prefixes
+from bisector.runners.prefixes import own_start, without_prefixes
 from bisector.runners.reports import parse_cases
 
-MAX_BYTES = 256 << 20
+_MAX_BYTES = 256 << 20
+_LONG = 1 << 20
 _MAX_LINE = 4096
 _LOOKED_FOR = (
     "Looked for pytest's FAILED lines and their like from the other runners, failures in JUnit "
     "XML, and a list with one ID a line."
 )
 
+_XML = re.compile(r"\s*<[?!a-zA-Z]")
 _WAIVE = re.compile(r"(?:full:([^/\s]+)/)?(.*?)(?:[ \t,]+(?:SKIP|XFAIL|TIMEOUT|ISOLATION)\b.*)?$")
 # As Mesa's *-fails.txt and deqp-runner's results have it. Such a name may hold anything.
 _WITH_STATUS = re.compile(
@@ -41,15 +45,30 @@ class IdFile:
     orders: Sequence[Sequence[str]] = ()  # the tests that each process in a log ran
 
 
+def read_contents(name: str, file: BinaryIO) -> bytes:
+    """For `read_ids`. Of a long log, only the parts that can tell anything."""
+    with tempfile.SpooledTemporaryFile(_LONG) as copy:  # a pipe cannot be read twice
+        while chunk := file.read(_LONG):
+            copy.write(chunk)
+            if copy.tell() > _MAX_BYTES:
+                raise UsageError(
+                    f"{name}: a file of test IDs may have at most {_MAX_BYTES >> 20} MiB"
+                )
+        is_long = copy.tell() > _LONG
+        copy.seek(0)
+        if is_long and _is_log(content := long_logs.abridged(cast(BinaryIO, copy))):
+            return content.encode()
+        copy.seek(0)
+        return copy.read()
+
+
 def read_ids(name: str, data: bytes, runner: str | None, *, may_be_empty: bool = False) -> IdFile:
     """With no `runner`, a log or a report is read for the one that wrote it."""
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{name}: a file of test IDs may have at most {MAX_BYTES >> 20} MiB")
     content, found = text.decode(data), IdFile(name, data, [])
-    if re.match(r"\s*<[?!a-zA-Z]", content):
+    if _XML.match(content):
         found = _from_report(found, content.lstrip(), runner)
         lack = "no test failed in this JUnit report"
-    elif log := without_prefixes(lines := _plain_lines(content)):
+    elif log := without_prefixes(lines := list(_plain_lines(content))):
         found = _from_log(found, log, runner)
         lack = "no test failed in this log, and none was left running"
     else:
@@ -60,11 +79,15 @@ def read_ids(name: str, data: bytes, runner: str | None, *, may_be_empty: bool =
     return found
 
 
-def _plain_lines(content: str) -> list[str]:
-    return [
-        text.strip_colour(line[:_MAX_LINE]).replace("\ufeff", "").replace("\xa0", " ").rstrip()
-        for line in re.split(r"\r*\n|\r", content)
-    ]
+def _is_log(content: str) -> bool:
+    return not _XML.match(content) and any(map(own_start, _plain_lines(content)))
+
+
+def _plain_lines(content: str) -> Iterator[str]:
+    for line in re.split(r"\r*\n|\r", content):
+        yield (
+            text.strip_colour(line[:_MAX_LINE]).replace("\ufeff", "").replace("\xa0", " ").rstrip()
+        )
 
 
 def _from_report(file: IdFile, xml: str, runner: str | None) -> IdFile:

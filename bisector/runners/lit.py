@@ -29,6 +29,7 @@ class Lit(Runner):
     level = 1
     absent_sign = "filter did not match any tests"
     log_sign = rf"(?:{_CODES}): (?=\S.* :: )|\*{{20}} TEST '|{_HEADING}|-- Testing: \d+ "
+    log_words = " :: ", " Tests (", "-- Testing: "
     argument_room = 50_000  # the filter is one argument, and escapes can double it
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:

@@ -20,15 +20,15 @@ _HAS_SIGN = re.compile(  # a quick look first, since the above is slow
 _NO_PREFIX = re.compile(r"(^|\s)#(\s|$)|\w::\w|(^|\s)E\s+$")
 
 
+def own_start(line: str) -> re.Match[str] | None:
+    """Where a runner's own words begin, if it has written this line."""
+    own = _OWN_LINE.search(line) if _HAS_SIGN.search(line) else None
+    return own if own and not _NO_PREFIX.search(line[: own.start()]) else None
+
+
 def without_prefixes(lines: Sequence[str]) -> list[str] | None:
     """None if no runner wrote any of them."""
-    starts = {
-        number: own.start()
-        for number, line in enumerate(lines)
-        if _HAS_SIGN.search(line)
-        and (own := _OWN_LINE.search(line))
-        and not _NO_PREFIX.search(line[: own.start()])
-    }
+    starts = {number: own.start() for number, line in enumerate(lines) if (own := own_start(line))}
     if not starts:
         return None
     shapes = Counter(_shape(lines[number][:start]) for number, start in starts.items())

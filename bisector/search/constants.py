@@ -57,6 +57,7 @@ ROUNDS_BEFORE_THE_CAP = 4  # of those; then the time for ruling out bounds the s
 SLOPE_SPAN, SLOPE_CONFIDENCE = 0.9, 0.95  # a miss only leaves the answer a range; guesses
 STEADY_RUNS = 5  # failures in a row at both ends that need no ruling out; a guess
 OTHER_FAILURE_TRIES = 3  # before an unrelated failure is taken to hide the culprit; a guess
+MOST_COMPARED = 20_000  # steps; a longer range is cut at half its weight, without a look at each
 
 # From night to night. "Its benchmark" is benchmarks/nights.py.
 RUNS_A_NIGHT = 3  # their median survives an outlier

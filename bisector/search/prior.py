@@ -1,5 +1,6 @@
 """What is believed about the place of a change before any probe. It steers, and is no evidence."""
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
@@ -36,7 +37,7 @@ class Weighted(Prior):
 
     def __init__(self, weights: Sequence[float], *, binding: bool = False) -> None:
         self.binding = binding
-        self._sums = list(accumulate(weights[1:], initial=0.0))
+        self._sums = array("d", accumulate(weights[1:], initial=0.0))
 
     def up_to(self, index: int) -> float:
         return self._sums[min(max(index, 0), len(self._sums) - 1)]

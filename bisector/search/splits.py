@@ -96,6 +96,8 @@ def best_cut(
     if not prior.binding:
         reach = max(2 ** max(0, left - 1), (high - low + 1) // 2)
         inside = range(max(low + 1, high - reach), min(high, low + reach + 1))
+    if len(inside) > tuned.MOST_COMPARED:
+        return min(max(prior.point_at(low, high, 0.5), inside[0]), inside[-1])
     total = prior.between(low, high)
 
     def worth(index: int) -> float:

@@ -12,14 +12,14 @@ class Graph:
     """The commits that `new` has and `old` lacks."""
 
     def __init__(self, repository: Repository, old: str, new: str) -> None:
-        rows = [row.split() for row in repository.rows(f"{old}..{new}")]
-        self.parents = {commit: parents for commit, _, *parents in rows}
-        self._trees = {commit: tree for commit, tree, *_ in rows}
+        self.parents: dict[str, tuple[str, ...]] = {}
+        self._trees: dict[str, str] = {}
+        for commit, tree, *parents in repository.rows(f"{old}..{new}"):
+            self.parents[commit], self._trees[commit] = tuple(parents), tree
 
-    def brought(self, line: Sequence[str]) -> list[list[str]]:
+    def brought(self, line: Sequence[str]) -> Iterator[list[str]]:
         """For each commit of a line, oldest first: itself, and those that it is first to merge."""
         unseen = set(self.parents)
-        steps = []
         for commit in line:
             step = [commit] if commit in unseen else []
             unseen.discard(commit)
@@ -27,15 +27,16 @@ class Graph:
                 new = [parent for parent in self.parents[each] if parent in unseen]
                 unseen.difference_update(new)
                 step += new
-            steps.append(step)
-        return steps
+            yield step
 
-    def heavy_path(self, start: str, chain: Sequence[Revision]) -> list[Revision]:
+    def heavy_path(self, start: str, chain: Sequence[Revision]) -> Sequence[Revision]:
         """`chain`, rerouted along each large branch that outweighs the stretch beside it.
 
         To single a merge out takes a probe on each side, which tells nothing if it holds nearly
         all the commits anyway.
         """
+        if len(self.parents) - len(chain) < _TRUNK_COMMITS:
+            return chain
         line = [start, *(revision.commit for revision in chain)]
         while rerouted := next(self._reroutings(line), None):
             line = rerouted
@@ -54,5 +55,5 @@ class Graph:
                 if fork is None or not branch:
                     continue
                 rerouted = [*line[: fork + 1], *reversed(branch), *line[at:]]
-                if len(self.brought(rerouted)[fork + len(branch) + 1]) < sizes[at]:
+                if list(map(len, self.brought(rerouted)))[fork + len(branch) + 1] < sizes[at]:
                     yield rerouted

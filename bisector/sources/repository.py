@@ -5,9 +5,12 @@ Only GitPython's command wrapper is used: its object model fails on SHA-256 and 
 
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -205,12 +208,24 @@ class Repository:
         return self.git("rev-list", "--reverse", "--topo-order", f"{old}..{new}", "--").split()
 
     def revision(self, commit: str) -> Revision:
-        return Revision(commit, self.rows("-1", commit)[0].split()[1])
+        return Revision(commit, next(self.rows("-1", commit))[1])
 
-    def rows(self, *selection: str) -> list[str]:
-        """For each commit, newest first: its hash, its tree and its parents."""
-        rows = self.git("rev-list", "--encoding=UTF-8", "--format=%H %T %P", *selection, "--")
-        return rows.splitlines()[1::2]
+    def revisions(self, commits: Sequence[str]) -> list[Revision]:
+        trees = self.git(
+            "cat-file", "--batch-check=%(objectname)", lines=(f"{c}^{{tree}}" for c in commits)
+        )
+        return list(map(Revision, commits, trees.split()))
+
+    def rows(self, *selection: str) -> Iterator[list[str]]:
+        """For each commit, newest first: its hash, its tree and its parents.
+
+        There may be a million, so each hash is kept only once, however often it is listed.
+        """
+        listed = self.git_bytes(
+            "rev-list", "--encoding=UTF-8", "--format=%H %T %P", *selection, "--"
+        )
+        for row in islice(BytesIO(listed), 1, None, 2):
+            yield list(map(sys.intern, row.decode().split()))
 
     def parents(self, commit: str) -> list[str]:
         return self.git("rev-parse", f"{commit}^@").split()
@@ -220,24 +235,25 @@ class Repository:
 
     def first_parents(self, old: str, new: str) -> tuple[str | None, list[Revision]]:
         """The first-parent commits of old..new, oldest first, and the commit they start from."""
-        rows = self.rows("--first-parent", f"{old}..{new}")
-        if not rows:
+        chain, oldest = [], None
+        for oldest in self.rows("--first-parent", f"{old}..{new}"):
+            chain.append(Revision(*oldest[:2]))
+        if not oldest:
             return None, []
-        oldest = rows[-1].split()
         if oldest[0] in self.cut_off:
             raise UsageError(
                 f"this shallow clone ends at {oldest[0][:12]}, inside the range, and the rest "
                 "could not be fetched; run `git fetch --unshallow --tags`"
             )
         start = oldest[2] if len(oldest) > 2 else None
-        return start, [Revision(*row.split(" ", 2)[:2]) for row in reversed(rows)]
+        return start, chain[::-1]
 
     def path(self, ancestor: str, new: str) -> list[Revision]:
         """A chain of commits after `ancestor` up to `new`, by first parents wherever they lead."""
         start, chain = self.first_parents(ancestor, new)
         if start == ancestor:
             return chain
-        rows = map(str.split, self.rows("--ancestry-path", f"{ancestor}..{new}"))
+        rows = self.rows("--ancestry-path", f"{ancestor}..{new}")
         descendants = {commit: (tree, parents) for commit, tree, *parents in rows}
         chain = []
         while new != ancestor:

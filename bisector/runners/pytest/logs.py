@@ -24,6 +24,11 @@ SIGN = (
     rf"|{_BAD}{_DECORATION} {_PATH}(?:::| - |$)"
     rf"|{_NODE}(?: <- \S+)? (?:{_RESULT}\b|Fatal Python error)"
 )
+WORDS = (
+    *(".py::", "[gw", "PASS", "FAIL", "ERROR", "SKIPPED", "RERUN", "RETRY"),
+    *("=== ", "collected ", " worker", "scheduling tests", " passed", " failed"),
+    *("Fatal Python", "Timeout", " in test"),
+)
 
 _SUMMARY = re.compile(rf"(?:{_WORKER})?({_RESULT}){_DECORATION} ({_PATH}(?:::.*| - .*)?)$")
 _PROGRESS = re.compile(rf"({_NODE})(?: <- \S+)?(?: (.*))?$")

@@ -41,6 +41,7 @@ class Pytest(Runner):
     can_reorder = True
     absent_sign = "ERROR: not found"
     log_sign = logs.SIGN
+    log_words = logs.WORDS
     report_sign = 'name="pytest'
     read_log = staticmethod(logs.read_log)
     read_order = staticmethod(logs.read_order)
