@@ -64,6 +64,19 @@ def cluster(tmp_path, stack):
     return start
 
 
+def test_a_worker_moves_its_build_on(repo, bisector, cluster, marks):
+    address, _ = cluster("device=1")
+    commits = repo.states((11, PASS), (6, FAIL))
+    build = """
+        [ -e made ] && kind=moved || kind=clean
+        echo $kind >> "$MARKS/builds"; cat state number > made
+    """
+    repo.recipe(slots=[{}], build={"run": build}, test={"run": CHECK})
+    assert bisector("commits", span(commits), "--cluster", address).culprit == commits[11]
+    builds = lines(marks / "builds")
+    assert builds[:4] == ["clean", "moved", "moved", "moved"]
+
+
 def test_a_worker_is_killed_in_mid_build(repo, bisector, cluster, marks, tmp_path):
     address, workers = cluster("device=1", "device=1", "cpu=1")
     commits = repo.states((11, PASS), (6, FAIL))
@@ -76,7 +89,8 @@ def test_a_worker_is_killed_in_mid_build(repo, bisector, cluster, marks, tmp_pat
             echo $WORKER > "$MARKS/victim"; while kill -0 $PPID; do sleep 0.1; done
         fi
     """
-    repo.recipe(slots=[{}], overlay=["check.sh"], build={"run": build}, test={"run": "sh check.sh"})
+    clean = {"run": build, "incremental": False}  # so that each build stays where it was made
+    repo.recipe(slots=[{}], overlay=["check.sh"], build=clean, test={"run": "sh check.sh"})
     process = bisector.start("commits", span(commits), "--cluster", address, "--json")
     (victim,) = wait_for(lambda: lines(marks / "victim"))
     nanny = psutil.Process(workers[victim].pid)

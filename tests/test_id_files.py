@@ -1,5 +1,6 @@
 """--tests-from: logs, reports and skip lists as users have them."""
 
+import io
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ from support import PYTEST, span
 
 from bisector.errors import UsageError
 from bisector.runners import RUNNERS
-from bisector.runners.idfiles import read_ids
+from bisector.runners.idfiles import read_contents, read_ids
 
 SUITE = """
 import pytest
@@ -218,6 +219,16 @@ def test_logs_behind_any_prefix(runner, prefix):
     data = "".join(f"{prefix.format(n=n)}{line}\n" for n, line in enumerate(log.splitlines()))
     assert ids(data.encode(), runner) == ids(data.encode(), None) == expected
     assert read_ids("file", data.encode(), None).writer == runner
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("runner", LOGS)
+def test_of_a_long_log_only_what_matters_is_kept(runner, encoding):
+    log, expected = LOGS[runner]
+    noise = "g++ -O2 -c kernel.cc -o kernel.o\n" * 20_000
+    kept = read_contents("file", io.BytesIO(f"{noise}{log}\n{noise}".encode(encoding)))
+    assert ids(kept, runner) == ids(kept, None) == expected
+    assert len(kept) < len(log) + 10_000
 
 
 @pytest.mark.parametrize(

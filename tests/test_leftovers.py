@@ -147,8 +147,8 @@ def test_a_slowdown_where_builds_install_elsewhere(repo, bisector, tmp_path):
 def test_builds_that_keep_to_themselves_cost_no_more(repo, bisector):
     commits = repo.states((5, PASS), (4, FAIL))
     done = bisector("commits", span(commits), "--build=true", "--run", CHECK)
-    assert (done.culprit, done.points_before_proof, done.warnings) == (commits[5], 4, [])
-    assert done.builds <= 4 + PROVING
+    assert (done.culprit, done.points_before_proof, done.warnings) == (commits[5], 3, [])
+    assert done.builds <= 3 + PROVING
 
 
 @needs("make")

@@ -35,7 +35,8 @@ def test_releases_come_first_and_a_search_resumes(repo, bisector):
     commits = repo.states((35, PASS), (15, FAIL))
     repo.git("tag", "-a", "-m", "A release", "v1.2", commits[27])
     first = bisector("commits", "..HEAD", "--run", CHECK, "--max-runs=3")
-    assert first.err.splitlines()[1].startswith(commits[27][:12])
+    probed = [line[:12] for line in first.err.splitlines() if not line.startswith(" ")]
+    assert probed[1] == commits[27][:12]
     assert first.only["verdict"] == "undecided"
     done = bisector("commits", "..HEAD", "--run", CHECK)
     assert (done.culprit, done.report["id"]) == (commits[35], first.report["id"])

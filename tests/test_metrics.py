@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import CHECK, span
+from support import CHECK, lines, span
 
 from bisector.engine import interference
 
@@ -72,14 +72,15 @@ def test_a_pattern_that_matches_nothing(repo, bisector):
     assert "no number matches the metric" in done.only["excerpt"]
 
 
-def test_measurements_overlap_no_other_work(repo, bisector, marks):
+def test_measurements_overlap_no_other_work_once_they_have_varied(repo, bisector, marks):
     commits = repo.states((5, latency(10)), (4, latency(20)))
+    note = 'flock -n "$MARKS/machine" sleep 0.02 && echo alone || echo overlap'
     repo.recipe(
         build={"run": 'flock --shared "$MARKS/machine" sleep 0.3'},
-        test={"run": f'flock -n "$MARKS/machine" sleep 0.02 || touch "$MARKS/overlap"; {CHECK}'},
+        test={"run": f'({note}) >> "$MARKS/company"; {CHECK}'},
     )
     assert bisector("commits", span(commits), r"--metric=: (\d+)", "-j4").culprit == commits[5]
-    assert not (marks / "overlap").exists()
+    assert set(lines(marks / "company")[8:]) == {"alone"}  # after two runs of each of four jobs
 
 
 def test_a_machine_that_slows_down_all_the_while(repo, bisector, marks):

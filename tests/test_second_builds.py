@@ -22,7 +22,7 @@ def test_a_corrupt_build_is_not_blamed(repo, bisector, commits, marks, jobs, inc
     repo.recipe(build={"incremental": incremental})
     build = once_at(16, "touch corrupt")
     done = bisector("commits", span(commits), "--build", build, "--run", CORRUPTED, jobs)
-    assert done.culprit == commits[25]
+    assert (done.culprit, (marks / "once").exists()) == (commits[25], True)
     if not incremental:
         assert f"Likely culprit: {commits[16][:12]}" in done.err
         assert f"It also fails at {commits[16][:12]}, but passes again" in done.notes
@@ -66,10 +66,15 @@ def test_the_ends_are_built_again_before_no_change(repo, bisector, marks):
     assert lines(marks / "builds") == ["8", "0", "8", "0", "8", "8"]
 
 
-def test_a_failed_build_that_hides_the_culprit_is_tried_again(bisector, commits, marks):
+@pytest.mark.parametrize("incremental", [False, True])
+def test_a_failed_build_that_hides_the_culprit_is_tried_again(
+    repo, bisector, commits, marks, incremental
+):
+    repo.recipe(build={"incremental": incremental})
     done = bisector("commits", span(commits), "--build", once_at(24, "exit 2"), "--run", CHECK)
-    assert done.culprit == commits[25]
-    assert "some gave a result and some did not" in done.notes
+    assert (done.culprit, (marks / "once").exists()) == (commits[25], True)
+    # A reused build that fails is tried again from nothing at once, and does not count.
+    assert ("some gave a result and some did not" in done.notes) != incremental
 
 
 def test_a_build_that_fails_once_is_not_the_culprit_of_build_only(bisector, commits, marks):
@@ -105,7 +110,7 @@ def test_shortcuts_skip_it_and_say_so(repo, bisector, commits, marks, shortcut):
 
 def test_with_no_build_step_nothing_is_made_again(bisector, commits):
     done = bisector("commits", span(commits), "--run", CHECK)
-    assert (done.culprit, done.builds) == (commits[25], 6 + 3)  # two for a mend, and a revert
+    assert (done.culprit, done.builds) == (commits[25], 3 + 3)  # two for a mend, and a revert
 
 
 def test_builds_that_are_declared_to_vary(repo, bisector, marks):
@@ -126,4 +131,5 @@ def test_only_the_sides_of_the_innermost_culprit_are_built_again(repo, bisector,
     repo.merge("topic", files={"number": "merge"})
     assert bisector("commits", f"{start}..", "--build", COUNT, "--run", CHECK).culprit == culprit
     builds = lines(marks / "builds")
-    assert (builds[-3:-1], builds.count("merge")) == (["bad", "good"], 1)
+    assert builds[-3:-1] == ["bad", "good"]
+    assert builds.count("merge") == 2  # as the newer end, and in place for the cure

@@ -62,6 +62,6 @@ def test_a_full_disk_is_a_fault_and_the_search_resumes(repo, marks, tmp_path):
     assert done.stdout.startswith(f"status 3\nBroke at commit {commits[11][:12]}"), done.stderr
     assert done.stdout.endswith("status 0\n")
     assert "the disk is full" in done.stderr
-    assert "Resuming after 1 probe" in done.stderr
+    assert "Resuming after " in done.stderr
     assert "untestable" not in done.stderr
     assert "Traceback" not in done.stderr

@@ -1,5 +1,6 @@
 """Runs, builds and memory that would buy nothing are not spent."""
 
+import re
 import resource
 import subprocess
 import sys
@@ -65,6 +66,14 @@ def test_candidates_are_counted_with_the_commits_of_merged_branches(repo, bisect
     last = repo.commit({"state": FAIL})
     done = bisector("commits", f"{first}..{last}", "--run", CHECK, "--build=true")
     assert "(7 candidates left" in done.err
+
+
+def test_the_range_does_not_grow_while_the_older_end_is_checked(repo, bisector):
+    commits = repo.states((1, PASS), (32, FAIL))
+    search = "commits", span(commits), "--run", CHECK, "--build=cat noise number > program"
+    left = [int(n) for n in re.findall(r"(\d+) candidates? left", bisector(*search).err)]
+    assert len(left) > 3
+    assert left == sorted(left, reverse=True)
 
 
 def test_the_oldest_builds_go_where_the_disk_is_nearly_full(repo):

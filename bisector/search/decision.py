@@ -123,14 +123,17 @@ class Decision:
 
     def _start(self, unseen: list[int]) -> Request:
         """The ends come first. Slots that they leave free start on the inside."""
-        pending = self.situation.pending
+        pending, last = self.situation.pending, self.question.size - 1
         wanted = [end for end in unseen if end not in pending]
         spare = max(0, self.situation.free_slots - len(wanted))
         if wanted:
-            last = self.question.size - 1
             inside = self.untried.splitting(0, last, [(0, last, 1.0)], pending, spare)
             wanted += [i for i in (*self.question.first, *inside) if not self.evidence.settled(i)]
-        return self.request(wanted, worth=tuned.URGENT)
+        tallies = self.evidence.tallies
+        has_only_failed = last in tallies and not Tally.sum(tallies.values()).passes
+        high = self.probed[0] if has_only_failed else last
+        request = self.request(wanted, worth=tuned.URGENT)
+        return replace(request, so_far=self.answer("undecided", 0, high))
 
     def _find_any_result(self) -> Step:
         size, evidence = self.question.size, self.evidence
