@@ -95,7 +95,8 @@ def test_another_assertion_of_the_same_test(repo, bisector):
 @pytest.mark.parametrize(
     "steps", [["--run=make test"], ["--build=make app | tee log", f"--run={PYTHON} t.py"]]
 )
-def test_a_compile_error_is_not_the_failure(repo, bisector, steps):
+@pytest.mark.parametrize("first", [4, 5, 11])  # a reused build keeps its program if make fails
+def test_a_compile_error_is_not_the_failure(repo, bisector, steps, first):
     def files(n):
         return {
             "Makefile": "test: app\n\t./app\napp: a.c\n\tgcc a.c -o app\n",
@@ -104,7 +105,8 @@ def test_a_compile_error_is_not_the_failure(repo, bisector, steps):
         }
 
     commits = repo.line(16, files)
-    assert bisector("commits", span(commits), *steps).culprit == commits[12]
+    done = bisector("commits", span(commits), *steps, "--suspect", commits[first])
+    assert done.culprit == commits[12]
 
 
 def test_a_race_that_changes_its_form_is_counted_whole(repo, bisector, marks):

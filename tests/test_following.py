@@ -93,13 +93,13 @@ def test_starting_afresh_says_why(repo, bisector, commits, change, reason):
 
 def test_narrowing_the_range_keeps_the_probes_that_apply(bisector, commits, marks):
     options = "--run", CHECK, "--build", BUILD
-    bisector("commits", span(commits), *options, "--max-runs=2")
+    bisector("commits", span(commits), *options, "--max-runs=4")
     done = bisector("commits", span(commits[8:15]), *options, "--trust-ends", "--max-runs=1")
     assert "Keeping" not in done.err
     (marks / "builds").unlink()
     done = bisector("commits", span(commits[8:15]), *options)
     assert done.culprit == commits[11]
-    assert "Keeping 1 probe of" in done.err
+    assert "Keeping 2 probes of" in done.err
     assert not {"8", "16"} & set(lines(marks / "builds"))
 
 
@@ -277,7 +277,7 @@ def test_verify_cures_and_leaves_a_patch(repo, bisector):
 )
 def test_verify_where_a_revert_will_not_do(repo, bisector, later, remedy):
     good, _, _ = repo.commit({"a": PASS, "b": PASS}), repo.commit({"a": FAIL}), repo.commit(later)
-    bisector("commits", f"{good}..", "--run", "sh a; sh b")
+    bisector("commits", f"{good}..", "--run", "sh a; sh b", "--trust-ends")
     done = bisector("verify")
     assert (done.status, done.only["remedy"], done.only["patch"]) == (1, remedy, None)
 

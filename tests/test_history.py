@@ -124,7 +124,7 @@ def test_a_suspect_on_a_branch_and_a_file_in_the_traceback_save_builds(repo, bis
 def test_trust_ends(repo, bisector):
     commits = repo.states((11, PASS), (6, FAIL))
     done = bisector("commits", span(commits), "--run", CHECK, "--trust-ends")
-    assert (done.culprit, done.builds) == (commits[11], 4)
+    assert (done.culprit, done.builds) == (commits[11], 3)
     done = bisector("commits", span(commits), "--run=false", "--trust-ends", "--min-rate=0.5")
     assert done.only["verdict"] == "no_change"
 

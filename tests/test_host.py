@@ -151,9 +151,13 @@ def test_an_editable_install_follows_a_move_into_src(repo, bisector, venv):
     )
 
 
-def test_the_users_own_scripts_and_sitecustomize_still_run(repo, bisector, venv):
+def test_the_users_own_scripts_and_sitecustomize_still_run(
+    repo, bisector, venv, marks, monkeypatch
+):
     commits = project(repo, 4, 3, root="")
-    (venv.site / "sitecustomize.py").write_text("import builtins; builtins.customized = True")
+    # Not in the environment, where the one in Debian's standard library would hide it.
+    (marks / "sitecustomize.py").write_text("import builtins; builtins.customized = True")
+    monkeypatch.setenv("PYTHONPATH", str(marks))
     repo.write(
         {
             "repro.py": "import helper, calc\nassert customized\nhelper.call(calc.check)",

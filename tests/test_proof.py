@@ -20,6 +20,7 @@ def history(repo, length, **changes):
 @pytest.mark.quick
 def test_a_steady_culprit_takes_two_clean_builds_and_two_in_place(repo, bisector, marks):
     commits = history(repo, 8, c5={"a": "1"})
+    repo.recipe(build={"incremental": False})
     build = 'echo "$(ls built 2>/dev/null || echo clean)" >> "$MARKS/builds"; touch built'
     done = bisector("commits", span(commits), "--build", build, "--run", ANY_BUG)
     assert (done.culprit, done.only["remedy"]) == (commits[5], "cures")
@@ -178,6 +179,7 @@ def test_the_patch_applies_though_a_secret_is_a_word_of_it(repo, bisector, monke
 
 def test_a_stale_build_in_place_costs_builds_but_misleads_nothing(repo, bisector):
     commits = history(repo, 8, c5={"a": "1"})
+    repo.recipe(build={"incremental": False})
     steps = "--build", "[ -e built ] || cp a built", "--run", "grep -q 0 built"
     done = bisector("commits", span(commits), *steps)
     assert (done.culprit, done.only["remedy"]) == (commits[5], "cures")
@@ -204,6 +206,7 @@ def test_a_slowdown_is_cured_too(repo, bisector):
 
 def test_a_commit_that_is_lucky_twice_is_not_taken_for_good(repo, bisector, marks):
     commits = repo.states((4, PASS), (5, FAIL))
+    repo.recipe(build={"incremental": False})
     build = f'{COUNT}; if grep -qx 4 number && [ $(grep -c "^4 $" "$MARKS/builds") -le 2 ]'
     build += f' && ! grep -q "4 built" "$MARKS/builds"; then echo "{PASS}" > state; fi'
     done = bisector("commits", span(commits), "--build", build, "--run", CHECK)
@@ -316,7 +319,8 @@ def test_a_variable_that_changes_before_resuming_gives_todays_answer(
     monkeypatch.setenv("LIMIT", "3")
     done = bisector(*command)
     assert (done.culprit, done.report["id"]) == (commits[3], stopped.report["id"])
-    assert "before the environment changed were set aside" in done.notes
+    # A reused build from before the change looks just like a stale one.
+    assert ("a reused one" if build else "before the environment changed") in done.notes
 
 
 def test_another_ci_job_costs_no_build_before_the_proof(repo, bisector, monkeypatch):

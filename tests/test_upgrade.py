@@ -85,4 +85,5 @@ def test_a_watch_state_goes_on(bisector, release_1, commits, marks, tmp_path):
     now = bisector(*tick)
     assert (now.status, now.culprit, now.report["notes"]) == (1, commits[3], [])
     assert [each["test"] for each in now.report["known"]] == ["driver"]
-    assert not {"0 8", "8 8", "16 8"} & set(lines(marks / "builds")[len(built) :])
+    on_the_way = now.err.partition("Likely culprit")[0].count(": building")
+    assert {"0 8", "8 8", "16 8"}.isdisjoint(lines(marks / "builds")[len(built) :][:on_the_way])

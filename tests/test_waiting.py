@@ -15,7 +15,7 @@ from bisector.progress import waits
 from bisector.storage import locks
 
 HELD = 'touch "$MARKS/held"; until [ -e "$MARKS/go" ]; do sleep 0.05; done'
-METRIC = ("--metric", r"took (\d+)")
+METRIC = ("--metric", "duration")
 
 
 @pytest.fixture(autouse=True)

@@ -154,7 +154,8 @@ class Evidence:
                 break
         if self._refuted(poisoned) or self._gives_no_result_alone(poisoned):
             self._drop(SetAside.BATCHED, poisoned)
-        if self._refuted(lambda run: not run.clean) or self._differs_in_use():
+        differs = self._differs_in_use() or failures.differ_on_clean_builds(self.runs)
+        if differs or self._refuted(lambda run: not run.clean):
             # A stale build repeats what an earlier one did. Any other failure may be its luck.
             failing = [run for run in self.runs if self.failed(run)]
             is_new = bool(failing) and not any(run.clean or run.prebuilt for run in failing)

@@ -99,6 +99,19 @@ def with_symptoms_joined(runs: Runs) -> Runs:
     return _reread(runs, reading) if joined or random else runs
 
 
+def differ_on_clean_builds(runs: Runs) -> bool:
+    """Is there a point whose clean builds fail, but never in a way that its reused builds do?"""
+    clean: dict[int, set[Failure]] = defaultdict(set)
+    reused: dict[int, set[Failure]] = defaultdict(set)
+    for run in runs:
+        if run.outcome is Outcome.FAIL and not (run.after_failure or run.prebuilt):
+            (clean if run.clean else reused)[run.at].add(run.failure)
+    return any(
+        not any(one.covers(other) or other.covers(one) for one in clean[at] for other in reused[at])
+        for at in clean.keys() & reused.keys()
+    )
+
+
 def fails_at_exit_anyway(runs: Runs) -> bool:
     """The test itself passes at one end and fails at the other, but no process there ends well."""
     results = [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
