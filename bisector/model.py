@@ -62,6 +62,7 @@ class Point:
     reverts: tuple[Culprit, ...] = ()
     in_place: int = 0  # not 0: the nth build of the proof that is made by changing a kept one
     without: TakenAway = ""
+    put_back: str = ""  # the commits that the build before it, in the same place, had reverted
 
     @property
     def content(self) -> "Point":
@@ -88,7 +89,7 @@ class Point:
         if self.reverts:
             parts.append(f"with {self.reverted} reverted")
         if self.in_place:
-            parts.append("rebuilt in place")
+            parts.append(f"with {self.put_back} put back" if self.put_back else "rebuilt in place")
         if self.without:
             parts.append("as a control")
         return " ".join(filter(None, parts)) or "the folder"

@@ -249,6 +249,15 @@ def test_a_copy_installed_from_the_checkout_gives_way_to_the_points_code(repo, b
     assert bisector("commits", span(commits), "--run", "calc").culprit == commits[3]
 
 
+def test_a_module_that_only_an_installed_older_release_has_asks_for_no_build(repo, bisector, venv):
+    commits = project(repo, 4, 3)
+    repo.commit({"src/calc/legacy.py": ""})
+    venv.sh(f"{PIP} .")
+    repo.git("rm", "-q", "src/calc/legacy.py")
+    repo.commit()
+    assert bisector("commits", span(commits), "--run", "calc").culprit == commits[3]
+
+
 @needs("gcc", "cmake")
 def test_an_extension_that_scikit_build_installed_asks_for_a_build(repo, bisector, venv):
     cmake = """

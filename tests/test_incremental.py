@@ -1,7 +1,7 @@
 """Builds that start from one another, and what is learnt from the files that are read."""
 
 import pytest
-from support import lines, needs, span
+from support import CHECK, FAIL, PASS, lines, needs, span
 
 MAKEFILE = """
 program: $(patsubst %.c,%.o,$(wildcard src/*.c))
@@ -110,3 +110,65 @@ def test_in_a_container(repo, bisector, busybox):
     repo.recipe(container={"image": busybox, "network": "none"}, build={"varies": False})
     done = bisector("commits", span(commits), "--build=cat src/* > program", SEARCH[1])
     assert (done.culprit, done.points_before_proof) == (commits[21], 3)
+
+
+@pytest.mark.parametrize("step", ["build", "test"])
+@pytest.mark.parametrize("at_the_end", [None, "new"])
+def test_a_move_goes_through_no_link_that_a_step_has_made(repo, bisector, marks, step, at_the_end):
+    (marks / "data").mkdir()
+    for name in ("input", "older"):
+        (marks / "data" / name).write_text("precious")
+    first = repo.commit({"state": PASS, "data/input": "old", "data/older": ""})
+    culprit = repo.commit({"state": FAIL})
+    repo.git("rm", "-qr", "data")
+    repo.commit({"data/input": at_the_end} if at_the_end else None)
+    steps = {"build": "cat state", "test": CHECK}
+    steps[step] = f'rm -rf data; ln -s "$MARKS/data" data; {steps[step]}'
+    repo.recipe(**{name: {"run": run} for name, run in steps.items()})
+    assert bisector("commits", f"{first}..").culprit == culprit
+    assert [path.read_text() for path in (marks / "data").iterdir()] == ["precious"] * 2
+
+
+def test_a_cure_that_any_rebuild_would_bring_is_not_believed(repo, bisector):
+    """From commit 14, the first build in a folder is wrong, and so is none that redoes it."""
+
+    def files(n):
+        first_build = FAIL if n >= 14 else PASS
+        script = f"""
+            cmp -s a made && exit
+            [ -e made ] && echo "{PASS}" > program || echo "{first_build}" > program
+            [ -e mended ] || ! grep -q 1 a || echo "{FAIL}" > program
+            cp a made
+        """
+        return {"a": str(int(n >= 4)), "make": script} | ({"mended": ""} if n >= 12 else {})
+
+    commits = [repo.commit(files(n)) for n in range(17)]
+    steps = "--build=sh make", "--run=. ./program", "--suspect", commits[4]
+    done = bisector("commits", span(commits), *steps)
+    assert f"Likely culprit: {commits[4][:12]}" in done.err
+    assert done.culprit == commits[14]
+
+
+def test_a_stopped_search_says_that_it_rests_on_reused_builds(repo, bisector):
+    commits = project(repo, 16, lambda n: {"config.h": "7777"} if n == 9 else edit(n), headers="")
+    assert "No clean build" in bisector("commits", span(commits), *SEARCH, "--max-runs=5").notes
+
+
+def test_a_build_that_cannot_run_twice_is_soon_left_alone(repo, bisector, marks):
+    commits = project(repo, 32, lambda n: {"src/new.c": "7777"} if n == 9 else edit(n))
+    build = '--build=echo >> "$MARKS/builds"; mkdir out; make -r'
+    done = bisector("commits", span(commits), build, SEARCH[1])
+    assert (done.culprit, len(lines(marks / "builds"))) == (commits[9], done.builds + 2)
+    assert "each now starts from nothing" in done.err
+
+
+def test_commits_that_build_only_on_top_of_others(repo, bisector):
+    def files(n):
+        script = "cat generated" if 3 <= n <= 8 else "touch generated"
+        return {"make": f"{script} && cat number", "state": FAIL if n >= 6 else PASS}
+
+    commits = repo.line(12, files)
+    done = bisector("commits", span(commits), "--build=sh make", "--run", CHECK)
+    assert done.only["candidates"] == commits[3:10]
+    assert "A clean build disagreed" in done.err.partition("repeats")[0]
+    assert "some gave a result" not in done.notes

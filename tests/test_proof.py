@@ -18,14 +18,14 @@ def history(repo, length, **changes):
 
 
 @pytest.mark.quick
-def test_a_steady_culprit_takes_two_clean_builds_and_two_in_place(repo, bisector, marks):
+def test_a_steady_culprit_takes_two_clean_builds_and_three_in_place(repo, bisector, marks):
     commits = history(repo, 8, c5={"a": "1"})
     repo.recipe(build={"incremental": False})
     build = 'echo "$(ls built 2>/dev/null || echo clean)" >> "$MARKS/builds"; touch built'
     done = bisector("commits", span(commits), "--build", build, "--run", ANY_BUG)
     assert (done.culprit, done.only["remedy"]) == (commits[5], "cures")
     proof = done.err.partition("Likely culprit")[2].count(": building")
-    assert lines(marks / "builds")[-proof:] == ["built", "clean", "clean", "built"]
+    assert lines(marks / "builds")[-proof:] == ["built", "built", "clean", "clean", "built"]
     assert set(lines(marks / "builds")[:-proof]) == {"clean"}
     repo.git("apply", done.only["patch"])
     assert (repo.path / "a").read_text() == "0"
@@ -34,7 +34,9 @@ def test_a_steady_culprit_takes_two_clean_builds_and_two_in_place(repo, bisector
 @pytest.mark.parametrize(("varies", "builds"), [(None, 2 + 1 + 1), (False, 2 + 1)])
 def test_builds_that_are_declared_alike_are_not_checked(repo, bisector, varies, builds):
     commits = history(repo, 1, c1={"a": "1"})
-    repo.recipe(build={"run": "true", "varies": varies}, test={"run": ANY_BUG})
+    repo.recipe(
+        build={"run": "true", "varies": varies, "incremental": False}, test={"run": ANY_BUG}
+    )
     assert bisector("commits", span(commits)).builds == 2 + builds
 
 

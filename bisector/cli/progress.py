@@ -26,7 +26,7 @@ _FAILURE_LINES = 4
 
 
 class Lines(Progress):
-    """A line for each build and first result. Repeats are counted up, and told now and then.
+    """A line for each build and its result. Repeats are counted up, and told now and then.
 
     Any other step, and any wait, gets a line once it has taken long, and reminders after that.
     """
@@ -63,7 +63,7 @@ class Lines(Progress):
     def probed(self, probe: Probe) -> None:
         if probe.problem:
             self.note(f"{probe.point.label}: untestable: {text.headline(probe.problem)}")
-        elif probe.observations and probe.point not in self._seen:
+        elif probe.observations and (probe.origin != "kept" or probe.point not in self._seen):
             self._seen.add(probe.point)
             self.note(f"{probe.point.label}: {_told(probe.observations)}")
             self._show_first_failure(probe.observations)

@@ -1,7 +1,7 @@
 """Is the culprit why the newer end fails? It is reverted there, in that end's kept build.
 
     the revert ...               then
-    cures the test               the culprit stands, and the report has the patch
+    cures the test               putting it back must undo that; then the report has the patch
     still fails the same way     a clean build must agree; then the search goes on with it in place
     fails another way            the culprit stands
     conflicts                    two of the commits that changed those lines again are tested
@@ -140,7 +140,26 @@ def _showing(trial: Trial, cure: Cure) -> Showing | Job:
     showing = trial.showing(clean or probes, tuned.CURE_ODDS)
     if showing == "open":
         return trial.job(point)
-    return showing if clean or showing == "passes" else trial.job(point, clean=True, rebuild=True)
+    is_the_good_side = [each.commit for each in point.reverts] == [trial.bad.commit]
+    if clean or (showing == "passes" and is_the_good_side):  # that is built clean anyway
+        return showing
+    if showing == "passes":
+        again = _with_it_put_back(trial, point)
+        if again == "fails":
+            return "passes"
+        if isinstance(again, Job):
+            return again
+    return trial.job(point, clean=True, rebuild=True)
+
+
+def _with_it_put_back(trial: Trial, reverted: Point) -> Showing | Job:
+    """In the build that the revert has cured, since any rebuild at all might have done that."""
+    again = replace(trial.bad, in_place=1, put_back=reverted.reverted)
+    if not (probes := trial.probes_at(again)):
+        is_kept = trial.session.is_kept(reverted)
+        return trial.job(again, start=reverted.content, rebuild=True) if is_kept else "other"
+    showing = trial.showing(probes, tuned.BUILD_ODDS)
+    return trial.job(again) if showing == "open" and trial.session.is_kept(again) else showing
 
 
 def _first_build(trial: Trial, point: Point) -> Job:
@@ -231,6 +250,8 @@ def _is_mended_at(trial: Trial, point: Point) -> Showing | Job:
         halfway = as_min_shift(abs(trial.answer.overall_shift) / 2)
         return _measured(trial, point, metric._replace(min_shift=halfway))
     showing = _showing_at(trial, point)
+    if showing != "fails" and trial.answer.per_build:
+        return _showing_by_build(trial, point)
     return trial.job(point) if showing == "open" else showing
 
 

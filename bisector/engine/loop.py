@@ -67,7 +67,9 @@ class _Loop:
             if spent := session.spent:
                 self._show_outlook(demands)
                 for demand in demands:
-                    self._close(demand.tests, demand.request.so_far, news.out_of_budget(spent))
+                    so_far, runs = demand.request.so_far, self._log.runs[demand.tests[0]]
+                    advice = news.unchecked_reuse(so_far, runs), news.out_of_budget(spent)
+                    self._close(demand.tests, so_far, *advice)
             if not self._open:
                 session.cancel_tasks()
                 return {test: self._done[test] for test in self._log.runs}
@@ -93,7 +95,9 @@ class _Loop:
             question = replace(self._question, prior=prior, failure=failure)
             step = decide(self._log.runs[tests[0]], question, situation)
             so_far = step if isinstance(step, Answer) else step.so_far
-            self._session.reuse_has_misled |= SetAside.REUSED_BUILD in so_far.set_aside
+            if SetAside.REUSED_BUILD in so_far.set_aside:
+                self._session.reuse_has_misled = True
+                self._session.tell(SetAside.REUSED_BUILD.value)
             if isinstance(step, Answer):
                 self._close(tests, step)
             elif step.ruling_out and (why := self._too_slow_to_rule_out(tests[0], step.so_far)):

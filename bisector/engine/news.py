@@ -6,7 +6,7 @@ from bisector import text
 from bisector.axes.base import Axis
 from bisector.engine.result import Result
 from bisector.search.no_change import runs_to_rule_out
-from bisector.search.terms import Answer, Question, Seen
+from bisector.search.terms import Answer, Question, Runs, Seen
 from bisector.storage.entries import RangeLeft, Suspect
 
 _MOST_CANDIDATES = 300  # of a range that is still open
@@ -54,6 +54,14 @@ def out_of_budget(flag: str) -> str:
     return f"The budget ran out. The same command with a larger {flag} goes on."
 
 
+def unchecked_reuse(so_far: Answer, runs: Runs) -> str:
+    """Empty unless a side of the range has been seen in reused builds alone."""
+    reused = {run.at for run in runs if not run.clean} - {run.at for run in runs if run.clean}
+    if reused.isdisjoint([so_far.before, so_far.after]):
+        return ""
+    return "No clean build has checked this yet. If the reused builds are stale, it is wrong."
+
+
 def disagreement(label: str, answer: Answer) -> str:
     if answer.per_build:
         return f"Two builds of {label} behave differently, so each build now counts only once."
@@ -95,6 +103,8 @@ def likely(result: Result, tests: Sequence[str]) -> str:
         what += f", for {subject}"
     elif answer.change:
         what = f"{subject} most likely changed after {before}, up to {after}"
+    elif answer.verdict == "untestable":
+        what = f"{subject} cannot be tested between {before} and {after}"
     else:
         what = f"{subject} shows no change between {before} and {after}"
     return f"{what}. Experiments follow, to make sure."

@@ -13,7 +13,7 @@ from threading import Event
 from bisector import faults, redaction, text
 from bisector.errors import BuildFailed, Fault, NotFetched, TryAgain, Untestable
 from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
-from bisector.probe import apart, repeats, steps
+from bisector.probe import apart, moves, repeats, steps
 from bisector.probe.daemons import Daemons, Disturbed
 from bisector.probe.environment import Environment
 from bisector.probe.hooks import Hooks
@@ -44,6 +44,7 @@ class Prober:
         self._daemons = Daemons(setup.recipe, work_folder.path / "testing.lock")
         self._noise = Noise(self._recipe.test.metric)
         self._repeats = repeats.Repeats()
+        self._moves = moves.Moves()
         self._probing = work_folder.path / "probing.lock"
 
     @property
@@ -189,6 +190,8 @@ class Prober:
             notes.append(apart.NOTE)
         if self._repeats.resets:
             notes.append(repeats.NOTE)
+        if self._moves.always_fail:
+            notes.append(moves.NOTE)
         if probe.origin != "kept":
             notes += self._environment.user.warnings()
         return replace(
@@ -254,6 +257,7 @@ class Prober:
                     workspace = Workspace(self._environment, job)
                     with self._pool.room_for_a_build(self._environment.folder, context):
                         origin = workspace.prepare(job, context, self._pool.spare_for(workspace))
+                    self._moves.built_clean(job.point)
                     if self._pool.spares.lent.pop(job.build_key, None) and not job.rebuild:
                         origin = "kept"
             workspace.activations = self._hooks.activations
@@ -286,9 +290,15 @@ class Prober:
         if workspace.ready and workspace.point.has_build_of(job.point) and not job.reinstall:
             workspace.point = job.point
             return "kept"
-        with suppress(BuildFailed):  # it may be the leftovers' fault, so a clean build follows
-            return None if workspace.prebuilt else workspace.move(job, context)
-        return None
+        if workspace.prebuilt or self._moves.always_fail:
+            return None
+        try:
+            origin = workspace.move(job, context)
+        except BuildFailed:  # it may be the leftovers' fault, so a clean build follows
+            self._moves.failed_at(job.point)
+            return None
+        self._moves.have_worked |= origin == "incremental"
+        return origin
 
     def _trim_caches(self) -> None:
         cache.trim(cache.limit())

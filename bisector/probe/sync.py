@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from bisector.storage import home, inventory, keys
@@ -28,8 +29,13 @@ def manifest(root: Path, known: Manifest) -> Manifest:
 def move(root: Path, current: Manifest, fresh_layout: Path) -> Manifest:
     """Bring the laid-out files of `root` to those of `fresh_layout`, which loses some of them."""
     wanted = manifest(fresh_layout, current)
+    _clear_way_for_folders(root, {*current, *wanted})
     for name in current.keys() - wanted.keys():
         home.remove_tree(root / name)
+        # A folder that only removed files were in would still import as a Python package.
+        for folder in (root / parent for parent in Path(name).parents[:-2]):
+            if folder.is_dir() and not any(folder.iterdir()):
+                folder.rmdir()
     for name, (_, content) in wanted.items():
         is_same = name in current and current[name][1] == content
         if not is_same or not os.path.lexists(f"{root}/{name}"):
@@ -37,11 +43,6 @@ def move(root: Path, current: Manifest, fresh_layout: Path) -> Manifest:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (fresh_layout / name).rename(root / name)
             os.utime(root / name, follow_symlinks=False)
-    # A folder that only removed files were in would still import as a Python package.
-    for name in current.keys() - wanted.keys():
-        for folder in (root / parent for parent in Path(name).parents[:-2]):
-            if folder.is_dir() and not any(folder.iterdir()):
-                folder.rmdir()
     return wanted
 
 
@@ -51,6 +52,18 @@ def changed(before: Manifest, after: Manifest) -> set[str]:
         {(name, content) for name, (_, content) in each.items()} for each in (before, after)
     ]
     return {name for name, _ in contents[0] ^ contents[1] if not name.endswith("/.git")}
+
+
+def _clear_way_for_folders(root: Path, files: Iterable[str]) -> None:
+    """A step may have put a link where these have a folder, and nothing may go through that."""
+    folders = {str(each) for name in set(map(os.path.dirname, files)) for each in _way_to(name)}
+    for path in map(root.joinpath, sorted(folders)):  # parents first
+        if path.is_symlink() or path.is_file():
+            path.unlink()
+
+
+def _way_to(folder: str) -> list[Path]:
+    return [Path(folder), *Path(folder).parents][:-1]
 
 
 def _content(file: Path) -> str:

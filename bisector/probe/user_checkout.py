@@ -33,6 +33,15 @@ class UserCheckout:
         """A file, or any file in a folder."""
         return path == Path() or str(path) in self._tracked
 
+    def has_removed(self, path: Path) -> bool:
+        """A Python file that an earlier commit had."""
+        return str(path) in self._removed_modules
+
+    @cached_property
+    def _removed_modules(self) -> set[str]:
+        removals = "log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=D"
+        return set(git(self.root, *removals, "--", "*.py").split("\0"))
+
     @property
     def has_python(self) -> bool:
         return any(path.endswith((".py", "pyproject.toml")) for path in self._tracked)

@@ -343,7 +343,7 @@ class Workspace:
             return
         for file in self.environment.setup.carried:
             if file.path not in self.environment.made_by_builds:
-                (self.checkout / file.path).unlink(missing_ok=True)
+                file.remove(self.checkout)
         try:
             with self.environment.builds.building(self):
                 if self.prebuilt and (prebuilt := self._recipe.build.prebuilt):

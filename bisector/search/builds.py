@@ -52,8 +52,13 @@ class Usefulness:
 
 
 def disagree(builds: Mapping[str, Tally]) -> bool:
+    """Now, or before the later builds came. Those would blur two that differ into a mixed rate."""
+    in_order = list(builds.items())
+    so_far = (dict(in_order[:count]) for count in range(2, len(in_order) + 1))
     return any(
-        chance_of_streak(own, others) < tuned.BUILDS_DISAGREE for _, own, others in _streaks(builds)
+        chance_of_streak(own, others) < tuned.BUILDS_DISAGREE
+        for earlier in so_far
+        for _, own, others in _streaks(earlier)
     )
 
 

@@ -65,7 +65,10 @@ class Decision:
         last = self.question.size - 1
         unseen = [end for end in (last, 0) if not self.evidence.settled(end)]
         if unseen and not self.older_end_waits:
-            return self._start(unseen)
+            check = self.question.incremental and self._check_kept_builds()  # it may be moved next
+            return self._before_the_ends(
+                self._request_check(check) if check else self._start(unseen)
+            )
         if self.question.needs_ends and self.evidence.broken & {0, last}:
             return self.answer("untestable", 0, last)
         return self._weigh()
@@ -129,10 +132,13 @@ class Decision:
         if wanted:
             inside = self.untried.splitting(0, last, [(0, last, 1.0)], pending, spare)
             wanted += [i for i in (*self.question.first, *inside) if not self.evidence.settled(i)]
-        tallies = self.evidence.tallies
+        return self.request(wanted, worth=tuned.URGENT)
+
+    def _before_the_ends(self, request: Request) -> Request:
+        """With the range that is left while an end has not been seen."""
+        tallies, last = self.evidence.tallies, self.question.size - 1
         has_only_failed = last in tallies and not Tally.sum(tallies.values()).passes
         high = self.probed[0] if has_only_failed else last
-        request = self.request(wanted, worth=tuned.URGENT)
         return replace(request, so_far=self.answer("undecided", 0, high))
 
     def _find_any_result(self) -> Step:

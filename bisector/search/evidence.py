@@ -200,10 +200,13 @@ class Evidence:
         usable = self.tally(lambda run: not run.clean).keys()
         clean = self.tally(lambda run: run.clean).keys()
         wasted: Counter[int] = Counter()
+        unbuilt: Counter[int] = Counter()
         for run, count in self.runs.items():
-            if run.clean and run.outcome is not Outcome.UNBUILT:
-                wasted[run.at] += count
+            if run.clean:
+                (unbuilt if run.outcome is Outcome.UNBUILT else wasted)[run.at] += count
         only_reused = any(wasted[at] >= OTHER_FAILURE_TRIES for at in usable - clean)
+        moved = {run.at for run in self.runs if not (run.clean or run.prebuilt)}
+        only_reused |= any(unbuilt[at] > 1 for at in moved & (usable - clean))
         return only_reused or bool((reused - usable) & clean)
 
     def _drop(self, kind: SetAside, doubtful: Callable[[Run], bool]) -> None:

@@ -37,6 +37,11 @@ class OverlayFile(NamedTuple):
         self.write(checkout)
         os.utime(checkout / self.path, (_LONG_AGO, _LONG_AGO))
 
+    def remove(self, checkout: Path) -> None:
+        target = checkout / self.path
+        if target.parent.resolve().is_relative_to(checkout):  # a step may have linked a folder
+            target.unlink(missing_ok=True)
+
     def is_in(self, checkout: Path) -> bool:
         """As `carry` left it."""
         return (checkout / self.path).lstat().st_mtime == _LONG_AGO

@@ -73,9 +73,11 @@ class InstalledProject:
 
     @property
     def generated(self) -> list[str]:
-        """The built files that are not just copies of sources."""
-        root = self.source_root
-        return [name for name in self.built if not (root and self._checkout.tracks(root / name))]
+        """The built files that are not just copies of sources, today's or an older release's."""
+        if not (root := self.source_root):
+            return self.built
+        untracked = [name for name in self.built if not self._checkout.tracks(root / name)]
+        return [name for name in untracked if not self._checkout.has_removed(root / name)]
 
 
 def is_pointer(name: str) -> bool:
