@@ -216,6 +216,21 @@ def test_a_commit_that_is_lucky_twice_is_not_taken_for_good(repo, bisector, mark
     assert done.culprit == commits[4]
 
 
+def test_a_revert_that_fails_with_the_good_sides_files_shows_that_builds_vary(
+    repo, bisector, marks
+):
+    commits = repo.states((4, PASS), (2, FAIL))
+    build = f"""
+        cp state program; cat number
+        [ $BISECTOR_COMMIT = {commits[4]} ] || exit 0
+        echo >> "$MARKS/lucky"; [ $(wc -l < "$MARKS/lucky") -gt 4 ] || echo "{PASS}" > program
+    """
+    repo.recipe(build={"run": build}, test={"run": ". ./program"})
+    done = bisector("commits", span(commits))
+    assert f"Likely culprit: {commits[5][:12]}" in done.err
+    assert done.culprit == commits[4]
+
+
 def test_a_damaged_install_of_a_driver_is_not_blamed(repo, bisector, marks):
     install = (
         'if [ "$BISECTOR_DRIVER" = 5 ] && mkdir "$MARKS/once" 2>/dev/null; then echo 99\n'

@@ -93,11 +93,11 @@ class _Loop:
             prior = EVEN if starts and situation.free_slots < 3 else self._prior_of(tests[0])
             failure = self._question.failure or self._open[tests[0]]
             question = replace(self._question, prior=prior, failure=failure)
+            if not self._session.varying.isdisjoint(tests):
+                question = replace(question, builds_vary=True)
             step = decide(self._log.runs[tests[0]], question, situation)
             so_far = step if isinstance(step, Answer) else step.so_far
-            if SetAside.REUSED_BUILD in so_far.set_aside:
-                self._session.reuse_has_misled = True
-                self._session.tell(SetAside.REUSED_BUILD.value)
+            self._learn_about_builds(tests, so_far)
             if isinstance(step, Answer):
                 self._close(tests, step)
             elif step.ruling_out and (why := self._too_slow_to_rule_out(tests[0], step.so_far)):
@@ -105,6 +105,14 @@ class _Loop:
             else:
                 demands.append(Demand(step, tests))
         return sorted(demands, key=lambda each: each.request.worth * len(each.tests), reverse=True)
+
+    def _learn_about_builds(self, tests: Sequence[str], so_far: Answer) -> None:
+        """It holds on every axis, and whatever later runs make of the ones that showed it."""
+        if SetAside.REUSED_BUILD in so_far.set_aside:
+            self._session.reuse_has_misled = True
+            self._session.tell(SetAside.REUSED_BUILD.value)
+        if so_far.per_build and so_far.disagreed and not self._question.metric:
+            self._session.varying.update(tests)
 
     def _situation(self) -> Situation:
         session, at = self._session, self._positions.like

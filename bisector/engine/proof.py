@@ -38,8 +38,11 @@ class Proof:
 
     def review(self, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
         while True:
+            varying = set(self._session.varying)
             with suppress(Corrected):  # a metric's cure is a search too
-                return self._review([axis], tests, trust_ends)
+                results = self._review([axis], tests, trust_ends)
+                if self._session.varying <= varying:  # else some answers took builds to be alike
+                    return results
 
     def _review(self, axes: list[Axis], tests: Tests, trust_ends: bool) -> Results:
         """`axes`: the user's own, and each that the search has gone on to since."""
@@ -51,6 +54,8 @@ class Proof:
                 onward[way_on][test] = (result.other_edge or result).answer.failure
         for way_on, still_failing in onward.items():
             for test, later in self._review([*axes, way_on.axis], still_failing, False).items():
+                if self._session.question.doubts_builds and _fails_anyway(results[test], later):
+                    self._session.varying.add(test)
                 results_vary = test in twins.unsteady_tests(self._session.journal)
                 results[test] = _gone_on(results[test], later, way_on, results_vary)
         return results
@@ -88,12 +93,21 @@ def _is_forced(axis: Axis) -> bool:
     return any(each.by_force for each in axis.points[-1].reverts)
 
 
+def _is_same(earlier: Result, later: Result) -> bool:
+    return later.axis.names[later.answer.after] == earlier.axis.names[earlier.answer.after]
+
+
+def _fails_anyway(earlier: Result, later: Result) -> bool:
+    """The culprit fails even when reverted, though it then has the files of the good side."""
+    is_found_again = _is_same(earlier, later) and later.answer.verdict == "found"
+    return is_found_again and earlier.remedy == "does_not_cure"
+
+
 def _gone_on(earlier: Result, later: Result, way_on: Onward, results_vary: bool) -> Result:
     """The later answer, if that search has found another break."""
     axis, answer = earlier.axis, earlier.answer
-    is_same = later.axis.names[later.answer.after] == axis.names[answer.after]
-    is_a_break = later.answer.change == "broke" and not is_same
-    if is_same and later.answer.verdict == "found" and earlier.remedy == "does_not_cure":
+    is_a_break = later.answer.change == "broke" and not _is_same(earlier, later)
+    if _fails_anyway(earlier, later):
         return _failing_without_itself(earlier, results_vary)
     # The later answer may rest on stale builds, and must not be dismissed for that.
     clean_builds = tuple(each for each in later.due if each.doubt is Doubt.ONE_BAD_BUILD)
@@ -110,7 +124,7 @@ def _gone_on(earlier: Result, later: Result, way_on: Onward, results_vary: bool)
 
 
 def _failing_without_itself(result: Result, results_vary: bool) -> Result:
-    """That has the files of the good side. So where results vary, that side was only lucky."""
+    """Where results vary, the good side was only lucky."""
     notes = tuple(note for note in result.notes if note.kind is not NoteKind.REMEDY)
     result = replace(result, remedy="unknown", notes=notes)
     why = "No cure could be tried: this commit fails even when reverted. Check the machine."

@@ -68,6 +68,7 @@ class Session:
         self.progress = progress
         self.tasks: list[Task] = []
         self.reuse_has_misled = False  # on any axis, a clean build has contradicted a reused one
+        self.varying: set[str] = set()  # the tests for which, on any axis, two builds have differed
         self._environment = environment
         last = max(journal.view.all_probes[::-1], key=lambda probe: probe.era, default=None)
         self.era = last.era + (last.environment != environment) if last else 0
@@ -110,6 +111,8 @@ class Session:
             if not self.question.ask:
                 self.progress.note(f"Taking up a mark: {text.short(mark.name)} {mark.say}.")
         self._heeded = len(self.journal.judgements)
+        if self.journal.only_straight != self._heeds_interference:  # that is why they differed
+            self.varying.clear()
         self._heeds_interference = self.journal.only_straight
 
     def said(self, axis: Axis | None = None) -> dict[Point, Say]:
