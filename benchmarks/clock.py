@@ -6,6 +6,7 @@ IMAGE is any local image with a shell. Without it, the row about Docker is left 
 """
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from random import Random
@@ -79,12 +80,15 @@ def c_project() -> Iterator[Row]:
         return {"README": str(number)} if number % 2 else {f"src/{file}.c": source(file, number)}
 
     with project(COMMITS, changes) as repo:
-        theirs = repo.git_bisect("git clean -qxf; make -s; ./program", culprit).seconds
-        for name, confirm in (("`incremental` and `inputs`", True), ("without `confirm`", False)):
-            reuse = {"incremental": True, "inputs": ["src", "Makefile"], "confirm": confirm}
-            repo.recipe(build={"run": "make -s", **reuse}, test={"run": "./program"})
-            ours = repo.bisector(culprits={culprit}).seconds
-            yield f"A C project, {name}", compared(ours, theirs, "s")
+        theirs = repo.git_bisect("make -s; ./program", culprit).seconds
+        repo.git("clean", "-qxf")
+        times = [time.monotonic()]
+        steps = "--build=make -s", "--run=./program"
+        ours = repo.bisector(
+            *steps, culprits={culprit}, when_likely=lambda: times.append(time.monotonic())
+        )
+    yield "A C project, to the likely culprit", compared(times[1] - times[0], theirs, "s")
+    yield "A C project, to the end of the proof", compared(ours.seconds, theirs, "s")
 
 
 def overhead(image: str | None) -> Iterator[Row]:

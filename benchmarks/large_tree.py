@@ -55,11 +55,16 @@ def search(repo: Project, culprit: int, *options: str) -> tuple[float, float]:
 def main(files: int = 30_000) -> None:
     with project(COMMITS, partial(changes, files)) as repo:
         # In turns, since a file system's speed depends on what it has just done.
-        rounds = [(clone(repo), search(repo, culprit)) for culprit in CULPRITS]
+        rounds = [
+            (clone(repo), search(repo, culprit), search(repo, culprit, "--build=cat number"))
+            for culprit in CULPRITS
+        ]
+    clones, *searches = zip(*rounds, strict=True)
     print(f"| {files} files | bisector | `git clone` | Ratio |\n|---|---|---|---|")
-    for column, name in enumerate(("Wall time", "CPU time")):
-        theirs, ours = (median(each[side][column] for each in rounds) for side in (0, 1))
-        print(f"| {name} | {ours:.1f} s | {theirs:.1f} s | {ours / theirs:.1f} |")
+    for work, times in zip(("No build", "Incremental builds"), searches, strict=True):
+        for column, name in enumerate(("wall time", "CPU time")):
+            theirs, ours = (median(each[column] for each in side) for side in (clones, times))
+            print(f"| {work}, {name} | {ours:.1f} s | {theirs:.1f} s | {ours / theirs:.1f} |")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def test_an_old_flake_that_another_failure_hid_at_the_older_end():
     assert play(3470).score == "named"
 
 
-@pytest.mark.parametrize("seed", [54, 1039, 1132])
+@pytest.mark.parametrize("seed", [54, 960, 1039, 1132])
 def test_builds_that_stay_stale_beside_a_second_trouble(seed):
     assert World(seed).in_place == "stale"
     assert play(seed).score == "named"

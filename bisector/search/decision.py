@@ -198,8 +198,10 @@ class Decision:
         return replace(self._request_ends(old, new), ruling_out=True)
 
     def _request_ends(self, old: int, new: int) -> Request:
+        """On clean builds, since two stale ones would be alike however often they were run."""
         ends = sorted(self._unjudged((new, old)), key=self._turn)
-        return self.request([end for end in ends if not self._has_enough(end)] or ends, worth=0.0)
+        short = [end for end in ends if not self._has_enough(end)]
+        return self.request(short or ends, worth=0.0, clean=self.question.confirm_clean)
 
     def _has_enough(self, end: int) -> bool:
         """All runs at both ends have been alike, and this one's already rule out the rest."""
