@@ -24,8 +24,8 @@ PYTEST = f"{sys.executable} -m pytest"
 PATIENCE = 300  # seconds for one command
 QUICKLY = "--min-rate=0.9"  # where ruling out is not the subject
 CONFIRMING = 2  # builds: one more of each side
-# With two in search of a mend, since `number` makes each revert conflict, and four in place.
-PROVING = CONFIRMING + 2 + 4
+# With two in search of a mend, since `number` makes each revert conflict, and three more.
+PROVING = CONFIRMING + 2 + 3
 
 # Each commit's `state` file says what its test does.
 CHECK = ". ./state"

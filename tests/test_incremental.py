@@ -11,6 +11,7 @@ program: $(patsubst %.c,%.o,$(wildcard src/*.c))
 """
 SEARCH = "--build=make -r", "--run=! grep -q 7777 program"
 SOURCES = 12
+FAST = MAKEFILE.format(headers="config.h", seconds=0) + "CFLAGS = -O3\n"
 
 pytestmark = needs("make")
 
@@ -149,9 +150,33 @@ def test_a_cure_that_any_rebuild_would_bring_is_not_believed(repo, bisector):
     assert done.culprit == commits[14]
 
 
+@pytest.mark.parametrize("out", ["out", "../out"])
+def test_a_mended_break_is_not_named_for_what_it_left_in_the_build(repo, bisector, out):
+    """A file that a commit deletes stays among the outputs."""
+    commits = [repo.commit({"src/level": "0", "src/guard": ""})]
+    for number in range(1, 17):
+        if gone := {10: "src/boost", 13: "src/guard"}.get(number):
+            repo.git("rm", "-q", gone)
+        commits.append(repo.commit({"src/boost": "", "src/level": "1"} if number == 4 else None))
+    build = f"--build=mkdir -p {out}; cp src/* {out}"
+    run = f"--run=cd {out}; [ -e guard ] && {{ grep -q 0 level || [ ! -e boost ]; }}"
+    assert bisector("commits", span(commits), build, run).culprit == commits[13]
+
+
+@pytest.mark.parametrize("more", [{"src/new.c": ""}, {"Makefile": FAST}])
+def test_a_revert_that_make_would_not_follow_is_built_clean(repo, bisector, marks, more):
+    culprit = {"src/11.c": "7777"} | more
+    commits = project(repo, 6, lambda n: culprit if n == 2 else edit(n))
+    repo.recipe(build={"incremental": False})
+    done = bisector("commits", span(commits), *SEARCH)
+    assert (done.culprit, done.only["remedy"]) == (commits[2], "cures")
+    assert "put back" not in done.err
+
+
 def test_a_stopped_search_says_that_it_rests_on_reused_builds(repo, bisector):
     commits = project(repo, 16, lambda n: {"config.h": "7777"} if n == 9 else edit(n), headers="")
     assert "No clean build" in bisector("commits", span(commits), *SEARCH, "--max-runs=5").notes
+    assert "builds were reused" in bisector.text("report").out
 
 
 def test_a_build_that_cannot_run_twice_is_soon_left_alone(repo, bisector, marks):

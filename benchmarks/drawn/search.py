@@ -13,6 +13,7 @@ from bisector.axes.commits import History
 from bisector.engine.result import Result
 from bisector.engine.session import Budget, Session
 from bisector.engine.trace import trace
+from bisector.errors import Fault
 from bisector.progress import Progress
 from bisector.recipe.schema import Recipe
 from bisector.search.terms import Metric, Question
@@ -42,7 +43,10 @@ def play(seed: int) -> Played:
         sources.scratch = folder
         machines = Machines(world, sources, hashes)
         with closing(sources.clones):
-            result = _search(world, sources, machines, hashes, folder)
+            try:
+                result = _search(world, sources, machines, hashes, folder)
+            except Fault:  # it stops with no verdict, as it takes the machine to be sick
+                return Played("open", machines.builds, machines.runs)
             answer, axis = result.answer, result.axis
             candidates = axis.candidates(answer.before, answer.after)
             if answer.verdict == "found":

@@ -135,7 +135,7 @@ def _showing(trial: Trial, cure: Cure) -> Showing | Job:
     if trial.answer.per_build:
         return _showing_by_build(trial, point)
     if not (probes := trial.probes_at(point)):
-        return _first_build(trial, point) if question.builds else trial.job(point)
+        return _first_build(trial, cure) if question.builds else trial.job(point)
     clean = [probe for probe in probes if probe.clean]
     showing = trial.showing(clean or probes, tuned.CURE_ODDS)
     if showing == "open":
@@ -162,28 +162,17 @@ def _with_it_put_back(trial: Trial, reverted: Point) -> Showing | Job:
     return trial.job(again) if showing == "open" and trial.session.is_kept(again) else showing
 
 
-def _first_build(trial: Trial, point: Point) -> Job:
-    """In the newer end's build. If the search has moved that on, it is moved back first.
+def _first_build(trial: Trial, cure: Cure) -> Job:
+    """In the newer end's own clean build, or a copy of it. If neither is left, from nothing.
 
-    It must then fail again, since what is left of an older commit's build could pass for a cure.
+    A build that has been at other commits will not do: what is left of those can pass for a cure.
     """
-    session, newest = trial.session, trial.bad
-    kept = {build.content: build for build in session.executor.kept}
-    if newest.content in kept and kept[newest.content].clean:
-        return trial.job(point, start=newest.content, rebuild=True)
-    again = replace(newest, in_place=1)
-    if not trial.probes_at(again):
-        has_moved = any(not build.clean for build in kept.values())
-        if session.question.incremental and has_moved and not session.reuse_has_misled:
-            job = trial.job(again, start=newest.content, incremental=True)
-            return replace(job, straight=False)
-    elif again.content in kept:
-        showing = trial.showing(trial.probes_at(again), tuned.BUILD_ODDS)
-        if showing == "open":
-            return trial.job(again)
-        if showing == "fails":
-            return trial.job(point, start=again.content, rebuild=True)
-    return trial.job(point, clean=True)
+    newest = trial.bad.content
+    has_been_away = any(b.content == newest and not b.clean for b in trial.session.executor.kept)
+    reads = trial.journal.reads
+    if has_been_away or any(path in reads or not reads for path in cure.revert.beyond_make):
+        return trial.job(cure.point, clean=True)
+    return trial.job(cure.point, start=newest, rebuild=True)
 
 
 def _showing_by_build(trial: Trial, point: Point) -> Showing | Job:
@@ -215,7 +204,10 @@ def _cured(trial: Trial, result: Result, cure: Cure, end: str) -> Result:
     (trial.journal.logs / patch).write_bytes(cure.revert.diff)
     others = f" together with {' and '.join(commits[1:])}" if commits[1:] else ""
     effect = "takes back its shift" if trial.session.question.metric else "cures the test"
-    cured = _noted(result, "cures", f"Reverting it{others} {effect} at {end}.")
+    note = f"Reverting it{others} {effect} at {end}."
+    if not any(probe.clean for probe in trial.probes_at(cure.point)):
+        note += " That was in a kept build; `bisector verify` tries a clean one."
+    cured = _noted(result, "cures", note)
     return replace(cured, patch=patch, is_the_cause=True)
 
 

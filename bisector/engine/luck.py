@@ -46,7 +46,7 @@ def with_more_builds(trial: Trial, result: Result) -> Result:
         if changes.due:
             return replace(result, due=(*result.due, Due(Doubt.BUILDS_VARY, changes.due)))
         passing += changes.removals
-        wanted += changes.misled
+        wanted += 2 * changes.misled  # that was either staleness, or the luck that is looked for
         result = result.noted(changes.note)
     if passing >= wanted or len(builds) >= wanted + _SPARE_BUILDS:
         return result

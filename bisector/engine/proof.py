@@ -73,6 +73,8 @@ class Proof:
         if answer.verdict != "found":
             return result, None
         culprit = result.axis.culprit_at(answer.after) if answer.change == "broke" else None
+        if culprit and result.due and culprit.commit == axes[-1].points[-1].commit:
+            return result, None  # its revert is the good side, which is still in doubt
         if culprit and all(each.commit != culprit.commit for each in axes[-1].points[-1].reverts):
             result, way_on = self._with_cure(axes, test, result, culprit)
         if question.metric:

@@ -1,12 +1,14 @@
 """Changes a built workspace's files into those of another point, and back to a saved build."""
 
 import secrets
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from bisector.model import Point
 from bisector.probe import saved_build, sync
 from bisector.probe.job import Context
+from bisector.probe.reads import access_in
 from bisector.probe.work_folder import WorkFolder
 from bisector.sources.project import Layout
 from bisector.sources.spare import Spare
@@ -23,6 +25,7 @@ class Mover:
 
     def __init__(self, folder: WorkFolder, root: Path) -> None:
         self._folder, self._root = folder, root
+        self._created = time.time()
         self._manifest: sync.Manifest = {}
         self._stage: Spare | None = None  # what is left of the layout that it last moved to
         self._saved: _Saved | None = None
@@ -36,9 +39,11 @@ class Mover:
 
     def save(self, point: Point, build_seconds: float, context: Context) -> None:
         """Keep a copy of the checkout, which holds this point's build, if that is worth it."""
-        copy = self._root.with_suffix(".saved")
-        if saved_build.save(self._root / "src", copy, build_seconds):
-            self._saved = _Saved(point, self._manifest_at(point, context), copy)
+        copy, manifest = self._root.with_suffix(".saved"), self._manifest_at(point, context)
+        if self._holds_outputs(manifest) and saved_build.save(
+            self._root / "src", copy, build_seconds
+        ):
+            self._saved = _Saved(point, manifest, copy)
 
     def has_saved(self, content: Point | None) -> bool:
         return self._saved is not None and self._saved.point.content == content
@@ -56,6 +61,12 @@ class Mover:
             self._folder.discard(self._stage.root)
         if self._saved:
             self._folder.discard(self._saved.folder)
+
+    def _holds_outputs(self, manifest: sync.Manifest) -> bool:
+        """A step has written a file there and then used it. A build elsewhere cannot be copied."""
+        checkout = self._root / "src"
+        made = (path for path in access_in(checkout).read if f"src/{path}" not in manifest)
+        return any((checkout / path).lstat().st_mtime >= self._created for path in made)
 
     def _manifest_at(self, current: Point, context: Context) -> sync.Manifest:
         if not self._manifest:  # most workspaces never move, so it is made only now

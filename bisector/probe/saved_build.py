@@ -14,6 +14,7 @@ from bisector.storage import home
 
 _SHARE_OF_THE_BUILD = 0.1  # of its time, that copying may take
 _SHARE_OF_THE_DISK = 0.5  # of its free space
+_BYTES_A_SECOND = 500e6  # so that no file is begun that would take far too long
 
 
 class _TooDear(Exception):
@@ -27,8 +28,8 @@ def save(checkout: Path, folder: Path, build_seconds: float) -> bool:
 
     def copy(source: str, target: str) -> None:
         nonlocal room
-        room -= os.lstat(source).st_size
-        if room < 0 or time.monotonic() > deadline:
+        room -= (size := os.lstat(source).st_size)
+        if room < 0 or time.monotonic() + size / _BYTES_A_SECOND > deadline:
             raise _TooDear
         copy_unnoticed(source, target)
 

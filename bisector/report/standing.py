@@ -20,6 +20,7 @@ class StandingView:
         self._logs, self._now, standing = journal.logs, time.time(), journal.standing
         self.running = journal.is_running and not journal.conclusion
         self.ranges = standing.ranges if standing else ()
+        self._reuses_builds = any(not probe.clean for probe in journal.probes)
         self.steps = steps_of(journal.folder) if self.running else []
         self.seconds_left = standing.seconds_left if standing else None
         if standing and self.seconds_left and self.running:
@@ -37,6 +38,8 @@ class StandingView:
             suspects = left.likeliest
             lines = [f"{text.short(s.name)}  {s.chance:.0%}  {s.subject}".strip() for s in suspects]
             yield "likeliest", lines
+        if self.ranges and self._reuses_builds:
+            yield "unproved", ["builds were reused, and if one was stale, the range is wrong"]
         for step in self.steps:
             since = text.format_duration(self._now - step.started)
             yield "under way", [f"{step.point}: {step.step}, for {since}"]

@@ -13,11 +13,19 @@ _SETTINGS = {"rerere.enabled": "false", "merge.conflictStyle": "merge"}
 _MOST_FILES, _LONGEST_LINE = 100, 1000  # to put on a command line
 
 
+_BUILD_SCRIPT = re.compile(
+    r"(?i)(^|/)(\w*makefile[^/]*|cmakelists\.txt|meson[^/]+|configure[^/]*|setup\.py)$"
+    r"|\.(mk|cmake|toml|sh)$"
+)
+
+
 class Revert(NamedTuple):
     diff: bytes = b""  # with paths from the root, also for a submodule's commit
     conflicts: tuple[str, ...] = ()  # with a diff: documentation, which it leaves as it is
     # Oldest first: the commits behind the conflicts, or else those that undid or redid the change.
     maybe_mended: tuple[str, ...] = ()
+    # The files that it deletes, whose outputs stay, and build scripts, whose flags rebuild nothing.
+    beyond_make: tuple[str, ...] = ()
 
     @property
     def is_refused(self) -> bool:
@@ -51,7 +59,10 @@ def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
     prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
     diff = git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD")
     undoing = _undoing_or_redoing(folder, culprits[0].commit)
-    return Revert(diff, tuple(prefix + path for path in left_out), tuple(undoing))
+    deleted = _names(folder, "diff-index", "--cached", "--diff-filter=D", "HEAD")
+    scripts = filter(_BUILD_SCRIPT.search, _names(folder, "diff-index", "--cached", "HEAD"))
+    beyond_make = tuple(prefix + path for path in (*deleted, *scripts))
+    return Revert(diff, tuple(prefix + path for path in left_out), tuple(undoing), beyond_make)
 
 
 def _names(folder: Path, diff: str, *args: str) -> list[str]:
