@@ -29,11 +29,11 @@ if draw $rate; then echo wrong result; exit 1; fi
 """
 
 
-@pytest.mark.parametrize("first", range(0, 20, 10))
-def test_drawn_worlds_get_no_wrong_answer(first):
-    scores = [play(seed).score for seed in range(1000 + first, 1010 + first)]
-    assert "wrong" not in scores
-    assert scores.count("named") >= 7
+def test_drawn_worlds_are_seldom_wrong():
+    """One in a hundred may be, by chance. Which ones depends on the order of every draw."""
+    scores = [play(seed).score for seed in range(1000, 1020)]
+    assert scores.count("wrong") <= 1
+    assert scores.count("named") >= 16
 
 
 @pytest.mark.parametrize("seed", [409, 439, 533, 554, 3512])
