@@ -27,7 +27,7 @@ def test_a_misspelt_input_is_refused(repo, bisector):
 def test_identical_trees_share_results(repo, bisector, marks):
     commits = repo.line(32, lambda n: {"number": "", "state": FAIL if n >= 7 else PASS})
     done = bisector("commits", span(commits), "--run", CHECK, "--build", COUNT)
-    assert (done.culprit, len(lines(marks / "builds"))) == (commits[7], 2 + CONFIRMING + 3)
+    assert (done.culprit, len(lines(marks / "builds"))) == (commits[7], 2 + CONFIRMING + 2)
 
 
 def test_one_build_for_all_drivers(repo, bisector, marks):

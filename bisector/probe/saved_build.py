@@ -13,6 +13,7 @@ from bisector.probe.reads import copy_unnoticed
 from bisector.storage import home
 
 _SHARE_OF_THE_BUILD = 0.1  # of its time, that copying may take
+_ALWAYS_ALLOWED = 1  # second
 _SHARE_OF_THE_DISK = 0.5  # of its free space
 _BYTES_A_SECOND = 500e6  # so that no file is begun that would take far too long
 
@@ -23,7 +24,7 @@ class _TooDear(Exception):
 
 def save(checkout: Path, folder: Path, build_seconds: float) -> bool:
     """False if it is not worth the time or the space, or if some file cannot be copied."""
-    deadline = time.monotonic() + _SHARE_OF_THE_BUILD * build_seconds
+    deadline = time.monotonic() + max(_ALWAYS_ALLOWED, _SHARE_OF_THE_BUILD * build_seconds)
     room = _SHARE_OF_THE_DISK * shutil.disk_usage(checkout).free
 
     def copy(source: str, target: str) -> None:

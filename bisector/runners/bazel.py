@@ -22,6 +22,7 @@ _LABEL = r"(?:@@?[\w.~+-]*)?//[\w./+-]*:[^\s:]+"
 _SUMMARY_LINE = re.compile(rf"\s*({_LABEL}) +(?:\(.*cached\) +)?(FAILED(?! TO)|FLAKY|TIMEOUT)")
 _TRY_LINE = re.compile(rf"\s*(FAIL|TIMEOUT): ({_LABEL}) \(")
 _OUTPUT = re.compile(rf"^={{20}} Test output for ({_LABEL}).*:\n((?s:.*?))^={{80}}$", re.M)
+_ABSENT_TARGET = re.compile(r"^ERROR: (?:Skipping '.*': )?no such target .*\n", re.M)
 _PATTERN = re.compile(r"(.*/)?\.\.\.(:.+)?|.*:(all|all-targets|\*)")
 _SIGNATURES = {"FAILED": "failed", "TIMEOUT": TIMEOUT}
 _OUTCOMES = {"PASSED": Outcome.PASS, **dict.fromkeys(_SIGNATURES, Outcome.FAIL)}
@@ -162,7 +163,9 @@ class Bazel(Runner):
 
 
 def _why_unbuilt(log: str) -> str:
-    return f"Bazel could not build or run it:\n{text.excerpt(_OUTPUT.sub('', log))}"
+    """Bazel's errors about other targets that do not exist come first, and would hide the cause."""
+    about_builds = _ABSENT_TARGET.sub("", _OUTPUT.sub("", log))
+    return f"Bazel could not build or run it:\n{text.excerpt(about_builds)}"
 
 
 def _events(report: Path) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
