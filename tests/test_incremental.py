@@ -86,6 +86,19 @@ def test_commits_that_change_nothing_that_is_read_take_no_builds(repo, bisector)
     assert done.err.partition("Likely culprit")[0].count(": building") <= 6
 
 
+@pytest.mark.parametrize("question", ["git diff-index --quiet HEAD", "git status --short"])
+def test_a_build_that_asks_git_whether_it_is_dirty(repo, bisector, question):
+    def changes(number):
+        if number == 1:
+            return {f"other/more/{file}.c": str(file) for file in range(300)}
+        return {"src/11.c": "7777"} if number == 37 else edit(number, "other")
+
+    commits = project(repo, 128, changes)
+    done = bisector("commits", span(commits), f"--build={question}; make -r", SEARCH[1])
+    assert done.culprit == commits[37]
+    assert done.points_before_proof <= 4
+
+
 def test_a_new_file_that_a_glob_picks_up(repo, bisector):
     commits = project(repo, 20, lambda n: {"src/new.c": "7777"} if n == 7 else edit(n, "other"))
     assert bisector("commits", span(commits), *SEARCH).culprit == commits[7]

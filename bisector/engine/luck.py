@@ -17,7 +17,7 @@ from bisector.probe.job import Job
 from bisector.search import constants as tuned
 from bisector.search.terms import Doubt, Question, SetAside
 
-_DEAR_SECONDS = 30  # below this, a build is cheap however it is made
+_DEAR_SECONDS = 3  # below this, a build is cheap however it is made
 _SPARE_BUILDS = 2  # that may show nothing clear before the proof makes do
 
 

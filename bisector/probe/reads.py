@@ -8,10 +8,14 @@ On a file system that is mounted `noatime`, no file seems read, and so nothing i
 import os
 import shutil
 import stat
+import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from bisector.storage import inventory
+
+_SMALL_INDEX = 16_000  # bytes, for about 200 files; what they could teach is not worth a wait
 
 
 class Access(NamedTuple):
@@ -26,6 +30,20 @@ def access_in(checkout: Path) -> Access:
     files = {path: stamp[0] for path, stamp in stamps.items() if stamp}
     read = frozenset(path for path, was_read in files.items() if was_read)
     return Access(read, frozenset(files.keys() - read)) if read else Access()
+
+
+def keep_git_from_reading(checkouts: Iterable[Path]) -> None:
+    """Many builds ask git whether their checkout is dirty, for a version string.
+
+    Git then reads every file that was written in the same second as its index. So the index gets
+    a later time, once that second is over.
+    """
+    for index in (checkout / ".git/index" for checkout in checkouts):
+        status = index.stat()
+        if status.st_size > _SMALL_INDEX:
+            next_second = int(status.st_mtime) + 1
+            time.sleep(max(0, next_second - time.time()))
+            os.utime(index, (next_second, next_second))
 
 
 def copy_unnoticed(source: str, target: str) -> None:

@@ -18,7 +18,7 @@ from bisector.probe.installs import Installs
 from bisector.probe.isolation import Isolation
 from bisector.probe.job import Context, Job, KeptBuild
 from bisector.probe.mover import Mover
-from bisector.probe.reads import access_in
+from bisector.probe.reads import access_in, keep_git_from_reading
 from bisector.probe.steps import Killed
 from bisector.runners import RUNNERS
 from bisector.runtimes.base import Exit, Runtime
@@ -126,8 +126,11 @@ class Workspace:
             return entry.complete
 
     def reads(self) -> tuple[str, ...]:
-        """The files that its builds and tests have read. None if it was built elsewhere."""
-        if self._recipe.build.scripts and not self._build_seconds:
+        """The files that its build and tests have read. None if it was built elsewhere.
+
+        After a move git's index is out of date, so a step's `git status` reads every file.
+        """
+        if not self.clean or (self._recipe.build.scripts and not self._build_seconds):
             return ()
         return tuple(sorted(access_in(self.checkout).read))
 
@@ -151,6 +154,8 @@ class Workspace:
             if spare:
                 environment.folder.discard(spare.root)
         self.laid_out = time.monotonic()
+        if job.notes_reads and build.run:
+            keep_git_from_reading(map(self.root.joinpath, self.layout.movable))
         for path in map(self.checkout.joinpath, job.removed):
             if path.parent.resolve().is_relative_to(self.checkout.resolve()):
                 home.remove_tree(path)
