@@ -45,6 +45,13 @@ def test_a_function_that_only_the_tests_body_names(repo, bisector):
     assert (done.culprit, done.points_before_proof) == (commits[23], 3)
 
 
+def test_a_function_that_only_a_long_command_names(repo, bisector):
+    commits = repo.line(128, lambda n: {"ops.cu": kernels(n, 101)})
+    command = "found=$(grep -A4 row_softmax ops.cu | grep -c '= 0') && test \"$found\" -eq 1"
+    done = bisector("commits", span(commits), "--run", command)
+    assert (done.culprit, done.points_before_proof) == (commits[101], 3)
+
+
 def test_a_culprit_that_changes_only_the_documentation_is_still_found(repo, bisector):
     def files(n):
         return {"README.md": FAIL if n >= 41 else PASS, "wrong_result.c": "x\n" * (n // 5)}

@@ -37,7 +37,10 @@ class TestTexts:
         return found
 
     def of(self, test: str) -> TestText:
-        """A function of the file that the ID names, or that has its names; or else the script."""
+        """A function of the file that the ID names, or that has its names.
+
+        Failing that, the command and the scripts that it names.
+        """
         path, _, rest = test.partition("[")[0].rpartition("::")
         files = self._named(path or rest)
         is_a_name = test != self._command and (path or not files)
@@ -46,7 +49,8 @@ class TestTexts:
             if body := _definition(self._read(file), names):
                 return TestText([file], body)
         files = files or self._named(self._command)
-        return TestText(files, "\n".join(_head(self._read(file)) for file in files))
+        scripts = (_head(self._read(file)) for file in files)
+        return TestText(files, "\n".join([self._command, *scripts]))
 
     def _named(self, text: str) -> list[str]:
         words = (posixpath.normpath(word) for word in _FILE.findall(text))
