@@ -47,7 +47,7 @@ def test_a_function_that_only_the_tests_body_names(repo, bisector):
 
 def test_a_function_that_only_a_long_command_names(repo, bisector):
     commits = repo.line(128, lambda n: {"ops.cu": kernels(n, 101)})
-    command = "found=$(grep -A4 row_softmax ops.cu | grep -c '= 0') && test \"$found\" -eq 1"
+    command = "found=$(grep -A4 row_softmax *.cu | grep -c '= 0') && test \"$found\" -eq 1"
     done = bisector("commits", span(commits), "--run", command)
     assert (done.culprit, done.points_before_proof) == (commits[101], 3)
 
