@@ -57,6 +57,16 @@ def test_nested_submodules_that_are_not_checked_out(repo, lib, bisector, tmp_pat
     assert (done.culprit, done.only["via"]) == (innermost[2], [outer[1], middle[1]])
 
 
+def test_a_revert_in_a_nested_submodule_is_committed(repo, lib, bisector, tmp_path):
+    deep = Repo(tmp_path / "deep")
+    innermost = [deep.commit(files) for files in ({"state": PASS}, {"state": FAIL}, None)]
+    middle = [bump(lib, innermost[i], path="deep", source="../deep") for i in (0, -1)]
+    outer = [bump(repo, commit) for commit in middle]
+    build = "git -C lib/deep show HEAD:state > built"
+    done = bisector("commits", span(outer), "--build", build, "--run", ". ./built")
+    assert (done.culprit, done.only["remedy"]) == (innermost[1], "cures")
+
+
 def test_a_move_that_does_not_carry_the_change_is_not_entered(repo, lib, bisector):
     inner = lib.states((5, PASS))
     good, culprit = bump(repo, inner[0], {"state": PASS}), bump(repo, inner[-1], {"state": FAIL})

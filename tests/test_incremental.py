@@ -186,6 +186,15 @@ def test_a_revert_that_make_would_not_follow_is_built_clean(repo, bisector, mark
     assert "put back" not in done.err
 
 
+def test_a_program_left_from_another_commit_is_no_failure_there(repo, bisector):
+    commits = project(repo, 8, lambda n: {"new": "#!/bin/sh\nexit 1"} if n == 5 else edit(n))
+    steps = "--build=cat src/*.c; [ ! -e new ] || cp new program", "--run=./program"
+    done = bisector("commits", span(commits), *steps)
+    assert "only clean builds count" in done.notes
+    assert "absent" in done.notes
+    assert "fails another way" not in done.notes
+
+
 def test_a_stopped_search_says_that_it_rests_on_reused_builds(repo, bisector):
     commits = project(repo, 16, lambda n: {"config.h": "7777"} if n == 9 else edit(n), headers="")
     assert "No clean build" in bisector("commits", span(commits), *SEARCH, "--max-runs=5").notes

@@ -155,6 +155,44 @@ def test_a_commit_that_was_reverted_and_has_landed_again(repo, bisector):
     assert done.culprit == commits[13]
 
 
+def test_a_line_that_was_mended_in_other_words_and_broken_as_before(repo, bisector):
+    edits = {"c1": "v = 0", "c3": "v = 1", "c11": "v = (0)", "c13": "v = 1"}
+    commits = history(repo, 14, **{at: {"a": f"{line}\n"} for at, line in edits.items()})
+    done = bisector("commits", span(commits), "--run", ANY_BUG, "--suspect", commits[3])
+    assert done.culprit == commits[13]
+
+
+@pytest.mark.parametrize("length", [14, 15])
+@pytest.mark.parametrize("reworded", [{}, {"a": "1, reworded"}])
+def test_a_mend_that_an_overlapping_break_hides(repo, bisector, length, reworded):
+    mended = {"c2": {"a": "1"}, "c3": reworded, "c5": {"b": "1"}, "c10": {"a": "0"}}
+    commits = history(repo, length, **mended, c12={"b": "0"}, c14={"a": "1, anew"})
+    done = bisector("commits", span(commits), "--run", ANY_BUG, "--suspect", commits[2])
+    assert done.culprit == commits[14]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        "git archive HEAD | tar -xO | grep -c mend > built || true",
+        "git ls-files | grep -c mend > built || true",
+        "git diff-index --quiet HEAD; ls | grep -c mend > built || true",
+    ],
+)
+def test_a_build_that_asks_git_for_the_files_sees_the_revert(repo, bisector, build):
+    commits = history(repo, 6, c1={"mend": "mend\n"}, c3={"mend": None})[1:]
+    done = bisector("commits", span(commits), "--build", build, "--run", "grep -q 1 built")
+    assert (done.culprit, done.only["remedy"]) == (commits[2], "cures")
+
+
+def test_ends_that_differ_are_not_called_flaky_when_the_budget_runs_out(repo, bisector):
+    commits = history(repo, 14, c2={"a": "1"}, c9={"a": "0"}, c13={"b": "1"})
+    search = "commits", span(commits), "--run", ANY_BUG, "--suspect", commits[2]
+    said = [bisector.text(*search, f"--max-runs={runs}").out for runs in range(8, 18)]
+    assert any("do not yet show whether" in each for each in said)
+    assert not any("flaky" in each or "no difference" in each for each in said)
+
+
 def test_a_break_that_went_with_its_file_is_not_the_culprit(repo, bisector):
     commits = history(repo, 10, c2={"a": "1"}, c4={"a": "1, again"}, c6={"a": "1, once more"})
     repo.git("rm", "a")

@@ -35,6 +35,7 @@ class Cure(NamedTuple):
     revert: Revert
     with_revert: "Callable[[], Axis] | None"  # the same axis, with the revert in place
     maybe_mended: Sequence[Point]  # as in Revert
+    before_last: Point | None  # the parent of the last of several such commits
     since: "Callable[[str], Axis]"  # the axis from such a commit on
 
 

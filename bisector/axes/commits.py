@@ -240,7 +240,17 @@ class CommitAxis(Axis):
         later = [c for c in again if c != bad and c not in history.scope.skipped]
         points = list(map(history.point, self._repository.revisions(later)))
         with_revert = cache(lambda: history.without(culprit, bad).axis(good, bad))
-        return Cure(point, made, None if culprit.submodule else with_revert, points, since)
+        if culprit.submodule:
+            return Cure(point, made, None, points, None, since)
+        return Cure(point, made, with_revert, points, self._before_last(culprit, again), since)
+
+    def _before_last(self, culprit: Culprit, commits: Sequence[str]) -> Point | None:
+        history, repository = self._history, self._repository
+        for parent in self._parents(commits[-1]) if len(commits) > 1 else ():
+            has_culprit = repository.merge_base(culprit.commit, parent) == culprit.commit
+            if has_culprit and parent not in history.scope.skipped:
+                return history.point(repository.revision(parent))
+        return None
 
     def _later_moves(self, culprit: Culprit) -> list[str]:
         """The commits that move the culprit's submodule after the one that brought it."""

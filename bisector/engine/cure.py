@@ -6,10 +6,11 @@
     fails another way            the culprit stands
     conflicts                    two of the commits that changed those lines again are tested
 
-If one of those two passes, the break was mended there, and the search goes on from that commit.
-A commit that reverted the culprit, or moved its submodule again, is tested in the same way.
+So is the parent of the last such commit. If one passes, the break was mended there, and the search
+goes on from that commit. The same is done where the revert applies, but later commits have undone
+and redone the change, or moved its submodule again.
 
-If neither passes, the culprit is reverted by force. Should the test fail even then, the search goes
+If none passes, the culprit is reverted by force. Should the test fail even then, the search goes
 on with that in place. It may only find the commit that moved the bug to other lines, so what it
 finds counts only if undoing that alone cures the newer end.
 """
@@ -79,8 +80,8 @@ class Cures:
         mending -= set(inner.candidates(answer.before, answer.after))
         later = [point for point in axis.points if point.commit in mending]
         trial = Trial(self._session, test, (result.other_edge or result).answer, axis.points[-1])
-        mended = _look_for_a_mend(trial, result, cures[0]._replace(maybe_mended=later))
-        return mended or (result, None)
+        of_all = cures[0]._replace(maybe_mended=later, before_last=None)
+        return _look_for_a_mend(trial, result, of_all) or (result, None)
 
 
 def _try_revert(trial: Trial, result: Result, cure: Cure) -> Tried:
@@ -221,17 +222,15 @@ def _why_unknown(trial: Trial, cure: Cure, showing: Showing) -> str:
 
 def _look_for_a_mend(trial: Trial, result: Result, cure: Cure) -> Tried | None:
     marked = trial.session.said(result.axis)
-    unmarked = [point for point in cure.maybe_mended if point.content not in marked]
-    for point in _likeliest_mendings(unmarked):
+    for point in _likeliest_mendings(cure, marked):
         if _is_mended_at(trial, point) == "other":
             point = _further_on(cure.since(point.commit or ""), marked) or point
         if isinstance(showing := _is_mended_at(trial, point), Job):
             return _with_due(result, showing), None
         if showing == "passes" and point.commit:
             recovers = "is good" if trial.session.question.metric else "passes"
-            why = (
-                f"but it {recovers} again at {point.commit[:12]}, so the search went on from there"
-            )
+            where = point.label if point.reverts else point.commit[:12]
+            why = f"but it {recovers} again at {where}, so the search went on from there"
             return result, Onward(cure.since(point.commit), why)
     return None
 
@@ -251,7 +250,7 @@ def _what_conflicts(cure: Cure, end: str) -> str:
     unshown = f"A revert conflicts with {end} in {_files(cure)}, so there is no patch."
     if len(cure.maybe_mended) > _MOST_MENDINGS:
         later = text.count(len(cure.maybe_mended), "later commit")
-        unshown += f" At most {_MOST_MENDINGS} of the {later} on those lines were tried for a mend."
+        unshown += f" Only {_MOST_MENDINGS} points among the {later} on those lines were tried."
     return unshown
 
 
@@ -267,9 +266,13 @@ def _further_on(since: Axis, marked: Collection[Point]) -> Point | None:
     return next((point for point in allowed if point.content not in marked), None)
 
 
-def _likeliest_mendings(points: Sequence[Point]) -> Sequence[Point]:
-    """The first, and the one before the last, since the last may be what broke it again."""
-    return points if len(points) <= _MOST_MENDINGS else [points[0], points[-2]]
+def _likeliest_mendings(cure: Cure, marked: Collection[Point]) -> Sequence[Point]:
+    """The first, and a commit just before the last, since the last may be what broke it again."""
+    points = [point for point in cure.maybe_mended if point.content not in marked]
+    parents = [point for point in [cure.before_last] if point and point.content not in marked]
+    if len(points) <= _MOST_MENDINGS:
+        return [*points, *parents]
+    return [points[0], *(parents or [points[-2]])]
 
 
 def _files(cure: Cure) -> str:

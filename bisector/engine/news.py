@@ -45,7 +45,9 @@ def what_ends_do(so_far: Answer) -> str:
         return "measure alike"
     if not any(end.fails for end in ends):
         return "pass"
-    return "are flaky" if any(end.passes for end in ends) else "fail"
+    if not any(end.passes for end in ends):
+        return "fail"
+    return "are flaky" if all(end.fails and end.passes for end in ends) else ""
 
 
 def out_of_budget(flag: str) -> str:

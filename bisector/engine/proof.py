@@ -129,7 +129,10 @@ def _failing_without_itself(result: Result, results_vary: bool) -> Result:
     """Where results vary, the good side was only lucky."""
     notes = tuple(note for note in result.notes if note.kind is not NoteKind.REMEDY)
     result = replace(result, remedy="unknown", notes=notes)
-    why = "No cure could be tried: this commit fails even when reverted. Check the machine."
+    why = (
+        "No cure could be tried: this commit fails even when reverted. "
+        "Check the machine, and that the build takes its files from the checkout."
+    )
     if results_vary:
         why = "This commit fails even when reverted, and results vary, so the break may be older."
         answer = replace(result.answer, verdict="undecided", confidence=None)

@@ -54,7 +54,7 @@ class Notes:
             yield Note(NoteKind.COVERAGE, more)
 
     def _on_earlier_spell(self) -> Iterator[str]:
-        answer, label = self._answer, self._axis.label
+        answer, label = self._answer, self._label_with_doubt
         earlier = {
             at: seen for at, seen in answer.seen.items() if at <= answer.before and seen.runs
         }
@@ -63,6 +63,11 @@ class Notes:
         again = [at for at in earlier if failing and at > failing[-1]]
         if answer.change == "broke" and again and is_steady and not answer.per_build:
             yield f"It also fails at {label(failing[0])}, but passes again at {label(again[0])}."
+
+    def _label_with_doubt(self, index: int) -> str:
+        probes = self._journal.probes_at(self._axis.points[index])
+        doubt = "" if any(probe.clean for probe in probes) else " (not built clean)"
+        return self._axis.label_as_tested(index) + doubt
 
     def _on_range(self) -> Iterator[str]:
         axis, answer = self._axis, self._answer

@@ -6,6 +6,7 @@ from math import ceil
 
 from bisector import redaction, text
 from bisector.config.config import Config
+from bisector.engine.news import what_ends_do
 from bisector.engine.result import Result, Results
 from bisector.engine.runs import failure_of
 from bisector.findings import advice
@@ -150,8 +151,10 @@ class _Wording:
                 return f"undecided: it most likely {verb} after {before}, up to {after}"
             case _ if not (self._seen(answer.before).runs and self._seen(answer.after).runs):
                 return f"undecided: {before} and {after} have not both been tested yet"
-            case _:
+            case _ if what_ends_do(answer):
                 return f"undecided: no difference seen so far between {before} and {after}"
+            case _:
+                return f"undecided: the runs do not yet show whether {before} and {after} differ"
 
     def _why_it_stops_running(self) -> str | None:
         """It passes up to a point, and at the very next one the runner does not run it."""

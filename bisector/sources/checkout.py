@@ -103,6 +103,14 @@ class Checkouts:
                 git(folder, "update-index", "--cacheinfo", f"160000,{wanted},{path}")
 
 
+def commit_changes(checkout: Path, submodule: str, message: str) -> None:
+    """In `submodule`, if that is not empty, and then in each repository around it."""
+    innermost = checkout / submodule
+    for folder in (innermost, *innermost.parents):
+        if folder.is_relative_to(checkout) and (folder / ".git").exists():
+            _commit_all(folder, message)
+
+
 def make_self_contained(folder: Path) -> None:
     """Replace borrowed objects with a copy of the one commit, so that the folder can travel."""
     for alternates in list(folder.glob("**/.git/objects/info/alternates")):
@@ -141,6 +149,19 @@ def _as_it_is(
 def _check_out(commit: str, folder: Path) -> None:
     env, config = {"GIT_LFS_SKIP_SMUDGE": "1"}, AS_COMMITTED | _WATCHFUL | _ALL_CORES
     git(folder, "checkout", "-q", "--force", "--detach", commit, env=env, config=config)
+
+
+def _commit_all(folder: Path, message: str) -> None:
+    """With its parent's date, so that the same change always gets the same hash."""
+    date = git(folder, "log", "-1", "--no-show-signature", "--format=%cI")
+    identity = {"NAME": "bisector", "EMAIL": "bisector@localhost", "DATE": date}
+    env = {
+        f"GIT_{role}_{key}": identity[key] for role in ("AUTHOR", "COMMITTER") for key in identity
+    }
+    git(folder, "add", "--all", "--force", config=_WATCHFUL | {"core.safecrlf": "false"})
+    tree = git(folder, "write-tree", "--missing-ok")
+    commit = git(folder, "commit-tree", "-p", "HEAD", "-m", message, tree, env=env)
+    git(folder, "update-ref", "HEAD", commit, env=env)
 
 
 def _initialise(repository: Repository, commit: str, folder: Path) -> None:

@@ -20,7 +20,7 @@ from bisector.recipe import scripts
 from bisector.recipe.schema import Build, Patch, Pin, Recipe
 from bisector.recipe.variables import expand as expand_variables
 from bisector.sources.build_names import commit_named
-from bisector.sources.checkout import Checkouts
+from bisector.sources.checkout import Checkouts, commit_changes
 from bisector.sources.clones import Clones
 from bisector.sources.overlays import LoadedPatch, OverlayFile, plain_files, read_overlay
 from bisector.sources.partial import MissingFiles
@@ -289,6 +289,8 @@ class Sources:
             )
         if made.diff:
             LoadedPatch("revert", made.diff, None).force(checkout)
+            # A step may ask git for the files, or whether they are dirty.
+            commit_changes(checkout, point.reverts[0].submodule, f"Revert {point.reverted}")
 
     def _patches_at(self, commit: str | None) -> tuple[int, ...]:
         ranges = enumerate(patch.commits for patch in self._patches)

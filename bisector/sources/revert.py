@@ -1,7 +1,7 @@
 """Reverts commits in a checkout of our own."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from bisector.sources.diffs import is_prose
 from bisector.sources.repository import GitError, git, git_bytes
 
 _SETTINGS = {"rerere.enabled": "false", "merge.conflictStyle": "merge"}
-_MOST_FILES, _LONGEST_LINE = 100, 1000  # to put on a command line
-
+_MOST_FILES, _MOST_HUNKS, _LONGEST_LINE = 100, 200, 1000  # to put on a command line
+_HUNK = re.compile(r"(?m)^@@ -(\d+)(?:,(\d+))? ")
 
 _BUILD_SCRIPT = re.compile(
     r"(?i)(^|/)(\w*makefile[^/]*|cmakelists\.txt|meson[^/]+|configure[^/]*|setup\.py)$"
@@ -22,7 +22,7 @@ _BUILD_SCRIPT = re.compile(
 class Revert(NamedTuple):
     diff: bytes = b""  # with paths from the root, also for a submodule's commit
     conflicts: tuple[str, ...] = ()  # with a diff: documentation, which it leaves as it is
-    # Oldest first: the commits behind the conflicts, or else those that undid or redid the change.
+    # Oldest first: the later commits that changed the same lines, or undid or redid the change.
     maybe_mended: tuple[str, ...] = ()
     # The files that it deletes, whose outputs stay, and build scripts, whose flags rebuild nothing.
     beyond_make: tuple[str, ...] = ()
@@ -48,9 +48,8 @@ def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
         if conflicts := [path for path in unmerged if not is_prose(path) and path not in gone]:
             again = {each for path in conflicts for each in _changing(folder, commit, path)}
             again.update(_undoing_or_redoing(folder, commit))  # a merge may have overruled those
-            later = git(folder, "rev-list", "--reverse", "--topo-order", f"{commit}..HEAD").split()
             paths = tuple(prefix + path for path in conflicts)
-            return Revert(conflicts=paths, maybe_mended=tuple(c for c in later if c in again))
+            return Revert(conflicts=paths, maybe_mended=_oldest_first(folder, commit, again))
         if unmerged:  # a changelog nearly always conflicts, and stays as it is
             paths = tuple(f":(literal){path}" for path in unmerged)
             git(folder, "reset", "-q", "HEAD", "--", *paths)
@@ -58,11 +57,20 @@ def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
             left_out += (path for path in unmerged if path not in gone)
     prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
     diff = git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD")
-    undoing = _undoing_or_redoing(folder, culprits[0].commit)
+    first = culprits[0].commit
+    again = {*_undoing_or_redoing(folder, first), *_rewriting(folder, first)}
+    maybe_mended = _oldest_first(folder, first, again)
     deleted = _names(folder, "diff-index", "--cached", "--diff-filter=D", "HEAD")
     scripts = filter(_BUILD_SCRIPT.search, _names(folder, "diff-index", "--cached", "HEAD"))
     beyond_make = tuple(prefix + path for path in (*deleted, *scripts))
-    return Revert(diff, tuple(prefix + path for path in left_out), tuple(undoing), beyond_make)
+    return Revert(diff, tuple(prefix + path for path in left_out), maybe_mended, beyond_make)
+
+
+def _oldest_first(folder: Path, since: str, commits: Collection[str]) -> tuple[str, ...]:
+    if not commits:
+        return ()
+    later = git(folder, "rev-list", "--reverse", "--topo-order", f"{since}..HEAD").split()
+    return tuple(commit for commit in later if commit in commits)
 
 
 def _names(folder: Path, diff: str, *args: str) -> list[str]:
@@ -97,6 +105,30 @@ def _undoing_or_redoing(folder: Path, commit: str) -> list[str]:
         return []
 
 
+def _rewriting(folder: Path, commit: str) -> list[str]:
+    """The later commits that changed the lines which the revert takes out.
+
+    A revert applies cleanly also where those were mended, and then written as before.
+    """
+    reverted = _names(folder, "diff-index", "--cached", "--diff-filter=MD", "HEAD")
+    lines = []
+    for path in [path for path in reverted if not is_prose(path)][:_MOST_FILES]:
+        diff = git(folder, "diff-index", "--cached", "-U0", "HEAD", "--", f":(literal){path}")
+        hunks = _HUNK.findall(diff)
+        lines += [f"-L{first},+{count or 1}:{path}" for first, count in hunks if count != "0"]
+    return _history_of(folder, commit, lines[:_MOST_HUNKS]) or []
+
+
+def _history_of(folder: Path, since: str, lines: Sequence[str]) -> list[str] | None:
+    """The later commits that changed these lines, which are `-L` options. None if unknown."""
+    if not lines:
+        return None
+    try:
+        return git(folder, "log", "--no-patch", "--format=%H", *lines, f"{since}..HEAD").split()
+    except GitError:  # as in a partial clone, which lacks the older files
+        return None
+
+
 def _revert(folder: Path, commit: str, by_force: bool) -> list[str]:
     """Returns the files that conflict."""
     is_merge = len(git(folder, "rev-parse", f"{commit}^@").split()) > 1
@@ -113,13 +145,10 @@ def _revert(folder: Path, commit: str, by_force: bool) -> list[str]:
 
 def _changing(folder: Path, commit: str, path: str) -> list[str]:
     """The later commits that changed a file's conflicting lines, or else any of it."""
-    since = f"{commit}..HEAD"
     lines = [f"-L{first},{last}:{path}" for first, last in _conflicting_lines(folder / path)]
-    if lines:
-        try:
-            return git(folder, "log", "--no-patch", "--format=%H", *lines, since).split()
-        except GitError:  # as in a partial clone, which lacks the older files
-            pass
+    if (commits := _history_of(folder, commit, lines)) is not None:
+        return commits
+    since = f"{commit}..HEAD"
     return git(folder, "rev-list", "--no-merges", since, "--", f":(literal){path}").split()
 
 

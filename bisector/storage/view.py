@@ -92,10 +92,12 @@ class JournalView:
         return self._symptoms.get(seen.test, {}).get(seen.symptom, 0)
 
     def obstacle(self, point: Point, test: str) -> Obstacle | None:
+        """As clean builds have shown it, if there are any: a reused one may be stale."""
         for probe in self.probes_at(point):
             if probe.problem:
                 return Obstacle(text.headline(probe.problem), probe.problem, probe)
-        for probe, seen in self.runs_at(point, test):
+        runs = self.runs_at(point, test)
+        for probe, seen in [run for run in runs if run[0].clean] or runs:
             if seen.outcome is Outcome.FAIL:
                 return Obstacle(f"fails another way ({seen.signature})", seen.detail, probe)
             if seen.outcome is not Outcome.PASS:
