@@ -4,7 +4,7 @@ python -m benchmarks.savings
 """
 
 import sys
-from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from benchmarks.projects import project
 
@@ -29,11 +29,13 @@ def with_artifacts() -> str:
 
 
 def many_failures() -> str:
-    with project(32, lambda number: {"number": f"{number}\n", "test_a.py": SUITE}) as repo:
-        tally = Path(repo.folder, "processes")
-        command = f"echo >> {tally}; {sys.executable} -m pytest"
+    with (
+        project(32, lambda number: {"number": f"{number}\n", "test_a.py": SUITE}) as repo,
+        NamedTemporaryFile() as tally,
+    ):
+        command = f"echo >> {tally.name}; {sys.executable} -m pytest"
         repo.bisector("--runner=pytest", "--run", command, culprits={13})
-        return f"{len(tally.read_text())} processes"
+        return f"{len(tally.read())} processes"
 
 
 def main() -> None:
