@@ -92,16 +92,17 @@ def c_project() -> Iterator[Row]:
 
 
 def overhead(image: str | None) -> Iterator[Row]:
-    """A search whose steps do nothing, less a dry run, over its 10 builds and 6 repeats."""
+    """A search whose steps do nothing, less a dry run, over the number of its builds."""
     places = {"on the host": {}}
     if image:
         places["in Docker"] = {"container": {"image": image, "network": "none"}}
     with numbered() as repo:
         for name, place in places.items():
             repo.recipe(build={"run": ":"}, test={"run": before(128)}, **place)
-            search = median(repo.bisector(culprits={128}).seconds for _ in range(5))
+            searches = [repo.bisector(culprits={128}) for _ in range(5)]
             start = median(repo.bisector("--dry-run", culprits=set()).seconds for _ in range(5))
-            yield f"Overhead per probe, {name}", f"{(search - start) / 16 * 1000:.0f} ms"
+            per_build = median((search.seconds - start) / search.builds for search in searches)
+            yield f"Overhead per build, {name}", f"{per_build * 1000:.0f} ms"
 
 
 def start_up() -> Iterator[Row]:
