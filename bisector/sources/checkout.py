@@ -117,6 +117,7 @@ def make_self_contained(folder: Path) -> None:
         git_dir = alternates.parents[2]
         (git_dir / "shallow").write_text(git(git_dir.parent, "rev-parse", "HEAD") + "\n")
         (git_dir / "packed-refs").unlink(missing_ok=True)
+        (git_dir / "logs/HEAD").unlink(missing_ok=True)  # after a revert, it names the parent
         # `git repack` would also copy all that a partial clone has.
         pack = str(git_dir / "objects/pack/pack")
         git(git_dir.parent, "pack-objects", "-q", "--revs", pack, lines=["HEAD"])
@@ -153,7 +154,7 @@ def _check_out(commit: str, folder: Path) -> None:
 
 def _commit_all(folder: Path, message: str) -> None:
     """With its parent's date, so that the same change always gets the same hash."""
-    date = git(folder, "log", "-1", "--no-show-signature", "--format=%cI")
+    date = git(folder, "log", "-1", "--format=%cI")
     identity = {"NAME": "bisector", "EMAIL": "bisector@localhost", "DATE": date}
     env = {
         f"GIT_{role}_{key}": identity[key] for role in ("AUTHOR", "COMMITTER") for key in identity

@@ -91,7 +91,6 @@ def _diff_trees(
                     "core.attributesFile": str(attributes),
                     "core.bigFileThreshold": "1m",
                     "core.quotePath": "false",
-                    "i18n.logOutputEncoding": "UTF-8",
                 },
                 stdin=stdin,
             )

@@ -36,7 +36,13 @@ _PAGES = {  # of a commit and of a pull request, by a word in the forge's name
 }
 
 # The user's settings that would change what our commands do, or leave processes behind.
-_CONFIG = {"core.hooksPath": os.devnull, "submodule.recurse": "false", "maintenance.auto": "false"}
+_CONFIG = {
+    "core.hooksPath": os.devnull,
+    "submodule.recurse": "false",
+    "maintenance.auto": "false",
+    "i18n.logOutputEncoding": "UTF-8",
+    "log.showSignature": "false",
+}
 _ENV = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_OPTIONAL_LOCKS": "0",
@@ -221,9 +227,7 @@ class Repository:
 
         There may be a million, so each hash is kept only once, however often it is listed.
         """
-        listed = self.git_bytes(
-            "rev-list", "--encoding=UTF-8", "--format=%H %T %P", *selection, "--"
-        )
+        listed = self.git_bytes("rev-list", "--format=%H %T %P", *selection, "--")
         for row in islice(BytesIO(listed), 1, None, 2):
             yield list(map(sys.intern, row.decode().split()))
 
@@ -352,9 +356,7 @@ class Repository:
         return tracked not in (None, self._ask_worktree("hash-object", "--", path))
 
     def describe(self, commit: str) -> Commit:
-        row = self.git_bytes(
-            "rev-list", "-1", "--encoding=UTF-8", "--format=%aN%x00%s", commit, "--"
-        )
+        row = self.git_bytes("rev-list", "-1", "--format=%aN%x00%s", commit, "--")
         author, subject = row.decode(errors="replace").split("\n", 1)[1].rstrip("\n").split("\0")
         link = request = None
         if remote := FORGE_REMOTE.fullmatch(self.url):
