@@ -162,6 +162,23 @@ def test_a_line_that_was_mended_in_other_words_and_broken_as_before(repo, bisect
     assert done.culprit == commits[13]
 
 
+def test_a_mend_that_a_stale_build_hides(repo, bisector):
+    edits = {"c2": {"a": "1", "b": "touched"}, "c8": {"a": "0"}, "c9": {"a": "1, anew"}}
+    commits = history(repo, 16, **edits)
+    build = "cmp -s b seen || { cp a built; cp b seen; }"  # a is like a header that make misses
+    steps = "--build", build, "--run=! grep -q 1 built"
+    done = bisector("commits", span(commits), *steps, *(f"--suspect={c}" for c in commits[8:10]))
+    assert done.culprit == commits[9]
+
+
+def test_a_metrics_newer_end_is_not_compared_with_itself(repo, bisector):
+    """The commit before it might have mended the slowdown, but does not build."""
+    edits = {"c1": {"a": "1"}, "c4": {"a": "1, anew", "b": "1"}, "c5": {"b": "0"}}
+    commits = history(repo, 5, **edits)
+    steps = "--build=grep -q 0 b", "--run=echo took 1$(head -c1 a)"
+    assert bisector("commits", span(commits), *steps, TOOK, "--max-runs=400").culprit == commits[1]
+
+
 @pytest.mark.parametrize("length", [14, 15])
 @pytest.mark.parametrize("reworded", [{}, {"a": "1, reworded"}])
 def test_a_mend_that_an_overlapping_break_hides(repo, bisector, length, reworded):

@@ -189,10 +189,12 @@ def _showing_by_build(trial: Trial, point: Point) -> Showing | Job:
 
 def _measured(trial: Trial, point: Point, metric: Metric) -> Showing | Job:
     """The two builds are measured in turn, so the newer end's must stay as it is."""
-    if not trial.builds_at(point):
+    if not any(probe.clean for probe in trial.probes_at(point)):
         return trial.job(point, clean=True, reserved=frozenset({trial.bad.content}))
     axis, question = RevertAxis(trial.bad, point), replace(trial.session.question, metric=metric)
-    question = replace(question, second_build=False, confirm_clean=False, proves=False)
+    question = replace(
+        question, second_build=False, confirm_clean=False, proves=False, incremental=False
+    )
     answer = search_axis(trial.session, axis, {trial.test: None}, question)[trial.test].answer
     if answer.verdict == "found" and answer.change == "fixed":
         return "passes"
@@ -240,10 +242,12 @@ def _is_mended_at(trial: Trial, point: Point) -> Showing | Job:
     if metric := trial.session.question.metric:
         halfway = as_min_shift(abs(trial.answer.overall_shift) / 2)
         return _measured(trial, point, metric._replace(min_shift=halfway))
-    showing = _showing_at(trial, point)
+    # The search may have been here with a stale build, which would hide the mend.
+    clean = [probe for probe in trial.probes_at(point) if probe.clean]
+    showing = trial.showing(clean, tuned.CURE_ODDS) if clean else "open"
     if showing != "fails" and trial.answer.per_build:
         return _showing_by_build(trial, point)
-    return trial.job(point) if showing == "open" else showing
+    return trial.job(point, clean=True) if showing == "open" else showing
 
 
 def _what_conflicts(cure: Cure, end: str) -> str:
@@ -261,7 +265,8 @@ def _showing_at(trial: Trial, point: Point) -> Showing:
 
 def _further_on(since: Axis, marked: Collection[Point]) -> Point | None:
     """In place of a commit that gives no result: one that is an eighth of the way on."""
-    later = range(ceil((len(since.points) - 1) / 8), len(since.points))
+    newest = len(since.points) - 1  # left out, since it is known to fail
+    later = range(ceil(newest / 8), newest)
     allowed = (since.points[index] for index in later if index not in since.skipped)
     return next((point for point in allowed if point.content not in marked), None)
 
