@@ -55,8 +55,13 @@ slow.o state.o: %.o: %
 @needs("make")
 @pytest.mark.parametrize(("confirm", "clean_builds"), [(True, 3), (False, 1)])
 def test_incremental_builds_redo_only_what_changed(repo, bisector, marks, confirm, clean_builds):
-    files = {"Makefile": MAKEFILE, "slow": ""}
-    commits = repo.line(32, lambda n: files | {"state": FAIL if n >= 21 else PASS})
+    def files(number):
+        """No line changes twice: a revert that conflicts takes clean builds of later commits."""
+        added = {f"added/{each}": "" for each in range(number)}
+        state = FAIL if number >= 21 else PASS
+        return added | {"Makefile": MAKEFILE, "slow": "", "number": "", "state": state}
+
+    commits = repo.line(32, files)
     build = {"run": "make -r", "incremental": True, "confirm": confirm}
     repo.recipe(build=build, test={"run": ". ./state.o"})
     done = bisector("commits", span(commits))

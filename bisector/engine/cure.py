@@ -192,9 +192,7 @@ def _measured(trial: Trial, point: Point, metric: Metric) -> Showing | Job:
     if not any(probe.clean for probe in trial.probes_at(point)):
         return trial.job(point, clean=True, reserved=frozenset({trial.bad.content}))
     axis, question = RevertAxis(trial.bad, point), replace(trial.session.question, metric=metric)
-    question = replace(
-        question, second_build=False, confirm_clean=False, proves=False, incremental=False
-    )
+    question = replace(question, second_build=False, confirm_clean=False, proves=False)
     answer = search_axis(trial.session, axis, {trial.test: None}, question)[trial.test].answer
     if answer.verdict == "found" and answer.change == "fixed":
         return "passes"
