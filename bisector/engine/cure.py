@@ -28,7 +28,7 @@ from bisector.engine.loop import search_axis
 from bisector.engine.result import Due, Result
 from bisector.engine.session import Session
 from bisector.engine.trial import Showing, Trial
-from bisector.model import Culprit, Note, NoteKind, Point, Remedy
+from bisector.model import Culprit, Note, NoteKind, Point, Probe, Remedy
 from bisector.probe.job import Job
 from bisector.search import constants as tuned
 from bisector.search.comparisons import as_min_shift
@@ -111,7 +111,8 @@ def _try_revert(trial: Trial, result: Result, cure: Cure) -> Tried:
 def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Tried:
     """It leaves no patch, since later work is undone too."""
     is_measured, end = trial.session.question.metric, text.short(trial.bad.commit or "")
-    if cure.revert.is_refused or (not is_measured and _showing_at(trial, cure.point) == "other"):
+    probes = trial.probes_at(cure.point)
+    if cure.revert.is_refused or (not is_measured and _showing_of(trial, probes) == "other"):
         return result, None
     showing = _showing(trial, cure)
     if isinstance(showing, Job):
@@ -137,7 +138,7 @@ def _showing(trial: Trial, cure: Cure) -> Showing | Job:
         return _showing_by_build(trial, point)
     if not (probes := trial.probes_at(point)):
         return _first_build(trial, cure) if question.builds else trial.job(point)
-    clean = [probe for probe in probes if probe.clean]
+    clean = trial.clean_probes_at(point)
     showing = trial.showing(clean or probes, tuned.CURE_ODDS)
     if showing == "open":
         return trial.job(point)
@@ -189,7 +190,7 @@ def _showing_by_build(trial: Trial, point: Point) -> Showing | Job:
 
 def _measured(trial: Trial, point: Point, metric: Metric) -> Showing | Job:
     """The two builds are measured in turn, so the newer end's must stay as it is."""
-    if not any(probe.clean for probe in trial.probes_at(point)):
+    if not trial.clean_probes_at(point):
         return trial.job(point, clean=True, reserved=frozenset({trial.bad.content}))
     axis, question = RevertAxis(trial.bad, point), replace(trial.session.question, metric=metric)
     question = replace(question, second_build=False, confirm_clean=False, proves=False)
@@ -206,7 +207,7 @@ def _cured(trial: Trial, result: Result, cure: Cure, end: str) -> Result:
     others = f" together with {' and '.join(commits[1:])}" if commits[1:] else ""
     effect = "takes back its shift" if trial.session.question.metric else "cures the test"
     note = f"Reverting it{others} {effect} at {end}."
-    if not any(probe.clean for probe in trial.probes_at(cure.point)):
+    if not trial.clean_probes_at(cure.point):
         note += " That was in a kept build; `bisector verify` tries a clean one."
     cured = _noted(result, "cures", note)
     return replace(cured, patch=patch, is_the_cause=True)
@@ -241,8 +242,7 @@ def _is_mended_at(trial: Trial, point: Point) -> Showing | Job:
         halfway = as_min_shift(abs(trial.answer.overall_shift) / 2)
         return _measured(trial, point, metric._replace(min_shift=halfway))
     # The search may have been here with a stale build, which would hide the mend.
-    clean = [probe for probe in trial.probes_at(point) if probe.clean]
-    showing = trial.showing(clean, tuned.CURE_ODDS) if clean else "open"
+    showing = _showing_of(trial, trial.clean_probes_at(point))
     if showing != "fails" and trial.answer.per_build:
         return _showing_by_build(trial, point)
     return trial.job(point, clean=True) if showing == "open" else showing
@@ -256,8 +256,7 @@ def _what_conflicts(cure: Cure, end: str) -> str:
     return unshown
 
 
-def _showing_at(trial: Trial, point: Point) -> Showing:
-    probes = trial.probes_at(point)
+def _showing_of(trial: Trial, probes: list[Probe]) -> Showing:
     return trial.showing(probes, tuned.CURE_ODDS) if probes else "open"
 
 

@@ -52,6 +52,9 @@ class Trial:
     def probes_at(self, point: Point) -> list[Probe]:
         return [probe for probe in self.journal.probes_at(point) if probe.era >= self.answer.era]
 
+    def clean_probes_at(self, point: Point) -> list[Probe]:
+        return [probe for probe in self.probes_at(point) if probe.clean]
+
     def builds_at(self, point: Point) -> list[list[Probe]]:
         """The probes of each build there, the latest build last."""
         builds: dict[str, list[Probe]] = {}
