@@ -103,7 +103,8 @@ def test_a_worker_is_killed_in_mid_build(repo, bisector, cluster, marks, tmp_pat
     assert "untestable" not in done.err
     builds = lines(marks / "builds")
     assert {build[0] for build in builds} == {"a", "b"}
-    built_again_for_the_proof = "10", "11", "16"
+    # The two sides, the newer end, and the two commits at which a mend is sought.
+    built_again_for_the_proof = "10", "11", "16", "12", "15"
     others = [build for build in builds if build.split()[1] not in built_again_for_the_proof]
     assert len(builds) - len(set(builds)) <= PROVING
     assert len(others) == len(set(others)), "repeats go to the worker that holds the build"
