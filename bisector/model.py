@@ -1,6 +1,6 @@
 """The plain values that the layers pass to each other, and that the journal stores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -24,9 +24,11 @@ IMPORT_PREFIX = "on import: "
 EXIT_PREFIX = "at exit: "  # the test said that it passed, and then its process failed
 RETRIED = "retried"  # a runner tried it again, and kept no record of how it had failed
 NOT_A_NUMBER = "not a number"  # a metric is nan or infinite
+DIFFERS = "output differs"  # from the reference of --compare
 READS_TERMINAL = "reads the terminal"  # of a run that gave no result
 
 WHOLE_SUITE = "*"
+STDOUT = "stdout"  # among the outputs of --compare
 BUILD_TEST = "build"  # the one "test" of --build-only
 
 
@@ -113,6 +115,39 @@ class Outcome(StrEnum):
     UNBUILT = "not built"
 
 
+LineNumbers = dict[str, tuple[int, ...]]  # by the name of an output
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The outputs that `--compare` holds all others against."""
+
+    search: str  # the ID of the one that keeps their files
+    point: Point
+    left_out: dict[str, LineNumbers]  # for each test, the lines that vary at that point
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How the outputs of one run compare with the reference."""
+
+    first: str = ""  # in words; empty if they count as equal
+    absolute: float = 0.0  # the largest error of a number, even within the tolerance
+    relative: float = 0.0
+    renamed: str = ""  # the first line in which a small number was taken for the point's name
+    # These are kept only at the reference's own point.
+    lines: LineNumbers = field(default_factory=dict)  # those that differ
+    beyond_lines: str = ""  # the first difference that is not one of a line, such as an array's
+
+    def size(self) -> tuple[bool, float]:
+        return bool(self.first), self.absolute
+
+    @property
+    def largest_error(self) -> str:
+        relative = f" (relative: {self.relative:.3g})" if self.relative else ""
+        return f"largest error {self.absolute:.3g}{relative}" if self.absolute else ""
+
+
 @dataclass(frozen=True, slots=True)
 class Observation:
     """One run of one test."""
@@ -129,6 +164,7 @@ class Observation:
     unit: Unit = ""
     symptom: str = ""  # the failing statement and its message, without numbers and paths
     cases: tuple[int, int] = (0, 0)  # that passed and were skipped, if the test is a runner itself
+    difference: Difference | None = None  # if its outputs were compared
 
 
 @dataclass(frozen=True)
@@ -212,6 +248,7 @@ class Mark:
     fails: int
     unusable: int
     values: tuple[float, ...] = ()
+    difference: Difference | None = None  # the largest there
 
 
 @dataclass(frozen=True)

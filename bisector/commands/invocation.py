@@ -72,6 +72,8 @@ class Invocation:
 
         `older` and `versions` are the start of its range of commits, and its range of drivers.
         """
+        if config.recipe.test.compare and command in ("watch", "order"):
+            raise UsageError(f"`{command}` has no older end for --compare or test.compare")
         options, keys = self.options, search_keys(config, command, scope or ())
         journal = Journal.open(
             keys, command, redaction.redact(title), fresh=options.fresh or not scope

@@ -25,7 +25,8 @@ _NOT_REPRODUCED = (
 def with_spoilers(
     session: Session, config: Config, results: Results, axis_for: Callable[[Config], Axis]
 ) -> Results:
-    if config.question.metric or config.question.build_only or config.question.ask:
+    question = config.question
+    if question.metric or question.build_only or question.ask or config.recipe.test.compare:
         return results
     results = {test: _with_needs(session, test, result) for test, result in results.items()}
     logged = {e.test for file in config.id_files if not file.is_list for e in file.entries}

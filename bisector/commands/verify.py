@@ -13,6 +13,7 @@ from bisector.config.config import Config
 from bisector.config.identity import FAILURES, TESTS, differences, key_parts
 from bisector.config.options import VERIFY_OPTIONS
 from bisector.config.record import options_of
+from bisector.engine.reference_runs import take_reference
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.errors import Untestable, UsageError
@@ -55,6 +56,8 @@ def verify(invocation: Invocation, search_id: str | None) -> JournalView:
         _check_case(config, case, newest)
     title = f"verify of {search.header.title}"
     session = asked.start(config, "verify", title, (search.header.id, list(cases)))
+    if search.reference and config.recipe.test.compare:  # anew, since a date in it has moved on
+        take_reference(session, search.reference.point, dict.fromkeys(tests))
     findings = []
     for case, found in cases.items():
         if (made := _revert(config, case, newest)).diff:

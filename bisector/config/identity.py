@@ -24,7 +24,7 @@ _SPELLED = {
     "test.run": "the test command",
     "build.run": "the build command",
     "order": "the order of variables",
-    **{f"test.{key}": f"--{key}" for key in ("runner", "timeout", "match", "metric")},
+    **{f"test.{key}": f"--{key}" for key in ("runner", "timeout", "match", "metric", "compare")},
 }
 
 # These differ from one login or CI job to the next, and a search must outlive both.
@@ -63,6 +63,8 @@ def key_parts(config: Config, command: str, scope: tuple[object, ...]) -> dict[s
     parts |= {f"the file {file.path}": file for file in overlays}
     parts |= {"the patches, test.repo or folder": others, "--submodule": config.sources.holds}
     parts |= {TESTS: config.selectors, FAILURES: config.signatures}
+    if config.recipe.test.compare:  # the results of another range do not carry over
+        parts["the reference"] = scope
     for flag in ("any_failure", "build_only", "confidence", "trust_ends", "ask"):
         parts[f"--{flag.replace('_', '-')}"] = getattr(options, flag)
     named = {_SPELLED.get(name, name): value for name, value in parts.items()}

@@ -66,6 +66,11 @@ class Options:
         "REGEX|duration|benchmark|memory", "Find where this number shifted."
     )
     better: str | None = _option("lower|higher", "The metric's good direction. Default: lower.")
+    compare: tuple[str, ...] = _option(
+        "stdout|PATH", "Fail where this output differs from the older end's.", ()
+    )
+    rtol: str | None = _option("X", "The relative tolerance of --compare. Default: 0.")
+    atol: str | None = _option("X", "Its absolute tolerance. Default: 0.")
     confidence: float = _option("P", "How sure to be. Default: 0.99.", 0.99, parse=_confidence)
     min_rate: float | None = _option(
         "RATE", "Rarest failure to rule out; 1 if steady. Default: 5%.", parse=_rate

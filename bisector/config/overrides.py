@@ -23,7 +23,7 @@ def overridden(recipe: Recipe, options: Options) -> Recipe:
     except ValidationError as error:
         mistake = error.errors()[0]
         place = [*mistake["loc"], "source" if options.source else "package"]
-        option = "better" if "better" in place else place[1]
+        option = next((key for key in ("better", "rtol", "atol") if key in place), place[1])
         raise UsageError(f"--{option}: {explain(mistake)}") from error
 
 
@@ -37,7 +37,21 @@ def _test(recipe: Recipe, options: Options) -> dict[str, Any]:
         if not options.metric and not recipe.test.metric:
             raise UsageError("--better needs --metric")
         test["metric"] = dict(recipe.test.metric or {}) | metric
-    return test
+    return test | _compare(recipe, options)
+
+
+def _compare(recipe: Recipe, options: Options) -> dict[str, Any]:
+    """An option that judges the points in one way takes the place of the recipe's other way."""
+    compare = _given(rtol=options.rtol, atol=options.atol)
+    if options.metric or options.build_only or options.ask:
+        if options.compare or compare:
+            raise UsageError("--compare takes none of --metric, --build-only and --ask")
+        return {"compare": None}
+    if options.compare:
+        compare["outputs"] = list(options.compare)
+    elif compare and not recipe.test.compare:
+        raise UsageError("--rtol and --atol need --compare")
+    return {"compare": dict(recipe.test.compare or {}) | compare, "metric": None} if compare else {}
 
 
 def _driver(recipe: Recipe, options: Options) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from bisector.axes.base import Axis
 from bisector.config.config import Config
 from bisector.engine.positions import Positions
+from bisector.engine.reference_runs import take_reference
 from bisector.engine.result import Tests
 from bisector.engine.session import Session
 from bisector.errors import UsageError
@@ -19,7 +20,15 @@ Expansion = dict[str, tuple[str, ...]]  # the test IDs of each selector
 
 
 def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = False) -> Tests:
-    """They are listed at the first point that the search would build anyway."""
+    """With `--compare`, their outputs at the older end become the reference."""
+    tests = _listed_on(session, config, axis, trust_ends)
+    if config.recipe.test.compare:
+        take_reference(session, axis.points[0], tests)
+    return tests
+
+
+def _listed_on(session: Session, config: Config, axis: Axis, trust_ends: bool) -> Tests:
+    """At the first point that the search would build anyway."""
     situation = Situation(free_slots=session.executor.capacity)
     positions = Positions(axis)
     question = positions.question(

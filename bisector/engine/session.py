@@ -12,14 +12,22 @@ from typing import Any, NamedTuple
 
 from bisector import faults, text
 from bisector.axes.base import Axis
-from bisector.engine import asking, health, interference
+from bisector.engine import asking, health, interference, reference
 from bisector.errors import Cancelled, Fault
 from bisector.executors.base import Executor
-from bisector.model import Conclusion, Finding, Point, Probe, Say
+from bisector.model import Conclusion, Finding, Point, Probe, Reference, Say
 from bisector.probe.job import Job
 from bisector.progress import Progress
 from bisector.search.terms import Question
-from bisector.storage.entries import Interference, Judgement, Outage, RangeLeft, Standing, Stop
+from bisector.storage.entries import (
+    Interference,
+    Judgement,
+    Outage,
+    RangeLeft,
+    Referenced,
+    Standing,
+    Stop,
+)
 from bisector.storage.journal import Journal
 from bisector.storage.view import JournalView
 
@@ -75,6 +83,7 @@ class Session:
         self._append, self._catch_up = journal.append, journal.catch_up
         self._heeded = len(journal.view.judgements)
         self._heeds_interference = journal.view.only_straight
+        self._heeded_reference = journal.view.reference
         self._named: dict[str, set[Point]] = defaultdict(set)  # by the name that a person used
         self._awaited: Point | None = None
         self._place: object = None
@@ -100,7 +109,12 @@ class Session:
     @property
     def is_corrected(self) -> bool:
         is_marked = len(self.journal.judgements) > self._heeded
-        return is_marked or self.journal.only_straight != self._heeds_interference
+        return is_marked or self._has_struck_out_runs
+
+    @property
+    def _has_struck_out_runs(self) -> bool:
+        is_revised = self.journal.reference != self._heeded_reference
+        return is_revised or self.journal.only_straight != self._heeds_interference
 
     def is_kept(self, point: Point) -> bool:
         return any(kept.content == point.content for kept in self.executor.kept)
@@ -111,9 +125,13 @@ class Session:
             if not self.question.ask:
                 self.progress.note(f"Taking up a mark: {text.short(mark.name)} {mark.say}.")
         self._heeded = len(self.journal.judgements)
-        if self.journal.only_straight != self._heeds_interference:  # that is why they differed
+        if self._has_struck_out_runs:  # those may be all that set two builds apart
             self.varying.clear()
         self._heeds_interference = self.journal.only_straight
+        self._heeded_reference = self.journal.reference
+
+    def refer_to(self, outputs: Reference) -> None:
+        self._append(Referenced(outputs))
 
     def said(self, axis: Axis | None = None) -> dict[Point, Say]:
         """A person's verdicts by content. A name is looked up on the axes as they come by."""
@@ -149,6 +167,7 @@ class Session:
     def launch(self, job: Job) -> None:
         straight = job.straight or self.journal.only_straight
         job, cancel = replace(job, images=dict(self._images), straight=straight), Event()
+        job = replace(job, reference=self.journal.reference)
         struck = [p for p in self.journal.voided if p.point.content == job.point.content]
         if struck and not self.journal.probes_at(job.point):  # it may be the build that was wrong
             builds = frozenset(probe.sample for probe in struck if probe.sample)
@@ -165,10 +184,19 @@ class Session:
         """Wait for a probe to end. Empty if it was cancelled, time is up, or a mark has come."""
         probes = self._wait()
         for probe in probes:  # it grows
-            if job := self._check_health(probe) or self._experiment_after(probe):
+            job = self._check_reference() or self._check_health(probe)
+            if job := job or self._experiment_after(probe):
                 self.launch(job)
                 probes += self._wait()
         return probes
+
+    def _check_reference(self) -> Job | None:
+        """The run that tells whether more of its lines vary, if that is in doubt."""
+        if revised := reference.revision(self.journal):
+            self._append(revised)
+            self.tell("Some lines of the output vary at the older end, and are left out.")
+        job = None if self.spent else reference.run_in_doubt(self.journal)
+        return None if job and any(task.job.point == job.point for task in self.tasks) else job
 
     def _check_health(self, probe: Probe) -> Job | None:
         """The job that tells whether the machine is sick, if this probe has put that in doubt."""
@@ -217,8 +245,10 @@ class Session:
             self.tasks.remove(task)
             grace = 0.0
             with suppress(Cancelled):
-                probes.append(self._record(task.future.result()))
-                grace = _SIBLING_WAIT * probes[-1].build_seconds
+                probe = task.future.result()
+                if task.job.reference == self.journal.reference or not reference.differs(probe):
+                    probes.append(self._record(task.job, probe))
+                grace = _SIBLING_WAIT * probe.build_seconds
             siblings = any(abs(other.started - task.started) < grace for other in self.tasks)
             timeout = grace if siblings else 0
         return probes
@@ -254,7 +284,7 @@ class Session:
             with suppress(OSError):  # a full disk may be why we are stopping
                 self.conclude((), finished=False)
 
-    def _record(self, probe: Probe) -> Probe:
+    def _record(self, job: Job, probe: Probe) -> Probe:
         if not self.question.ask:
             asking.refuse_terminal(probe, self.journal)
         probe = replace(probe, environment=self._environment, era=self.era)
@@ -265,7 +295,7 @@ class Session:
             self.tell(note)
         if self.question.ask and probe.observations and probe.point.content not in self.said():
             self._ask_about(probe)
-        else:
+        elif not job.for_reference:
             self.progress.probed(probe)
         return probe
 

@@ -10,6 +10,7 @@ from bisector.errors import Fault
 from bisector.probe.job import Setup
 from bisector.recipe import scripts
 from bisector.sources.overlays import plain_files
+from bisector.storage import references
 
 MAX_LOG_BYTES = 4 << 20
 MAX_RECIPE_DIR_BYTES = 32 << 20
@@ -38,7 +39,7 @@ def pack_recipe(setup: Setup) -> bytes:
 
 
 def pack_logs(folder: Path) -> bytes:
-    """Only the end of a long log travels."""
+    """Only the end of a long log travels. The outputs that are to be the reference stay whole."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for path in (
@@ -46,7 +47,8 @@ def pack_logs(folder: Path) -> bytes:
         ):
             member = archive.gettarinfo(path, str(path.relative_to(folder)))
             with path.open("rb") as file:
-                member.size -= file.seek(max(0, member.size - MAX_LOG_BYTES))
+                if not path.is_relative_to(folder / references.FOLDER):
+                    member.size -= file.seek(max(0, member.size - MAX_LOG_BYTES))
                 archive.addfile(member, file)
     return buffer.getvalue()
 

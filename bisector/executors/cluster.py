@@ -15,11 +15,11 @@ from bisector.errors import Cancelled, Fault, Untestable, UsageError
 from bisector.executors import archives, worker
 from bisector.executors.base import ThreadedExecutor
 from bisector.executors.worker import ProbeReply, ProbeRequest
-from bisector.model import Machine, Point, Probe
+from bisector.model import Machine, Observation, Point, Probe
 from bisector.probe.job import Job, KeptBuild
 from bisector.probe.machine import this_machine
 from bisector.sources.checkout import make_self_contained
-from bisector.storage import home
+from bisector.storage import home, references
 
 DEVICE = "device"
 DRIVER_PREFIX = "driver-"
@@ -35,6 +35,7 @@ class _Worker:
     search: str = field(default_factory=lambda: secrets.token_hex(8))
     kept: list[KeptBuild] = field(default_factory=list)
     busy: bool = False
+    has_references: bool = False
 
 
 @dataclass(eq=False)
@@ -85,6 +86,7 @@ class Cluster(ThreadedExecutor):
                 announce(f"on {chosen.machine.name}")
                 reply = self._send(chosen, self._request(chosen, job), cancel)
                 chosen.kept, self._last_at[job.point.content] = reply.kept, chosen
+                chosen.has_references |= bool(job.reference)
         except Untestable as error:
             problem = redaction.redact(str(error))
             return Probe(job.point, this_machine(), job.logs, problem=problem, build=job.logs)
@@ -96,12 +98,8 @@ class Cluster(ThreadedExecutor):
         if container and container.image and probe.image != first_digest:
             raise Cancelled  # two workers resolved a moving tag at once
         # The worker does not know the secrets that we learnt from the commands.
-        hide = redaction.redact
-        runs = (
-            replace(each, detail=hide(each.detail), symptom=hide(each.symptom))
-            for each in probe.observations
-        )
-        return replace(probe, observations=tuple(runs), problem=hide(probe.problem))
+        runs = tuple(map(_redacted, probe.observations))
+        return replace(probe, observations=runs, problem=redaction.redact(probe.problem))
 
     def close(self) -> None:
         self._closed.set()
@@ -126,7 +124,13 @@ class Cluster(ThreadedExecutor):
                 checkout = archives.pack(stage, stage.iterdir())
             finally:
                 home.remove_tree(stage)
-        return ProbeRequest(chosen.search, self.setup, self._recipe_files, job, checkout, patched)
+        saved = None
+        if job.reference and not chosen.has_references:
+            folder = references.of_search(job.reference.search)
+            saved = archives.pack(folder, folder.iterdir())
+        return ProbeRequest(
+            chosen.search, self.setup, self._recipe_files, job, checkout, patched, saved
+        )
 
     def _send(self, chosen: _Worker, request: ProbeRequest, cancel: Event) -> ProbeReply:
         def pass_on_cancel() -> None:
@@ -236,6 +240,13 @@ class Cluster(ThreadedExecutor):
             for each in list(self._workers.values()):
                 with suppress(Fault), _cluster_faults("cannot renew"):
                     self._client.run(worker.renew, each.search, workers=[each.address])
+
+
+def _redacted(seen: Observation) -> Observation:
+    hide = redaction.redact
+    if found := seen.difference:
+        found = replace(found, first=hide(found.first), beyond_lines=hide(found.beyond_lines))
+    return replace(seen, detail=hide(seen.detail), symptom=hide(seen.symptom), difference=found)
 
 
 def _rank_of_nearest(job: Job, builds: Collection[KeptBuild]) -> int:

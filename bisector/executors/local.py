@@ -1,6 +1,7 @@
 """Probes on this machine."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from threading import Event
 
@@ -9,6 +10,7 @@ from bisector.model import Probe
 from bisector.probe.job import Context, Job, KeptBuild
 from bisector.probe.machine import this_machine
 from bisector.probe.prober import Prober
+from bisector.storage import references
 
 
 class Local(ThreadedExecutor):
@@ -36,6 +38,8 @@ class Local(ThreadedExecutor):
 
     def attempt(self, job: Job, cancel: Event, announce: Callable[[str], None]) -> Probe:
         context = Context(self.sources.lay_out, self.logs / job.logs, cancel, announce)
+        if job.reference:
+            context = replace(context, references=references.of_search(job.reference.search))
         return self._prober.probe(job, context)
 
     def shell(self, job: Job) -> int:

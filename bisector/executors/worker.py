@@ -16,7 +16,7 @@ from bisector.probe.prober import Prober
 from bisector.probe.work_folder import WorkFolder
 from bisector.sources.project import Layout
 from bisector.sources.spare import Spare
-from bisector.storage import cache, home, keys
+from bisector.storage import cache, home, keys, references
 
 LEASE = 120  # seconds without word from a search, after which it is taken to be dead
 
@@ -29,6 +29,7 @@ class ProbeRequest:
     job: Job
     checkout: bytes | None  # None where the worker holds the build already
     patched: tuple[str, ...]
+    references: bytes | None  # None where it has them already, or the job has none
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,13 @@ def probe(request: ProbeRequest) -> ProbeReply:
         archives.unpack(archive.read_bytes(), root)
         return Layout(patched)
 
-    context = Context(lay_out, search.logs / job.logs, search.cancels[job.logs], lambda _: None)
+    logs_of_job, saved = search.logs / job.logs, search.folder.path / references.FOLDER
+    context = Context(lay_out, logs_of_job, search.cancels[job.logs], lambda _: None, saved)
     result: Probe | Fault | UsageError | Cancelled
     with search.working:
         search.keep_checkout(request)
+        if request.references is not None:
+            archives.unpack(request.references, saved)
         try:
             result = search.prober.probe(job, context)
         except (Fault, UsageError, Cancelled) as error:

@@ -5,23 +5,28 @@ from pathlib import Path
 
 from bisector import redaction
 from bisector.config.config import Config
-from bisector.model import WHOLE_SUITE, Point
+from bisector.model import WHOLE_SUITE, Point, Reference
 from bisector.storage import keys
 
 _PASSED_ON = (
     *("recipe", "run", "runner", "build", "image", "package", "source"),
-    *("timeout", "metric", "better", "no_container", "build_only"),
+    *("timeout", "metric", "better", "rtol", "atol", "no_container", "build_only"),
 )
 
 
 def reproduce(
-    config: Config, point: Point, test: str, repeat: int = 1, mix: Path | None = None
+    config: Config,
+    point: Point,
+    test: str,
+    repeat: int = 1,
+    mix: Path | None = None,
+    reference: Reference | None = None,
 ) -> str:
     """The `bisector run` that prepares and tests a point as the search did."""
     driver = f"{point.driver}@{point.source}" if point.source else point.driver
     pairs: list[tuple[str, object]] = [("commit", point.commit), ("driver", driver), ("env", mix)]
     pairs += [("submodule", f"{hold.path}={hold.commit}") for hold in point.holds]
-    pairs.append(("repeat", repeat > 1 and repeat))
+    pairs += [("repeat", repeat > 1 and repeat), ("reference", reference and reference.search)]
     return _command(config, ["run"], pairs, [*(point.after or ()), test])
 
 
@@ -55,6 +60,7 @@ def _command(
     options = config.options
     pairs = [(name, getattr(options, name)) for name in _PASSED_ON]
     pairs += [("overlay", spec) for spec in options.overlay]
+    pairs += [("compare", output) for output in options.compare]
     words = ["bisector", *start]
     for name, value in [*pairs, *own]:
         if value:

@@ -9,9 +9,10 @@ from bisector.config.config import Config
 from bisector.engine.news import what_ends_do
 from bisector.engine.result import Result, Results
 from bisector.engine.runs import failure_of
-from bisector.findings import advice
+from bisector.findings import advice, outputs
 from bisector.findings.notes import Notes
 from bisector.model import (
+    DIFFERS,
     RETRIED,
     Commit,
     Finding,
@@ -36,6 +37,8 @@ _FAILURES_TO_EXPECT = 3  # in the runs of the command that reproduces a flaky on
 def findings_of(
     config: Config, journal: JournalView, results: Results, without: Collection[NoteKind] = ()
 ) -> list[Finding]:
+    if compare := config.recipe.test.compare:
+        results = {t: outputs.qualified(journal, compare, t, each) for t, each in results.items()}
     return [_Wording(config, journal, *each).finding(without) for each in results.items()]
 
 
@@ -103,7 +106,8 @@ class _Wording:
         if self._smallest and (self._answer.change == "broke" or self._axis.kind != "env"):
             point = self._smallest
         mix = advice.mix_file(self._journal.logs, point) if self._config.mix else None
-        return advice.reproduce(self._config, point, self._test, self._runs_to_see(bad), mix)
+        reference, repeat = self._journal.reference, self._runs_to_see(bad)
+        return advice.reproduce(self._config, point, self._test, repeat, mix, reference)
 
     def _edges(self) -> tuple[str | None, str | None]:
         """Where it first fails at all, and where it first fails in the way asked about."""
@@ -122,6 +126,8 @@ class _Wording:
         verb: str = answer.change or "changed"
         if answer.measured and answer.change:
             verb = "got worse" if answer.change == "broke" else "got better"
+        elif answer.change == "broke" and self._example(answer.bad)[1] == DIFFERS:
+            verb = "output changed"
         if without := self._result.control:
             start = "no change" if self._verdict == "no_change" else self._verdict
             behaviour = _BEHAVIOURS[answer.behaviour]
@@ -226,7 +232,15 @@ class _Wording:
     def _strip(self) -> Strip:
         axis, answer = self._axis, self._answer
         marks = (
-            Mark(at, axis.label(at), seen.passes, seen.fails, seen.unusable, tuple(seen.values))
+            Mark(
+                at,
+                axis.label(at),
+                seen.passes,
+                seen.fails,
+                seen.unusable,
+                tuple(seen.values),
+                outputs.largest_difference(self._journal, axis.points[at], self._test),
+            )
             for at, seen in answer.seen.items()
         )
         chances = ((low, high, round(chance, 4)) for low, high, chance in answer.chances)

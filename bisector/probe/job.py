@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bisector.catalogues.artifacts import Artifacts
 from bisector.catalogues.mix import Mix
-from bisector.model import Point
+from bisector.model import Point, Reference
 from bisector.recipe.schema import Recipe
 from bisector.sources.overlays import OverlayFile
 from bisector.sources.project import Layout
@@ -58,6 +58,8 @@ class Job:
     nearest: tuple[Point, ...] = ()  # built contents, those that need the least rebuilding first
     images: Mapping[str, str] = field(default_factory=dict)  # names that are resolved already
     machine: str | None = None
+    reference: Reference | None = None  # with none, the outputs of --compare are saved as one
+    for_reference: bool = False  # it must start from the built state, as each point's first does
     # The executor fills these in.
     logs: str = ""
     build_key: str = ""  # points with equal keys can share a build
@@ -72,6 +74,7 @@ class Context:
     logs: Path
     cancel: Event
     announce: Callable[[str], None]
+    references: Path = Path()  # the files of the job's reference
 
 
 class KeptBuild(NamedTuple):

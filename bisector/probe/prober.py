@@ -71,7 +71,7 @@ class Prober:
     def shell(self, job: Job, context: Context) -> int:
         self._begin(job, context)
         with self._workspace(job, context) as (workspace, _):
-            tests = TestRun(workspace, self._hooks, {}, context)
+            tests = TestRun(workspace, self._hooks, {}, job, context)
             context.announce("")
             folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
             return workspace.test_runtime.shell(folder, tests.env)
@@ -176,7 +176,7 @@ class Prober:
             context.announce("listing tests" if job.selectors else "testing")
             started = time.monotonic()
             if job.selectors:
-                listed = TestRun(workspace, self._hooks, slot, context).expand(job.selectors)
+                listed = TestRun(workspace, self._hooks, slot, job, context).expand(job.selectors)
                 return replace(probe, listed=listed)
             run = partial(self._run_tests, job, workspace, slot, context)
             is_plain = job.point.after is None and not job.apart and (job.batch or job.alone)
@@ -206,7 +206,7 @@ class Prober:
     def _run_tests(
         self, job: Job, workspace: Workspace, slot: Mapping[str, str], context: Context
     ) -> list[Observation]:
-        tests, results = TestRun(workspace, self._hooks, slot, context), []
+        tests, results = TestRun(workspace, self._hooks, slot, job, context), []
         workspace.before_tests()
         if job.point.after is not None:
             for victim in (*job.batch, *job.alone):

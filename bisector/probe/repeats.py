@@ -35,7 +35,7 @@ class Repeats:
     def run(
         self, workspace: Workspace, job: Job, context: Context, run: Callable[[], Results]
     ) -> Results:
-        if self.resets and workspace.first_results:
+        if (self.resets or job.for_reference) and workspace.first_results:
             workspace.reset(job, context)
         results = run()
         first = workspace.first_results = workspace.first_results or _outcomes(results)
@@ -44,7 +44,7 @@ class Repeats:
             for test, outcomes in _outcomes(results).items()
             if test not in self._flaky and outcomes.isdisjoint(first.get(test, outcomes))
         }
-        is_settled = self.resets or self._vain_trials >= _MOST_TRIALS
+        is_settled = self.resets or job.for_reference or self._vain_trials >= _MOST_TRIALS
         if is_settled or not odd or not workspace.may_be_spoilt:
             return results
 

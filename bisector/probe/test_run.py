@@ -5,7 +5,7 @@ import re
 import shutil
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -15,7 +15,8 @@ from bisector.errors import Cancelled, Fault
 from bisector.model import IMPORT_PREFIX, TIMEOUT, Observation, Outcome
 from bisector.probe import apart, memory, reading
 from bisector.probe.hooks import Hooks
-from bisector.probe.job import Context
+from bisector.probe.job import Context, Job
+from bisector.probe.outputs import Outputs
 from bisector.probe.watchdog import Watchdog
 from bisector.probe.workspace import Workspace
 from bisector.recipe import scripts
@@ -32,7 +33,12 @@ class TestRun:
     """The tests of one probe, in one slot."""
 
     def __init__(
-        self, workspace: Workspace, hooks: Hooks, slot: Mapping[str, str], context: Context
+        self,
+        workspace: Workspace,
+        hooks: Hooks,
+        slot: Mapping[str, str],
+        job: Job,
+        context: Context,
     ) -> None:
         environment = workspace.environment
         self._settings = environment.setup.recipe.test
@@ -60,6 +66,10 @@ class TestRun:
         if workspace.point.without == "files":
             _make_folders(self.workdir, self._runner.script, workspace.checkout)
         self._collect = [environment.expand(on_host, pattern) for pattern in self._settings.collect]
+        self._outputs = None
+        if compare := self._settings.compare:
+            patterns = [environment.expand(on_host, pattern) for pattern in compare.outputs]
+            self._outputs = Outputs(compare, patterns, self.workdir, workspace, job, context)
 
     def expand(self, selectors: Sequence[str]) -> dict[str, tuple[str, ...]]:
         runner = self._runner
@@ -75,7 +85,8 @@ class TestRun:
     def run(self, batch: Sequence[str], alone: Sequence[str]) -> list[Observation]:
         if not self.workdir.is_dir():
             return absent((*batch, *alone), f"this point has no folder {self._settings.workdir}")
-        if self._settings.isolate or self._settings.metric or not self._runner.takes_batches:
+        needs_own_process = self._settings.isolate or self._settings.metric or self._outputs
+        if needs_own_process or not self._runner.takes_batches:
             batch, alone = (), (*batch, *alone)
         if self._hooks.sickness(self._hook_env, self._logs, self._cancel):
             self._reset()
@@ -124,7 +135,17 @@ class TestRun:
 
     def _attempt(self, tests: list[str]) -> tuple[list[Observation], list[list[str]]]:
         """One process. Returns results, and the groups of tests to run again; each is smaller."""
-        process, late = self._start(tests)
+        with self._outputs.of_one_process() if self._outputs else nullcontext():
+            process, late = self._start(tests)
+            results, again = self._read(process, late)
+            if self._outputs:
+                results = [self._outputs.judged(each, process.log) for each in results]
+        return results, again
+
+    def _read(
+        self, process: Finished, late: str | None
+    ) -> tuple[list[Observation], list[list[str]]]:
+        tests = list(process.tests)
         if process.exit.status in self._settings.fault_codes:
             self._reset()
             output = text.explanation(process.log)
@@ -186,17 +207,21 @@ class TestRun:
     def _start(self, tests: list[str]) -> tuple[Finished, str | None]:
         log = self._logs / f"test-{next(self._numbers)}.log"
         report = log.with_suffix(".xml")
-        watchdog = Watchdog(self._runner, tests, report if self._runner.follows_report else log)
+        followed = report if self._runner.follows_report else log
+        watchdog = Watchdog(self._runner, tests, followed)
         call = self._runner.call(tests, self.workdir, self._runtime.path(report))
         if self._settings.metric and self._settings.metric.pattern == "memory":
             call = memory.measured(call, self._runtime.path(memory.peak_file_of(log)))
-        command = self._command(call, log)
+        command = self._command(self._outputs.redirected(call) if self._outputs else call, log)
         try:
             exit = self._runtime.run(command, watchdog.overdue, self._cancel)
         except Cancelled:
             with suppress(Fault):  # a test that is killed can wedge a device, as one that hangs can
                 self._reset()
             raise
+        if self._outputs:
+            self._outputs.add_to_log(log)
+            watchdog = Watchdog(self._runner, tests, followed)
         watchdog.catch_up()
         return Finished(tests, exit, log, report, watchdog.seen), watchdog.late
 

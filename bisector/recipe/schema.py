@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from bisector.model import RunnerName
+from bisector.model import STDOUT, RunnerName
 from bisector.text import parse_duration
 
 VERSION = 1
@@ -66,6 +66,10 @@ def _package_names(value: object) -> object:
     return names
 
 
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 def _supported(version: int) -> int:
     if version != VERSION:
         raise ValueError(
@@ -83,6 +87,15 @@ Inside = Annotated[str, AfterValidator(_inside)]
 Duration = Annotated[float, BeforeValidator(_duration), WithJsonSchema(_SCALAR)]
 Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction), WithJsonSchema(_SCALAR)]
 Timeout = Annotated[Duration, Field(gt=0)]
+Tolerance = Annotated[
+    float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_fraction), WithJsonSchema(_SCALAR)
+]
+Outputs = Annotated[
+    list[Annotated[str, Field(min_length=1)]],
+    Field(min_length=1),
+    BeforeValidator(_one_or_more),
+    WithJsonSchema({"type": ["array", "string"]}),
+]
 Variables = dict[Annotated[str, AfterValidator(_variable_name)], Scalar]
 Packages = Annotated[
     tuple[str, ...], BeforeValidator(_package_names), WithJsonSchema({"type": ["array", "string"]})
@@ -238,6 +251,19 @@ class Metric(Section):
     min_shift: Fraction = _key(0.03, "The smallest shift that matters: 0.03 or 3%.")
 
 
+class Compare(Section):
+    outputs: Outputs = Field(
+        description="stdout, and text files, .npy or .npz by their paths or patterns from workdir."
+    )
+    rtol: Tolerance = _key(0, "How far a number may be off, as a share of the reference's.")
+    atol: Tolerance = _key(0, "How far a number may be off besides.")
+    ignore: Regex | None = _key(None, "Lines that match are not compared.")
+
+    @property
+    def files(self) -> list[str]:
+        return [output for output in self.outputs if output != STDOUT]
+
+
 class Test(Section):
     runner: RunnerName = "command"
     run: Script | None = None
@@ -257,7 +283,13 @@ class Test(Section):
     rev: Scalar = "HEAD"
     match: Regex | None = _key(None, "Count only failures whose output matches.")
     metric: Metric | None = None
+    compare: Compare | None = _key(None, "Fail where an output differs from the older end's.")
     collect: list[str] = _key([], "Files to save with the logs when a test fails.")
+
+    @model_validator(mode="after")
+    def _one_judge(self) -> Self:
+        self._at_most_one("metric", "compare")
+        return self
 
 
 class Hooks(Section):

@@ -43,7 +43,10 @@ def references(recipe: Recipe) -> Iterator[tuple[Key, str, bool]]:
             **dict.fromkeys(("repo", "folder", "container", "env", "overlay"), True),
             **dict.fromkeys(("patches", "pins", "slots"), True),
             "driver": {"versions": True, "default": True, "source": {"repo", "tag"}},
-            "test": {"workdir", "repo", "rev", "collect"},
+            "test": {
+                **dict.fromkeys(("workdir", "repo", "rev", "collect"), True),
+                "compare": {"outputs"},
+            },
         }
     )
     for key, text in _strings(fields, ()):

@@ -1,7 +1,7 @@
 """The report as one HTML page that needs nothing else."""
 
 from dataclasses import dataclass
-from math import log
+from math import ceil, log, log10
 from pathlib import Path
 from statistics import median
 
@@ -10,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from bisector import text
 from bisector.model import Finding, Mark, Strip, Timeline
 from bisector.report.as_text import cell
+from bisector.report.drift import Drift
 from bisector.report.view import View
 
 _LEFT, _WIDTH = 60, 780
@@ -58,13 +59,32 @@ class Chart:
         self.values = sorted(value for mark in strip.marks for value in mark.values)
 
     def x(self, position: int) -> float:
-        return round(_LEFT + _WIDTH * position / max(1, self._size - 1), 1)
+        return _x_of(position, self._size)
 
     def y(self, value: float) -> float:
         """Logarithmic where the values allow it, so that one outlier flattens nothing."""
         scale = log if self.values[0] > 0 else float
         low, high = scale(self.values[0]), scale(self.values[-1])
         return round(_PLOT * (1 - (scale(value) - low) / (high - low) if high > low else 0.5), 1)
+
+
+class DriftChart:
+    """The geometry of the largest errors: a logarithmic scale, with a floor below it for zero."""
+
+    left, right, floor = _LEFT, _LEFT + _WIDTH, _PLOT + _ROW
+
+    def __init__(self, drift: Drift) -> None:
+        self._size, self._decades = drift.size, drift.decades
+        self.ticks = [10.0**power for power in self._decades[:: ceil(len(self._decades) / 5) or 1]]
+
+    def x(self, position: int) -> float:
+        return _x_of(position, self._size)
+
+    def y(self, error: float) -> float:
+        if not error:
+            return self.floor
+        low, high = self._decades[0], self._decades[-1]
+        return round(_PLOT * (high - log10(error)) / max(1, high - low), 1)
 
 
 class NightChart:
@@ -96,6 +116,10 @@ class NightChart:
         return round(8 + _NIGHT_PLOT * ((high - value) / (high - low) if high > low else 0.5), 1)
 
 
+def _x_of(position: int, size: int) -> float:
+    return round(_LEFT + _WIDTH * position / max(1, size - 1), 1)
+
+
 def render(view: View) -> str:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -105,5 +129,6 @@ def render(view: View) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(abridged=text.abridged, short=text.short, cell=cell, median=median)
-    environment.globals.update(quantity=text.quantity, Chart=Chart, NightChart=NightChart)
+    environment.globals.update(quantity=text.quantity, Chart=Chart)
+    environment.globals.update(DriftChart=DriftChart, NightChart=NightChart)
     return text.inert(environment.get_template("page.html").render(view=view))

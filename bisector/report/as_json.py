@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from bisector.model import Finding, Preview, Side
+from bisector.report.drift import Compared
 from bisector.report.view import Tested, View, metric_ratio
 
 SCHEMA = 1
@@ -36,6 +37,7 @@ def render_preview(preview: Preview) -> str:
 
 def _result(view: View, finding: Finding) -> dict[str, Any]:
     details, sides = finding.details, {"before": finding.before, "after": finding.after}
+    reference = view.journal.reference
     copied = (
         "test verdict axis change culprit candidates confidence commit driver via summary "
         "behaviour cause signature first_failure first_matching_failure excerpt reproduce "
@@ -58,8 +60,19 @@ def _result(view: View, finding: Finding) -> dict[str, Any]:
         "unit": finding.after.unit if finding.after else "",
         "patch": view.patch(finding),
         "ratio": metric_ratio(finding),
+        "differences": list(map(_compared, view.drift(finding).points)),
+        "left_out": reference.left_out.get(finding.test, {}) if reference else {},
         "logs": str(view.logs(finding)),
         "environment": view.environment(finding),
+    }
+
+
+def _compared(point: Compared) -> dict[str, Any]:
+    return {
+        "point": point.label,
+        "first_difference": point.difference.first or None,
+        "largest_error": point.difference.absolute,
+        "largest_relative_error": point.difference.relative,
     }
 
 

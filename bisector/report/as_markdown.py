@@ -89,6 +89,8 @@ def _group(view: View, group: Group) -> Iterator[str]:
     yield f"### {_prose(group.headline)}"
     yield "\n".join(f"- **{name}:** {value}" for name, value in facts.items() if value)
     yield from (f"> {_prose(note)}" for note in text.abridged(group.notes, _MOST_ROWS))
+    if points := view.drift(lead).points:
+        yield _fence("\n".join(f"{each.label}: {each.words}" for each in points))
     if lead.excerpt:
         yield _fence(lead.excerpt)
     if group.reproduce:

@@ -3,9 +3,11 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 
 from bisector import text
 from bisector.model import Cleared, Known, Preview
+from bisector.report.drift import Drift
 from bisector.report.view import Group, Tested, View
 
 SYMBOLS = {"pass": "ok", "fail": "FAIL", "flaky": "FLAKY", "untestable": "-"}
@@ -59,6 +61,7 @@ def _group(view: View, group: Group) -> Iterator[str]:
     if lead.verdict == "range":
         yield from _field("candidates", text.abridged(lead.candidates, _MOST_ROWS))
     yield from _field("evidence", list(filter(None, [group.evidence])))
+    yield from _field("outputs", list(_outputs(view.drift(lead))))
     yield from _field("note", text.abridged(group.notes, _MOST_ROWS))
     excerpt = [f"| {line}" for line in text.excerpt(lead.excerpt, _EXCERPT_LINES).splitlines()]
     yield from _field(
@@ -70,6 +73,13 @@ def _group(view: View, group: Group) -> Iterator[str]:
     if lead.change and lead.test_command != lead.test:
         yield from _field("command", (lead.test_command or "").splitlines())
     yield from _field("reproduce", [_on_one_line(group.reproduce)] if group.reproduce else [])
+
+
+def _outputs(drift: Drift) -> Iterator[str]:
+    """Neighbours that say the same share a line."""
+    for words, alike in groupby(drift.points, key=lambda each: each.words):
+        first, *others = (each.label for each in alike)
+        yield f"{first} to {others[-1]}: {words}" if others else f"{first}: {words}"
 
 
 def _on_one_line(command: str) -> str:

@@ -11,6 +11,7 @@ from typing import get_args
 
 from bisector import text
 from bisector.model import AxisKind, Conclusion, Finding, Observation, Outcome, Probe, Side
+from bisector.report.drift import Drift, along_strip, along_versions
 from bisector.report.standing import StandingView
 from bisector.storage import keys
 from bisector.storage.view import JournalView
@@ -183,6 +184,12 @@ class View:
 
     def patch(self, finding: Finding) -> str | None:
         return finding.patch and str(self.journal.logs / finding.patch)
+
+    def drift(self, finding: Finding) -> Drift:
+        if not self.grid:
+            return along_strip(finding)
+        cells = ((version, each) for version, column in self.grid.items() for each in column)
+        return along_versions({v: each.runs for v, each in cells if each.test == finding.test})
 
     def environment(self, finding: Finding | None = None) -> dict[str, str]:
         probes = self.journal.probes

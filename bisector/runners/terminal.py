@@ -28,7 +28,7 @@ def watched(script: str, named: Iterable[Path]) -> str:
     if not any(_BARE_READ.search(each) and not _FED_GROUP.search(each) for each in texts):
         return script
     inner = f'sh -ec {shlex.quote(script)} sh "$@" || status=$?'
-    check = f"read -r _ || echo {shlex.quote(_SIGN)}"
+    check = f"read -r _ || echo {shlex.quote(_SIGN)} >&2"
     return f"{{ status=0; {inner}; {check}; exit $status; }} <<END\n\nEND"
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_args
 from pydantic import TypeAdapter
 
 from bisector.errors import UsageError
-from bisector.model import AxisKind, Conclusion, Point, Probe, Say
+from bisector.model import AxisKind, Conclusion, Point, Probe, Reference, Say
 from bisector.storage import older_formats
 
 VERSION = 3
@@ -102,6 +102,14 @@ class Outage:
 
 
 @dataclass(frozen=True)
+class Referenced:
+    """From here on, outputs are compared with this reference."""
+
+    reference: Reference
+    voids: tuple[int, ...] = ()  # as in Judgement: they differed from an earlier form of it
+
+
+@dataclass(frozen=True)
 class Stop:
     """The end of one invocation."""
 
@@ -115,7 +123,18 @@ class Delivery:
     """The user has had the report and the exit status of the `Stop` before it."""
 
 
-Entry = Header | Call | Probe | Standing | Judgement | Interference | Outage | Stop | Delivery
+Entry = (
+    Header
+    | Call
+    | Probe
+    | Standing
+    | Judgement
+    | Interference
+    | Outage
+    | Referenced
+    | Stop
+    | Delivery
+)
 _KINDS: dict[str, type[Entry]] = {kind.__name__.lower(): kind for kind in get_args(Entry)}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisector import text
-from bisector.model import Conclusion, Observation, Outcome, Point, Probe
+from bisector.model import Conclusion, Observation, Outcome, Point, Probe, Reference
 from bisector.storage import locks
 from bisector.storage.entries import (
     Call,
@@ -16,6 +16,7 @@ from bisector.storage.entries import (
     Interference,
     Judgement,
     Outage,
+    Referenced,
     Standing,
     Stop,
 )
@@ -45,6 +46,7 @@ class JournalView:
         self.undelivered = False  # it is finished, but the user may never have heard
         self.call: Call | None = None
         self.standing: Standing | None = None
+        self.reference: Reference | None = None
         self.judgements: list[Judgement] = []
         self.only_straight = False  # since an `Interference`
         self.reads: frozenset[str] = frozenset()  # as in Probe, of all of them
@@ -125,6 +127,9 @@ class JournalView:
                 self.only_straight = True
                 self._void(voids)
             case Outage(voids):
+                self._void(voids)
+            case Referenced(reference, voids):
+                self.reference = reference
                 self._void(voids)
             case Stop(conclusion, seconds, heeded):
                 if conclusion.finished and heeded < len(self.judgements):

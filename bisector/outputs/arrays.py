@@ -1,0 +1,122 @@
+"""Compares NumPy's .npy and .npz files element by element. Nothing is ever unpickled."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from math import prod
+from pathlib import Path
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from bisector.outputs.comparison import Comparison
+
+_BLOCK_BYTES = 4 << 20
+
+Block = NDArray[Any]
+
+
+class _Array:
+    """Its header, and its file at the start of the data."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        self.shape, self.is_fortran, self.dtype = read(file)
+        self.file = file
+
+    @property
+    def kind(self) -> str:
+        return f"{self.dtype.newbyteorder('=')} of shape {self.shape}"
+
+    def blocks(self, *, fortran: bool) -> Iterator[Block]:
+        """Its elements in that order. One that is stored in the other has to be read whole."""
+        size, step = prod(self.shape), max(1, _BLOCK_BYTES // max(1, self.dtype.itemsize))
+        if fortran == self.is_fortran:
+            yield from (self._read(min(step, size - at)) for at in range(0, size, step))
+        else:
+            whole = self._read(size).reshape(self.shape[::-1] if self.is_fortran else self.shape).T
+            yield from (whole.flat[at : at + step] for at in range(0, size, step))
+
+    def _read(self, count: int) -> Block:
+        return np.frombuffer(self.file.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+def compare(name: str, old: Path, new: Path, found: Comparison) -> None:
+    try:
+        with ExitStack() as stack:
+            before, after = (_members(name, file, stack) for file in (old, new))
+            for member in {**before, **after}:
+                if member in before and member in after:
+                    _compare_arrays(member, _Array(before[member]), _Array(after[member]), found)
+                else:
+                    found.mismatch(f"{member} is {'gone' if member in before else 'new'}")
+    except (ValueError, EOFError, BadZipFile, zlib.error) as error:
+        found.mismatch(f"{name} cannot be read as an array: {error}")
+
+
+def _members(name: str, file: Path, stack: ExitStack) -> dict[str, IO[bytes]]:
+    if name.endswith(".npy"):
+        return {name: stack.enter_context(file.open("rb"))}
+    archive = stack.enter_context(ZipFile(file))
+    return {
+        f"{name}: {member.removesuffix('.npy')}": stack.enter_context(archive.open(member))
+        for member in archive.namelist()
+    }
+
+
+def _compare_arrays(name: str, old: _Array, new: _Array, found: Comparison) -> None:
+    if old.kind != new.kind:
+        found.mismatch(f"{name}: {old.kind} became {new.kind}")
+    elif old.dtype.hasobject:
+        while chunk := old.file.read(_BLOCK_BYTES):
+            if chunk != new.file.read(_BLOCK_BYTES):
+                found.mismatch(f"{name}: its pickled objects differ, and no tolerance applies")
+                return
+    elif old.dtype.itemsize:
+        _compare_elements(name, old, new, found)
+
+
+def _compare_elements(name: str, old: _Array, new: _Array, found: Comparison) -> None:
+    first, differing, start = "", 0, 0
+    blocks = old.blocks(fortran=old.is_fortran), new.blocks(fortran=old.is_fortran)
+    for before, after in zip(*blocks, strict=True):
+        places = np.flatnonzero(~_are_close(before, after, found))
+        if places.size and not first:
+            at = places[0]
+            index = np.unravel_index(start + at, old.shape, order="F" if old.is_fortran else "C")
+            place = f"[{', '.join(map(str, index))}]" if index else ""
+            first = f"{name}{place}: {before[at]!s} became {after[at]!s}"
+        if places.size:
+            found.add_to_symptom(after[places].tobytes())
+        differing, start = differing + places.size, start + before.size
+    if differing:
+        found.mismatch(f"{first} ({differing:,} of {start:,} differ)")
+
+
+def _are_close(old: Block, new: Block, found: Comparison) -> NDArray[np.bool_]:
+    if old.dtype.names:
+        fields = (_are_close(old[field], new[field], found) for field in old.dtype.names)
+        by_record = [each.reshape(len(old), -1).all(axis=1) for each in fields]
+        return np.asarray(np.all(by_record, axis=0))
+    if old.dtype.kind == "c":
+        return _are_close(old.real, new.real, found) & _are_close(old.imag, new.imag, found)
+    equal: NDArray[np.bool_] = (old == new) | ((old != old) & (new != new))  # or both NaN
+    if old.dtype.kind == "f" and found.is_exact:
+        equal &= (old != 0) | (np.signbit(old) == np.signbit(new))
+    if old.dtype.kind not in "fiu" or equal.all():
+        return equal
+    with np.errstate(all="ignore"):
+        wide = np.promote_types(old.dtype, np.float64)
+        size, error = np.abs(old.astype(wide)), np.abs(new.astype(wide) - old.astype(wide))
+        found.add_error(_largest_finite(error), _largest_finite(error / size))
+        is_near = np.isfinite(error) & (error <= found.atol + found.rtol * size)
+    return equal if found.is_exact else equal | is_near
+
+
+def _largest_finite(values: Block) -> float:
+    values = values.astype(np.float64)
+    return float(values.max(initial=0, where=np.isfinite(values)))
