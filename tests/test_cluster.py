@@ -77,6 +77,15 @@ def test_a_worker_moves_its_build_on(repo, bisector, cluster, marks):
     assert builds[:4] == ["clean", "moved", "moved", "moved"]
 
 
+def test_a_large_reference_reaches_every_worker(repo, bisector, cluster):
+    address, _ = cluster("device=1", "device=1")
+    commits = repo.states((3, "echo 1"), (3, "echo 2"))
+    options = f"--run=seq -f %01000g 5000; {CHECK}", "--compare=stdout", "--min-rate=1"
+    done = bisector("commits", span(commits), *options, "--cluster", address)
+    assert done.culprit == commits[3]
+    assert "line 5001: '1' became '2'" in done.only["excerpt"]
+
+
 def test_a_worker_is_killed_in_mid_build(repo, bisector, cluster, marks, tmp_path):
     address, workers = cluster("device=1", "device=1", "cpu=1")
     commits = repo.states((11, PASS), (6, FAIL))

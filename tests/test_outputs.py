@@ -125,6 +125,7 @@ def test_archives_with_a_tolerance(compare):
     near = {"b": np.array([2], "u1"), "a": np.array([102, 1, np.inf])}
     found = compare(old, near, "x.npz", rtol=0.01, atol=1)
     assert (found.first, found.absolute) == ("", 2)
+    assert not compare(np.array([1 + 1e-9j]), np.array([1 - 1e-9j]), "z.npy", rtol=1e-6).first
     far = old | {"a": np.array([100.0, 0, 1])}
     assert compare(old, far, "x.npz", rtol=1).first.startswith("x.npz: a[2]: inf became 1.0")
     assert compare(old, {"a": old["a"]}, "x.npz").first == "x.npz: b is gone"

@@ -13,7 +13,7 @@ from bisector.probe.job import Job
 from bisector.storage import home, references
 from bisector.storage.view import JournalView
 
-_TRIES = 3  # since the test may be flaky
+_TRIES = 2  # since the test may be flaky
 _QUICK_REPEATS = 3
 _QUICK_SECONDS = 2  # for a repeat, with all that it takes to prepare it
 _CLOCK_TICK = 1  # second: the coarsest timestamp that is worth waiting for
@@ -77,7 +77,7 @@ def _no_reference(journal: JournalView, point: Point, test: str) -> str:
     why = f"it cannot be prepared: {probe.problem}"
     if runs and runs[-1].outcome is Outcome.FAIL:
         why = f"{test} fails there ({runs[-1].signature}):\n{text.excerpt(runs[-1].detail)}"
-        why += "\nIf its exit status does not matter, end the command with `|| true`."
+        why += "\nChoose an end at which it works, or add `|| true` if its status does not matter."
     elif runs:
         why = f"{test} gives no result there. {runs[-1].detail}"
     return f"the older end, {point.label}, gives no reference, since {why}"

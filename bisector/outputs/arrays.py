@@ -102,12 +102,8 @@ def _are_close(old: Block, new: Block, found: Comparison) -> NDArray[np.bool_]:
         fields = (_are_close(old[field], new[field], found) for field in old.dtype.names)
         by_record = [each.reshape(len(old), -1).all(axis=1) for each in fields]
         return np.asarray(np.all(by_record, axis=0))
-    if old.dtype.kind == "c":
-        return _are_close(old.real, new.real, found) & _are_close(old.imag, new.imag, found)
-    equal: NDArray[np.bool_] = (old == new) | ((old != old) & (new != new))  # or both NaN
-    if old.dtype.kind == "f" and found.is_exact:
-        equal &= (old != 0) | (np.signbit(old) == np.signbit(new))
-    if old.dtype.kind not in "fiu" or equal.all():
+    equal = _are_equal(old, new, with_signs=found.is_exact)
+    if old.dtype.kind not in "fiuc" or equal.all():
         return equal
     with np.errstate(all="ignore"):
         wide = np.promote_types(old.dtype, np.float64)
@@ -115,6 +111,16 @@ def _are_close(old: Block, new: Block, found: Comparison) -> NDArray[np.bool_]:
         found.add_error(_largest_finite(error), _largest_finite(error / size))
         is_near = np.isfinite(error) & (error <= found.atol + found.rtol * size)
     return equal if found.is_exact else equal | is_near
+
+
+def _are_equal(old: Block, new: Block, *, with_signs: bool) -> NDArray[np.bool_]:
+    if old.dtype.kind == "c":
+        real = _are_equal(old.real, new.real, with_signs=with_signs)
+        return real & _are_equal(old.imag, new.imag, with_signs=with_signs)
+    equal: NDArray[np.bool_] = (old == new) | ((old != old) & (new != new))  # or both NaN
+    if old.dtype.kind == "f" and with_signs:
+        equal &= (old != 0) | (np.signbit(old) == np.signbit(new))
+    return equal
 
 
 def _largest_finite(values: Block) -> float:

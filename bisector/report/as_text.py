@@ -78,8 +78,7 @@ def _group(view: View, group: Group) -> Iterator[str]:
 def _outputs(drift: Drift) -> Iterator[str]:
     """Neighbours that say the same share a line."""
     for words, alike in groupby(drift.points, key=lambda each: each.words):
-        first, *others = (each.label for each in alike)
-        yield f"{first} to {others[-1]}: {words}" if others else f"{first}: {words}"
+        yield f"{', '.join(each.label for each in alike)}: {words}"
 
 
 def _on_one_line(command: str) -> str:
