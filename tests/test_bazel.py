@@ -3,7 +3,11 @@
 import os
 import subprocess
 
+import pytest
 from support import needs, outcomes, span
+
+from bisector.recipe.schema import Recipe
+from bisector.runners import runner_for
 
 pytestmark = needs("bazel")
 
@@ -79,3 +83,10 @@ def test_a_drivers_variables_reach_the_test(repo, bisector):
     repo.commit(project('script_test(name = "kern", script = "[ $MODE$BISECTOR_DRIVER = fast1 ]")'))
     repo.recipe(driver={"versions": {"1": {"MODE": "fast"}}}, test={"runner": "bazel"})
     assert outcomes(bisector("run", "//kern")) == {"//kern:kern": "pass"}
+
+
+@pytest.mark.parametrize(("test", "expected"), [({"timeout": "30m"}, True), ({}, False)])
+def test_a_timeout_that_equals_the_default_is_passed_on(test, expected, tmp_path):
+    recipe = Recipe.model_validate({"test": test}).changed(test={"runner": "bazel"})
+    call = runner_for(recipe.test).call(["//a:b"], tmp_path, "report")
+    assert ("--test_timeout=1800" in call.args) == expected

@@ -342,7 +342,7 @@ class Recipe(Section):
 
     def changed(self, **sections: Any) -> Self:
         """A validated copy. A mapping is merged into the section of its name."""
-        data = self.model_dump(exclude_defaults=True)
+        data = self.model_dump(exclude_unset=True)  # a value that was given may equal the default
         for name, value in sections.items():
             data[name] = {**data.get(name, {}), **value} if isinstance(value, dict) else value
         return self.model_validate(data)
