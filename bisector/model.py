@@ -6,7 +6,9 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 # Each name is a module of `bisector.runners`. Listing it here is all that registers it.
-RunnerName = Literal["pytest", "gtest", "ctest", "lit", "catch2", "bazel", "junit", "command"]
+RunnerName = Literal[
+    "pytest", "gtest", "ctest", "lit", "catch2", "bazel", "unittest", "junit", "command"
+]
 AxisKind = Literal["commits", "drivers", "env", "order"]
 Change = Literal["broke", "fixed"]
 Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]

@@ -142,6 +142,43 @@ PREFIXES = {
     "TeamCity": "[03:04:{n:02}]i:\t [Step 2/3] ",
 }
 LOGS = {
+    "unittest": (
+        """\
+test_add (tests.test_a.T) ... ok
+test_doc (tests.test_a.T)
+Has a docstring. ... FAIL
+ERROR: test_b (unittest.loader._FailedTest)
+ERROR: pkg.test_c (unittest.loader._FailedTest.pkg.test_c)
+ERROR: setUpClass (tests.test_a.Device)
+ERROR: setUpModule (tests.test_d)
+FAIL: test_doc (tests.test_a.T)
+FAIL: test_sub (tests.test_a.T.test_sub) [big] (dtype=(np.float32))
+FAIL [0.002s]: test_op_cuda (__main__.TestOpsCUDA.test_op_cuda)
+Traceback (most recent call last):
+  File "/ci/torch/testing/test_util.py", line 3, in test_wrapper
+  File "/ci/test/test_ops.py", line 6, in test_op
+AssertionError: no
+UNEXPECTED SUCCESS: test_mended (__main__.T.test_mended)
+Ran 9 tests in 0.001s
+Running tests under Python 3.12.1: /ci/bin/python
+[ RUN      ] K.test_subtest_skips
+[ RUN      ] K.test_cast0 (width=16)
+[  FAILED  ] K.test_cast0 (width=16)
+[ RUN      ] K.test_named_1.5 (x)y
+[  FAILED  ] K.test_named_1.5 (x)y
+[ RUN      ] K.test_crashes
+Running tests under Python 3.12.1: /ci/bin/python
+Ran 0 tests in 0.000s
+test_hangs (tests.test_a.T.test_hangs) ... opening the device
+""",
+        [
+            *("test_b.py", "pkg/test_c.py", "tests/test_a.py::Device", "tests/test_d.py"),
+            *("tests/test_a.py::T::test_doc", "tests/test_a.py::T::test_sub"),
+            *("/ci/test/test_ops.py::TestOpsCUDA::test_op_cuda", "T::test_mended"),
+            *("K::test_cast0", "K::test_named_1.5 (x)y", "K::test_crashes"),
+            "tests/test_a.py::T::test_hangs",
+        ],
+    ),
     "gtest": (GTEST_LOG, ["Sizes/Conv.Matches/0", "Math.Crashes"]),
     "ctest": (
         CTEST_LOG + "    Start 5: never ends\n",
@@ -221,6 +258,73 @@ def test_logs_behind_any_prefix(runner, prefix):
     assert read_ids("file", data.encode(), None).writer == runner
 
 
+EXCERPTS = {
+    "TAP": (
+        "TAP version 13\n1..4\nok 1 - add\nnot ok 2 \u2013 scan it\0\nnot ok 3 - x # TODO\n"
+        "not ok 4\nnot ok 5 - cast # 3ms",
+        None,
+        ["scan it", "cast"],
+    ),
+    "cargo": (
+        "running 2 tests\ntest a::copy ... ok\ntest a::scale ... FAILED\n\n"
+        "test result: FAILED. 1 passed; 1 failed; 0 ignored; finished in 0.10s",
+        None,
+        ["a::scale"],
+    ),
+    "go": ("=== RUN   TestScan\n--- FAIL: TestScan (0.00s)\nFAIL", None, ["TestScan"]),
+    "a live log that aborts": (
+        "a.py::T::test_split \n----- live log call -----\nINFO no device\n"
+        'Fatal Python error: Aborted\n  File "/ci/rt/client.py", line 16 in connect',
+        "pytest",
+        ["a.py::T::test_split"],
+    ),
+    "absltest with no banner": (
+        "[ RUN      ] K.test_scan\n[  FAILED  ] K.test_scan\nRan 1 test in 0.001s",
+        "unittest",
+        ["K::test_scan"],
+    ),
+    "GoogleTest between two of absltest": (
+        "Running tests under Python 3.12.1: python\nRan 0 tests in 0.000s\n"
+        "[ RUN      ] K.test_scan\n[  FAILED  ] K.test_scan (1 ms)\nRan 1 test in 0.001s",
+        "gtest",
+        ["K.test_scan"],
+    ),
+}
+
+
+@pytest.mark.parametrize("prefix", ["", STAMP, "gpu-1  | "])
+@pytest.mark.parametrize(("log", "writer", "expected"), EXCERPTS.values(), ids=EXCERPTS)
+def test_excerpts_and_the_logs_of_other_tools(log, writer, expected, prefix):
+    data = "".join(f"{prefix}{line}\n" for line in log.splitlines()).encode()
+    assert ids(data, None) == ids(data, "command") == expected
+    assert read_ids("file", data, None).writer == writer
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+@pytest.mark.parametrize(
+    "log",
+    ["1..2\nok 1\nok 2", "add OK\nscan FAILED", "PASS: add\nFAIL: scan", "scan\n1 failing", "a ok"],
+)
+def test_a_log_that_cannot_be_read_is_no_list(runner, log):
+    with pytest.raises(UsageError, match=r"not a test ID|no line that bisector can read"):
+        ids(log.encode(), runner)
+
+
+@pytest.mark.parametrize("runner", ["pytest", "unittest"])
+@pytest.mark.parametrize(
+    ("attributes", "expected"),
+    [
+        ('classname="K" name="test_a" file="k_test.py"', "k_test.py::K::test_a"),
+        ('classname="K" name="test_a" file="../lib/decorators.py"', "K::test_a"),
+        ('classname="__main__.K" name="test_a0 (width=16)"', "K::test_a0"),
+        ('classname="t.test_k.K" name="test_a" file="t/test_base.py"', "t/test_k.py::K::test_a"),
+    ],
+)
+def test_junit_reports_of_pytorch_and_absltest(runner, attributes, expected):
+    xml = f"<testsuite><testcase {attributes}><failure/></testcase></testsuite>"
+    assert ids(xml.encode(), runner) == [expected]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize("runner", LOGS)
 def test_of_a_long_log_only_what_matters_is_kept(runner, encoding):
@@ -277,7 +381,7 @@ def test_what_is_no_list_is_refused_at_its_first_odd_line(runner, line):
 
 @pytest.mark.parametrize("content", ["", "# nothing\n", "===== 3 passed in 0.1s =====\n"])
 def test_a_file_with_no_ids_says_what_was_looked_for(content):
-    with pytest.raises(UsageError, match="Looked for pytest's FAILED"):
+    with pytest.raises(UsageError, match="Looked for failures in the logs of pytest"):
         ids(content.encode(), "pytest")
 
 

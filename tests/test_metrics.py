@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import CHECK, lines, span
+from support import CHECK, PYTEST, compiled, lines, needs, span
 
 from bisector.engine import interference
 
@@ -129,3 +129,35 @@ def test_benchmarks_that_slow_down_at_different_commits(repo, bisector):
     results = bisector("commits", span(commits), "a", "b", '--run=cat "$1"', *metric).by_test
     assert (results["a"]["culprit"], results["a"]["ratio"]) == (commits[3], 2)
     assert (results["b"]["culprit"], results["b"]["change"]) == (commits[6], "fixed")
+
+
+ODD_BENCHMARKS = """
+#include <benchmark/benchmark.h>
+#include <cstdio>
+static void Work(benchmark::State& state) { for (auto _ : state) state.SetIterationTime(2); }
+int main(int argc, char** argv) {
+  puts("device0");
+  for (auto name : {"conv/shape:[1,3]", "op: add", "x{2}  (a|b)"})
+    benchmark::RegisterBenchmark(name, Work)->UseManualTime();
+  benchmark::Initialize(&argc, argv);
+  benchmark::RunSpecifiedBenchmarks();
+}
+"""
+
+
+@needs("g++")
+def test_a_google_benchmark_may_have_any_name(repo, bisector, tmp_path):
+    program = compiled(tmp_path, ODD_BENCHMARKS, "-lbenchmark")
+    repo.commit()
+    done = bisector("run", f"--run=echo starting $$; {program}", "--metric=benchmark")
+    assert {test: result["median"] for test, result in done.by_test.items()} == {
+        f"{name}/manual_time": 2 for name in ("conv/shape:[1,3]", "op: add", "x{2}  (a|b)")
+    }
+
+
+@pytest.mark.parametrize(("typed", "settings"), [("-n2", ""), ("", "-n2")])
+def test_pytests_benchmarks_are_measured_without_workers(repo, bisector, typed, settings):
+    test = "def test_it(benchmark): benchmark.pedantic(sum, [range(99)], rounds=1)"
+    repo.commit({"test_a.py": test, "pytest.ini": f"[pytest]\naddopts = {settings}"})
+    run = f"--run={PYTEST} -p pytest_benchmark.plugin -p xdist {typed}"
+    assert bisector("run", run, "--metric=benchmark").only["median"] > 0

@@ -432,3 +432,26 @@ def test_a_misspelt_id_costs_only_the_ends(repo, bisector):
     done = bisector("commits", span(commits), "tset.sh", "--run", 'sh "$1"')
     assert (done.only["verdict"], done.builds) == ("untestable", 2)
     assert "absent at both ends" in done.notes
+
+
+SUBTESTS = """
+import pytest
+N = int(open("number").read())
+def test_breaks(subtests):
+    with subtests.test("gpu"): pytest.skip("no device")
+    with subtests.test("cpu"): assert N < 1
+def test_wakes(subtests):
+    with subtests.test("gpu"): assert pytest.skip("not yet") if N < 1 else False
+    with subtests.test("cpu"): pass
+def test_only_skips(subtests):
+    with subtests.test("gpu"): pytest.skip("no device")
+"""
+
+
+def test_pytest_a_subtest_that_skips_hides_no_other(repo, bisector):
+    commits = repo.line(1, lambda n: {"test_a.py": SUBTESTS})
+    options = "--runner=pytest", f"--run={PYTEST}", "--min-rate=1"
+    results = bisector("commits", span(commits), "test_a.py", *options).by_test
+    assert results["test_a.py::test_breaks"]["culprit"] == commits[1]
+    assert results["test_a.py::test_wakes"]["verdict"] != "found"  # it has never passed
+    assert results["test_a.py::test_only_skips"]["verdict"] == "untestable"

@@ -34,7 +34,8 @@ def test_command(config: Config, test: str) -> str | None:
     """For a checkout's root, without this program."""
     if config.options.build_only or not config.runner.script:
         return None
-    workdir, command = config.recipe.test.workdir, config.runner.by_hand(test)
+    workdir = config.recipe.test.workdir
+    command = config.runner.by_hand(test, config.sources.worktree / workdir)
     return redaction.redact(
         command if workdir == "." else f"cd {shlex.quote(workdir)} && {command}"
     )

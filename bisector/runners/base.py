@@ -149,7 +149,7 @@ class Runner(ABC):
     def results(self, process: Finished) -> list[Observation]:
         """One for each try, in the order in which they ran. Unknown tests are left out."""
 
-    def by_hand(self, test: str) -> str:
+    def by_hand(self, test: str, workdir: Path) -> str:
         """The command that a person would type to run one test."""
         call = self.with_arguments(*self.selection([test]))
         return re.sub(r'"?\$(@|\{@\})"?', lambda _: shlex.join(call.args), call.script)

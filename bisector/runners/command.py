@@ -39,7 +39,7 @@ class CommandRunner(Runner):
         named = (workdir / file for file in scripts.relative_files(self.script, workdir))
         return Call(terminal.watched(self.script, named), tests, {"BISECTOR_TEST": tests[0]})
 
-    def by_hand(self, test: str) -> str:
+    def by_hand(self, test: str, workdir: Path) -> str:
         return with_id(self.script, test) if test != self.unnamed_test else self.script
 
     def results(self, process: Finished) -> list[Observation]:

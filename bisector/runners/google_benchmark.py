@@ -8,9 +8,16 @@ from statistics import median
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Finished, Listing, Runner, could_be_a_name
+from bisector.runners.base import Call, Finished, Listing, Runner
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+# A name may be any text, so a second listing that matches nothing shows what else is printed.
+_LIST = """\
+tests() {{ bisector_list=$1; shift
+{script}
+}}
+(tests "$BISECTOR_LIST" --benchmark_list_tests)
+(tests "$BISECTOR_LIST.noise" --benchmark_list_tests '--benchmark_filter=^$') || true"""
 
 
 class GoogleBenchmark(Runner):
@@ -23,7 +30,8 @@ class GoogleBenchmark(Runner):
         return self.with_arguments(*self.selection(tests), *output)
 
     def selection(self, tests: Sequence[str]) -> list[str]:
-        names = (re.sub(r"[][\\^$.|?*+(){}]", r"\\\g<0>", test) for test in tests)
+        # Its regular expressions are POSIX's, in which ] and } may not be escaped.
+        names = (re.sub(r"[\[\\^$.|?*+(){]", r"\\\g<0>", test) for test in tests)
         return [f"--benchmark_filter=^({'|'.join(names)})$"]
 
     def results(self, process: Finished) -> list[Observation]:
@@ -47,11 +55,15 @@ class GoogleBenchmark(Runner):
         return [Observation(test, Outcome.PASS, value=median(times), unit="s")] if times else []
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
-        return self.with_arguments("--benchmark_list_tests")
+        script = re.sub(r'"?\$(@|\{@\})"?', '"$@" > "$bisector_list"', self.with_arguments().script)
+        return Call(_LIST.format(script=script), env={"BISECTOR_LIST": report})
 
     def listed(self, listing: Listing) -> list[str]:
-        lines = text.lines_of(listing.log)
-        return [line for line in lines if line and ": " not in line and could_be_a_name(line)]
+        noise = Path(f"{listing.report}.noise")
+        if not (listing.report.exists() and noise.exists()):
+            return []
+        printed_anyway = set(text.lines_of(noise))
+        return [line for line in text.lines_of(listing.report) if line not in printed_anyway]
 
     def groups(self, test: str) -> Iterable[str]:
         parts = test.split("/")

@@ -9,6 +9,7 @@ from bisector import text
 from bisector.model import Observation, Outcome
 from bisector.runners.base import Call, Entry, Finished, Listing, Runner, Transcript, absent
 from bisector.runners.reports import Case, read_cases
+from bisector.runners.unittest.logs import of_absltest
 
 # Projects patch GoogleTest to allow any name, such as smoke/Conv.Run/IS=(1.3.30)_prec=f32.
 _STATUS_LINE = re.compile(
@@ -92,8 +93,8 @@ class GoogleTest(Runner):
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterator[Entry]:
         running: dict[str, Entry] = {}  # one that never ends has crashed or hung
-        for number, line in enumerate(lines, 1):
-            if match := _STATUS_LINE.search(line):
+        for number, (line, is_other) in enumerate(zip(lines, of_absltest(lines), strict=True), 1):
+            if not is_other and (match := _STATUS_LINE.search(line)):
                 status, entry = match[1], Entry(match[2], number)
                 unended = running.pop(entry.test, None)
                 if status == "FAILED" or (status == "RUN" and unended):

@@ -12,7 +12,7 @@ from xml.etree.ElementTree import ParseError
 from bisector import text
 from bisector.errors import UsageError
 from bisector.model import Outcome
-from bisector.runners import RUNNERS, long_logs
+from bisector.runners import RUNNERS, long_logs, other_logs
 from bisector.runners.base import Entry
 from bisector.runners.prefixes import own_start, without_prefixes
 from bisector.runners.reports import parse_cases
@@ -20,9 +20,10 @@ from bisector.runners.reports import parse_cases
 _MAX_BYTES = 256 << 20
 _LONG = 1 << 20
 _MAX_LINE = 4096
+_READ = [*(name for name, runner in RUNNERS.items() if runner.log_sign), *other_logs.NAMES]
 _LOOKED_FOR = (
-    "Looked for pytest's FAILED lines and their like from the other runners, failures in JUnit "
-    "XML, and a list with one ID a line."
+    f"Looked for failures in the logs of {', '.join(_READ)} and in JUnit XML, and for a list with "
+    "one ID a line."
 )
 
 _XML = re.compile(r"\s*<[?!a-zA-Z]")
@@ -32,6 +33,12 @@ _WITH_STATUS = re.compile(
     r"(\S.*?) *[,;\t] *(Fail|Crash|Timeout|Flake|KnownFlake|Missing|Warn|Skip|Pass|"
     r"(?:Une|E)xpected(?:Fail|Pass|Improvement\(\w+\)))(?:,[^,]*)?",
     re.IGNORECASE,
+)
+# Whatever tool wrote it, a log says how tests ended or counts them, and a list does not.
+_VERDICT = re.compile(
+    r"(?:^|\s)[\[(]?(?:OK|X?PASS(?:ED)?|X?FAIL(?:ED|URE)?|ERROR|SKIPPED)[\]):!]*(?:\s|$)"
+    r"|^(?:not )?ok(?:\s|$)|^\d+\.\.\d+$|\b\d+ (?i:passed|failed|passing|failing|failures?)\b"
+    r"|^\S+:? +(?i:ok|passed|failed)$"
 )
 
 
@@ -69,8 +76,8 @@ def read_ids(name: str, data: bytes, runner: str | None, *, may_be_empty: bool =
         found = _from_report(found, content.lstrip(), runner)
         lack = "no test failed in this JUnit report"
     elif log := without_prefixes(lines := list(_plain_lines(content))):
-        found = _from_log(found, log, runner)
-        lack = "no test failed in this log, and none was left running"
+        found = _from_log(found, list(map(text.plain, log)), runner)
+        lack = "this looks like a log, but no line that bisector can read names a failed test"
     else:
         found = replace(found, entries=_from_list(name, lines, runner or "command"), is_list=True)
         lack = "it has only comments and empty lines"
@@ -111,7 +118,7 @@ def _from_log(file: IdFile, lines: list[str], runner: str | None) -> IdFile:
     """The runner's own lines, or else those of the outermost runners that wrote any."""
     found = {name: own for name, each in RUNNERS.items() if (own := list(each.read_log(lines)))}
     if not found:
-        return file
+        return replace(file, entries=list(other_logs.read_log(lines)))
     top = max(RUNNERS[name].level for name in found)
     outer = {name: entries for name, entries in found.items() if RUNNERS[name].level == top}
     writer = Counter({name: len(entries) for name, entries in outer.items()}).most_common()[0][0]
@@ -134,8 +141,10 @@ def _from_list(name: str, lines: list[str], runner: str) -> list[Entry]:
         scope, test = _without_remarks(line)
         if with_status := _WITH_STATUS.fullmatch(test):
             tests: list[str] | None = [with_status[1]]
+        elif not test or _VERDICT.search(re.sub(r"(?<=\w)\[.*\]| -[km] .*", "", test)):
+            tests = None
         else:
-            tests = RUNNERS[runner].read_list_entry(test) if test else None
+            tests = RUNNERS[runner].read_list_entry(test)
         if tests is None or test != text.plain(test) or "\ufffd" in test:
             raise UsageError(
                 f"{name}:{number}: not a test ID: {text.one_line(line)[:120]}\n"

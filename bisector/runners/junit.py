@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bisector.errors import UsageError
-from bisector.model import Observation
+from bisector.model import Observation, Outcome
 from bisector.runners.base import Call, Finished, Listing, Runner, absent, uses_ids, with_id
 from bisector.runners.reports import Case, exception_name, read_cases, worst
 
@@ -19,7 +20,7 @@ class JUnit(Runner):
         only = {"BISECTOR_TEST": tests[0]} if len(tests) == 1 else {}
         return Call(self.script, tests, {"BISECTOR_JUNIT": report, **only})
 
-    def by_hand(self, test: str) -> str:
+    def by_hand(self, test: str, workdir: Path) -> str:
         return f"export BISECTOR_JUNIT=junit.xml\n{with_id(self.script, test)}"
 
     def results(self, process: Finished) -> list[Observation]:
@@ -36,7 +37,10 @@ class JUnit(Runner):
                 raise UsageError(f"{test!r} is ambiguous: {', '.join(by_class.values())}")
             last = worst(meant)
             retries = [retry for case in meant for retry in case.retries]
-            observations += [self._observed(test, each) for each in (*retries, last)]
+            outcomes = [case.outcome for case in meant]
+            sections = outcomes.count(Outcome.PASS), outcomes.count(Outcome.SKIPPED)
+            tries = (self._observed(test, each) for each in (*retries, last))
+            observations += [replace(each, cases=sections) for each in tries]
         if not process.exit.hung_or_crashed:
             names = [case.full_name for case in cases]
             observations += absent(sorted({*process.tests} - {*parts}), "not in the report", names)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from bisector import text
-from bisector.runners import RUNNERS
+from bisector.runners import RUNNERS, other_logs
 
 _BLOCK = 2048  # characters, and the rest of the line
-_WORDS = {word for runner in RUNNERS.values() for word in runner.log_words}
+_WORDS = {word for runner in RUNNERS.values() for word in runner.log_words} | {*other_logs.WORDS}
 
 
 def abridged(log: BinaryIO) -> str:

@@ -8,13 +8,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from bisector.runners import RUNNERS
+from bisector.runners import RUNNERS, other_logs
 
 _MOST_SHAPES = 100
-_SIGNS = "|".join(runner.log_sign for runner in RUNNERS.values() if runner.log_sign)
+_SIGNS = "|".join(
+    filter(None, [*(runner.log_sign for runner in RUNNERS.values()), other_logs.SIGN])
+)
 _OWN_LINE = re.compile(rf"(?<![^\s|\]>:)+])(?:{_SIGNS})")
 _HAS_SIGN = re.compile(  # a quick look first, since the above is slow
-    r"[A-Z]{2}|[=*-]{2}|::|[Tt]est|Start|collect|worker|passed|failed|assertions|\[gw"
+    r"[A-Z]{2}|[=*-]{2}|::|[Tt]est|Start|collect|worker|passed|failed|assertions|ok \d|Fatal|\[gw"
 )
 # A comment, the rest of a test's own line, and a failure that pytest quotes.
 _NO_PREFIX = re.compile(r"(^|\s)#(\s|$)|\w::\w|(^|\s)E\s+$")

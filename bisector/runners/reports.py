@@ -29,6 +29,7 @@ class Case:
     seconds: float = 0.0
     file: str = ""
     retries: tuple["Case", ...] = ()  # its other tries, which all failed
+    skips: int = 0  # pytest adds one for each subtest that skipped
 
     @property
     def full_name(self) -> str:
@@ -92,6 +93,7 @@ def _case(element: ElementTree.Element) -> Case:
             float(time) if re.fullmatch(r"\d*\.?\d+(e-?\d+)?", time) else 0.0,
             element.get("file", ""),
             retries,
+            len(element.findall("skipped")),
         )
 
     retries = [case(Outcome.FAIL, child) for child in element if child.tag in _RETRY_TAGS]

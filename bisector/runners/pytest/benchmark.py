@@ -11,8 +11,16 @@ from bisector.model import Observation, Outcome
 from bisector.runners.base import Call, Finished, Listing
 from bisector.runners.pytest import ids
 from bisector.runners.pytest.runner import Pytest
+from bisector.runners.python_ids import file_of
 
 _PLANNED = re.compile(r"(?m)^ +(\S.*::.*) \(fixtures used: (?:.*, )?benchmark(?:, .*)?\)")
+
+# Nothing is measured in xdist's workers. Settings may ask for them, and only xdist knows -n0.
+_WITHOUT_WORKERS = """\
+tests() {{ {script}
+}}
+if tests --noconftest --help 2>&1 | grep -e --numprocesses >/dev/null; then set -- "$@" -n0; fi
+tests "$@\""""
 
 
 class PytestBenchmark(Pytest):
@@ -22,6 +30,10 @@ class PytestBenchmark(Pytest):
         call = super().call(tests, workdir, report)
         options = "--benchmark-enable", f"--benchmark-json={report}.json"
         return replace(call, args=(*options, *call.args))
+
+    def _call(self, verbosity: int, *args: str) -> Call:
+        call = super()._call(verbosity, *args)
+        return replace(call, script=_WITHOUT_WORKERS.format(script=call.script))
 
     def results(self, process: Finished) -> list[Observation]:
         try:
@@ -42,4 +54,4 @@ class PytestBenchmark(Pytest):
     def listed(self, listing: Listing) -> list[str]:
         found = [test for chunk in text.chunks(listing.log) for test in _PLANNED.findall(chunk)]
         targets = self._targets(listing.selectors, listing.workdir) or []
-        return ids.listed_from(listing.workdir, list(map(ids.file_of, targets)), found)
+        return ids.listed_from(listing.workdir, list(map(file_of, targets)), found)

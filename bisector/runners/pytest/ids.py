@@ -7,19 +7,14 @@ files load and what they see, so it is worked out from the names instead.
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from bisector.errors import UsageError
+from bisector.runners.python_ids import file_of
 from bisector.runners.reports import Case
-from bisector.runners.selection import is_pattern
 
 _Address = tuple[str, str]  # a classname and a name
 _Offset = tuple[tuple[str, ...], tuple[str, ...]]
-
-
-def file_of(test: str) -> str:
-    return test.partition("[")[0].partition("::")[0]
 
 
 def without_group(test: str) -> str:
@@ -80,30 +75,6 @@ def may_be_anywhere(target: str, workdir: Path) -> bool:
     """A pattern or a bare name, as opposed to a path."""
     is_path = "/" in target or target.endswith(".py") or (workdir / target).exists()
     return "*" in target or "?" in target or not is_path
-
-
-def from_workdir(written: str, workdir: tuple[str, ...], known: Collection[str]) -> str:
-    path = PurePosixPath(written.replace("\\", "/"))
-    if is_pattern(written):
-        return written
-    if len(path.parts) < 2 and path.suffix != ".py":
-        return str(path) if str(path) in known else written
-    tails = ["/".join(path.parts[start:]) for start in range(1, len(path.parts))]
-    from_above = [
-        tail
-        for length, tail in enumerate(tails, 1)
-        if workdir and path.parts[:length][-len(workdir) :] == workdir[-length:]
-    ]
-    if existing := [each for each in (str(path), *from_above) if each in known]:
-        return existing[0]
-    from_below = sorted(each for each in known if each.endswith(f"/{path}"))
-    if len(from_below) > 1:
-        raise UsageError(f"{written} is ambiguous; give one of: {', '.join(from_below[:10])}")
-    # From another checkout, such as CI's. A file's bare name is too little to go by.
-    from_elsewhere = [
-        tail for tail in tails if tail in known and ("/" in tail or path.is_absolute())
-    ]
-    return [*from_below, *from_above, *from_elsewhere, str(path)][0]
 
 
 def _parts(test: str) -> list[str]:

@@ -2,12 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from bisector.model import IMPORT_PREFIX, TIMEOUT
 from bisector.runners.base import Entry
 from bisector.runners.pytest.ids import without_group
-from bisector.runners.reports import exception_name
+from bisector.runners.python_ids import failure_kind
 
 _PATH = r"[\w./\\~+@-]+\.py"
 _BAD = r"(?:SUB)?(?:FAILED|FAIL|ERROR)"
@@ -17,17 +16,18 @@ _DECORATION = r"(?: ?\[.*?\]| ?\(.*?\)| [A-Z]+){0,3}:?"
 _WORKER = r"\[gw\d+\] (?:\[[^]]*\] )?"
 _SESSION = r"=+ test session starts|(?:collecting \.\.\. )?collected \d+ items?|\d+ workers? \["
 _SECTION = r"=+ (?:FAILURES|ERRORS|(?:short test|warnings) summary|slowest |.* in [\d.]+s)"
+_LIVE_LOG = r"-+ live log (?:setup|call|teardown) -+"
 _NODE = rf"{_PATH}::[^\s\[]+(?:\[.*?\](?:@\S+)?(?= |$))?"
 
 SIGN = (
     rf"{_SESSION}|{_SECTION}|{_WORKER}|\d+ (?:passed|failed)\b.* in [\d.]+s"
-    rf"|{_BAD}{_DECORATION} {_PATH}(?:::| - |$)"
+    rf"|{_BAD}{_DECORATION} {_PATH}(?:::| - |$)|{_LIVE_LOG}|^[.sFEx]*Fatal Python error: "
     rf"|{_NODE}(?: <- \S+)? (?:{_RESULT}\b|Fatal Python error)"
 )
 WORDS = (
     *(".py::", "[gw", "PASS", "FAIL", "ERROR", "SKIPPED", "RERUN", "RETRY"),
     *("=== ", "collected ", " worker", "scheduling tests", " passed", " failed"),
-    *("Fatal Python", "Timeout", " in test"),
+    *("Fatal Python", "Timeout", " in test", " live log "),
 )
 
 _SUMMARY = re.compile(rf"(?:{_WORKER})?({_RESULT}){_DECORATION} ({_PATH}(?:::.*| - .*)?)$")
@@ -36,18 +36,21 @@ _PROGRESS = re.compile(rf"({_NODE})(?: <- \S+)?(?: (.*))?$")
 _LATE_RESULT = re.compile(rf"({_RESULT})(?: \(.*\)| +\[[^]]*\]| +[\d.]+m?s)*$")
 _DEATH = re.compile(r"Fatal Python error: |\+{3} Timeout \+{3}|^Timeout \(\d")
 _TEST_FRAME = re.compile(r'File "([^"]*/?test[^"/]*\.py|[^"]*_test\.py)", line \d+,? in (test\w*)')
-_FIXTURE_ERROR = re.compile(r'^failed on (?:setup|teardown) with "')
-_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 
 
 def read_log(lines: Sequence[str]) -> Iterator[Entry]:
     running: dict[str, Entry] = {}
     # Outside the list of progress, a line that starts with an ID is something else.
     in_progress = side_by_side = dying = False
+    named = None  # by such a line. In an excerpt of a log, what follows may show that it started.
+    is_unittest = any("unittest/main.py" in line for line in lines)  # whose tests die alike
     for number, line in enumerate(map(str.strip, lines), 1):
+        if named and (re.match(_LIVE_LOG, line) or _DEATH.search(line)):
+            running, named, in_progress = {named.test: named}, None, True
         if (session := re.match(_SESSION, line)) or re.match(_SECTION, line):
             yield from running.values()
             running, in_progress, side_by_side = {}, bool(session), False
+            named = None
         elif summary := _SUMMARY.match(line):
             test, message = _split_summary(summary[2])
             running.pop(test := without_group(test), None)
@@ -58,6 +61,7 @@ def read_log(lines: Sequence[str]) -> Iterator[Entry]:
             test, rest = without_group(progress[1]), progress[2] or ""
             result = re.match(rf"({_RESULT})(?: +[\[(].*)?$", rest) or _LATE_RESULT.search(rest)
             in_progress |= bool(result or _DEATH.search(rest))
+            named = None if in_progress else Entry(test, number)
             if in_progress and not side_by_side:
                 running.clear()
             if in_progress and not result:
@@ -68,7 +72,7 @@ def read_log(lines: Sequence[str]) -> Iterator[Entry]:
             _, entry = running.popitem()
             if re.match(_BAD, result[1]):
                 yield entry
-        elif dying and (frame := _TEST_FRAME.search(line)):
+        elif dying and not is_unittest and (frame := _TEST_FRAME.search(line)):
             dying = False
             yield Entry(f"{frame[1]}::{frame[2]}", number)
         side_by_side |= line.startswith(("[gw", "scheduling tests via "))
@@ -95,17 +99,21 @@ def read_order(lines: Sequence[str]) -> Iterator[list[str]]:
             by_worker[""][progress[1]] = None
 
 
-def failure_kind(message: str) -> str | None:
-    """The signature in a one-line summary of a failure."""
-    message = _FIXTURE_ERROR.sub("", message)
-    if re.match(r"worker '\w+' crashed", message):
-        return "crash"
-    if message.startswith("Failed: Timeout"):
-        return TIMEOUT
-    if message.startswith("assert "):
-        return "AssertionError"
-    name = exception_name(message.removesuffix('"'))
-    return IMPORT_PREFIX + "ImportError" if name in _IMPORT_ERRORS else name
+def passed(lines: Iterable[str]) -> set[str]:
+    """From a verbose log. A report calls a test skipped if just one of its subtests was."""
+    results: dict[str, set[str]] = defaultdict(set)
+    for line in (line.strip() for line in lines if "PASSED" in line or "SUBSKIPPED" in line):
+        if line.startswith("[gw") and (summary := _SUMMARY.match(line)):
+            results[without_group(summary[2])].add(summary[1])
+        elif (progress := _PROGRESS.match(line)) and (
+            result := re.match(_RESULT, progress[2] or "")
+        ):
+            results[progress[1]].add(result[0])
+    return {
+        test
+        for test, seen in results.items()
+        if "PASSED" in seen and ("SUBPASSED" in seen or "SUBSKIPPED" not in seen)
+    }
 
 
 def _split_summary(summary: str) -> tuple[str, str]:

@@ -1,21 +1,18 @@
 """Calls pytest. The report gives the results; the output says what is running."""
 
-import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from bisector import text
 from bisector.errors import UsageError
 from bisector.model import IMPORT_PREFIX, Observation, Outcome
-from bisector.recipe import scripts
-from bisector.runners.base import Call, Entry, Finished, Listing, Runner, Transcript, with_retries
+from bisector.runners.base import Call, Finished, Listing, Transcript, with_retries
 from bisector.runners.pytest import ids, logs
-from bisector.runners.pytest.ids import file_of
-from bisector.runners.pytest.logs import failure_kind
+from bisector.runners.python_ids import PythonRunner, failure_kind, file_of
 from bisector.runners.reports import Case, read_cases
 
 _XDIST_START = "scheduling tests via "
@@ -33,7 +30,7 @@ _RETRIED = re.compile(
 _SIGNS_OF_A_RETRY = "RERUN ", " runs remaining ", "! Retrying"  # far quicker to look for
 
 
-class Pytest(Runner):
+class Pytest(PythonRunner):
     """An ID is a node ID from `workdir`: path::Class::function[parameters]."""
 
     default_command = "python3 -m pytest"
@@ -52,7 +49,7 @@ class Pytest(Runner):
             options += ["--capture=fd", "--show-capture=all", "--tb=short", "-rfERP"]
         if self.in_order:
             options += ["-p", "no:randomly"]
-        if self._is_named(tests[-1]):
+        if self.is_named(tests[-1]):
             options.append("--runxfail")
         return self._call(1, *options, *tests)
 
@@ -64,20 +61,8 @@ class Pytest(Runner):
         return self.with_arguments(*options, *args)
 
     def batches(self, tests: Sequence[str]) -> list[list[str]]:
-        named = list(filter(self._is_named, tests))
-        return [named, [test for test in tests if not self._is_named(test)]]
-
-    def _is_named(self, test: str) -> bool:
-        """By itself or its function, and not by its file or a pattern. It may not xfail then."""
-        module = PurePosixPath(file_of(test)).name
-        names = self.short_names(test)
-        return any((where, name) in self._named for where in ("", module) for name in names)
-
-    @cached_property
-    def _named(self) -> set[tuple[str, str]]:
-        """Each selector's file name, if any, and what follows."""
-        parts = (selector.rpartition(".py::") for selector in self.selectors)
-        return {(path and f"{PurePosixPath(path).name}.py", name) for path, _, name in parts}
+        named = list(filter(self.is_named, tests))
+        return [named, [test for test in tests if not self.is_named(test)]]
 
     def follow(self, line: str, seen: Transcript) -> None:
         seen.side_by_side |= line.startswith(_XDIST_START)
@@ -104,11 +89,17 @@ class Pytest(Runner):
         by_module = {file_of(each[0]): each for each in self.split(process.tests)}
         names = ids.by_address([*process.tests, *by_module], cases)
         retries = _retries(process)
+        has_skips = any(case.outcome is Outcome.SKIPPED for case in cases)
+        passed = logs.passed(text.lines_of(process.log)) if has_skips else set()
         observations = []
         for case in cases:
             name, match = names.get((case.classname, case.name), ""), self.settings.match
             if case.classname and name in process.seen.tests:
+                if case.outcome is Outcome.SKIPPED and name in passed:
+                    case = replace(case, outcome=Outcome.PASS)
                 last = case.observed(name, failure_kind(case.message) or "failure", match)
+                if case.outcome is not Outcome.SKIPPED:
+                    last = replace(last, cases=(0, case.skips))
                 observations += with_retries(last, retries[name])
             elif not case.classname:  # a whole module was skipped, or could not be imported
                 signature = _import_signature(case.body)
@@ -133,9 +124,6 @@ class Pytest(Runner):
 
     def unit(self, test: str) -> str:
         return file_of(test)
-
-    def cannot_exist(self, test: str, workdir: Path) -> bool:
-        return test.startswith(("-", "@")) or not (workdir / file_of(test)).is_file()
 
     def is_query(self, selector: str) -> bool:
         return bool(_QUERY.match(selector))
@@ -163,20 +151,6 @@ class Pytest(Runner):
         targets = self._targets(listing.selectors, listing.workdir) or []
         return ids.listed_from(listing.workdir, list(map(file_of, targets)), found)
 
-    def is_placeholder(self, listed: str) -> bool:
-        return "::" not in listed
-
-    def groups(self, test: str) -> Iterable[str]:
-        path, *scopes = test.partition("[")[0].split("::")
-        yield from map(str, PurePosixPath(path).parents)
-        yield from ("::".join([path, *scopes[:depth]]) for depth in range(len(scopes) + 1))
-
-    def short_names(self, test: str) -> Mapping[str, str]:
-        function, bracket, parameters = test.partition("[")
-        parts = function.split("::")
-        names = ["::".join(parts[start:]) for start in range(1, len(parts))]
-        return dict.fromkeys([*names, *(name + bracket + parameters for name in names)], function)
-
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
         if not (regexp := _PARAMETER_PATTERN.fullmatch(selector)):
             path, _, function = selector.partition("::")  # a traceback leaves out the class
@@ -186,33 +160,6 @@ class Pytest(Runner):
             return [test for test in cases if re.match(regexp[3], test.partition("[")[2][:-1])]
         except re.error as error:
             raise UsageError(f"{selector!r} holds a bad regular expression: {error}") from error
-
-    def respell(self, selectors: Sequence[str], files: Callable[[], list[str]]) -> dict[str, str]:
-        """IDs that were written from another folder are matched to `workdir`."""
-        workdir = PurePosixPath(os.path.normpath(self.settings.workdir))
-        modules = (PurePosixPath(file) for file in files() if file.endswith(".py"))
-        below = [file.relative_to(workdir) for file in modules if file.is_relative_to(workdir)]
-        known = {str(path) for file in below for path in (file, *file.parents[:-1])}
-        paths = {selector: file_of(selector).partition(" -")[0] for selector in selectors}
-        matched = {
-            path: ids.from_workdir(path, workdir.parts, known) for path in set(paths.values())
-        }
-        return {selector: matched[path] + selector[len(path) :] for selector, path in paths.items()}
-
-    def paths(self, test: str) -> list[str]:
-        return [file_of(test), *scripts.words(f"{self.script} {test}")]
-
-    @staticmethod
-    def read_case(case: Case) -> Entry:
-        """Where the report names no file, classes are told from modules by their capital letter."""
-        parts = (case.classname or case.name).split(".")
-        module = case.file.removesuffix(".py").split("/")
-        if parts[: len(module)] != module:
-            module = list(parts)
-            while case.classname and len(module) > 1 and module[-1][:1].isupper():
-                module.pop()
-        scopes = [*parts[len(module) :], case.name] if case.classname else []
-        return Entry("::".join(["/".join(module) + ".py", *scopes]), 0, failure_kind(case.message))
 
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:

@@ -1,0 +1,208 @@
+"""Calls a test program under the recorder, whose report gives the results and what is running."""
+
+import json
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, Observation, Outcome
+from bisector.runners.base import Call, Finished, Listing, Transcript, absent
+from bisector.runners.python_ids import PythonRunner, failure_kind, file_of, without_parameters
+from bisector.runners.reports import Case
+from bisector.runners.unittest import logs
+from bisector.runners.unittest.programs import Program, files_for
+
+_PREPARE = """\
+printf %s "$BISECTOR_RECORDER_TEXT" > "$BISECTOR_RECORDER"
+BISECTOR_WORKDIR=$(pwd -P); export BISECTOR_WORKDIR
+"""
+# Each argument is a file and the words that run it, quoted.
+_LIST = """\
+tests() {{ export BISECTOR_TEST_FILE="$1"; shift
+{script}
+}}
+for words; do (eval "tests $words") || true; done"""
+_LIST_ENTRY = re.compile(r"[\w./*?][\w./*?+@-]*((::|(?<=\.py) +(?=[A-Z_]))\w.*|(?<=\d) \(.*\))?")
+
+
+class _Event(NamedTuple):
+    event: str
+    test: str
+    time: float
+    kind: str  # the type of the exception
+    text: str
+
+
+class Unittest(PythonRunner):
+    """An ID is spelled as for pytest: path::Class::method. Each file has its own process."""
+
+    default_command = "python3 -m unittest"
+    markers = ('{"event": "st',)
+    follows_report = True
+    log_sign = logs.SIGN
+    log_words = logs.WORDS
+    report_sign = 'classname="__main__.'
+    argument_room = 20_000  # the IDs are in one variable, and escapes can make them far longer
+    read_log = staticmethod(logs.read_log)
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program.of(self.script, is_default=not self.settings.run)
+
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+        file = file_of(tests[-1])  # if tests of other files are to run before it, they cannot
+        env = self._variables(tests, report) | {"BISECTOR_TEST_FILE": file}
+        return Call(_PREPARE + self._recorded(), self._program.words(file, workdir), env)
+
+    def _recorded(self) -> str:
+        return self._program.script('"$BISECTOR_RECORDER"', self._program.named, '"$@"')
+
+    def _variables(self, tests: Sequence[str], report: str) -> dict[str, str]:
+        plan = {"tests": list(tests), "report": report, "imports_workdir": self._program.is_default}
+        return {
+            "BISECTOR_PLAN": json.dumps(plan),
+            "BISECTOR_RECORDER": f"{report}.py",
+            "BISECTOR_RECORDER_TEXT": _recorder(),
+        }
+
+    def by_hand(self, test: str, workdir: Path) -> str:
+        return self._program.by_hand(test, workdir)
+
+    def batches(self, tests: Sequence[str]) -> list[list[str]]:
+        by_file: dict[str, list[str]] = defaultdict(list)
+        for test in tests:
+            by_file[file_of(test)].append(test)
+        return list(by_file.values())
+
+    def unit(self, test: str) -> str:
+        return "::".join(test.split("::")[:2])
+
+    def follow(self, line: str, seen: Transcript) -> None:
+        with suppress(ValueError):  # half a line
+            event = _Event(**json.loads(line))
+            (seen.start if event.event == "start" else seen.end)(event.test)
+
+    def results(self, process: Finished) -> list[Observation]:
+        by_test: dict[str, list[_Event]] = defaultdict(list)
+        for event in _events(process.report):
+            by_test[event.test].append(event)
+        if not by_test.pop("", None):  # the suite did not come to its end
+            return []
+        observations: list[Observation] = []
+        for name, events in by_test.items():
+            meant = [name] if "::" in name else [t for t in process.tests if _holds(name, t)]
+            for test in meant:
+                observations.append(
+                    self._with_teardown(self._observed(test, events), events, process)
+                )
+        done = {each.test for each in observations}
+        return observations + absent(test for test in process.tests if test not in done)
+
+    def _observed(self, test: str, events: Sequence[_Event]) -> Observation:
+        counts = Counter(event.event for event in events)
+        is_named = bool(counts["xfail"] or counts["xpass"]) and self.is_named(test)
+        failures = [e for e in events if e.event == "fail" or (e.event == "xfail" and is_named)]
+        signature = (failure_kind(failures[0].kind) or failures[0].kind) if failures else ""
+        if failures:
+            outcome = Outcome.FAIL
+            if "::" not in failures[0].test:
+                signature = _import_signature(failures[0])
+        elif counts["xpass"] and not is_named:
+            outcome, signature = Outcome.FAIL, "unexpected success"
+        elif counts["skip"] or counts["xfail"]:
+            outcome = Outcome.SKIPPED
+        elif counts["pass"] or counts["xpass"] or counts["subtest pass"]:
+            outcome = Outcome.PASS
+        else:
+            outcome = Outcome.SKIPPED if counts["subtest skip"] else Outcome.NO_RESULT
+        body = "\n".join(event.text for event in failures or events if event.text)
+        case = Case("", test, outcome, body=body, seconds=events[-1].time - events[0].time)
+        seen = case.observed(test, signature, self.settings.match)
+        return replace(seen, cases=(counts["subtest pass"], counts["subtest skip"]))
+
+    def _with_teardown(
+        self, seen: Observation, events: Sequence[_Event], process: Finished
+    ) -> Observation:
+        """Any test of a class or a module may be why its teardown fails. A run alone will tell."""
+        error = next((event for event in events if event.event == "teardown fail"), None)
+        if error is None or seen.outcome is not Outcome.PASS:
+            return seen
+        case = Case("", seen.test, Outcome.FAIL, body=error.text, seconds=seen.seconds)
+        failure = case.observed(seen.test, EXIT_PREFIX + error.kind, self.settings.match)
+        return replace(failure, after_failure=len(process.tests) > 1)
+
+    def is_named(self, test: str) -> bool:
+        dotted = "." + test.partition("::")[2].replace("::", ".")
+        typed = (re.sub(r".*\.py(::| +)", "", s).replace("::", ".") for s in self.selectors)
+        return any(f".{name}".endswith(dotted) or dotted.endswith(f".{name}") for name in typed)
+
+    def excuses_exit(self, process: Finished) -> bool:
+        return any(event.event == "xpass" for event in _events(process.report))
+
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
+        program = self._program
+        files = [file_of(selectors[0])] if program.named else files_for(selectors, workdir)
+        if not files:
+            return None
+        each = [shlex.join([file, *program.words(file, workdir)]) for file in files]
+        script = _PREPARE + _LIST.format(script=self._recorded())
+        return Call(script, each, self._variables((), report))
+
+    def listed(self, listing: Listing) -> list[str]:
+        """A file that cannot be imported is listed in place of its tests."""
+        events = _events(listing.report)
+        return [event.test for event in events if event.event in ("listed", "fail", "skip")]
+
+    def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
+        """A bare class, or a parameterized method, whose cases absl numbers."""
+        path, _, name = selector.rpartition(".py::")
+        cases = re.compile(rf".*::{re.escape(name)}(\d*|::.*)")
+        tests = groups.get(f"{path}.py" if path else ".", ())
+        return list(filter(cases.fullmatch, tests)) or None
+
+    def as_node_id(self, selector: str, known: set[str]) -> str:
+        """From `tests.test_a.Class.method`, `tests/test_a.py Class.method` or `Class.method`."""
+        if in_file := re.fullmatch(r"(\S+\.py)(?:::| +)(\w+)(?:\.|::|$)(.*)", selector):
+            return "::".join(filter(None, [in_file[1], in_file[2], without_parameters(in_file[3])]))
+        if selector in known or not re.match(r"\w+(\.(?!py\b)|$)", selector):
+            return selector
+        parts = without_parameters(selector).removeprefix("__main__.").split(".")
+        for length in range(len(parts), 0, -1):
+            stem, scopes = "/".join(parts[:length]), ".".join(parts[length:]).split(".", 1)
+            if any(f"/{file}".endswith(f"/{stem}.py") for file in known):
+                return "::".join(filter(None, [f"{stem}.py", *scopes]))
+        package = "/".join(parts)
+        return package if package in known else ".".join(parts).replace(".", "::", 1)
+
+    @staticmethod
+    def read_list_entry(entry: str) -> list[str] | None:
+        return [entry] if _LIST_ENTRY.fullmatch(entry) else None
+
+
+@cache
+def _recorder() -> str:
+    return Path(__file__).with_name("recorder.py").read_text()
+
+
+def _events(report: Path) -> Iterator[_Event]:
+    """A process that is killed may leave half a line."""
+    with suppress(FileNotFoundError, ValueError), report.open() as lines:
+        yield from (_Event(**json.loads(line)) for line in lines)
+
+
+def _holds(path: str, test: str) -> bool:
+    return f"{file_of(test)}/".startswith(f"{path}/")
+
+
+def _import_signature(failure: _Event) -> str:
+    """Discovery wraps whatever a module raised in an ImportError, which quotes it."""
+    quoted = re.findall(r"(?m)^(?:\w+\.)*[A-Z]\w*(?=:|$)", failure.text)
+    is_wrapped = "Failed to import test module" in failure.text
+    kind = failure_kind(quoted[-1] if is_wrapped else failure.kind) or failure.kind
+    return IMPORT_PREFIX + kind.removeprefix(IMPORT_PREFIX)
