@@ -21,6 +21,13 @@ TEST_CASE("crashes", "[.]") {{ raise(SIGSEGV); }}
 TEST_CASE("hangs", "[.]") {{ pause(); }}
 TEST_CASE("exits", "[.]") {{ _exit(0); }}
 TEST_CASE("last") {{}}
+TEST_CASE("ends in a space ") {{}}
+#ifdef SKIP
+TEST_CASE("partly", "[.]") {{ SECTION("a") {{ SKIP("no device"); }} SECTION("b") {{}} }}
+TEST_CASE("wholly", "[.]") {{ SECTION("a") {{ SKIP("no device"); }} }}
+#else
+TEST_CASE("partly", "[.]") {{}}
+#endif
 #ifdef SKIP
 TEST_CASE("skips", "[.][!mayfail]") {{ SKIP("no device"); }}
 #endif
@@ -44,14 +51,18 @@ def test_catch2(repo, bisector, program):
     """One test, since each worker that ran a part would compile the program again."""
     repo.commit()
     repo.recipe(test={"runner": "catch2", "run": str(program), "timeout": "2s"})
-    passing = {"passes": "pass", "last": "pass"}
+    passing = {"passes": "pass", "last": "pass", "ends in a space ": "pass"}
     done = bisector("run")
     assert outcomes(done) == FAILING | passing | {"known": "untestable"}
     assert "with expansion: 2 == 3" in done.by_test["sections"]["excerpt"]
 
     named = {"known": "assertion", "crashes": "SIGSEGV", "hangs": "timeout", "last": "pass"}
     named |= {"exits": "untestable", "missing": "untestable", "skips": "untestable"}
+    named |= {"partly": "pass", "wholly": "untestable"}
     assert outcomes(bisector("run", *named)) == named
+    for options in ("-r compact", "-d yes", "--reporter=junit --out out.xml --durations no"):
+        done = bisector("run", "passes", "throws", f"--run=rm -f -r xml; {program} {options}")
+        assert outcomes(done) == {"passes": "pass", "throws": "exception"}
     assert set(bisector("run", "[quick]").by_test) == {"passes", "sections"}
     assert bisector("run", "passes", "--metric", r"took (\d+)").only["median"] == 12
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import outcomes, span
+from support import compiled, needs, outcomes, span
 
 LIT = str(Path(sys.executable).with_name("lit"))
 SUITE = {
@@ -87,3 +87,44 @@ def test_a_log_is_all_that_a_search_needs(repo, bisector, monkeypatch):
     done = bisector("commits", span(commits), "--tests-from=-", input=log)
     assert done.culprit == commits[4]
     assert "--runner lit" in done.only["reproduce"]
+
+
+UNIT_SUITE = """
+import lit.formats
+config.name = "Unit"
+config.test_format = lit.formats.GoogleTest(".", "Tests")
+"""
+UNIT_TESTS = """
+#include <csignal>
+#include <fstream>
+#include <gtest/gtest.h>
+TEST(Math, Adds) {}
+TEST(Math, Scans) { int n; std::ifstream("number") >> n; EXPECT_LT(n, 2); }
+TEST(Math, Crashes) { if (std::ifstream("crash")) raise(SIGSEGV); }
+struct Conv : testing::TestWithParam<int> {};
+TEST_P(Conv, Runs) { EXPECT_EQ(GetParam(), 1); }
+INSTANTIATE_TEST_SUITE_P(Sizes, Conv, testing::Values(1, 2));
+"""
+
+
+@needs("g++")
+def test_its_googletest_format(repo, bisector, tmp_path):
+    program = compiled(tmp_path, UNIT_TESTS, "-lgtest_main", "-lgtest")
+    start = f'#!/bin/sh\ncd "$(dirname "$0")/../.."; exec {program} "$@"'
+    files = {"unit/lit.cfg.py": UNIT_SUITE, "unit/Support/KernTests": start}
+    commits = repo.line(3, lambda n: files)
+    repo.recipe(test={"runner": "lit", "run": f"{LIT} unit"})
+    kern = "Unit :: Support/./KernTests/"
+
+    log = repo.sh(f"{LIT} unit").stdout
+    done = bisector("commits", span(commits), "--min-rate=1", "--tests-from=-", input=log)
+    assert set(done.by_test) == {f"{kern}Math/Scans", f"{kern}Sizes/Conv/Runs/1"}
+    scans = done.by_test[f"{kern}Math/Scans"]
+    assert scans["culprit"] == commits[2]
+    assert "Failed: 1" in repo.sh(scans["test_command"]).stdout
+
+    repo.commit({"crash": ""})
+    expected = {"Math/Adds": "pass", "Math/Crashes": "SIGSEGV", "Math/Gone": "untestable"}
+    done = bisector("run", *(f"KernTests/{name}" for name in expected))
+    assert outcomes(done) == {kern + name: outcome for name, outcome in expected.items()}
+    assert bisector("run").by_test[kern]["outcome"] == "fail"

@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from xml.etree import ElementTree
@@ -27,6 +28,14 @@ _RULE = "-" * 79
 _FAILED = re.compile(r"\S(?::\d+|\(\d+\)): FAILED:")
 _TAGS = re.compile(r"(~?\[[^]]+\],?)+")
 _CAUSES = {"FatalErrorCondition": "crash", "Exception": "exception", "Failure": "assertion"}
+# Catch2 refuses an option that is given twice, so ours take the place of the command's own.
+_REPORTERS = "automake|compact|console|json|junit|sonarqube|tap|teamcity|xml"
+_OUR_OPTIONS = re.compile(
+    rf" +(?:(?:-r[ =]+(?i:{_REPORTERS})(?:::\S+)?|--reporter[ =]+[^\s;]+)(?: +-o +[^\s;]+)?"
+    r"|(?:-d|--durations)[ =]+(?:yes|no)|--out[ =]+[^\s;]+)(?![^\s;])"
+)
+_ORDER = re.compile(r" +--order[ =]+\w+")
+_TWO_REPORTERS = "cannot use default output for multiple reporters"
 # Version 2 lists by another option, and the count of tests is its exit status.
 _LIST = """\
 tests() {{ {script}
@@ -46,15 +55,24 @@ class Catch2(Runner):
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
         options = "--reporter", "xml", "--out", report, "--durations", "yes"
-        order = ("--order", "decl") * self.in_order
-        return self.with_arguments(*self.selection(tests), *options, *order)
+        order = ("--order", "decl") if self.in_order else ()
+        return self._call(*self.selection(tests), *options, *order)
+
+    def _call(self, *args: str) -> Call:
+        call = self.with_arguments(*args)
+        # What comes before the program, such as `rm -r xml &&`, has options of its own.
+        before = re.match(r"(?s).*(?:&&|;|(?<!\\)\n)(?=.*\$\{?@)", call.script)
+        start = before.end() if before else 0
+        own = _OUR_OPTIONS.sub("", call.script[start:])
+        own = _ORDER.sub("", own) if self.in_order else own
+        return replace(call, script=call.script[:start] + own)
 
     def selection(self, tests: Sequence[str]) -> list[str]:
-        return [",".join(re.sub(r'[][\\,"~:]|^-', r"\\\g<0>", test) for test in tests)]
+        return [",".join(re.sub(r'[][\\,"~:]|^-', r"\\\g<0>", test.strip()) for test in tests)]
 
     def follow(self, line: str, seen: Transcript) -> None:
         start = _START.search(line)
-        name = html.unescape(start[1]) if start else None
+        name = _as_given(seen).get(html.unescape(start[1])) if start else None
         for test in [test for test in seen.running if test != name]:
             seen.end(test)
         if name and name not in seen.running:
@@ -66,26 +84,35 @@ class Catch2(Runner):
                 return []
             root = ElementTree.parse(process.report)
         except (FileNotFoundError, ElementTree.ParseError):
-            return []
-        elements = [e for e in root.iter("TestCase") if e.get("name") in process.seen.tests]
-        cases = [self._case(element) for element in elements]
+            if _TWO_REPORTERS not in text.tail(process.log):
+                return []
+            why = "the test command chooses a reporter, and Catch2 aborts when we add ours"
+            return [Observation(test, Outcome.NO_RESULT, detail=why) for test in process.tests]
+        given = _as_given(process.seen)
+        named = ((given.get(each.get("name", "")), each) for each in root.iter("TestCase"))
+        elements = [(test, element) for test, element in named if test]
+        cases = [self._case(test, element) for test, element in elements]
         with process.log.open("a") as log:  # the reporter took their output, where a metric may be
             log.writelines(f"{case.name}: {case.outcome}\n{case.body}\n" for case in cases)
-        results = [case.observed(case.name, case.kind, self.settings.match) for case in cases]
+        results = [
+            replace(case.observed(test, case.kind, self.settings.match), cases=_sections(element))
+            for case, (test, element) in zip(cases, elements, strict=True)
+        ]
         ran = {case.name for case in cases}
         return results + absent(test for test in process.tests if test not in ran)
 
-    def _case(self, element: ElementTree.Element) -> Case:
-        name, overall = element.get("name", ""), element.find("OverallResult")
+    def _case(self, name: str, element: ElementTree.Element) -> Case:
+        overall = element.find("OverallResult")
         facts = overall.attrib if overall is not None else {}
         causes = [e for e in element.iter() if e.tag in _CAUSES or _is_false(e)]
         # [!mayfail] and [!shouldfail] turn the result round, unless the user asks for this test.
         expected = re.search(r"\[!(may|should)fail\]", element.get("tags", ""))
         named = expected and name in self.selectors
         failed = bool(causes) if named else facts.get("success") != "true"
+        passed, skipped = _sections(element)
         if failed:
             outcome = Outcome.FAIL
-        elif (expected and causes) or facts.get("skips", "0") != "0":
+        elif (expected and causes) or (skipped and not passed) or element.find("Skip") is not None:
             outcome = Outcome.SKIPPED
         else:
             outcome = Outcome.PASS
@@ -103,7 +130,7 @@ class Catch2(Runner):
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
         query = selectors[:1] if self.is_query(selectors[0]) else ()
-        return Call(_LIST.format(script=self.with_arguments().script), query)
+        return Call(_LIST.format(script=self._call().script), query)
 
     def listed(self, listing: Listing) -> list[str]:
         output = "".join(text.chunks(listing.log))
@@ -140,6 +167,22 @@ class Catch2(Runner):
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:
         return [entry] if could_be_a_name(entry) else None
+
+
+def _as_given(seen: Transcript) -> dict[str, str]:
+    """The report trims the spaces around a name, and the listing does not."""
+    return {test.strip(): test for test in seen.tests}
+
+
+def _sections(case: ElementTree.Element) -> tuple[int, int]:
+    """How many of the innermost ones passed, and how many skips there were."""
+    innermost = [each for each in case.iter("Section") if each.find("Section") is None]
+    passed = [
+        each
+        for each in innermost
+        if each.find("Skip") is None and each.find("OverallResults[@failures='0']") is not None
+    ]
+    return len(passed), len(list(case.iter("Skip")))
 
 
 def _is_false(element: ElementTree.Element) -> bool:
