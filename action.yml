@@ -20,7 +20,7 @@ inputs:
 
 outputs:
   status:
-    description: The exit status. 0 means tested and nothing newly broken, 3 a fault of the machine.
+    description: The exit status. 0 means tested and nothing newly broken, 3 a fault of the machine, 130 cancelled.
     value: ${{ steps.watch.outputs.status }}
   fingerprint:
     description: The same for the same news, and empty until there is a verdict.
@@ -54,20 +54,43 @@ runs:
         mapfile -t args < <(grep . <<< "$ARGS")
         if [ -n "$MAX_TIME" ]; then args+=("--max-time=$MAX_TIME"); fi
 
+        field() { "$bin/python" -c 'import json, sys; print(json.load(sys.stdin)[sys.argv[1]])' "$1"; }
+        output() { echo "$1=$2" >> "$GITHUB_OUTPUT"; }
+
         # In the background, so that a cancelled job's signal can be passed on.
+        touch "$reports.started"
         "$bin/bisector" watch "--state=$STATE" "--recipe=$RECIPE" --json "${args[@]}" -- "${tests[@]}" \
           > "$reports/report.json" &
         tick=$!
-        trap 'kill "$tick"; wait "$tick"' INT TERM
+        cancelled=
+        trap 'cancelled=yes; kill "$tick" 2> /dev/null || true' INT TERM
         status=0
         wait "$tick" || status=$?
-        echo "status=$status" >> "$GITHUB_OUTPUT"
+        # GitHub kills a cancelled step within seconds, so the reports do not wait for the clean-up.
+        trap '' INT TERM
+        if [ -n "$cancelled" ]; then status=130; fi
+        if [ -n "$cancelled" ] && [ ! -s "$reports/report.json" ]; then
+          # The journal in the state folder starts with this tick's ID.
+          for journal in "$STATE"/pending*.jsonl; do
+            if [ "$journal" -nt "$reports.started" ] && id=$(head -n 1 "$journal" | field id); then
+              "$bin/bisector" report "$id" --json > "$reports/so-far.json" &&
+                mv "$reports/so-far.json" "$reports/report.json"
+            fi
+          done
+        fi
+        # An evicted cache must not turn that night's regression into a green baseline.
+        if [ "$status" = 0 ] && grep -q '^  "failing_baseline": true' "$reports/report.json"; then
+          echo "::error::Tests fail, and there is no state of an earlier night to compare them with."
+          status=1
+        fi
+        output status "$status"
 
         if [ -s "$reports/report.json" ]; then
-          field() { "$bin/python" -c 'import json, sys; print(json.load(sys.stdin)[sys.argv[1]])' "$1" < "$reports/report.json"; }
-          "$bin/bisector" report "$(field id)"
-          "$bin/bisector" report "$(field id)" --format markdown > "$reports/report.md"
-          "$bin/bisector" report "$(field id)" --format html > "$reports/report.html"
+          output reports "$reports"
+          id=$(field id < "$reports/report.json")
+          "$bin/bisector" report "$id" --format markdown > "$reports/report.md"
+          "$bin/bisector" report "$id" --format html > "$reports/report.html"
+          "$bin/bisector" report "$id"
           "$bin/python" - "$reports" <<'END'
         import json, pathlib, shutil, sys
         reports = pathlib.Path(sys.argv[1])
@@ -79,8 +102,8 @@ runs:
                     shutil.copytree(folder, copy, symlinks=True)
         END
           if grep -Eq '^ +"verdict": "(found|range|no_change|untestable)"' "$reports/report.json"; then
-            echo "fingerprint=bisector-$(field fingerprint)" >> "$GITHUB_OUTPUT"
+            output fingerprint "bisector-$(field fingerprint < "$reports/report.json")"
           fi
-          echo "reports=$reports" >> "$GITHUB_OUTPUT"
         fi
+        wait
         exit "$status"

@@ -371,6 +371,7 @@ class Conclusion:
     known: tuple[Known, ...] = ()
     cleared: tuple[Cleared, ...] = ()
     newly_broken: bool = False
+    failing_baseline: bool = False  # `watch`: tests fail, and there was no state to compare with
     untested: bool = False  # `watch`: the tip gave no result
     fault: bool = False  # `watch`: what fails is to be blamed on the machine
     nights: tuple[Night, ...] = ()

@@ -12,6 +12,10 @@ bisector:
     when: always
   script:
     - bisector watch --state .bisector-state --max-time 5h
+    # An evicted cache must not turn that night's regression into a green baseline.
+    - bisector report --json > report.json
+    - |
+      if grep '^  "failing_baseline": true' report.json; then exit 1; fi
   after_script:
     - bisector report --format html > report.html
   artifacts:

@@ -55,9 +55,12 @@ class Axis:
     unbuildable: frozenset[int] = frozenset()  # those of `skipped` that lack one, and must have it
     has_a_past = True  # its points follow one another in time, so a failure can change its form
     shares_one_build = False  # though each point has an install of its own
+    most_candidates: int | None = None  # a report gives only the bounds of more than these
     has_one_build = False  # its points differ only in how the tests are run
 
-    def __init__(self, points: Sequence[Point], names: list[str], skipped: Collection[str] = ()):
+    def __init__(
+        self, points: Sequence[Point], names: Sequence[str], skipped: Collection[str] = ()
+    ):
         self.points = points
         self.names = names  # for each point, the hash or version that moves along the axis
         self.skipped = frozenset(self.indices(skipped))

@@ -32,6 +32,8 @@ class Scope:
     paths: tuple[str, ...] = ()
     skipped: frozenset[str] = frozenset()
     suspects: tuple[str, ...] = ()
+    likely: frozenset[str] = frozenset()  # those that a `git bisect` has left
+    marked: tuple[str, ...] = ()  # by that bisection, latest first
 
 
 class _Move(NamedTuple):
@@ -143,6 +145,9 @@ class CommitAxis(Axis):
         own = LazyPoints(len(names), lambda i: history.point(revisions[i - 1]) if i else start)
         super().__init__(own, names, scope.skipped)
         self._steps = Steps(history.repository, graph, names)
+        if steps := self._steps.bringing(scope.likely):
+            self.first = [*self.first, names[steps[-1]], names[steps[0] - 1]]
+        self.first = [*self.first, *scope.marked]
         points = list(enumerate(self.points)) if artifacts != Artifacts() else []
         self.prebuilt = frozenset(i for i, point in points if artifacts.cover(point)) - self.skipped
         self.unbuildable = frozenset(i for i, point in points if artifacts.rule_out(point))
@@ -382,7 +387,7 @@ class _BranchAxis(CommitAxis):
 
     def candidates(self, before: int, after: int) -> Sequence[str]:
         fork_unseen = before < self._base_at and after < len(self.names) - 1
-        return [*super().candidates(before, after), *self.names[-1:] * fork_unseen]
+        return [*super().candidates(before, after), *(self.names[-1:] if fork_unseen else ())]
 
     def attribute(self, answer: Answer, outer: Change | None) -> Attribution:
         if answer.verdict == "found" and answer.after == len(self.names) - 1:

@@ -36,6 +36,11 @@ class Steps:
         """The commits that the steps after one entry bring, up to another."""
         return self._bounds[after + 1] - self._bounds[before + 1]
 
+    def bringing(self, commits: frozenset[str]) -> list[int]:
+        """The steps that bring any of these."""
+        steps = enumerate(self._brought()) if commits else ()
+        return [index for index, step in steps if not commits.isdisjoint(step)]
+
     def weights(
         self,
         clues: Clues,

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 from bisector.axes.base import Attribution, Axis, route_note
 from bisector.axes.commits import CommitAxis, History
 from bisector.axes.points import LazyPoints
+from bisector.catalogues.numbers import Numbers
 from bisector.errors import UsageError
 from bisector.model import Change, Note, NoteKind, Point
 from bisector.search.terms import Answer
@@ -14,6 +15,8 @@ from bisector.sources.project import Sources
 from bisector.sources.repository import Revision
 
 _TRY_ALL = "A bug that came and went between the ends shows only with `drivers --all`."
+_NUMBERS = "No versions are known, so the steps got each whole number as $BISECTOR_DRIVER."
+_MOST_NUMBERS_LISTED = 1000
 
 
 class VersionAxis(Axis):
@@ -21,14 +24,33 @@ class VersionAxis(Axis):
     noun = "version"
 
     def __init__(
-        self, sources: Sources, at: Revision | None, versions: list[str], skip: Collection[str] = ()
+        self,
+        sources: Sources,
+        at: Revision | None,
+        versions: Sequence[str],
+        skip: Collection[str] = (),
     ) -> None:
         points = LazyPoints(len(versions), lambda index: sources.point(at, versions[index]))
         super().__init__(points, versions, skip)
         self.no_change_notes = [Note(NoteKind.TRY_ALL, _TRY_ALL)] * (len(versions) > 2)
+        if isinstance(versions, Numbers):
+            self.no_change_notes = [Note(NoteKind.ADVICE, _NUMBERS), *self.no_change_notes]
+            self.most_candidates = _MOST_NUMBERS_LISTED
         self.shares_one_build = not sources.builds_per_driver
         self._sources = sources
         self._rebuilt = partial(VersionAxis, sources, at, skip=skip)
+
+    def indices(self, names: Collection[str]) -> tuple[int, ...]:
+        if isinstance(numbers := self.names, Numbers):
+            return tuple(numbers.values.index(int(name)) for name in names if name in numbers)
+        return super().indices(names)
+
+    def indices_like(self, point: Point) -> Sequence[int]:
+        named = (i for i in self.indices([point.driver or ""]) if i not in self.skipped)
+        return [index for index in named if self.points[index].content == point.content]
+
+    def twins(self) -> set[int]:
+        return set()
 
     def part(self, first: int, last: int) -> "VersionAxis":
         return self._rebuilt(self.names[first : last + 1])
@@ -43,13 +65,6 @@ class VersionAxis(Axis):
             yield history.axis(sources.release(old), sources.release(new), _SourceAxis)
         except UsageError as error:
             yield route_note(f"The commits between {old} and {new} cannot be searched: {error}")
-
-    def _fingerprint(self, point: Point) -> object:
-        return point.driver
-
-    @cached_property
-    def _fingerprints(self) -> Sequence[object]:
-        return self.names
 
 
 class _SourceAxis(CommitAxis):

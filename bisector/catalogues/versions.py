@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from bisector import faults, text
+from bisector.catalogues.numbers import Numbers, is_number
 from bisector.errors import UsageError
 from bisector.progress import waiting
 from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
+from bisector.sources.version_names import meant_by
 
 _LIST_TIMEOUT = 600
 _STAGES = ("dev nightly snapshot", "alpha a", "beta b", "rc preview pre c", "", "post")
@@ -25,24 +27,27 @@ _RELEASE = re.compile(rf"(\d+(?:\.\d+)*)((?:{_STAGE.pattern})*)", _STAGE.flags)
 
 
 def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> list[str]:
-    """Oldest first. Empty if the recipe has no source of versions."""
+    """Oldest first. Empty if the recipe lists none; those of a package are in `index`."""
     driver = recipe.driver
     if driver.tags and recipe.container and recipe.container.image:
         return _from_tags(recipe.container.image, driver.tags, env)
     if driver.list:
         with waiting("driver.list to print the versions"):
             return faults.persist(partial(_listed, driver.list, recipe_dir, env))
-    if driver.package and not driver.versions:
-        from bisector.catalogues.index import releases
-
-        return releases(driver.package, for_any_python=bool(recipe.container))
     return list(driver.versions)
 
 
-def between(old: str, new: str, versions: list[str]) -> list[str]:
-    if not versions:
-        raise UsageError("no driver versions are known: give --package, or set driver.versions")
-    first, last = position(old, versions), position(new, versions)
+def between(old: str, new: str, versions: Sequence[str]) -> Sequence[str]:
+    if versions:
+        first, last = (versions.index(known_as(end, versions)) for end in (old, new))
+    elif is_number(old) and is_number(new):
+        first, last = int(old), int(new)
+        versions = Numbers(range(last + 1))
+    else:
+        raise UsageError(
+            "no driver versions are known: give --package, set driver.versions, or give two whole "
+            "numbers, with no leading zeros and at most 15 digits"
+        )
     if first == last:
         raise UsageError(f"both ends are the same version, {old}")
     if first > last:
@@ -53,9 +58,16 @@ def between(old: str, new: str, versions: list[str]) -> list[str]:
     return versions[first : last + 1]
 
 
-def position(version: str, versions: Sequence[str]) -> int:
+def known_as(version: str, versions: Sequence[str]) -> str:
+    """As the list spells it."""
     if version in versions:
-        return versions.index(version)
+        return version
+    if isinstance(versions, Numbers):
+        raise UsageError(f"{version!r} is no whole number from {versions[0]} to {versions[-1]}")
+    if len(meant := meant_by(version, versions)) > 1:
+        raise UsageError(f"the version {version} is ambiguous: give {' or '.join(meant)}")
+    if meant:
+        return meant[0]
     ordered = natural_order([*versions, version])
     place = ordered.index(version)
     nearest = {

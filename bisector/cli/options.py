@@ -18,6 +18,13 @@ Driver = Annotated[str | None, Option("--driver", metavar="V", help="The driver 
 Span = Annotated[
     str, Argument(metavar="GOOD..BAD", help="The older commit, if known, and the newer one.")
 ]
+OptionalSpan = Annotated[
+    str | None,
+    Argument(
+        metavar="[GOOD..BAD]",
+        help="The older commit, if known, and the newer one. Default: the `git bisect` under way.",
+    ),
+]
 SearchId = Annotated[
     str | None, Argument(metavar="[ID]", help="A search's ID. Default: the latest.")
 ]

@@ -11,6 +11,7 @@ from bisector.cli.options import (
     Driver,
     NewDriver,
     OldDriver,
+    OptionalSpan,
     SearchId,
     Span,
     Tests,
@@ -22,7 +23,7 @@ from bisector.config.options import VERIFY_OPTIONS, Options
 @with_options()
 def commits(
     options: Options,
-    span: Span,
+    span: OptionalSpan = None,
     tests: Tests = None,
     driver: Driver = None,
     first_parent: Annotated[

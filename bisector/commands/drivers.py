@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from bisector.axes.versions import VersionAxis
-from bisector.catalogues.versions import between, position
+from bisector.catalogues.index import yanked
+from bisector.catalogues.numbers import Numbers
+from bisector.catalogues.versions import known_as
 from bisector.commands import control
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import with_spoilers
@@ -21,6 +23,8 @@ from bisector.probe.job import Job
 from bisector.search.terms import Failure
 from bisector.storage.view import JournalView
 
+_MOST_NUMBERS_TO_SWEEP = 10_000
+
 
 def bisect_drivers(
     invocation: Invocation,
@@ -34,15 +38,12 @@ def bisect_drivers(
     if every and invocation.options.ask:
         raise UsageError("give --all or --ask, not both")
     config = invocation.configure(commit, moves_driver=True)
-    versions, revision = between(old, new, config.versions), config.revision
-    if config.recipe.driver.package and not config.recipe.driver.versions:
-        from bisector.catalogues.index import without_prereleases
-
-        versions = without_prereleases(versions)
+    versions, revision = config.versions_between(old, new), config.revision
+    if every and isinstance(versions, Numbers) and len(versions) > _MOST_NUMBERS_TO_SWEEP:
+        raise UsageError(f"--all tests each number, and takes at most {_MOST_NUMBERS_TO_SWEEP:,}")
     if config.recipe.driver.source:
         config.sources.driver_history  # noqa: B018 (a wrong URL is to show before the first build)
-    for version in skip:
-        position(version, config.versions)
+    skip = [known_as(version, config.versions or versions) for version in skip]
     axis = VersionAxis(config.sources, revision, versions, skip)
     title = f"drivers {old} to {new}" + (f" at {revision.commit[:12]}" if revision else "")
     if config.options.dry_run:
@@ -63,7 +64,9 @@ def bisect_drivers(
         return session.conclude(findings_of(config, session.journal, results))
     findings = _every_change(session, config, axis, tests)
     swept = all(session.journal.probes_at(p) or p.driver in skip for p in axis.points)
-    return session.conclude(findings, grid=tuple(versions), finished=swept)
+    withdrawn = [version for version in versions if yanked(config.recipe.driver.package, version)]
+    notes = (f"Yanked from the index: {', '.join(withdrawn)}.",) if withdrawn else ()
+    return session.conclude(findings, grid=tuple(versions), finished=swept, notes=notes)
 
 
 def _every_change(

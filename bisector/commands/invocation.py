@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from bisector import redaction, text
+from bisector.catalogues.numbers import Numbers
 from bisector.commands.similar import take_over_from_similar
 from bisector.config.config import Config
 from bisector.config.identity import key_parts, search_keys
@@ -88,7 +89,10 @@ class Invocation:
             raise AlreadyAnswered(journal.view)
         if carry:
             journal.carry(carry, keys)
-        call = call_of(config, key_parts(config, command, scope or ()), older, tuple(versions))
+        numbers = (int(versions[0]), int(versions[-1])) if isinstance(versions, Numbers) else None
+        listed = () if numbers else tuple(versions)
+        call = call_of(config, key_parts(config, command, scope or ()), older, listed)
+        call = replace(call, numbers=numbers)
         if earlier := journal.view.all_probes:
             self.progress.note(f"Resuming after {text.count(len(earlier), 'probe')}.")
         elif scope and not (options.fresh or journal.view.call):

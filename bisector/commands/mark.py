@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bisector import text
+from bisector.catalogues.numbers import is_number
 from bisector.errors import UsageError
 from bisector.model import Point, Say
 from bisector.sources.repository import Repository
+from bisector.sources.version_names import meant_by
 from bisector.storage import journal
 from bisector.storage.entries import Judgement
 from bisector.storage.view import JournalView
@@ -64,6 +66,7 @@ def _meant(search: JournalView, typed: str) -> tuple[str, list[Point]]:
     """Its full name, and the probed points that it stands for."""
     probed = [probe.point for probe in search.all_probes]
     names = {n for n in _names(search) if n == typed or _abbreviates(typed, n)}
+    names = names or _versions_meant(search, typed)
     if len(names) > 1:
         raise UsageError(f"{typed!r} is ambiguous: {', '.join(sorted(names))}")
     if not names and (labelled := [point for point in probed if point.label == typed]):
@@ -85,6 +88,14 @@ def _names(search: JournalView) -> set[str]:
     for finding in search.conclusion.findings if search.conclusion else ():
         names |= {*finding.candidates}
     return names | {*(search.call.versions if search.call else ())}
+
+
+def _versions_meant(search: JournalView, typed: str) -> set[str]:
+    if not (call := search.call):
+        return set()
+    if call.numbers and is_number(typed) and call.numbers[0] <= int(typed) <= call.numbers[1]:
+        return {typed}
+    return set(meant_by(typed, call.versions))
 
 
 def _coordinates(search: JournalView, point: Point) -> Iterator[str]:

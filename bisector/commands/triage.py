@@ -1,7 +1,7 @@
 """`bisector triage`: both the commit and the driver moved. Which is to blame?"""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +9,6 @@ from typing import NamedTuple
 from bisector.axes.base import Axis
 from bisector.axes.corners import CornerAxis
 from bisector.axes.versions import VersionAxis
-from bisector.catalogues.versions import between
 from bisector.commands.commits import configure_range, history_at
 from bisector.commands.invocation import Invocation, preview
 from bisector.config.config import Config
@@ -40,7 +39,7 @@ class _Edge(NamedTuple):
 
 def triage(invocation: Invocation, span: str, old: str, new: str) -> JournalView | Preview:
     config, good, bad = configure_range(invocation, span, moves_driver=True)
-    versions = between(old, new, config.versions)
+    versions = config.versions_between(old, new)
     commits = history_at(config, new).axis(good, bad)
     title = f"triage of commits {span} and drivers {old} to {new}"
     if config.options.dry_run:
@@ -55,7 +54,7 @@ def triage(invocation: Invocation, span: str, old: str, new: str) -> JournalView
 class Square:
     """The four corners that two commits and two drivers make, and the edges between them."""
 
-    def __init__(self, config: Config, good: str, bad: str, versions: list[str]) -> None:
+    def __init__(self, config: Config, good: str, bad: str, versions: Sequence[str]) -> None:
         self._config, self._versions = config, versions
         self._revisions = old, new = [config.sources.history.revision(c) for c in (good, bad)]
         point, first, last = config.sources.point, versions[0], versions[-1]

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from bisector.catalogues import versions
+from bisector.catalogues import index, versions
 from bisector.catalogues.artifacts import Artifacts, listed_commits
 from bisector.catalogues.mix import Mix
+from bisector.catalogues.numbers import Numbers
+from bisector.config import image_python
 from bisector.config.options import Options
 from bisector.errors import UsageError
 from bisector.model import IMPORT_PREFIX, Point
@@ -48,7 +50,26 @@ class Config:
 
     @cached_property
     def versions(self) -> list[str]:
+        if self._has_releases:
+            return self.releases(self.recipe.driver.package)
         return versions.known_versions(self.recipe, self.recipe_dir, self.variables)
+
+    def versions_between(self, old: str, new: str) -> Sequence[str]:
+        chosen = versions.between(old, new, self.versions)
+        return index.without_prereleases(chosen) if self._has_releases else chosen
+
+    def releases(self, packages: Sequence[str]) -> list[str]:
+        """Those that fit the Python of the steps."""
+        container, target = self.recipe.container, []
+        if container and not self.options.cluster:  # whose workers alone need have an engine
+            point = self.sources.point(self.revision, None)
+            target = image_python.pip_options(self.setup, self.sources, point)
+        return index.releases(packages, for_any_python=bool(container), target=target)
+
+    @property
+    def _has_releases(self) -> bool:
+        driver = self.recipe.driver
+        return bool(driver.package and not (driver.versions or driver.list or driver.tags))
 
     @cached_property
     def artifacts(self) -> Artifacts:
@@ -65,11 +86,9 @@ class Config:
         """The version to pin: the one asked for, the recipe's default, or the newest."""
         version = wanted or expand(self.recipe.driver.default or "", self.variables)
         if version and self.versions:
-            versions.position(version, self.versions)
-        if not version and self.recipe.driver.package and not self.recipe.driver.versions:
-            from bisector.catalogues.index import newest
-
-            return newest(self.versions)
+            return versions.known_as(version, self.versions)
+        if self._has_releases:
+            return index.newest(self.recipe.driver.package, self.versions)
         installs_mix = self.mix and self.mix.handed_over
         if not (version or self.versions or installs_mix) and self.recipe.driver.install:
             raise UsageError("driver.install needs a version: give --driver, or driver.versions")
@@ -80,6 +99,8 @@ class Config:
         return replace(self, sources=self.sources.behind(tests))
 
     def variables_of(self, chosen: Sequence[str]) -> dict[str, dict[str, str]]:
+        if isinstance(chosen, Numbers):
+            return {f"{chosen[0]}..{chosen[-1]}": {}}
         variables: dict[str, dict[str, str]] = dict.fromkeys(chosen, {})  # noqa: RUF024 (only read)
         return variables | {
             v: own for v, own in self.recipe.driver.versions.items() if v in variables

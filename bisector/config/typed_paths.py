@@ -41,7 +41,7 @@ def few_files(
         "Add others with --overlay."
     )
     commands = "\n".join(filter(None, (recipe.build.scripts, recipe.test.run, *tests)))
-    named = scripts.relative_files(commands.replace("::", " "), here)
+    named = scripts.relative_files(commands, here)
     return sorted({*here.glob("*.py"), *(here / file for file in named)})
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from bisector import text
+from bisector.catalogues.index import yanked
 from bisector.config.config import Config
 from bisector.engine import interference, news
 from bisector.engine.result import Result
@@ -25,6 +26,7 @@ class Notes:
     def __iter__(self) -> Iterator[Note]:
         answer, verdict = self._answer, self._answer.verdict
         yield from self._route
+        yield from (Note(NoteKind.ROUTE, each) for each in self._on_yanked())
         if self._other_edge:
             yield Note(NoteKind.ROUTE, self._change_of_form(self._other_edge))
         yield from (Note(NoteKind.ROUTE, each) for each in self._on_earlier_spell())
@@ -52,6 +54,15 @@ class Notes:
                 f"Other points add to the shift: from end to end the ratio is {overall.median:.3g}."
             )
             yield Note(NoteKind.COVERAGE, more)
+
+    def _on_yanked(self) -> Iterator[str]:
+        for index in (self._answer.before, self._answer.after):
+            names, version = self._config.recipe.driver.package, self._axis.points[index].driver
+            if self._axis.kind == "env":
+                name, _, version = self._axis.names[index].partition("==")
+                names = (name,)
+            for name in yanked(names, version or ""):
+                yield f"The release {name} {version} is yanked from its index."
 
     def _on_earlier_spell(self) -> Iterator[str]:
         answer, label = self._answer, self._label_with_doubt
@@ -86,9 +97,9 @@ class Notes:
         for reason, labels in reasons.items():
             yield f"{', '.join(text.abridged(labels, 3))}: {reason}."
         inside = range(answer.before + 1, answer.after + 1)
-        if skipped := len((axis.skipped - axis.unbuildable).intersection(inside)):
+        if skipped := sum(index in inside for index in axis.skipped - axis.unbuildable):
             yield f"--skip leaves out {skipped} of the candidates."
-        if not axis.unbuildable.isdisjoint([answer.before, *inside]):
+        if any(answer.before <= index <= answer.after for index in axis.unbuildable):
             yield "No other artifact can narrow it down. To search between them, add build.run."
         if answer.other_failures:
             yield "--any-failure counts every kind of failure."

@@ -59,7 +59,8 @@ class _Wording:
     def finding(self, without: Collection[NoteKind]) -> Finding:
         axis, answer, found = self._axis, self._answer, self._verdict == "found"
         point, unsure = axis.points[answer.after], self._verdict in ("range", "undecided")
-        candidates = tuple(axis.candidates(answer.before, answer.after)) if unsure else ()
+        candidates = axis.candidates(answer.before, answer.after) if unsure else ()
+        are_too_many = axis.most_candidates and len(candidates) > axis.most_candidates
         bad = answer.bad
         excerpt, signature, probe = self._example(bad)
         first_failure, first_matching_failure = self._edges()
@@ -70,7 +71,7 @@ class _Wording:
             self._summary(len(candidates)),
             answer.change,
             culprit=axis.names[answer.after] if found else None,
-            candidates=candidates,
+            candidates=() if are_too_many else tuple(candidates),
             confidence=answer.confidence and min(round(answer.confidence, 4), _SUREST),
             commit=point.commit,
             driver=point.driver,

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 from bisector.recipe.schema import Recipe
@@ -16,10 +16,19 @@ SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".pl")
 
 def relative_files(script: str, folder: Path) -> Iterator[Path]:
     """The files in `folder` that a script run there names, as paths from it."""
-    for word in words(script):
-        path = Path(os.path.normpath(word))
+    for name in _file_names(script):
+        path = Path(os.path.normpath(name))
         if not path.is_absolute() and ".." not in path.parts and os.path.isfile(folder / path):
             yield path
+
+
+def _file_names(script: str) -> Iterator[str]:
+    """Also the file of a test ID, such as new.py::test, and of what follows `python -m`."""
+    for before, word in pairwise(["", *words(script)]):
+        yield word.partition("::")[0]
+        if before in ("-m", "unittest"):
+            modules = accumulate(word.split("."), lambda outer, inner: f"{outer}/{inner}")
+            yield from (f"{module}.py" for module in modules)
 
 
 def entered_folders(script: str) -> Iterator[str]:

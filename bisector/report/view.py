@@ -254,6 +254,7 @@ class _WatchView(View):
         self.findings = self.conclusion.findings
         known, cleared = self.conclusion.known, self.conclusion.cleared
         self.own_json = {"known": list(map(asdict, known)), "cleared": list(map(asdict, cleared))}
+        self.own_json["failing_baseline"] = self.conclusion.failing_baseline
 
     @property
     def succeeded(self) -> bool:

@@ -150,6 +150,8 @@ def build(
         options = [f"--build-arg={k}" + ("" if k in secrets else f"={v}") for k, v in args.items()]
         options += [f"--label={key}={value}" for key, value in labels.items()]
         options += [f"--network={network}"] if network in ("host", "none") else []
+        # A builder other than the engine's own keeps the image to itself, unless told to load it.
+        options += [] if _is_built_in(client) else ["--load"]
         words = [client, "build", "--progress=plain", f"--tag={name}", f"--file={dockerfile}"]
         # An attestation would give the image a new ID at every build.
         settings = {"DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
@@ -185,12 +187,14 @@ def buildkit_client(engine: Engine, network: str | None) -> str | None:
 @cache
 def _has_buildkit(client: str) -> bool:
     """Up to version 20 it is built in; from 23 it is the buildx plugin."""
+    plugin = [client, "buildx", "version"]
+    return _is_built_in(client) or not subprocess.run(plugin, capture_output=True).returncode
+
+
+@cache
+def _is_built_in(client: str) -> bool:
     version = subprocess.run([client, "--version"], capture_output=True, text=True).stdout
-    built_in = re.match(r"Docker version (19|20)\.", version)
-    return (
-        bool(built_in)
-        or not subprocess.run([client, "buildx", "version"], capture_output=True).returncode
-    )
+    return bool(re.match(r"Docker version (19|20)\.", version))
 
 
 def _build_failure(

@@ -104,7 +104,7 @@ class Evidence:
 
     def settled(self, index: int) -> bool:
         """A first probe there is done, or is not allowed."""
-        return index in self.tallies or index in self.broken or index in self.question.skipped
+        return index in self.tallies or index in self.broken or self.question.is_skipped(index)
 
     def seen(self) -> dict[int, Seen]:
         tries = self.usefulness.tries

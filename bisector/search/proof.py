@@ -43,9 +43,9 @@ def checkpoint_to_run(evidence: Evidence, answer: Answer) -> int | None:
     question = evidence.question
     if not answer.change or answer.behaviour:
         return None
-    unusable = evidence.broken | question.skipped
     for checkpoint in question.checkpoints.get(answer.after, ()):
-        at = next((at for at in range(checkpoint, question.size) if at not in unusable), None)
+        onward = question.between(checkpoint - 1, question.size)
+        at = next((at for at in onward if at not in evidence.broken), None)
         if at is None or at in question.judged:
             continue
         tally = evidence.tallies.get(at, Tally())

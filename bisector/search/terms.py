@@ -1,6 +1,5 @@
 """What the search is told, and what it says back."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -8,6 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from bisector.model import RETRIED, Behaviour, Change, Outcome, Verdict
+from bisector.search.allowed import Allowed
 from bisector.search.prior import EVEN, Prior
 
 ALONE = 0  # the batch of a test that had a process to itself
@@ -108,6 +108,7 @@ class Question:
     checkpoints: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     prebuilt: frozenset[int] = frozenset()  # the points that have an artifact
     skipped: frozenset[int] = frozenset()  # never probed, though they may be the culprit
+    reach: range | None = None  # the points outside it are skipped too
     judged: Mapping[int, bool] = field(default_factory=dict)  # by a person; True: bad
     runs_where_judged: bool = False  # a rate has to be measured, which no verdict can stand for
     least_rate: float = 0.0  # at which it fails where it is bad, by runs that are not among these
@@ -127,17 +128,23 @@ class Question:
 
     def between(self, low: int, high: int) -> Sequence[int]:
         """The points that may be probed, strictly between these two."""
-        allowed = self._allowed
-        return allowed[bisect_right(allowed, low) : bisect_left(allowed, high)]
+        reach = self.within_reach(range(low + 1, high))
+        return Allowed(reach, self._sorted_skips) if self.skipped else reach
+
+    def within_reach(self, span: range) -> range:
+        reach = range(self.size) if self.reach is None else self.reach
+        return range(max(span.start, reach.start), min(span.stop, reach.stop))
+
+    def is_skipped(self, index: int) -> bool:
+        return index in self.skipped or (self.reach is not None and index not in self.reach)
 
     def may_run(self, index: int) -> bool:
         """Where a person has spoken, no run can tell more."""
         return self.runs_where_judged or index not in self.judged
 
     @cached_property
-    def _allowed(self) -> Sequence[int]:
-        every = range(self.size)
-        return [index for index in every if index not in self.skipped] if self.skipped else every
+    def _sorted_skips(self) -> Sequence[int]:
+        return sorted(self.skipped)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from bisector.search.terms import Question, Runs
 
 
 def within(window: range, runs: Runs, question: Question) -> tuple[Runs, Question]:
-    outside = {*range(window.start), *range(window.stop, question.size)}
     counted = {run: count for run, count in runs.items() if run.at in window}
     judged = {at: is_bad for at, is_bad in question.judged.items() if at in window}
-    return counted, replace(question, skipped=question.skipped | outside, judged=judged)
+    return counted, replace(question, reach=question.within_reach(window), judged=judged)

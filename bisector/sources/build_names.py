@@ -1,10 +1,12 @@
 """Finds a commit by what a build calls itself, or by a date."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from bisector.errors import UsageError
+from bisector.sources.version_names import meant_by
 
 if TYPE_CHECKING:
     from bisector.sources.repository import Repository
@@ -26,7 +28,20 @@ def commit_named(repository: "Repository", name: str) -> str | None:
         return (branch and repository.git("rev-list", "-1", f"--grep=^{day}", branch)) or None
     if _DATE.fullmatch(name):
         return last_before(repository, "HEAD", name, end_of_day=True)
-    return repository.find(f"v{name}") if name[:1].isdigit() else None
+    return tagged(repository, name) if name.removeprefix("v")[:1].isdigit() else None
+
+
+def tagged(repository: "Repository", version: str, prefixes: Sequence[str] = ()) -> str | None:
+    """The commit whose tag is this version in any spelling, also after `v` or one of `prefixes`."""
+    tags = repository.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/tags").split()
+    spelled: dict[str, str] = {}  # the tag of each version; the first prefix decides
+    for prefix in ("", "v", *prefixes):
+        spelled = {t.removeprefix(prefix): t for t in tags if t.startswith(prefix)} | spelled
+    meant = [spelled[each] for each in meant_by(version, spelled)]
+    commits = {repository.find(f"refs/tags/{tag}") for tag in meant}
+    if len(commits) > 1:
+        raise UsageError(f"the tags {' and '.join(sorted(set(meant)))} all stand for {version}")
+    return commits.pop() if commits else None
 
 
 def last_before(repository: "Repository", tip: str, date: str, *, end_of_day: bool) -> str | None:

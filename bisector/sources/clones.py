@@ -2,10 +2,13 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from threading import RLock
+
+from git import Git
 
 from bisector import faults, redaction, text
 from bisector.errors import Untestable, UsageError
@@ -17,6 +20,7 @@ from bisector.storage import cache, keys
 
 _NO_SUCH_REPOSITORY = re.compile(r"not found|does not exist|not appear to be a git repository")
 _FETCH = ("fetch", "-q", "--no-recurse-submodules")
+_LEAST_GIT = (2, 30)  # for `rev-parse --end-of-options`
 
 
 class Clones:
@@ -39,6 +43,7 @@ class Clones:
         A URL is fetched with the credentials of `clone`, the user's own clone of it, and those of
         `parent`, or else of the current folder's repository.
         """
+        _require_recent_git()
         remote = bool(REMOTE.match(location))
         name = location if remote else str((base / Path(location).expanduser()).resolve())
         with self._lock:
@@ -158,7 +163,11 @@ class Clones:
                 "+refs/heads/*:refs/heads/*",
                 "+refs/tags/*:refs/tags/*",
             )
-            copy.git(*_FETCH, "--no-prune", "--", str(local.git_dir), *own_refs)
+            # The user's safe.directory names the working tree, which git has accepted above. A
+            # fetch checks the git directory instead, and does not hand its own settings on.
+            trusting = ["git", "-c", f"safe.directory={local.git_dir}", "upload-pack"]
+            options = "--no-prune", f"--upload-pack={shlex.join(trusting)}"
+            copy.git(*_FETCH, *options, "--", str(local.git_dir), *own_refs)
             copy.git("update-ref", "--no-deref", "HEAD", head)
             entry.measure()
         return copy
@@ -179,6 +188,12 @@ def initialise(folder: Path, some_commit: str, *options: str) -> None:
     hashes = f"--object-format={'sha256' if len(some_commit) == 64 else 'sha1'}"
     env = {"GIT_DEFAULT_REF_FORMAT": "files"}
     git(folder, "init", "-q", "--template=", hashes, *options, env=env)
+
+
+def _require_recent_git() -> None:
+    if (version := Git().version_info) < _LEAST_GIT:
+        least, found = (".".join(map(str, each)) for each in (_LEAST_GIT, version))
+        raise UsageError(f"bisector needs git {least} or later, and this is git {found}")
 
 
 def _fetch(copy: Repository, *refspecs: str, prune: bool = False) -> None:

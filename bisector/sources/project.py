@@ -19,7 +19,7 @@ from bisector.model import Culprit, Hold, Point
 from bisector.recipe import scripts
 from bisector.recipe.schema import Build, Patch, Pin, Recipe
 from bisector.recipe.variables import expand as expand_variables
-from bisector.sources.build_names import commit_named
+from bisector.sources.build_names import commit_named, tagged
 from bisector.sources.checkout import Checkouts, commit_changes
 from bisector.sources.clones import Clones
 from bisector.sources.overlays import LoadedPatch, OverlayFile, plain_files, read_overlay
@@ -174,16 +174,9 @@ class Sources:
             tag = expand_variables(driver.source.tag, {**os.environ, **own})
             return self.clones.obtain(history, tag) or history.resolve(tag)
         names = [name.partition("[")[0] for name in driver.package[:1]]
-        prefixes = [
-            "",
-            "v",
-            *(f"{n}{joint}" for n in names for joint in ("-v", "-", "_")),
-            "release-",
-        ]
-        tags = (
-            history.find(f"refs/tags/{prefix}{version.partition('+')[0]}") for prefix in prefixes
-        )
-        if commit := next(filter(None, tags), None) or commit_named(history, version):
+        prefixes = [*(f"{n}{joint}" for n in names for joint in ("-v", "-", "_")), "release-"]
+        public = version.partition("+")[0]
+        if commit := tagged(history, public, prefixes) or commit_named(history, version):
             return commit
         raise UsageError(f"no tag {version} or v{version} in the source; set driver.source.tag")
 

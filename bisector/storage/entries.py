@@ -42,6 +42,7 @@ class Call:
     versions: tuple[str, ...] = ()  # those that it searches
     scripts: tuple[str, ...] = ()  # the paths of untracked ones
     redacted: tuple[str, ...] = ()  # the options that held a secret
+    numbers: tuple[int, int] | None = None  # the first and last, in place of `versions`
 
 
 class Suspect(NamedTuple):

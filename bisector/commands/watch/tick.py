@@ -81,6 +81,7 @@ class _Tick:
     def run(self, tip: Place) -> JournalView:
         state, probes = self._state, len(self._journal.probes)
         self._notes += self._upheavals(tip)
+        had_no_state = state.place is None
         state.method = method_keys(self._config)[0]
         places = list(dict.fromkeys([*self._unfinished(), tip]))
         state.pending = places[0]
@@ -97,6 +98,8 @@ class _Tick:
             self._notes.append("The tick was cut short. The next one goes on from here.")
         is_sound = finished and not (self._untested or self._fault)
         in_the_news = {finding.test for finding in self._findings}
+        unexplained = self._failing_tests() if had_no_state else []
+        self._list_in_notes("These fail, and with no state nothing says since when", unexplained)
         return self._session.conclude(
             self._findings,
             finished=finished,
@@ -111,6 +114,7 @@ class _Tick:
             ),
             cleared=tuple(self._clear_skip_lists(tip_was_tested=is_sound)),
             newly_broken=self._newly_broken,
+            failing_baseline=bool(unexplained),
             untested=self._untested or not finished,
             fault=self._fault and not self._newly_broken,
             nights=tuple(state.nights),
@@ -277,6 +281,11 @@ class _Tick:
             entry for file in self._config.id_files if file.is_list for entry in file.entries
         )
         return {test for entry in entries for test in self._expansion[entry.test]}
+
+    def _failing_tests(self) -> list[str]:
+        """Without those of a skip list, which are expected to."""
+        expected = self._skipped_tests() if self._samples else set()
+        return [t for t, each in self._samples.items() if each.tally.fails and t not in expected]
 
     def _suspicion(self, test: str, sample: Sample, skipped: bool) -> Suspicion | None:
         record, tally, last_tick = self._state.tests.get(test), sample.tally, self._state.place
