@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import CHECK, FAIL, PASS, ROOT, Repo, lines, needs
+from support import CHECK, FAIL, PASS, PATIENCE, ROOT, Repo, is_alive, lines, needs, wait_for
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 
@@ -99,6 +99,36 @@ def test_the_actions_own_steps(repo, source, tmp_path):
     kept = {log.parent.name[5:] for log in Path(outputs["reports"]).glob("logs/*/test-1.log")}
     assert kept == {culprit[:12], repo.git("rev-parse", "HEAD~")[:12]}
     assert not (repo.path / "pwned").exists()
+
+
+@pytest.fixture
+def watch_step(repo, tmp_path):
+    """Starts the action's last step, with our own environment in place of its install."""
+    (tmp_path / "bisector").symlink_to(sys.prefix)
+    step = ACTION["runs"]["steps"][-1]
+    variables = dict.fromkeys(step["env"], "") | {"STATE": "state.d", "RECIPE": "bisector.yaml"}
+    variables |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(tmp_path / "output")}
+    shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
+    return lambda: subprocess.Popen(shell, cwd=repo.path, env=os.environ | variables)
+
+
+def test_the_action_is_red_if_tests_fail_and_the_state_is_lost(repo, watch_step):
+    repo.commit({"state": FAIL})
+    repo.recipe(test={"run": CHECK})
+    assert [watch_step().wait(PATIENCE) for _ in range(2)] == [1, 0]
+
+
+def test_a_cancelled_action_leaves_outputs_and_reports(repo, watch_step, marks, tmp_path):
+    repo.commit()
+    repo.recipe(test={"run": 'echo $$ > "$MARKS/started"; sleep 600'})
+    step = watch_step()
+    (test,) = wait_for(lambda: lines(marks / "started"))
+    step.terminate()
+    assert (step.wait(PATIENCE), is_alive(test)) == (130, False)
+    outputs = dict(line.split("=", 1) for line in lines(tmp_path / "output"))
+    assert (outputs.keys(), outputs["status"]) == ({"status", "reports"}, "130")
+    for name in ("report.json", "report.md", "report.html"):
+        assert "watch" in Path(outputs["reports"], name).read_text()
 
 
 def test_shell_completion(bisector):

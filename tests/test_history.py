@@ -1,5 +1,8 @@
 """Shapes of history, and kinds of repository."""
 
+import os
+import subprocess
+
 import pytest
 from support import CHECK, FAIL, PASS, PYTEST, Repo, lines, needs, span
 
@@ -252,3 +255,31 @@ def test_an_ignored_script_that_a_build_made_is_not_carried_along(repo, bisector
     done = bisector("commits", span(commits), "--build=cp -n state app", "--run=sh app")
     assert done.culprit == commits[2]
     assert "your edits to state are not tested" in done.err
+
+
+@pytest.mark.parametrize("run", [f"{PYTEST} new.py::test", "python3 -m new"])
+def test_an_untracked_file_is_carried_however_the_command_names_it(repo, bisector, run):
+    commits = repo.line(2, lambda n: {"lib.py": f"N = {n}"})
+    test = "import lib\ndef test(): assert lib.N < 2\nif __name__ == '__main__': test()"
+    repo.write({"new.py": test})
+    assert bisector("commits", span(commits), "--run", run, "--min-rate=1").culprit == commits[2]
+
+
+def test_the_least_version_of_git_is_named(repo, bisector, monkeypatch):
+    commits = repo.states((2, PASS))
+    repo.write({"old/git": "#!/bin/sh\necho git version 2.25.1"})
+    monkeypatch.setenv("PATH", str(repo.path / "old"), prepend=":")
+    done = bisector.finish(bisector.start("commits", span(commits), "--run", CHECK))
+    assert (done.status, "needs git 2.30 or later, and this is git 2.25.1" in done.err) == (2, True)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a clone away")
+def test_another_users_shallow_clone(repo, bisector, tmp_path, monkeypatch):
+    commits, clone = repo.states((2, PASS), (2, FAIL)), tmp_path / "their clone"
+    repo.git("clone", "-q", "--depth=1", repo.path.as_uri(), clone)
+    subprocess.run(["chown", "-R", "12345", clone], check=True)
+    search = "commits", span(commits), "--run", CHECK, "--min-rate=1"
+    assert "safe.directory" in bisector(*search, cwd=clone).err
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    repo.git("config", "--global", "safe.directory", clone)
+    assert bisector(*search, cwd=clone).culprit == commits[2]

@@ -164,3 +164,15 @@ def test_a_cross_build_is_tested_on_a_board(repo, bisector, busybox, marks):
     assert "exit 255" in done.err
     repo.recipe(test={"run": "exit 255", "fault_codes": [255]})
     assert bisector("commits", span(commits)).status == 3
+
+
+def test_a_builder_that_keeps_its_images(repo, bisector, with_dockerfile, busybox, monkeypatch):
+    """A stand-in for the client: a real container builder would need BuildKit's image."""
+    client = f"""#!/bin/sh
+        [ "$1" != --version ] || echo Docker version 28.2.2
+        for word; do case $word in --tag=*) tag=${{word#*=}};; --load) load=yes;; esac; done
+        [ -z "$load" ] || exec {shutil.which("docker")} tag {busybox} "$tag"
+    """
+    with_dockerfile("", {"bin/docker": client}, test={"run": "true"})
+    monkeypatch.setenv("PATH", str(repo.path / "bin"), prepend=":")
+    assert bisector("run").status == 0

@@ -78,15 +78,20 @@ class Takeover:
         self, session: Session, results: Results, tests: Tests, axis_to: Callable[[str], Axis]
     ) -> Results:
         """The later bad marks may be right even so."""
-        latest = self.bisection.bads[-1]
+        latest = [mark for mark in self.bisection.marks if mark.is_new][-1]
         passing = {
             test: tests[test]
             for test, result in results.items()
             if (result.answer.verdict, result.answer.behaviour) == ("no_change", "pass")
-            and result.axis.names[-1] != latest
+            and result.axis.names[-1] != latest.commit
         }
-        later = trace(session, axis_to(latest), passing) if passing else {}
-        return results | {t: r for t, r in later.items() if r.answer.verdict != "no_change"}
+        later = trace(session, axis_to(latest.commit), passing) if passing else {}
+        for test, result in later.items():
+            if result.answer.verdict != "no_change":
+                first = results[test].axis.label(-1)
+                why = f"The `git bisect` mark `{latest.term}` on {first} is wrong: it passes there."
+                results[test] = result.noted(Note(NoteKind.WARNING, why))
+        return results
 
     def with_wrong_marks(self, session: Session, history: History, results: Results) -> Results:
         noted = {}

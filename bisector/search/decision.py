@@ -114,7 +114,8 @@ class Decision:
             yield from proof.of_sides(self.evidence, self.situation, answer)
 
     def _look_for_a_pass(self, high: int) -> Request:
-        request = self.request(self._splitting(0, high))
+        # Point 1 may be where the two ends part, which can wait as the older end does.
+        request = self.request(self._unprobed_first(1, high) or self._splitting(0, high))
         return replace(request, so_far=self.answer("undecided", 0, high))
 
     def _splitting(self, low: int, high: int) -> list[int]:
