@@ -58,6 +58,8 @@ def bisect_commits(
     looks_back = span.startswith("..")
     if since and not looks_back:
         raise UsageError("--since bounds a search with no good end: write the range as ..BAD")
+    if looks_back and config.recipe.test.compare:
+        raise UsageError("--compare takes its reference from the older end: name one, as GOOD..BAD")
     repository, pinned = config.sources.history, config.driver(driver)
     scope = Scope(
         first_parent,

@@ -62,7 +62,11 @@ def bisect_drivers(
         )
         results = control.of_drivers(session, config, axis, results)
         return session.conclude(findings_of(config, session.journal, results))
-    findings = _every_change(session, config, axis, tests)
+    while True:  # if more lines turn out to vary, some of the sweep's results are struck out
+        reference = session.journal.reference
+        findings = _every_change(session, config, axis, tests)
+        if session.journal.reference == reference:
+            break
     swept = all(session.journal.probes_at(p) or p.driver in skip for p in axis.points)
     withdrawn = [version for version in versions if yanked(config.recipe.driver.package, version)]
     notes = (f"Yanked from the index: {', '.join(withdrawn)}.",) if withdrawn else ()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 
@@ -54,11 +55,12 @@ def lay_over(sources: Sources, recipe: Recipe, options: Options, progress: Progr
     if sources.repository and sources.repository.worktree:
         commands = "\n".join(filter(None, (options.run, options.build)))
         building = options.build or recipe.build.scripts or commands
-        for note in dict.fromkeys(_carry(sources, commands, building)):
+        compared = recipe.test.compare.files if recipe.test.compare else []
+        for note in dict.fromkeys(_carry(sources, commands, building, compared)):
             progress.note(note)
 
 
-def _carry(sources: Sources, commands: str, building: str) -> Iterator[str]:
+def _carry(sources: Sources, commands: str, building: str, compared: list[str]) -> Iterator[str]:
     """A file that `building` does not name may be its output, so it is held back."""
     folder = current_folder(sources)
     inputs = set(scripts.relative_files(building, sources.worktree / folder))
@@ -68,7 +70,10 @@ def _carry(sources: Sources, commands: str, building: str) -> Iterator[str]:
             is_environment(sources.worktree / each) for each in Path(path).parents[:-1]
         )
         is_laid_over = any(overlay.path == path for overlay in sources.overlays)
-        if in_environment or is_laid_over or file in scripts.outputs(commands):
+        is_output = file in scripts.outputs(commands) or any(
+            fnmatch(str(file), os.path.normpath(each)) for each in compared
+        )
+        if in_environment or is_laid_over or is_output:
             continue
         if sources.history.is_edited(path):
             yield f"Warning: your edits to {path} are not tested. To test them: --overlay {file}"
