@@ -1,11 +1,13 @@
 """`bisector env`, with real pip and an index of our own."""
 
 import re
+import sys
+import venv
+from pathlib import Path
 
 import pytest
+import wheels
 from support import fails_at_rate, lines
-
-from bisector.catalogues.lists import read_list
 
 QUIET = {f"SETTING_{number}": 0 for number in range(14)}
 
@@ -146,23 +148,105 @@ def test_any_other_list_goes_to_driver_install(repo, env, marks):
     assert set(lines(marks / "sizes")) == {"4"}
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "Flask==3.0.0\ntyping_extensions==4.9\n",
-        "Package  Version\n-------- ---\nFlask    3.0.0\ntyping_extensions 4.9\n\n[notice] Upgrade",
-        '[{"name": "Flask", "version": "3.0.0"}, {"name": "typing_extensions", "version": "4.9"}]',
-        "flask[async]==3.0.0 \\\n    --hash=sha256:00\n    # via app\ntyping-extensions==4.9 # b",
-    ],
-    ids=["freeze", "list", "json", "compiled"],
-)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_kinds_of_package_list(tmp_path, content, encoding):
-    (tmp_path / "list").write_text(content, encoding, newline="\r\n")
-    assert [e.text for e in read_list(tmp_path / "list")] == [
-        "flask==3.0.0",
-        "typing-extensions==4.9",
-    ]
+def test_the_one_flag_of_a_variable(env, bisector):
+    good = ["XLA_FLAGS=--xla_a=0 --xla_keep", "B=0"]
+    bad = ["XLA_FLAGS='--xla_a=1 --xla_keep --xla_b=1 --xla_c=1'", "B=1"]
+    done = env(good, bad, '--run=! echo "$XLA_FLAGS" | grep -e "keep --xla_b=1"', "--min-rate=1")
+    assert (done.culprit, done.only["needs"]) == ("XLA_FLAGS=--xla_b=1", [])
+    assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
+    saved = re.search(r"--env (\S+)", done.only["reproduce"])[1]
+    assert Path(saved).read_text() == "XLA_FLAGS=--xla_a=0 --xla_keep --xla_b=1\nB=0\n"
+
+
+def test_two_flags_and_a_variable_that_is_gone(env, bisector, monkeypatch):
+    monkeypatch.setenv("SAFE", "1")
+    run = '--run=[ "$SAFE" ] || case "$CFLAGS" in *-O3*"-mllvm -gvn"*) false; esac'
+    bad = ["CFLAGS=-O3 -g -mllvm -licm -mllvm -gvn"]
+    done = env(["SAFE=1", "CFLAGS=-O2"], bad, run, "--min-rate=1")
+    assert done.culprit == "CFLAGS=-mllvm -gvn"
+    assert done.only["needs"] == ["CFLAGS=-O3", "without SAFE=1"]
+    assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
+
+
+def test_variables_with_a_package_as_the_driver(env, publish):
+    for version in "12":
+        publish("jit", version)
+    run = "--run=python -c \"import jit; assert jit.VERSION + '$FAST' != '11'\""
+    done = env(["FAST=0"], ["FAST=1"], run, "--package=jit", "--driver=1", "--min-rate=1")
+    assert (done.culprit, done.only["driver"]) == ("FAST=1", "1")
+
+
+def test_a_log_gets_what_its_packages_need(env, bisector, publish):
+    for version in "12":
+        publish("lib", version, "import helper", ["helper", "extra; extra == 'more'"])
+        publish("helper", version)
+    publish("jit", "1", requires=["lib"])
+    logs = ([f"2025-01-01T00:00:00.0Z Successfully installed lib-{v}"] for v in "12")
+    run = "--run=python -c \"import jit, lib; assert lib.VERSION == '1'\""
+    assert env(*logs, run, "--package=jit", "--min-rate=1").culprit == "lib==2"
+
+
+def test_a_needed_package_that_is_gone_stays_away(env, bisector, publish):
+    publish("app", "1", "import fast", ["fast"])
+    publish("fast", "1")
+    done = env(["app==1", "fast==1"], ["app==1"], "--run=python -c 'import app'", "--min-rate=1")
+    assert done.culprit == "without fast==1"
+    assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
+
+
+def test_constraints_and_relative_links(repo, env, bisector, publish):
+    (folder := repo.path / "lists/wheels").mkdir(parents=True)
+    wheels.write_wheel(folder, "app", "1", "import lib; assert lib.VERSION < '2'", ["lib"])
+    for version in "123":
+        wheels.write_wheel(folder, "lib", version)
+    repo.write({"lists/base.txt": "--pre\n--only-binary :all:\n-f wheels\napp>=1"})
+    repo.write({"old.txt": "lib==1\nunused==1", "new.txt": "lib==3\nunused==2"})
+    lists = (["-r lists/base.txt", f"-c {name}.txt"] for name in ("old", "new"))
+    done = env(*lists, "--run=python -c 'import app'", "--min-rate=1")
+    assert done.culprit == "lib==2"
+    assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
+
+
+@pytest.mark.parametrize("where", ["list", "variable"])
+def test_uv_looks_in_both_indexes(repo, bisector, tmp_path, monkeypatch, where):
+    """The extra index has the name, but not the version. This Python has no pip."""
+    wheels.use_index(tmp_path / "main", monkeypatch)
+    for name in ("PIP_NO_INDEX", "PIP_FIND_LINKS"):
+        monkeypatch.delenv(name)
+    (tmp_path / "extra").mkdir()
+    for index, name, version in (("main", "lib", "2"), ("extra", "lib", "1"), ("extra", "a", "1")):
+        wheels.write_wheel(tmp_path / index, name, version)
+        wheels.write_pages(tmp_path / index)
+    venv.create(tmp_path / "venv", symlinks=True)
+    (tmp_path / "venv/bin/uv").symlink_to(Path(sys.executable).with_name("uv"))
+    monkeypatch.setenv("PATH", str(tmp_path / "venv/bin"), prepend=":")
+    monkeypatch.setenv("UV_INDEX_URL", (tmp_path / "main").as_uri())
+    extra, listed = (tmp_path / "extra").as_uri(), "lib==2\na==1\n"
+    if where == "list":
+        listed += f"--extra-index-url {extra}"
+    else:
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", extra)
+    repo.commit({"list.txt": listed})
+    run = "--run=python -c 'import a, lib'; grep -x uv $VIRTUAL_ENV/lib/*/*/lib-2*/INSTALLER"
+    assert bisector("run", "--env=list.txt", run).only["outcome"] == "pass"
+
+
+def test_markers_are_those_of_the_container(repo, bisector, engine, debian, publish, tmp_path):
+    """The recipe's Python says that it runs on another kernel than ours."""
+    fake = "import platform; platform.release = lambda: '0.1'"
+    python = f'#!/bin/sh\n[ "$1" = -I ] && set -- -c "{fake}\n$3"\nexec /usr/bin/python3 "$@"'
+    (tmp_path / "index/python3").write_text(python)
+    (tmp_path / "index/python3").chmod(0o755)
+    for version in "12":
+        publish("lib", version)
+    marked = "lib==1; platform_release == '0.1'\nlib==2; platform_release != '0.1'"
+    repo.commit({"list.txt": marked})
+    repo.recipe(
+        container={"image": debian, "network": "none", "mounts": [f"{tmp_path}/index:/index"]},
+        env={"PATH": "/index:/usr/bin", "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/index"},
+        test={"run": "python -c \"import lib; assert lib.VERSION == '1'\""},
+    )
+    assert bisector("run", "--env=list.txt").only["outcome"] == "pass"
 
 
 @pytest.mark.parametrize("cause", ["package", "system"])

@@ -1,5 +1,6 @@
 """A package index of our own: a folder of wheels, which real pip lists and installs."""
 
+import hashlib
 import inspect
 import os
 import sysconfig
@@ -45,3 +46,15 @@ def activate_new_environment(folder, monkeypatch):
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     monkeypatch.setenv("PATH", str(folder / "bin"), prepend=":")
     return site
+
+
+def write_pages(folder):
+    """Makes a folder of wheels a simple index too, with a page for each project."""
+    pages = {}
+    for wheel in sorted(folder.glob("*.whl")):
+        digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
+        link = f'<a href="../{wheel.name}#sha256={digest}">{wheel.name}</a>'
+        pages.setdefault(wheel.name.split("-")[0].lower().replace("_", "-"), []).append(link)
+    for name, links in pages.items():
+        (folder / name).mkdir(exist_ok=True)
+        (folder / name / "index.html").write_text("<!DOCTYPE html>\n" + "\n".join(links))

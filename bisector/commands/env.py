@@ -1,8 +1,10 @@
 """`bisector env`: the fewest differences between two environments that carry the failure."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -10,7 +12,6 @@ from packaging.version import InvalidVersion, Version
 from bisector import redaction, text
 from bisector.axes.sets import Changes, ReleaseAxis, SetAxis
 from bisector.catalogues import index
-from bisector.catalogues.lists import read_list
 from bisector.catalogues.mix import MIX_FAILS, REST_OF_IMAGE, Mix
 from bisector.commands import control
 from bisector.commands.invocation import Invocation, preview
@@ -43,44 +44,45 @@ def bisect_environments(
     are_files = environments.is_file(good)
     if are_files != environments.is_file(bad):
         raise UsageError(f"{bad if are_files else good} is no file: give two files, or two images")
-    if invocation.options.package or (not are_files and invocation.options.image):
-        raise UsageError("GOOD and BAD say what is installed: drop --package and --image")
+    if not are_files and invocation.options.image:
+        raise UsageError("GOOD and BAD are the images: drop --image")
     if not are_files:
         invocation = replace(invocation, options=replace(invocation.options, image=good))
     config = invocation.configure(commit, moves_driver=True)
-    old, new = (
-        Contents(read_list(Path(name))) if are_files else environments.read_image(name)
-        for name in (good, bad)
-    )
-    config = environments.with_mix(config, old.lines, new.lines, None if are_files else bad)
+    if are_files:
+        old, new = map(Contents, environments.read_files(config, [Path(good), Path(bad)], driver))
+    else:
+        old, new = map(environments.read_image, (good, bad))
+    bad_image = None if are_files else bad
+    config = environments.with_mix(config, old.listing, new.listing, not are_files, bad_image)
     mix = config.mix
     assert mix
-    if not (items := [*mix.differences, *[REST_OF_IMAGE] * (not are_files)]):
+    if not (items := mix.differences if are_files else [*mix.differences, REST_OF_IMAGE]):
         raise UsageError(
             " ".join([f"{good} and {bad} differ in nothing to swap.", *_left_out(mix)])
         )
-    base = config.sources.point(config.revision, config.driver(driver))
+    base = config.sources.point(config.revision, environments.driver_beside(config, driver))
     axis, title = Changes("env", base, items, mix.describe).axis(), f"env {good} to {bad}"
     if config.options.dry_run:
         return preview(config, title, base, len(items) + 1)
 
     identity = config.revision, base.driver, keys.digest(mix.good, mix.bad, mix.bad_image)
     session = invocation.start(config, "env", title, identity)
-    empty = (
-        f"Warning: {name} lists nothing." for name, e in ((good, old), (bad, new)) if not e.lines
-    )
-    for note in (notes := (*empty, *_left_out(mix))):
+    listings = {good: old.listing, bad: new.listing}
+    empty = (f"Warning: {name} lists nothing." for name, e in listings.items() if not e.lines)
+    for note in (notes := (*empty, *old.listing.notes, *new.listing.notes, *_left_out(mix))):
         session.tell(note)
     _require_ends(session, mix, axis, (good, bad))
     results = smallest_sets(session, axis, tests_on(session, config, axis))
-    results = {
-        test: _to_release(session, config, mix, test, each) for test, each in results.items()
-    }
+    for test, result in results.items():
+        results[test] = _to_release(
+            session, config, mix, test, _to_flags(session, mix, test, result)
+        )
     results = control.of_lists(session, config, axis, results)
     for result in results.values():
         sides = (result.axis.points[at] for at in (result.answer.before, result.answer.after))
         for point in filter(None, [*sides, result.smallest]):
-            advice.mix_file(session.journal.logs, point).write_text(mix.text(point))
+            advice.mix_file(session.journal.logs, point).write_text(mix.saved(point))
     findings = findings_of(config, session.journal, results)
     if system := _system_differences(old, new):
         notes += (
@@ -96,6 +98,8 @@ def _left_out(mix: Mix) -> Iterator[str]:
     local = [redaction.redact(line.text) for line in lines if line.kind == "local"]
     if local and not mix.handed_over:
         yield f"Not installed, since no index has them: {', '.join(text.abridged(local, 5))}."
+    if mix.is_partial and mix.has_packages:
+        yield "The lists do not pin all that their packages need. The rest is chosen as pip would."
     if mix.unswappable:
         names = ", ".join(text.abridged(list(map(mix.describe, mix.unswappable)), 5))
         yield f"These differ but cannot be swapped, so they may hold the cause: {names}."
@@ -114,8 +118,27 @@ def _require_ends(session: Session, mix: Mix, axis: SetAxis, names: tuple[str, s
     for point, name in zip(ends, names, strict=False):
         problems = (probe.problem for probe in session.journal.probes_at(point))
         if problem := next((each for each in problems if each.startswith(MIX_FAILS)), None):
-            output = problem.partition("\n")[2]
-            raise UsageError(f"{name} does not install:\n{output}\n{_NO_INDEX}")
+            output, hint = problem.partition("\n")[2], "" if mix.has_conda else _NO_INDEX
+            raise UsageError(f"{name} does not install:\n{output}\n{hint}".strip())
+
+
+def _to_flags(session: Session, mix: Mix, test: str, result: Result) -> Result:
+    """Go on from variables that hold several flags to the fewest of those."""
+    axis, answer = result.axis, result.answer
+    if not (result.smallest and isinstance(axis, SetAxis)):
+        return result
+    if not (holders := [key for key in result.smallest.changes if mix.flags_in(key)]):
+        return result
+    items = [each for key in result.smallest.changes for each in mix.flags_in(key) or [key]]
+    finer = replace(axis.changes, items=items).axis()
+    inner = smallest_sets(session, finer, {test: answer.failure})[test]
+    names = " and ".join(key.removeprefix("$") for key in holders)
+    if inner.answer.verdict == "undecided" or (
+        inner.smallest and inner.answer.change == answer.change
+    ):
+        route = f"The other flags of {names} are left as GOOD has them."
+        return inner.noted(*result.notes, Note(NoteKind.ROUTE, route))
+    return result.noted(Note(NoteKind.OBSTACLE, f"The flags of {names} could not be told apart."))
 
 
 def _to_release(session: Session, config: Config, mix: Mix, test: str, result: Result) -> Result:
@@ -125,11 +148,14 @@ def _to_release(session: Session, config: Config, mix: Mix, test: str, result: R
         return result
     (key,) = axis.between(answer.before, answer.after)
     old, new = mix.good.get(key), mix.bad.get(key)
-    if not (old and new and old.kind == "package" and old.value and new.value):
+    if not (old and new and old.value and new.value) or old.value == new.value:
+        return result
+    if not {old.kind, new.kind} <= {"package", "constraint"}:
         return result
     moved = Note(NoteKind.ROUTE, f"The lists move {key} from {old.value} to {new.value}.")
     try:
-        between = _releases_between(key, old.value, new.value, bool(config.recipe.container))
+        with _pip_told(new.options):
+            between = _releases_between(key, old.value, new.value, bool(config.recipe.container))
     except UsageError as error:
         return result.noted(moved, Note(NoteKind.OBSTACLE, text.headline(str(error))))
     if not between:
@@ -143,6 +169,24 @@ def _to_release(session: Session, config: Config, mix: Mix, test: str, result: R
     ):
         return result.noted(moved)
     return replace(inner, needs=result.needs).noted(moved)
+
+
+@contextmanager
+def _pip_told(options: Sequence[str]) -> Iterator[None]:
+    """So that releases are listed by the index that the package comes from."""
+    before = dict(os.environ)
+    for option, value in pairwise([*options, ""]):
+        name = "PIP_" + option.removeprefix("--").upper().replace("-", "_")
+        if option in ("--extra-index-url", "--find-links", "--trusted-host"):
+            os.environ[name] = f"{os.getenv(name, '')} {os.path.expandvars(value)}".strip()
+        elif option in ("--index-url", "--no-index"):
+            os.environ[name] = os.path.expandvars(value) if option == "--index-url" else "1"
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _releases_between(name: str, old: str, new: str, for_any_python: bool) -> list[str]:

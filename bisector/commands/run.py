@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from bisector.catalogues.lists import read_list
+from bisector.catalogues.lists.lines import Listing
 from bisector.commands.invocation import Invocation, preview
+from bisector.config import environments
 from bisector.config.config import Config
-from bisector.config.environments import with_mix
 from bisector.engine.expansion import expand, with_failures
 from bisector.errors import Untestable, UsageError
 from bisector.model import Point, Preview
@@ -19,7 +19,7 @@ def run_point(
 ) -> JournalView | Preview:
     if invocation.options.ask:
         raise UsageError("--ask is for searches; to look at one point, use --shell")
-    config, point = _point(invocation.configure(commit), driver, env)
+    config, point = _point(invocation, invocation.configure(commit), driver, env)
     title = f"run at {point.label}"
     if config.options.dry_run:
         return preview(config, title, point, 1)
@@ -38,7 +38,7 @@ def open_shell(
 ) -> int:
     if invocation.options.cluster:
         raise UsageError("--shell works on this machine only: drop --cluster")
-    config, point = _point(invocation.configure(commit, needs_tests=False), driver, env)
+    config, point = _point(invocation, invocation.configure(commit, needs_tests=False), driver, env)
     session = invocation.start(config, "run", f"shell at {point.label}")
     try:
         status = session.executor.shell(Job(point))
@@ -49,13 +49,19 @@ def open_shell(
     return status
 
 
-def _point(config: Config, driver: str | None, env: Path | None) -> tuple[Config, Point]:
+def _point(
+    invocation: Invocation, config: Config, driver: str | None, env: Path | None
+) -> tuple[Config, Point]:
     source = None
     if driver and "@" in driver and config.recipe.driver.source:
         driver, _, rev = driver.rpartition("@")
         source = config.sources.driver_history.resolve(rev)
     if env:
-        config = with_mix(config, [], read_list(env))
-    point = config.sources.point(config.revision, config.driver(driver))
+        (listing,) = environments.read_files(config, [env], driver)
+        for note in listing.notes:
+            invocation.progress.note(note)
+        layered = bool(config.options.image)
+        config = environments.with_mix(config, Listing(listing.absent), listing, layered)
+    point = config.sources.point(config.revision, environments.driver_beside(config, driver))
     changes = tuple(config.mix.differences) if config.mix else ()
     return config, replace(point, source=source, changes=changes)

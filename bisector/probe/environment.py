@@ -59,7 +59,7 @@ class Environment:
             own[name] = expand(value, ChainMap(own, extended, dict(self.setup.caller)))
         if mix := self.setup.mix:
             own |= {e.name: e.value for e in mix.lines(point).values() if e.kind == "variable"}
-            if removed := mix.removed(point, "variable"):
+            if removed := [e.name for e in mix.removed(point) if e.kind == "variable"]:
                 own[UNSET] = " ".join(removed)
         source = recipe.driver.source
         if point.source and source and source.install and recipe.driver.package:

@@ -70,6 +70,9 @@ class Installs:
         plan, python = packages.plan(self._setup, point), self._host_python if on_host else None
         if plan and plan.from_nothing:
             python = own["VIRTUAL_ENV"] = python or runtime.path(self._root / "python")
+            if plan.conda:
+                own = packages.activation(self._root) | own
+                own |= {"CONDA_PREFIX": python, "CONDA_DEFAULT_ENV": python}
         path = own.get("PATH", runtime.inherited.get("PATH", ""))
         if python and f"{python}/bin" not in path.split(os.pathsep):
             own["PATH"] = f"{python}/bin{os.pathsep}{path}"
@@ -147,6 +150,7 @@ class Installs:
         self._driver = cache.Entry("drivers", key)
         self._driver_dir, has_run = self._driver.path, False
         pythons = isolation.pythons if isolation and not image else []
+        pythons = [python for python in pythons if python.site.exists()]  # conda's may be another
 
         def install(folder: Path) -> None:
             nonlocal has_run

@@ -52,7 +52,7 @@ class TestRun:
         earlier = [*context.logs.glob("test-*.log"), *context.logs.glob("list-*.log")]
         self._numbers = count(len(earlier) + 1)
         self._runner.passed_on = [*environment.chosen_variables(workspace.point), *slot]
-        self._moves_packages = bool(environment.setup.mix)
+        self._mix = environment.setup.mix
 
         variables = workspace.variables()
         slot = {name: environment.expand(variables, value) for name, value in slot.items()}
@@ -167,8 +167,9 @@ class TestRun:
             why = "the order of tests is lost when they run side by side: add -n0 to the command"
             return [Observation(tests[-1], Outcome.NO_RESULT, detail=why)], []
         results = list(reading.in_context(results, process, self._settings))
-        if self._moves_packages:
+        if mix := self._mix:
             results = list(map(reading.by_failed_import, results))
+            results = [replace(each, symptom=mix.unquoted(each.symptom)) for each in results]
         if failure := reading.failure_at_exit(results, process, self._runner):
             results, others = self._blame_exit(process, results, failure)
             again.append(others)

@@ -10,10 +10,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from importlib import metadata, util
-from typing import Any, Dict, List  # noqa: UP035
+from importlib import import_module, invalidate_caches, metadata, util
+from typing import Any, Dict, Iterable, Iterator, List  # noqa: UP035
 
+HERE = os.path.dirname(os.path.abspath(__file__))
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+_ONLY_FOR_PIP = {"--prefer-binary", "--use-feature"}
 _Plan = Dict[str, Any]  # noqa: UP006
 _Words = List[str]  # noqa: UP006
 
@@ -25,20 +27,43 @@ def run(*words: str) -> None:
 
 def installer(action: str, packages: _Words) -> _Words:
     """uv is faster, but ignores pip's settings."""
-    if shutil.which("uv"):
-        settings = subprocess.run([*PIP, "config", "list"], capture_output=True, text=True).stdout
-        if not re.search("index|find-links|cert|constraint", settings):
-            return ["uv", "pip", action, "--python", sys.executable, *packages]
-    if not util.find_spec("pip"):
+    # As pip does in a requirements file, where a token for an index is often given so.
+    packages = [re.sub(r"\$\{(\w+)\}", lambda v: os.getenv(v[1]) or v[0], e) for e in packages]
+    has_pip = util.find_spec("pip")
+    if shutil.which("uv") and not (has_pip and needs_pip(packages)):
+        options = options_for_uv(packages) if action == "install" else []
+        words = [word for word in packages if word != "--prefer-binary"]
+        return ["uv", "pip", action, "--python", sys.executable, *options, *words]
+    if not has_pip:
         sys.exit(f"ERROR: {sys.executable} has no pip; install pip or uv")
     if action == "uninstall":
         return [*PIP, action, "--yes", *packages]
     # pip refuses to replace what the system installed, but can put another version before it.
-    names = {plain(re.split(r"[^\w.-]", package)[0]) for package in packages}
+    names = {plain(re.split(r"[^\w.-]", package)[0]) for package in packages if package[0] != "-"}
     found = installed()
     by_system = [name for name in names & set(found) if found[name].read_text("RECORD") is None]
     options = ["--ignore-installed"] if by_system else []
     return [*PIP, action, "--no-warn-conflicts", *options, *packages]
+
+
+def needs_pip(words: _Words) -> bool:
+    settings = subprocess.run([*PIP, "config", "list"], capture_output=True, text=True).stdout
+    has_settings = re.search("index|find-links|cert|constraint", settings)
+    return bool(has_settings or _ONLY_FOR_PIP.intersection(words))
+
+
+def options_for_uv(words: _Words) -> _Words:
+    """It is to look where pip would: uv alone stops at the first index that has the name."""
+    options = []
+    for name in ("index-url", "extra-index-url", "find-links"):
+        values = os.getenv(f"PIP_{name.upper().replace('-', '_')}", "").split()
+        if name != "index-url" or "--index-url" not in words:
+            options += [f"--{name}={value}" for value in values]
+    if os.getenv("PIP_NO_INDEX", "0").lower() in ("1", "true", "yes", "on"):
+        options.append("--no-index")
+    if any(word.startswith("--extra-index-url") for word in (*options, *words)):
+        options.append(f"--index-strategy={os.getenv('UV_INDEX_STRATEGY', 'unsafe-best-match')}")
+    return options
 
 
 def plain(name: str) -> str:
@@ -47,14 +72,23 @@ def plain(name: str) -> str:
 
 def installed() -> "dict[str, metadata.Distribution]":
     """Of two with one name, the first on the path is in effect."""
+    invalidate_caches()
     found = reversed(list(metadata.distributions()))
     return {plain(each.metadata["Name"] or ""): each for each in found}
 
 
-def go_on_in_new_environment(folder: str) -> None:
+def go_on_in_new_environment(folder: str, conda: _Words) -> None:
     """It borrows this Python's pip, which stands behind any that the list has."""
-    run(sys.executable, "-Bm", "venv", "--without-pip", "--clear", folder)
     python, pip = os.path.join(folder, "bin", "python"), util.find_spec("pip")
+    if os.path.lexists(folder):
+        shutil.rmtree(folder)
+    if conda:
+        conda_program = import_module("conda_program")
+        conda_program.create(folder, conda)
+        conda_program.activate(folder, os.path.join(HERE, "activation.json"))
+        if os.path.exists(python):
+            os.execv(python, [python, "-B", __file__])
+    run(sys.executable, "-Bm", "venv", "--without-pip", folder)
     if pip and pip.origin:
         shutil.copytree(os.path.dirname(pip.origin), os.path.join(folder, "borrowed", "pip"))
         site = sysconfig.get_path("purelib", "posix_prefix", {"base": folder})
@@ -67,24 +101,64 @@ def go_on_in_new_environment(folder: str) -> None:
     os.execv(python, [python, __file__])
 
 
-def check_requirements(plan: _Plan) -> None:
-    if not util.find_spec("pip"):
-        return
-    from pip._vendor.packaging.requirements import Requirement
+def parsed(requirement: str) -> Any:
+    """pip's copy of `packaging` fits this Python. Ours lies beside this file."""
+    module = "pip._vendor.packaging" if util.find_spec("pip") else "packaging"
+    return import_module(f"{module}.requirements").Requirement(requirement)
 
+
+def needs(package: metadata.Distribution, extras: Iterable[str] = ()) -> Iterator[Any]:
+    for line in package.requires or []:
+        try:
+            needed = parsed(line)
+        except ValueError:  # old releases have such lines, and installers pass over them
+            continue
+        if not needed.marker or any(needed.marker.evaluate({"extra": e}) for e in ("", *extras)):
+            needed.marker = None
+            yield needed
+
+
+def missing(plan: _Plan) -> _Words:
+    """What the listed packages need, and neither list says anything about."""
+    found, lacking, seen = installed(), [], set()
+    waiting = [parsed(each) for each in plan["completed"] if "://" not in each]
+    while waiting:
+        wanted = waiting.pop()
+        name = plain(wanted.name)
+        if name in plan["absent"] or str(wanted) in seen:
+            continue
+        seen.add(str(wanted))
+        if name in found:
+            waiting += needs(found[name], wanted.extras)
+        else:
+            lacking.append(str(wanted))
+    return sorted(lacking)
+
+
+def install_with_dependencies(wanted: _Words, plan: _Plan) -> None:
+    options, before = plan["options"], installed()
+    if plan["constraints"]:
+        with open(os.path.join(HERE, "constraints.txt"), "w") as file:
+            file.write("\n".join(plan["constraints"]))
+        options = [*options, "--constraint", file.name]
+    run(*installer("install", [*options, *wanted]))
+    if strays := [name for name in plan["absent"] if name in installed() and name not in before]:
+        run(*installer("uninstall", strays))
+
+
+def check_requirements(plan: _Plan) -> None:
     found = installed()
     for name, package in found.items():
-        for needed in map(Requirement, package.requires or []):
+        for needed in needs(package):
             pair, have = {name, plain(needed.name)}, found.get(plain(needed.name))
-            applies = not needed.marker or needed.marker.evaluate({"extra": ""})
             met = have is not None and needed.specifier.contains(have.version, prereleases=True)
-            if applies and not met and all(pair & set(side) for side in plan["sides"]):
+            if not met and all(pair & set(side) for side in plan["sides"]):
                 sys.exit(f"ERROR: {name} {package.version} requires {needed}")
 
 
 def main(plan: _Plan) -> None:
     if plan["from_nothing"] and sys.argv[1:]:
-        go_on_in_new_environment(sys.argv[1])
+        go_on_in_new_environment(sys.argv[1], plan["conda"])
     # Even the system's Python is the point's own here: it is a container's.
     os.environ.update(PIP_BREAK_SYSTEM_PACKAGES="1", UV_BREAK_SYSTEM_PACKAGES="1")
     os.environ.update(PIP_ROOT_USER_ACTION="ignore", PIP_REQUIRE_VIRTUALENV="0")
@@ -92,12 +166,14 @@ def main(plan: _Plan) -> None:
         run(*installer("install", plan["tools"]))
     if plan["remove"]:
         run(*installer("uninstall", plan["remove"]))
-    if plan["install"]:
-        run(*installer("install", plan["install"]), *plan["options"])
+    for words in plan["pins"]:
+        run(*installer("install", words))
+    if wanted := [*plan["wanted"], *missing(plan)]:
+        install_with_dependencies(wanted, plan)
     if all(plan["sides"]):
         check_requirements(plan)
 
 
 if __name__ == "__main__":
-    with open(os.path.splitext(__file__)[0] + ".json") as plan_file:
+    with open(os.path.join(HERE, "plan.json")) as plan_file:
         main(json.load(plan_file))
