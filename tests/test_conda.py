@@ -81,7 +81,7 @@ def test_a_conda_package_beside_those_of_pip(channel, repo, bisector, publish, t
     content = "name: mine\ndependencies:\n- app={0}\n- blas={0}\n- tool={0}\n- pip:\n  - lib==1"
     repo.commit({"good.yml": content.format(1), "bad.yml": content.format(2)})
     run = '--run=python -c "import lib"; [ $("$TOOL_HOME/bin/tool") = 1 ]'
-    done = bisector("env", "good.yml", "bad.yml", run, "--min-rate=1")
+    done = bisector("env", "good.yml", "bad.yml", run, "--min-rate=1", "--trust-ends")
     assert (done.culprit, done.only["needs"]) == ("tool=2", [])
     assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
     assert (snapshot(tmp_path / "user/mamba"), snapshot(tmp_path / "user/.conda")) == before

@@ -10,6 +10,7 @@ import wheels
 from support import fails_at_rate, lines
 
 QUIET = {f"SETTING_{number}": 0 for number in range(14)}
+QUICKLY = "--min-rate=1", "--trust-ends"
 
 
 @pytest.fixture
@@ -151,7 +152,7 @@ def test_any_other_list_goes_to_driver_install(repo, env, marks):
 def test_the_one_flag_of_a_variable(env, bisector):
     good = ["XLA_FLAGS=--xla_a=0 --xla_keep", "B=0"]
     bad = ["XLA_FLAGS='--xla_a=1 --xla_keep --xla_b=1 --xla_c=1'", "B=1"]
-    done = env(good, bad, '--run=! echo "$XLA_FLAGS" | grep -e "keep --xla_b=1"', "--min-rate=1")
+    done = env(good, bad, '--run=! echo "$XLA_FLAGS" | grep -e "keep --xla_b=1"', *QUICKLY)
     assert (done.culprit, done.only["needs"]) == ("XLA_FLAGS=--xla_b=1", [])
     assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
     saved = re.search(r"--env (\S+)", done.only["reproduce"])[1]
@@ -162,7 +163,7 @@ def test_two_flags_and_a_variable_that_is_gone(env, bisector, monkeypatch):
     monkeypatch.setenv("SAFE", "1")
     run = '--run=[ "$SAFE" ] || case "$CFLAGS" in *-O3*"-mllvm -gvn"*) false; esac'
     bad = ["CFLAGS=-O3 -g -mllvm -licm -mllvm -gvn"]
-    done = env(["SAFE=1", "CFLAGS=-O2"], bad, run, "--min-rate=1")
+    done = env(["SAFE=1", "CFLAGS=-O2"], bad, run, *QUICKLY)
     assert done.culprit == "CFLAGS=-mllvm -gvn"
     assert done.only["needs"] == ["CFLAGS=-O3", "without SAFE=1"]
     assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
@@ -172,7 +173,7 @@ def test_variables_with_a_package_as_the_driver(env, publish):
     for version in "12":
         publish("jit", version)
     run = "--run=python -c \"import jit; assert jit.VERSION + '$FAST' != '11'\""
-    done = env(["FAST=0"], ["FAST=1"], run, "--package=jit", "--driver=1", "--min-rate=1")
+    done = env(["FAST=0"], ["FAST=1"], run, "--package=jit", "--driver=1", *QUICKLY)
     assert (done.culprit, done.only["driver"]) == ("FAST=1", "1")
 
 
@@ -183,13 +184,13 @@ def test_a_log_gets_what_its_packages_need(env, bisector, publish):
     publish("jit", "1", requires=["lib"])
     logs = ([f"2025-01-01T00:00:00.0Z Successfully installed lib-{v}"] for v in "12")
     run = "--run=python -c \"import jit, lib; assert lib.VERSION == '1'\""
-    assert env(*logs, run, "--package=jit", "--min-rate=1").culprit == "lib==2"
+    assert env(*logs, run, "--package=jit", *QUICKLY).culprit == "lib==2"
 
 
 def test_a_needed_package_that_is_gone_stays_away(env, bisector, publish):
     publish("app", "1", "import fast", ["fast"])
     publish("fast", "1")
-    done = env(["app==1", "fast==1"], ["app==1"], "--run=python -c 'import app'", "--min-rate=1")
+    done = env(["app==1", "fast==1"], ["app==1"], "--run=python -c 'import app'", *QUICKLY)
     assert done.culprit == "without fast==1"
     assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
 
@@ -202,7 +203,7 @@ def test_constraints_and_relative_links(repo, env, bisector, publish):
     repo.write({"lists/base.txt": "--pre\n--only-binary :all:\n-f wheels\napp>=1"})
     repo.write({"old.txt": "lib==1\nunused==1", "new.txt": "lib==3\nunused==2"})
     lists = (["-r lists/base.txt", f"-c {name}.txt"] for name in ("old", "new"))
-    done = env(*lists, "--run=python -c 'import app'", "--min-rate=1")
+    done = env(*lists, "--run=python -c 'import app'", *QUICKLY)
     assert done.culprit == "lib==2"
     assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
 

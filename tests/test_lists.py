@@ -56,6 +56,7 @@ PASTED = {
     "gh": lambda content: re.sub("(?m)^", "test (3.11)\tList\t2025-01-01T00:00:00.0Z ", content),
     "Jenkins": lambda content: re.sub("(?m)^", "[2025-01-01T00:00:00.000Z] ", content),
     "docker": lambda content: re.sub("(?m)^", "#12 3.456 ", content),
+    "colours": lambda content: re.sub(r"(?m)^ (\+)", " \x1b[32m\\1\x1b[39m", content),
     "prompt": lambda content: f"(venv) me@box:~/app$ show them\n{content}\n(venv) me@box:~/app$ ",
     "report": lambda content: f"This is what I have:\n\n```text\n{content}\n```\n",
 }
@@ -141,6 +142,7 @@ def test_the_same_pin_from_another_source_is_a_change(read):
         ("Package Version\na 1\nPackage Version\na 2", "2 tables"),
         ("Package Version\na 1.0\n... cut ...\nb 1.0", "is no row"),
         ('[{"name": "a", "version": "1"},', "Expecting value"),
+        ('[{"name": "a b", "version": "1"}]', "'a b' and '1' are not a package"),
         ('version = 3\n[[package]]\nname = "serde"', "no whole uv.lock"),
         ("dependencies:\n- a=1\n - b: [", "line 3"),
         ("zlib=1.3=h0\nxz=5=h0\nsix==1", "no line of `conda list`"),
@@ -174,7 +176,7 @@ def test_a_conda_environment_is_handed_over_as_one(read):
     ("good", "bad"),
     [
         ("pass=dce\npass=licm\npass=dce\n", "pass=licm\npass=dce\npass=dce\n"),
-        ("-finline\n-ffast-math\n", "-ffast-math\n-finline\n"),
+        ("-finline\n-fopenmp=a\n", "-fopenmp=a\n-finline\n"),
         ("inline=1\nunroll=4\n", "unroll=4\ninline=1\n"),
     ],
 )
@@ -221,6 +223,11 @@ def test_the_flags_of_a_variable(old, new, changes):
     keys = mix.flags_in("$F")
     assert [re.sub("(without )?F=", "", mix.describe(key)) for key in keys] == changes
     assert mix.text(Point(changes=tuple(keys or ["$F"]))) == f"F={new}\n"
+
+
+def test_values_stay_as_they_are(read):
+    content = "A=^[[:alpha:]]\nB=C:\\\nC=a ; b # c"
+    assert texts(read(content), "variable") == content.splitlines()
 
 
 def test_json_of_conda(read):

@@ -149,7 +149,7 @@ def test_two_versions_of_a_lock_file_from_pipes(locked, repo, bisector, publish,
         content = repo.git("show", f"{revision}:uv.lock")
         threading.Thread(target=pipe.write_text, args=[content], daemon=True).start()
     run = "--run=python -c 'import checker, lib; assert not lib.BUG'"
-    done = bisector("env", "../good", "../bad", run, "--min-rate=1")
+    done = bisector("env", "../good", "../bad", run, "--min-rate=1", "--trust-ends")
     assert done.culprit == "lib==2"
     assert "Extras are left out: more" in done.notes
     assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"

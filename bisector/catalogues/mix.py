@@ -202,8 +202,9 @@ class Mix:
     @property
     def _is_reordered(self) -> bool:
         """The order matters for flags and passes, and perhaps to the steps that read a list."""
-        kinds = ("other", "option", "variable") if self.handed_over else ("other",)
-        common = {key for key, line in self.good.items() if key in self.bad and line.kind in kinds}
+        common = self.good.keys() & self.bad.keys()
+        if not (self.handed_over and self.form == "lines"):
+            common = {key for key in common if self.good[key].kind == "other"}
         old, new = ([key for key in side if key in common] for side in (self.good, self.bad))
         return old != new
 

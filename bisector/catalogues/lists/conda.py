@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from bisector.catalogues.lists import pasted, requirements
-from bisector.catalogues.lists.lines import Line, Listing, Reading, package, variable
+from bisector.catalogues.lists.lines import Line, Listing, Reading, checked, package, variable
 
 _HEADING = r"#?\s*Name\s+Version\s+Build"
 _EXPORTED = re.compile(r"([a-z\d_][\w.+-]*)=(v?\d[^=\s]*)=([\w.+]+)")
@@ -116,6 +116,7 @@ def _channel(entry: dict[str, str]) -> str:
 
 
 def _installed(reading: Reading, name: str, version: str, build: str, channel: str = "") -> Line:
+    name, version = checked(name, version)
     if build == "dev_0" or channel == "<develop>":
         return package(name, version)._replace(kind="local")
     if build == "pypi_0":

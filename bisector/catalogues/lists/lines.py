@@ -1,5 +1,6 @@
 """What every kind of list is read into."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +70,13 @@ class Reading:
 def package(name: str, version: str, *, options: tuple[str, ...] = ()) -> Line:
     name = canonicalize_name(name)
     return Line("package", name, f"{name}=={version}", version, options=options)
+
+
+def checked(name: str, version: str) -> tuple[str, str]:
+    """JSON may hold anything in their place."""
+    if not (re.fullmatch(r"\w[\w.+-]*", name.strip(), re.ASCII) and len(version.split()) == 1):
+        raise ValueError(f"{name[:100]!r} and {version[:100]!r} are not a package and its version")
+    return name.strip(), version.strip()
 
 
 def from_url(name: str, url: str) -> Line:

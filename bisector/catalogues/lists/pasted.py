@@ -36,8 +36,15 @@ def read(path: Path) -> str:
 
 
 def rows(content: str) -> list[str]:
-    every = re.split(r"\r\n?|\n", text.strip_colour(content))
-    return [row[found.end() :] if (found := _PREFIX.match(row)) else row for row in every]
+    return list(map(_bare, re.split(r"\r\n?|\n", content)))
+
+
+def _bare(row: str) -> str:
+    if not re.match(
+        r"(export |declare -x )?\w+=(?!=)", row
+    ):  # a variable's value may look like a colour's code
+        row = text.strip_colour(row)
+    return row[found.end() :] if (found := _PREFIX.match(row)) else row
 
 
 def is_frame(row: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from packaging.utils import canonicalize_name
 
 from bisector.catalogues.lists import pasted, requirements
-from bisector.catalogues.lists.lines import Line, Listing, Reading, from_url, package
+from bisector.catalogues.lists.lines import Line, Listing, Reading, checked, from_url, package
 
 _PIN = r"[\w.-]+==\d[\w.+!]*"
 _PIP_INSTALLED = r"Successfully installed ([\w.-]+-\d[\w.+!]*\s*)+$"
@@ -112,7 +112,7 @@ def _unless_built(lines: list[Line], rows: Sequence[str]) -> list[Line]:
 
 
 def _installed(name: str, version: str, is_editable: bool) -> Line:
-    line = package(name, version)
+    line = package(*checked(name, version))
     return line._replace(kind="local") if is_editable else line
 
 

@@ -15,7 +15,8 @@ from bisector.catalogues.lists import pasted
 from bisector.catalogues.lists.lines import Line, Listing, Reading, from_url, package, variable
 
 _VARIABLE = re.compile(r"(?:export +|declare -x )?([A-Za-z_]\w*)=(?!=|>\d)(.*)", re.ASCII | re.S)
-_WORD = re.compile(r"[\w.-]+")  # a requirement only in the company of others
+# A bare word, or what may be a compiler's flag, is pip's only in the company of other requirements.
+_DOUBTFUL = re.compile(r"[\w.-]+|-[a-z]\S.*")
 _MISTYPED = re.compile(r"--?[a-zA-Z]|[\w.,\[\]-]+\s*[=<>~!@]+\s*v?\d")
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable"}
 _SHORT |= {"-i": "--index-url", "-f": "--find-links"}
@@ -28,9 +29,9 @@ _DEEPEST = 20
 def read(rows: Sequence[str], reading: Reading) -> Listing | None:
     entries = [entry for entry in _entries(rows) if not pasted.is_frame(entry)]
     lines = [_lines_of(entry) for entry in entries]
-    sure = [n for n, entry in enumerate(entries) if lines[n] and not _WORD.fullmatch(entry)]
+    sure = [n for n, entry in enumerate(entries) if lines[n] and not _DOUBTFUL.fullmatch(entry)]
     if all(line.kind == "variable" for n in sure for line in lines[n]):
-        lines = [[] if _WORD.fullmatch(e) else ls for e, ls in zip(entries, lines, strict=True)]
+        lines = [[] if _DOUBTFUL.fullmatch(e) else ls for e, ls in zip(entries, lines, strict=True)]
     odd = [number for number, each in enumerate(lines) if not each]
     header = [n for n in odd if sure and n < sure[0] and not _MISTYPED.match(entries[n])]
     if reading.handed_over:
@@ -78,7 +79,7 @@ def is_loose(line: Line) -> bool:
 
 def _entries(rows: Sequence[str]) -> list[str]:
     content = "\n".join(row for row in rows if not row.lstrip().startswith("#"))
-    joined = re.sub(r"\\[ \t]*\n", "", content)
+    joined = re.sub(r" +\\[ \t]*\n\s*", " ", content)
     return [row.strip() for row in joined.split("\n") if row.strip()]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from bisector.model import Point
 from bisector.probe.job import Setup
 
 _PROGRAMS = "pip_program.py", "conda_program.py"
-_FOLDER = "installer"
+_FOLDER, _ACTIVATION = "installer", "activation.json"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Plan:
     def write(self, root: Path) -> Path:
         """Returns the program, which finds the plan and its libraries beside itself."""
         (folder := root / _FOLDER).mkdir(exist_ok=True)
+        (folder / _ACTIVATION).unlink(missing_ok=True)
         (folder / "plan.json").write_text(json.dumps(asdict(self)))
         for name in _PROGRAMS:
             shutil.copy(Path(__file__).with_name(name), folder)
@@ -50,7 +52,7 @@ class Plan:
 
 def activation(root: Path) -> dict[str, str]:
     """The variables that a point's conda packages set when their environment is activated."""
-    file = root / _FOLDER / "activation.json"
+    file = root / _FOLDER / _ACTIVATION
     return json.loads(file.read_text()) if file.exists() else {}
 
 
@@ -108,10 +110,10 @@ def _for_mix(setup: Setup, mix: Mix, point: Point, driver: list[str]) -> Plan:
 
 
 def _common_options(lines: list[Line]) -> list[str]:
-    """Those of a requirements file, from BAD and GOOD if they differ. Not a lock's odd indexes."""
-    each = dict.fromkeys(line.options for line in lines)
-    if sum("--index-url" in options for options in each) > 1:
-        return list(max(each, key=[line.options for line in lines].count))
+    """Those of both lists. An install has one main index, so then those of most packages."""
+    each = Counter(line.options for line in lines)
+    if any("--index-url" in options for options in each):
+        return list(each.most_common(1)[0][0])
     return [word for options in each for word in options]
 
 

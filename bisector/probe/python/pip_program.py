@@ -85,7 +85,8 @@ def go_on_in_new_environment(folder: str, conda: _Words) -> None:
     if conda:
         conda_program = import_module("conda_program")
         conda_program.create(folder, conda)
-        conda_program.activate(folder, os.path.join(HERE, "activation.json"))
+        if not os.path.exists(record := os.path.join(HERE, "activation.json")):
+            conda_program.activate(folder, record)  # of several, only the first is active
         if os.path.exists(python):
             os.execv(python, [python, "-B", __file__])
     run(sys.executable, "-Bm", "venv", "--without-pip", folder)
