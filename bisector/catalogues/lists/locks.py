@@ -83,7 +83,7 @@ def _of_uv(content: str, lock: _Table, reading: Reading) -> Listing:
         if line.kind == "package"
     ]
     for (name, _), source in sources.items():
-        lines += [from_url(name, source[key]) for key in _UV_LOCAL if key in source]
+        lines += [Line("local", name, name) for key in _UV_LOCAL if key in source]
     extras = {name for each in lock["package"] for name in _own_extras(each)}
     return Listing(lines, _left_out("Extras", sorted(extras), "uv export --extra NAME"))
 

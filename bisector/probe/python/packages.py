@@ -84,7 +84,7 @@ def _for_mix(setup: Setup, mix: Mix, point: Point, driver: list[str]) -> Plan:
     for line in listed:
         if not is_loose(line):
             pins.setdefault(line.options, ["--no-deps", *line.options]).append(line.text)
-    removed = [line.name for line in mix.removed(point) if line.kind == "package"]
+    removed = [line.name for line in mix.removed(point) if line.kind in ("package", "conda")]
     local = [e.name for side in (mix.good, mix.bad) for e in side.values() if e.kind == "local"]
     left_out = mix.differing_packages if point.without else []
     moved = {key for key in mix.differences if mix.has_two_versions(key)}
