@@ -28,14 +28,8 @@ _PIP_SETTINGS = {"PIP_QUIET": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
 _yanked: dict[str, set[Version]] = {}  # of each package that has been listed
 
 
-def releases(
-    packages: Sequence[str], *, for_any_python: bool = False, target: Sequence[str] = ()
-) -> list[str]:
-    """Those that all of them have, oldest first, and the yanked ones too.
-
-    `target`: pip's options for the Python that they must fit, if that is not the user's own.
-    """
-    options = target or (["--ignore-requires-python"] if for_any_python else [])
+def releases(packages: Sequence[str], options: Sequence[str] = ()) -> list[str]:
+    """Those that all of them have, oldest first, and the yanked ones too. `options` are pip's."""
     with waiting(f"the index to list {', '.join(packages)}"):
         each = [faults.persist(partial(_listed, _name(name), options)) for name in packages]
     # The pin ==2.1.0 also installs 2.1.0+cu121.

@@ -142,6 +142,9 @@ def run(
         Option(metavar="FILE", exists=True, dir_okay=False, help="Packages and variables to use."),
     ] = None,
     repeat: Annotated[int, Option(min=1, metavar="N", help="Run the tests N times.")] = 1,
+    reference: Annotated[
+        str | None, Option(metavar="ID", help="With --compare: the search whose reference to use.")
+    ] = None,
     shell: Annotated[
         bool, Option("--shell", help="Open a shell in the built point instead.")
     ] = False,
@@ -152,7 +155,9 @@ def run(
 
     if not shell or options.dry_run:
         raise Exit(
-            search(options, tests, lambda each: run_point(each, commit, driver, env, repeat))
+            search(
+                options, tests, lambda each: run_point(each, commit, driver, env, repeat, reference)
+            )
         )
     with invoked(options, (), live=False) as invocation:
         status = open_shell(invocation, commit, driver, env)

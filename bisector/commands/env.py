@@ -1,10 +1,9 @@
 """`bisector env`: the fewest differences between two environments that carry the failure."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -12,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 from bisector import redaction, text
 from bisector.axes.sets import Changes, ReleaseAxis, SetAxis
 from bisector.catalogues import index
+from bisector.catalogues.lists.lines import Line
 from bisector.catalogues.mix import MIX_FAILS, REST_OF_IMAGE, Mix
 from bisector.commands import control
 from bisector.commands.invocation import Invocation, preview
@@ -66,7 +66,8 @@ def bisect_environments(
     if config.options.dry_run:
         return preview(config, title, base, len(items) + 1)
 
-    identity = config.revision, base.driver, keys.digest(mix.good, mix.bad, mix.bad_image)
+    tables = ({key: line.stored for key, line in side.items()} for side in (mix.good, mix.bad))
+    identity = config.revision, base.driver, keys.digest(*tables, mix.bad_image)
     session = invocation.start(config, "env", title, identity)
     listings = {good: old.listing, bad: new.listing}
     empty = (f"Warning: {name} lists nothing." for name, e in listings.items() if not e.lines)
@@ -154,8 +155,7 @@ def _to_release(session: Session, config: Config, mix: Mix, test: str, result: R
         return result
     moved = Note(NoteKind.ROUTE, f"The lists move {key} from {old.value} to {new.value}.")
     try:
-        with _pip_told(new.options):
-            between = _releases_between(key, old.value, new.value, bool(config.recipe.container))
+        between = _releases_between(config, old, new)
     except UsageError as error:
         return result.noted(moved, Note(NoteKind.OBSTACLE, text.headline(str(error))))
     if not between:
@@ -171,31 +171,14 @@ def _to_release(session: Session, config: Config, mix: Mix, test: str, result: R
     return replace(inner, needs=result.needs).noted(moved)
 
 
-@contextmanager
-def _pip_told(options: Sequence[str]) -> Iterator[None]:
-    """So that releases are listed by the index that the package comes from."""
-    before = dict(os.environ)
-    for option, value in pairwise([*options, ""]):
-        name = "PIP_" + option.removeprefix("--").upper().replace("-", "_")
-        if option in ("--extra-index-url", "--find-links", "--trusted-host"):
-            os.environ[name] = f"{os.getenv(name, '')} {os.path.expandvars(value)}".strip()
-        elif option in ("--index-url", "--no-index"):
-            os.environ[name] = os.path.expandvars(value) if option == "--index-url" else "1"
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
-
-
-def _releases_between(name: str, old: str, new: str, for_any_python: bool) -> list[str]:
+def _releases_between(config: Config, old: Line, new: Line) -> list[str]:
+    """By the index that the package comes from."""
     with suppress(InvalidVersion):
-        low, high = sorted(map(Version, (old, new)))
-        known = index.releases([name], for_any_python=for_any_python)
+        low, high = sorted(map(Version, (old.value, new.value)))
+        known = config.releases([new.name], list(map(os.path.expandvars, new.options)))
         inside = [version for version in known if low < Version(version) < high]
         inside = index.without_prereleases([str(low), *inside, str(high)])[1:-1]
-        return inside if low == Version(old) else inside[::-1]
+        return inside if low == Version(old.value) else inside[::-1]
     return []
 
 

@@ -8,14 +8,21 @@ from bisector.commands.invocation import Invocation, preview
 from bisector.config import environments
 from bisector.config.config import Config
 from bisector.engine.expansion import expand, with_failures
+from bisector.engine.reference_runs import take_reference
 from bisector.errors import Untestable, UsageError
-from bisector.model import Point, Preview
+from bisector.model import Point, Preview, Reference
 from bisector.probe.job import Job
+from bisector.storage import journal, references
 from bisector.storage.view import JournalView
 
 
 def run_point(
-    invocation: Invocation, commit: str | None, driver: str | None, env: Path | None, repeat: int
+    invocation: Invocation,
+    commit: str | None,
+    driver: str | None,
+    env: Path | None,
+    repeat: int,
+    reference_id: str | None,
 ) -> JournalView | Preview:
     if invocation.options.ask:
         raise UsageError("--ask is for searches; to look at one point, use --shell")
@@ -23,14 +30,32 @@ def run_point(
     title = f"run at {point.label}"
     if config.options.dry_run:
         return preview(config, title, point, 1)
+    reference = _reference_of(reference_id, config) if reference_id else None
     session = invocation.start(config, "run", title)
     tests = tuple(with_failures(config, expand(session, config, [point])))
+    notes: tuple[str, ...] = ()
+    if reference:
+        if unknown := [test for test in tests if test not in reference.left_out]:
+            raise UsageError(f"search {reference.search} has no reference for {unknown[0]}")
+        session.refer_to(reference)
+    elif config.recipe.test.compare:
+        take_reference(session, point, tests)
+        notes = (f"To compare a point with this one, add --reference {session.journal.header.id}",)
     for number in range(repeat):
         # A probe may have run them several times, to see whether one run spoils the next.
         runs = min((len(session.journal.runs_at(point, test)) for test in tests), default=0)
         if runs <= number and not any(probe.problem for probe in session.journal.probes_at(point)):
             session.probe_all([Job(point, tests)])
-    return session.conclude((), tests=tests)
+    return session.conclude((), tests=tests, notes=notes)
+
+
+def _reference_of(search_id: str, config: Config) -> Reference:
+    if not config.recipe.test.compare:
+        raise UsageError("--reference needs --compare")
+    search = journal.find(search_id)
+    if not (search.reference and references.of_search(search.reference.search).is_dir()):
+        raise UsageError(f"search {search.header.id} has no reference")
+    return search.reference
 
 
 def open_shell(

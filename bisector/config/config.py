@@ -10,7 +10,7 @@ from bisector.catalogues import index, versions
 from bisector.catalogues.artifacts import Artifacts, listed_commits
 from bisector.catalogues.mix import Mix
 from bisector.catalogues.numbers import Numbers
-from bisector.config import image_python
+from bisector.config import steps_python
 from bisector.config.options import Options
 from bisector.errors import UsageError
 from bisector.model import IMPORT_PREFIX, Point
@@ -58,13 +58,15 @@ class Config:
         chosen = versions.between(old, new, self.versions)
         return index.without_prereleases(chosen) if self._has_releases else chosen
 
-    def releases(self, packages: Sequence[str]) -> list[str]:
-        """Those that fit the Python of the steps."""
-        container, target = self.recipe.container, []
-        if container and not self.options.cluster:  # whose workers alone need have an engine
-            point = self.sources.point(self.revision, None)
-            target = image_python.pip_options(self.setup, self.sources, point)
-        return index.releases(packages, for_any_python=bool(container), target=target)
+    def releases(self, packages: Sequence[str], options: Sequence[str] = ()) -> list[str]:
+        """Those that fit the Python of the steps. `options`: pip's, such as for another index."""
+        if self.recipe.container:
+            target = []
+            if not self.options.cluster:  # whose workers alone need have an engine
+                point = self.sources.point(self.revision, None)
+                target = steps_python.pip_options(self.setup, self.sources, point)
+            options = [*options, *(target or ["--ignore-requires-python"])]
+        return index.releases(packages, options)
 
     @property
     def _has_releases(self) -> bool:

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
@@ -20,7 +20,7 @@ from bisector.catalogues.lists.lines import Listing, Reading, package, variable
 from bisector.catalogues.lists.pasted import MAX_BYTES
 from bisector.catalogues.mix import Mix
 from bisector.config.config import Config
-from bisector.config.markers import markers
+from bisector.config.steps_python import markers
 from bisector.errors import Untestable, UsageError
 from bisector.probe.python.packages import is_listed
 from bisector.progress import waiting
@@ -73,7 +73,11 @@ def read_image(name: str) -> Contents:
 
 
 def read_files(config: Config, paths: Sequence[Path], driver: str | None) -> list[Listing]:
-    ask = cache(partial(markers, config, driver))
+    @cache
+    def ask() -> dict[str, str]:
+        version = config.driver(driver) if config.recipe.container else None  # it names the image
+        return markers(config.setup, config.sources, config.sources.point(config.revision, version))
+
     handed_over, project = _is_handed_over(config), _project_name(config.sources.worktree)
     # A pipe has no folder of its own.
     folders = [Path.cwd() if path.is_fifo() else path.absolute().parent for path in paths]

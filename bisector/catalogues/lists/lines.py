@@ -37,6 +37,11 @@ class Line(NamedTuple):
         return marks.get(self.kind, "") + self.name
 
     @property
+    def stored(self) -> tuple[object, ...]:
+        """As it goes into the key of a search, where what a line lacks takes no part."""
+        return tuple(self) if self.extras or self.options else self[:4]
+
+    @property
     def spelled(self) -> str:
         return self.text.replace(self.name, self.name + self.extras, 1)
 
