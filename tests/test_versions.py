@@ -79,13 +79,13 @@ def test_a_yanked_release_is_searched_and_called_so(release, bisector, repo):
 def test_a_local_build_moves_together_with_a_plain_release(publish):
     for name, version in (("lib", "1+cu121"), ("lib", "2+cu121"), ("twin", "2.0"), ("twin", "3")):
         publish(name, version)
-    assert index.releases(["lib", "twin"]) == ["2.0"]
+    assert index.releases(["lib", "twin"], ["--prefer-binary"]) == ["2.0"]
 
 
 def test_releases_are_those_of_the_images_python(release, repo, bisector, debian):
     """The image's Python is made to call itself 3.8, which ours is not."""
     older = 'import sys; sys.version_info = (3, 8, 10, "final", 0)'
-    python = f"#!/bin/sh\nexec /usr/bin/python3 -c '{older}; exec(sys.argv[2])' \"$@\"\n"
+    python = f"#!/bin/sh\nexec /usr/bin/python3 -c '{older}; exec(sys.argv[-1])' \"$@\"\n"
     repo.commit({"Dockerfile": f"FROM {debian}\nCOPY python3 /opt/bin/\n", "python3": python})
     repo.recipe(
         container={"dockerfile": "Dockerfile", "network": "none"}, env={"PATH": "/opt/bin:${PATH}"}

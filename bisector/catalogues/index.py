@@ -23,6 +23,7 @@ from bisector.sources.version_names import parsed
 
 _FOUND = re.compile(r"(?m)^\s*Found link .*, version: (\S+)$")
 _AVAILABLE = re.compile(r"(?m)^Available versions: (.+)")
+_ONLY_FOR_INSTALLS = "--prefer-binary", "--require-hashes"
 _PIP_SETTINGS = {"PIP_QUIET": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
 
 _yanked: dict[str, set[Version]] = {}  # of each package that has been listed
@@ -30,6 +31,7 @@ _yanked: dict[str, set[Version]] = {}  # of each package that has been listed
 
 def releases(packages: Sequence[str], options: Sequence[str] = ()) -> list[str]:
     """Those that all of them have, oldest first, and the yanked ones too. `options` are pip's."""
+    options = [option for option in options if option not in _ONLY_FOR_INSTALLS]
     with waiting(f"the index to list {', '.join(packages)}"):
         each = [faults.persist(partial(_listed, _name(name), options)) for name in packages]
     # The pin ==2.1.0 also installs 2.1.0+cu121.
