@@ -16,7 +16,8 @@ from bisector.runtimes.base import Command, after
 from bisector.sources.project import Sources
 
 _PATIENCE = 600  # seconds
-# The markers of PEP 508, and two more facts. That Python need not have `packaging`.
+# The markers of PEP 508, and the facts that pip's options need.
+# That Python need not have `packaging`.
 _DESCRIBE = """python3 -I -c 'import json, os, platform as p, sys
 print(json.dumps(dict(
     implementation_name=sys.implementation.name, os_name=os.name, sys_platform=sys.platform,
@@ -24,7 +25,7 @@ print(json.dumps(dict(
     platform_machine=p.machine(), platform_release=p.release(), platform_system=p.system(),
     platform_version=p.version(), platform_python_implementation=p.python_implementation(),
     python_full_version=p.python_version(), python_version="%d.%d" % sys.version_info[:2],
-    abi_flags=sys.abiflags, glibc=p.libc_ver()[1])))'
+    release="%d.%d.%d" % sys.version_info[:3], abi_flags=sys.abiflags, glibc=p.libc_ver()[1])))'
 """
 
 
@@ -77,7 +78,7 @@ def _options(facts: dict[str, str]) -> list[str]:
         minors = range(5, int(facts["glibc"].split(".")[1]) + 1)
         systems = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in minors)]
     return [
-        f"--python-version={facts['implementation_version']}",
+        f"--python-version={facts['release']}",
         f"--abi=cp{facts['python_version'].replace('.', '')}{facts['abi_flags']}",
         *(f"--platform={system}_{facts['platform_machine']}" for system in ("linux", *systems)),
     ]

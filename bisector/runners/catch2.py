@@ -25,6 +25,7 @@ from bisector.runners.reports import MAX_REPORT_BYTES, Case
 
 _START = re.compile(r'<TestCase name="([^"]*)"')
 _RULE = "-" * 79
+_ALL_SKIPPED = '<OverallResultsCases successes="0" failures="0"'
 _FAILED = re.compile(r"\S(?::\d+|\(\d+\)): FAILED:")
 _TAGS = re.compile(r"(~?\[[^]]+\],?)+")
 _CAUSES = {"FatalErrorCondition": "crash", "Exception": "exception", "Failure": "assertion"}
@@ -121,6 +122,10 @@ class Catch2(Runner):
         body = "\n".join(filter(None, [*output, *said]))
         seconds = float(facts.get("durationInSeconds", 0))
         return Case("", name, outcome, _signature(causes), body=body, seconds=seconds)
+
+    def excuses_exit(self, process: Finished) -> bool:
+        """Catch2 calls a case skipped if one of its sections is, though the others have passed."""
+        return process.exit.status == 4 and _ALL_SKIPPED in text.tail(process.report)
 
     def unit(self, test: str) -> str:
         return test
