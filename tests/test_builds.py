@@ -182,7 +182,7 @@ def test_the_least_recently_used_go_first_and_half_written_ones_are_not_used(
     assert not list(Path(os.environ["BISECTOR_HOME"]).glob("cache/drivers/*/"))
 
 
-def test_builds_run_side_by_side_while_tests_take_turns(repo, bisector, marks):
+def test_builds_run_side_by_side_while_tests_take_turns(repo, bisector, marks, tmp_path):
     commits = repo.states((11, PASS), (6, FAIL))
     meet = 'echo >> "$MARKS/here"; until [ $(wc -l < "$MARKS/here") -ge 4 ]; do sleep 0.1; done'
     alone = 'flock -n "$MARKS/gpu$GPU" sleep 0.2 || [ $? != 1 ] || touch "$MARKS/overlap"'
@@ -191,6 +191,8 @@ def test_builds_run_side_by_side_while_tests_take_turns(repo, bisector, marks):
     )
     assert bisector("commits", span(commits), "-j4").culprit == commits[11]
     assert {path.name for path in marks.iterdir()} == {"here", "gpu0", "gpu1"}
+    started = list(tmp_path.glob("home/searches/*/logs/*"))
+    assert 0 < len(started) < 60, "no probe is cancelled and started again, over and over"
 
 
 def test_a_probe_that_no_longer_matters_is_cancelled(repo, bisector, marks):

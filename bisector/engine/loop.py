@@ -50,6 +50,7 @@ class _Loop:
         self._positions = positions = Positions(axis)
         self._open = dict(tests)
         self._done: Results = {}
+        self._cancelled: set[Point] = set()
         self._question = positions.question(question, session.said(axis))
         self._prior = cache(positions.prior)
         self._candidates = cache(positions.candidates)
@@ -187,12 +188,16 @@ class _Loop:
                     self._session.tell(message, topic=(tests[0], self._axis, so_far.change))
 
     def _cancel_needless(self, demands: list[Demand]) -> None:
+        """Only once at each point: one that is asked for again was needed after all."""
         question = self._question
         for task in self._session.tasks:
+            if task.job.point in self._cancelled:
+                continue
             indices = self._positions.like(task.job.point)
             indices = [i for i in indices if i not in question.skipped and i not in question.judged]
             if not any(index in each.request.relevant for each in demands for index in indices):
                 task.cancel.set()
+                self._cancelled.add(task.job.point)
 
     def _launch(self, demands: list[Demand]) -> None:
         """Each demand's first choice, then each one's second, while there are free slots."""

@@ -379,7 +379,7 @@ class Decision:
         return check._replace(machine=machine, clean=check.clean or evidence.only_clean)
 
     def _request_checks(self, checks: Iterable[Check], worth: float) -> Request:
-        size = self.question.size
+        size, checks = self.question.size, list(checks)
         outermost = self.probed if len(self.probed) > 1 else [0, size - 1]
         so_far = self.answer("undecided", outermost[0], outermost[-1])
         relevant = range(size)
@@ -391,7 +391,9 @@ class Decision:
                 best,
                 *(s for s, p in zip(stretches, focus, strict=True) if p > tuned.STILL_RELEVANT),
             ]
-            relevant = range(min(s.before for s in live), max(s.after for s in live) + 1)
+            needed = [edge for stretch in live for edge in (stretch.before, stretch.after)]
+            needed += [check.at for check in checks]
+            relevant = range(min(needed), max(needed) + 1)
         wanted = (check for check in checks if check.at not in self.situation.pending)
         return Request(tuple(map(self._as_it_counts, wanted)), so_far, relevant, worth)
 
