@@ -100,7 +100,7 @@ def test_a_removed_package_that_the_user_has(env, publish):
         ["other==1", "yaml==1", "-e ."], ["other==2", "-e ."], "--run=python -c 'import yaml'"
     )
     assert done.culprit == "without yaml==1"
-    assert "no index has them: -e ." in done.notes
+    assert "can be installed: -e ." in done.notes
 
 
 def test_a_mix_that_does_not_import_is_not_guilty(env, publish):
@@ -287,3 +287,25 @@ def test_two_images(repo, bisector, engine, debian, publish, tmp_path, cause):
         assert (done.only["verdict"], done.only["culprit"]) == ("range", None)
         assert "must lie among what could not be swapped" in done.notes
     assert bisector.as_printed(done.only["reproduce"]).only["outcome"] == "fail"
+
+
+@pytest.mark.parametrize("command", ["env", "drivers"])
+def test_a_build_cannot_replace_the_version_under_test(repo, bisector, publish, command):
+    for version in "123":
+        publish("lib", version, f"BUG = {version >= '2'}")
+    repo.commit({"good.txt": "lib==1", "bad.txt": "lib==3"})
+    ends = ("good.txt", "bad.txt") if command == "env" else ("1", "3", "--package=lib")
+    steps = "--build=pip install 'lib>=3'", "--run=python -c 'import lib; assert not lib.BUG'"
+    assert bisector(command, *ends, *steps, *QUICKLY).culprit.removeprefix("lib==") == "2"
+
+
+def test_a_project_in_a_src_folder_is_installed(repo, env, publish):
+    for version in "12":
+        publish("lib", version, f"BUG = {version == '2'}")
+    files = wheels.project("app", "")
+    pointer = "{'app.pth': __import__('os').path.abspath('src')}"
+    files["backend.py"] += (
+        f"\ndef build_editable(to, *_, **__): return write_wheel(to, 'app', '0', files={pointer})"
+    )
+    repo.commit(files | {"src/core.py": "import lib; assert not lib.BUG"})
+    assert env(["lib==1"], ["lib==2"], "--run=python -c 'import core'").culprit == "lib==2"

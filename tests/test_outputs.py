@@ -47,6 +47,13 @@ def compare(tmp_path):
         ("[ 0.1  -0.2]", "[0.10001 -0.2   ]", 0.01, False),
         ("took 3.5ms, 1e-3.", "took 3.6ms, 2e-3.", 0.2, False),
         ("(1.5+2.5j)", "(1.5+2.6j)", 0.2, False),
+        ("(1+2j) (1+0j)", "(1.01+2.01j) (1-1e-09j)", 0.2, False),
+        ("(1+2j)", "(1-2j)", 0.2, True),
+        ("\x1b[32m1\x1b[0m x1.0 3ms", "\x1b[32m1.01\x1b[0m x0.99 3.01ms", 0.2, False),
+        ("1.00D+00", "9.99D-01", 0.2, False),
+        ("1.00D+00", "1.00D+01", 0.2, True),
+        ("bits 0010", "bits 010", 0, True),
+        ("id 3fa2", "id 4fa2", 100, True),
         ("sm_80", "sm_90", 100, True),
         ("version 1.2.3", "version 1.2.4", 100, True),
         ("v1.10", "v1.1", 0, True),
@@ -140,3 +147,21 @@ def test_a_large_array_is_not_read_whole(compare, tmp_path):
     tracemalloc.stop()
     assert found.first.startswith("x.npy[11999999]")
     assert peak < 48_000_000
+
+
+def test_several_arrays_in_one_file(compare, tmp_path):
+    def saved(*sides):
+        for side, values in zip(("old", "new"), sides, strict=True):
+            with (tmp_path / f"{side}-x.npy").open("wb") as file:
+                for value in values:
+                    np.save(file, np.array([value]))
+        return compare(None, None, "x.npy", atol=0.1).first
+
+    assert saved([1.0, 2.0], [1.01, 2.01]) == ""
+    assert saved([1.0, 2.0], [1.0, 3.0]).startswith("x.npy, array 2[0]: 2.0 became 3.0")
+    assert saved([1.0], [1.0, 2.0]) == "x.npy has more arrays"
+
+
+def test_a_new_line_above_one_that_is_left_out(compare):
+    found = compare("a\n1.5\nok\n", "a\nnew\n1.7\nok\n", left_out=[2])
+    assert found.first == "out has more lines, and is out of step by line 3: 'ok' became '1.7'"

@@ -98,7 +98,8 @@ def _left_out(mix: Mix) -> Iterator[str]:
     lines = (mix.good | mix.bad).values()
     local = [redaction.redact(line.text) for line in lines if line.kind == "local"]
     if local and not mix.handed_over:
-        yield f"Not installed, since no index has them: {', '.join(text.abridged(local, 5))}."
+        names = ", ".join(text.abridged(local, 5))
+        yield f"No index has these, and only the checkout's own package can be installed: {names}."
     if mix.is_partial and mix.has_packages:
         yield "The lists do not pin all that their packages need. The rest is chosen as pip would."
     if mix.unswappable:

@@ -70,8 +70,8 @@ class Takeover:
     def news(self) -> str:
         marks, left = text.count(len(self.bisection.marks), "mark"), len(self.left)
         return (
-            f"Taking over the `git bisect`, which stays as it is. Its {marks} leave "
-            f"{text.count(left, 'commit')}."
+            f"Taking over the `git bisect`, which stays as it is. It has {marks}, and "
+            f"{text.count(left, 'commit')} left."
         )
 
     def past_a_first_bad_mark_that_passes(

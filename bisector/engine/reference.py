@@ -77,8 +77,10 @@ def _cannot_be_left_out(reference: Reference, seen: Observation, difference: Dif
         f"the output of {seen.test} varies between runs of the older end, "
         f"{reference.point.label}, so it cannot be the reference:\n  {difference.beyond_lines}"
     )
-    if not re.search(r"\.np[yz]\b", difference.beyond_lines):
+    if re.search(r" lines$| lines of ", difference.beyond_lines):
         return f"{problem}\nMake the output steady, or name the lines that vary in compare.ignore."
+    if not re.search(r"\.np[yz]\b", difference.beyond_lines):
+        return f"{problem}\nMake its name and its bytes the same in every run, as gzip -n does."
     if not difference.absolute:
         return f"{problem}\nMake the test deterministic, such as by a fixed seed."
     options = f"--atol {_rounded_up(difference.absolute):g}"

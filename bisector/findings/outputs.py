@@ -31,6 +31,9 @@ def qualified(journal: JournalView, settings: Compare, test: str, result: Result
     if not (reference := journal.reference):
         return result
     notes = [Note(NoteKind.COVERAGE, each) for each in _left_out(reference, test)]
+    if notes and result.answer.verdict == "found":
+        earlier = "A result that stands in such a line may have changed earlier."
+        notes.append(Note(NoteKind.COVERAGE, earlier))
     if doubt := _doubt(journal, reference, settings, test, result):
         answer = replace(result.answer, verdict="undecided", confidence=None, ruled_out="")
         result = replace(result, answer=answer, notes=(Note(NoteKind.ADVICE, doubt), *result.notes))

@@ -3,10 +3,12 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from io import BufferedReader
+from itertools import count
 from math import prod
 from pathlib import Path
 from typing import IO, Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import BadZipFile, ZipExtFile, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
@@ -41,8 +43,8 @@ class _Array:
             whole = self._read(size).reshape(self.shape[::-1] if self.is_fortran else self.shape).T
             yield from (whole.flat[at : at + step] for at in range(0, size, step))
 
-    def _read(self, count: int) -> Block:
-        return np.frombuffer(self.file.read(count * self.dtype.itemsize), self.dtype, count)
+    def _read(self, size: int) -> Block:
+        return np.frombuffer(self.file.read(size * self.dtype.itemsize), self.dtype, size)
 
 
 def compare(name: str, old: Path, new: Path, found: Comparison) -> None:
@@ -51,7 +53,7 @@ def compare(name: str, old: Path, new: Path, found: Comparison) -> None:
             before, after = (_members(name, file, stack) for file in (old, new))
             for member in {**before, **after}:
                 if member in before and member in after:
-                    _compare_arrays(member, _Array(before[member]), _Array(after[member]), found)
+                    _compare_series(member, before[member], after[member], found)
                 else:
                     found.mismatch(f"{member} is {'gone' if member in before else 'new'}")
     except (ValueError, EOFError, BadZipFile, zlib.error) as error:
@@ -66,6 +68,25 @@ def _members(name: str, file: Path, stack: ExitStack) -> dict[str, IO[bytes]]:
         f"{name}: {member.removesuffix('.npy')}": stack.enter_context(archive.open(member))
         for member in archive.namelist()
     }
+
+
+def _compare_series(name: str, old: IO[bytes], new: IO[bytes], found: Comparison) -> None:
+    """Several calls of `numpy.save` on one open file put their arrays one after another."""
+    for number in count(1):
+        before, after = _Array(old), _Array(new)
+        _compare_arrays(name if number == 1 else f"{name}, array {number}", before, after, found)
+        if before.kind != after.kind or before.dtype.hasobject:
+            return
+        old_goes_on, new_goes_on = _goes_on(old), _goes_on(new)
+        if old_goes_on != new_goes_on:
+            found.mismatch(f"{name} has {'more' if new_goes_on else 'fewer'} arrays")
+        if not (old_goes_on and new_goes_on):
+            return
+
+
+def _goes_on(file: IO[bytes]) -> bool:
+    assert isinstance(file, BufferedReader | ZipExtFile)
+    return bool(file.peek(1))
 
 
 def _compare_arrays(name: str, old: _Array, new: _Array, found: Comparison) -> None:

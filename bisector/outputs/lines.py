@@ -42,12 +42,15 @@ def masked(file: Path, masks: Mapping[bytes, bytes]) -> Iterator[bytes]:
 def compare(name: str, old: Path, new: Path, rules: Rules, found: Comparison) -> None:
     old_pieces, new_pieces = pieces(old, {}, rules.ignore), pieces(new, rules.masks, rules.ignore)
     left_out, differing = set(rules.left_out.get(name, ())), found.lines[name]
-    content = sha256()
+    content, is_first_to_differ = sha256(), False
     for old_piece, new_piece in zip_longest(old_pieces, new_pieces):
         if old_piece is None or new_piece is None:
+            length = f"{name} has {'fewer' if old_piece else 'more'} lines"
+            if left_out and is_first_to_differ:  # one that was left out may hide where they part
+                found.first = f"{length}, and is out of step by {found.first.partition(', ')[2]}"
             found.first = found.first or _one_sided(name, old_piece, new_piece)
             # What follows an added line is out of step, and so says nothing of how it differs.
-            found.mismatch(f"{name} has {'fewer' if old_piece else 'more'} lines")
+            found.mismatch(length)
             return
         (number, before), (_, after) = old_piece, new_piece
         if number in left_out:
@@ -58,7 +61,9 @@ def compare(name: str, old: Path, new: Path, rules: Rules, found: Comparison) ->
             if is_doubtful:
                 found.renamed = found.renamed or f"{name}, line {number}"
             if before != after and not numbers.are_close(before, after, found):
-                found.first = found.first or f"{name}, line {number}: {_change(before, after)}"
+                if not found.first:
+                    found.first = f"{name}, line {number}: {_change(before, after)}"
+                    is_first_to_differ = True
                 content.update(b"%d:%b" % (number, after))
                 differing.append(number)
                 if len(differing) > MOST_LINES:

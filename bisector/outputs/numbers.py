@@ -6,14 +6,18 @@ from decimal import Decimal
 
 from bisector.outputs.comparison import Comparison
 
-# The digits in 1.2.3, sm_90 and 0x1f are text. Those in 3.5ms and 1.0f are a number.
+# The digits in 1.2.3, v1.2, sm_90 and 0x1f are text. Those in 3ms, x1.5, 1+2j, Fortran's 1.0D+00
+# and after a colour code are a number.
 _NUMBER = re.compile(
-    rb"[ \t]*(?<![\w.])([-+]?(?:"
-    rb"(?:\d+\.\d*|\.\d+)(?:e[-+]?\d{1,4})?(?![\d.]*\d)"
-    rb"|(?:\d+(?:e[-+]?\d{1,4})?|nan|inf(?:inity)?)(?!\w|\.\d)"
-    rb"))[ \t]*",
-    re.IGNORECASE,
+    rb"""[ \t]* (
+        (?: (?<![\dv.]) [-+]? | [-+] (?=[\d.]+ (?:e[-+]?\d+)? [ij]\b) )
+        (?: \d+\.\d* | \.\d+ ) (?:[ed][-+]?\d{1,4})? (?![\d.]*\d)
+      | (?: (?: (?<![\w.]) | (?<=\dm) ) [-+]? | [-+] (?=\d+ (?:e[-+]?\d+)? [ij]\b) )
+        (?: \d++ (?:e[-+]?\d{1,4})? (?=[a-z]*+\b) | (?:nan|inf(?:inity)?) (?=j?\b) ) (?!\.\d)
+    ) [ \t]*""",
+    re.IGNORECASE | re.VERBOSE,
 )
+_PADDED = re.compile(rb"[-+]?0\d+")  # its width may be part of its meaning, as in a row of bits
 
 
 def are_close(old: bytes, new: bytes, found: Comparison) -> bool:
@@ -27,6 +31,9 @@ def are_close(old: bytes, new: bytes, found: Comparison) -> bool:
 
 
 def _is_close(old_text: bytes, new_text: bytes, found: Comparison) -> bool:
+    if len(old_text) != len(new_text) and any(map(_PADDED.fullmatch, (old_text, new_text))):
+        return False
+    old_text, new_text = (each.lower().replace(b"d", b"e") for each in (old_text, new_text))
     old, new = float(old_text), float(new_text)
     if math.isnan(old) or math.isnan(new):
         return math.isnan(old) and math.isnan(new)

@@ -38,6 +38,7 @@ class Installs:
         self.id = ""  # as in Probe.install
         self._environment, self._setup, self._root = environment, environment.setup, root
         self._host_python: str | None = None  # the environment that packages went into
+        self._pythons: dict[Runtime, str] = {}  # that have the point's packages
         self._driver: cache.Entry | None = None
         self._driver_dir = root / "driver"
 
@@ -110,18 +111,32 @@ class Installs:
             raise UsageError("there is no python3 on the PATH to install the packages for")
         if isolation:
             self._host_python = targets[0][1]
-        folder = self._root / (DRIVER if point.source else "src")
         for python, environment in targets:
-            command = Command(
-                'exec "$@"',
-                folder,
-                self.variables(point, runtime),
-                context.logs / "packages.log",
-                [python, "-B", program, environment],
-                as_root=not plan.from_nothing,
-            )
-            self._run(runtime, command, context)
+            self._run_plan(point, plan, runtime, [python, "-B", program, environment], context)
+        python, environment = targets[0]
+        self._pythons[runtime] = f"{environment}/bin/python" if plan.from_nothing else python
         self.has_packages, self.id = True, secrets.token_hex(6)
+
+    def hold_packages(self, point: Point, runtime: Runtime, context: Context) -> None:
+        """A build that runs `uv sync` or `pip install .` may replace the versions under test."""
+        plan = packages.plan(self._setup, point)
+        if plan and plan.held and runtime in self._pythons:
+            program = runtime.path(packages.program_in(self._root))
+            words = [self._pythons[runtime], "-B", program, "--after-build"]
+            self._run_plan(point, plan, runtime, words, context)
+
+    def _run_plan(
+        self,
+        point: Point,
+        plan: packages.Plan,
+        runtime: Runtime,
+        words: list[str],
+        context: Context,
+    ) -> None:
+        folder = self._root / (DRIVER if point.source else "src")
+        variables, log = self.variables(point, runtime), context.logs / "packages.log"
+        command = Command('exec "$@"', folder, variables, log, words, as_root=not plan.from_nothing)
+        self._run(runtime, command, context)
 
     def install_driver(
         self,

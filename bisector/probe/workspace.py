@@ -358,6 +358,7 @@ class Workspace:
         except BuildFailed:
             self._check_links()
             raise
+        self._installs.hold_packages(self.point, self.runtime, context)
         self._build_daemons, self._lost_build_daemons = self.runtime.running(), False
         self._was_tested = False
 

@@ -1,6 +1,7 @@
 """What `--package` and `env` install at a point. `pip_program.py` carries the plan out."""
 
 import json
+import re
 import shutil
 from collections import Counter
 from dataclasses import asdict, dataclass, field
@@ -32,6 +33,8 @@ class Plan:
     absent: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
     from_nothing: bool = False  # the environment is to have just these, and the tools
+    held: list[str] = field(default_factory=list)  # the names whose versions no build may change
+    project: bool = False  # install the checkout's own package too, as editable
     tools: list[str] = field(default_factory=list)
     conda: list[str] = field(default_factory=list)  # the arguments of `conda create`
     # The packages that are as in BAD, and those that are not. A conflict between two of them is
@@ -47,7 +50,11 @@ class Plan:
             shutil.copy(Path(__file__).with_name(name), folder)
         if self.completed or all(self.sides):
             shutil.copytree(packaging.__path__[0], folder / "packaging", dirs_exist_ok=True)
-        return folder / _PROGRAMS[0]
+        return program_in(root)
+
+
+def program_in(root: Path) -> Path:
+    return root / _FOLDER / _PROGRAMS[0]
 
 
 def activation(root: Path) -> dict[str, str]:
@@ -68,11 +75,16 @@ def plan(setup: Setup, point: Point) -> Plan | None:
     if point.without == "driver":
         return Plan(remove=[name.partition("[")[0] for name in names])
     wanted = [f"{name}=={point.driver}" for name in names]
-    return Plan(wanted=[".", *wanted[1:]] if point.source else wanted)
+    held = list(map(_name, names))
+    return Plan(wanted=[".", *wanted[1:]] if point.source else wanted, held=held)
+
+
+def _name(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[\[=]", requirement)[0])
 
 
 def is_listed(package: str, mix: Mix) -> bool:
-    name = canonicalize_name(package.partition("[")[0])
+    name = _name(package)
     lines = (*mix.good.values(), *mix.bad.values())
     return any(line.name == name and line.kind in ("package", "conda") for line in lines)
 
@@ -103,10 +115,17 @@ def _for_mix(setup: Setup, mix: Mix, point: Point, driver: list[str]) -> Plan:
         absent=[*local, *left_out, *([] if mix.is_partial else removed)],
         remove=[name for name in removed if mix.layered and name in mix.good],
         from_nothing=not mix.layered,
+        held=[*(line.name for line in packages), *map(_name, driver)],
+        project=not (mix.layered or setup.recipe.build.scripts) and _needs_install(setup, local),
         tools=tools,
         conda=_conda_arguments(lines, bool(packages or tools or driver)) if mix.has_conda else [],
         sides=(sorted(moved & {*point.changes}), sorted(moved - {*point.changes}) + between),
     )
+
+
+def _needs_install(setup: Setup, local: list[str]) -> bool:
+    """A list says that the project was installed, or its code lies where Python does not look."""
+    return bool(local or (setup.checkout and (setup.checkout / "src").is_dir()))
 
 
 def _common_options(lines: list[Line]) -> list[str]:

@@ -1,6 +1,7 @@
 """Installs a plan of `packages.py` into the Python that runs this, or into a new environment.
 
-That Python may be an image's: 3.8 or later, with no bisector. The argument is the new environment.
+That Python may be an image's: 3.8 or later, with no bisector. The argument is the new environment,
+or else --after-build, to put back the versions that a build has replaced.
 """
 
 import json
@@ -157,9 +158,13 @@ def check_requirements(plan: _Plan) -> None:
                 sys.exit(f"ERROR: {name} {package.version} requires {needed}")
 
 
-def main(plan: _Plan) -> None:
-    if plan["from_nothing"] and sys.argv[1:]:
-        go_on_in_new_environment(sys.argv[1], plan["conda"])
+def install_project() -> None:
+    """A project that does not install may still import from the checkout, so this may fail."""
+    if os.path.exists("pyproject.toml") or os.path.exists("setup.py"):
+        subprocess.call(installer("install", ["--no-deps", "--editable", "."]))
+
+
+def install(plan: _Plan) -> None:
     # Even the system's Python is the point's own here: it is a container's.
     os.environ.update(PIP_BREAK_SYSTEM_PACKAGES="1", UV_BREAK_SYSTEM_PACKAGES="1")
     os.environ.update(PIP_ROOT_USER_ACTION="ignore", PIP_REQUIRE_VIRTUALENV="0")
@@ -173,6 +178,27 @@ def main(plan: _Plan) -> None:
         install_with_dependencies(wanted, plan)
     if all(plan["sides"]):
         check_requirements(plan)
+
+
+def held_versions(plan: _Plan) -> "dict[str, str]":
+    return {name: each.version for name, each in installed().items() if name in plan["held"]}
+
+
+def main(plan: _Plan) -> None:
+    record = os.path.join(HERE, "held.json")
+    if sys.argv[1:] == ["--after-build"]:
+        with open(record) as file:
+            if json.load(file) != held_versions(plan):
+                print("The build has replaced packages that the point holds. They are put back.")
+                install(plan)
+        return
+    if plan["from_nothing"] and sys.argv[1:]:
+        go_on_in_new_environment(sys.argv[1], plan["conda"])
+    install(plan)
+    if plan["project"]:
+        install_project()
+    with open(record, "w") as file:
+        json.dump(held_versions(plan), file)
 
 
 if __name__ == "__main__":
