@@ -225,9 +225,34 @@ def test_the_flags_of_a_variable(old, new, changes):
     assert mix.text(Point(changes=tuple(keys or ["$F"]))) == f"F={new}\n"
 
 
-def test_values_stay_as_they_are(read):
-    content = "A=^[[:alpha:]]\nB=C:\\\nC=a ; b # c"
-    assert texts(read(content), "variable") == content.splitlines()
+def test_the_output_of_env_is_literal(read):
+    rows = ["A=^[[:alpha:]]", "B=C:\\", "C=a ; b # c", 'D="$A" E=1', "SHLVL=1"]
+    function = "BASH_FUNC_module%%=() {  echo hi;\n x=1\n}"
+    assert texts(read("\n".join([function, *rows])), "variable") == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('A="-O2"  # as before\nB=-O2 -g # new', ["A=-O2", "B=-O2 -g"]),
+        ('export A="-O2"\nexport A="$A -g${NOT_SET}" B=\'$A\'', ["A=-O2 -g", "B=$A"]),
+        ('CC=gcc CFLAGS="-O2 -g"\nA=1 B=2', ["CC=gcc", "CFLAGS=-O2 -g", "A=1", "B=2"]),
+        (
+            'A=-DX=1 -DY="z"\nB=-Wl,$ORIGIN\nC=$A',
+            ['A=-DX=1 -DY="z"', "B=-Wl,$ORIGIN", 'C=-DX=1 -DY="z"'],
+        ),
+        ('declare -x OLDPWD\ndeclare -x A="\\$x \\"y\\" \\d"', ['A=$x "y" \\d']),
+        ("declare -x A=$'é\\nb'", ["A=é\nb"]),
+    ],
+)
+def test_other_lists_of_variables_are_read_as_a_shell_would(read, content, expected):
+    assert texts(read(content), "variable") == expected
+
+
+@pytest.mark.parametrize("content", ['A="$(nproc)"', 'A="-O2', "export A=-O2 -g"])
+def test_what_only_a_shell_can_read_is_refused(read, content):
+    with pytest.raises(UsageError, match=r"quotes|takes a shell"):
+        read(content)
 
 
 def test_json_of_conda(read):

@@ -169,3 +169,11 @@ def test_the_log_of_a_crash(repo, bisector, options):
     done = bisector("run", "--tests-from=-", input=log)
     assert outcomes(done) == {"Kinds::test_crashes": "SIGSEGV"}
     assert "Taking --runner unittest" in done.err
+
+
+def test_a_failed_doctest_is_not_dropped_in_silence(repo, bisector):
+    repo.commit({"tests/test_a.py": ""})
+    log = "FAIL: test_b (tests.test_a.T.test_b)\nFAIL: scan (kernels.core)\nRan 2 tests in 0.1s\n"
+    done = bisector("run", "--tests-from=-", "--dry-run", input=log)
+    assert done.report["tests"] == ["tests/test_a.py::T::test_b"]
+    assert "no test ID for these failures: scan (kernels.core)." in done.err

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bisector import redaction
+from bisector import redaction, text
 from bisector.config import typed_paths
 from bisector.config.config import Config
 from bisector.config.options import DEFAULT_RECIPE, Options
@@ -58,6 +58,9 @@ def load_config(
         options = replace(options, runner=writer)
         recipe = overridden(recipe, options)
         files = [read_ids(f.name, f.data, writer, may_be_empty=may_be_empty) for f in files]
+    if unnamed := [name for file in files for name in file.without_ids]:
+        names = ", ".join(text.abridged(unnamed, 5))
+        progress.note(f"Warning: the log gives no test ID for these failures: {names}.")
     if recipe.test.metric and recipe.test.metric.pattern == "benchmark":
         recipe = _for_benchmarks(recipe)
     if needs_tests:

@@ -243,6 +243,11 @@ class Runner(ABC):
         return ()
 
     @staticmethod
+    def read_failures_without_ids(lines: Sequence[str]) -> Iterable[str]:
+        """The failures in a log that `read_log` has to leave out, as the log names them."""
+        return ()
+
+    @staticmethod
     def read_order(lines: Sequence[str]) -> Iterable[Sequence[str]]:
         """The tests that each process in a log ran, in order."""
         return ()

@@ -50,6 +50,7 @@ class IdFile:
     is_list: bool = False  # a skip list, as opposed to a log or a report
     writer: str | None = None  # the runner that wrote it, if that shows
     orders: Sequence[Sequence[str]] = ()  # the tests that each process in a log ran
+    without_ids: Sequence[str] = ()  # the failures in it that cannot be run by a name
 
 
 def read_contents(name: str, file: BinaryIO) -> bytes:
@@ -124,8 +125,11 @@ def _from_log(file: IdFile, lines: list[str], runner: str | None) -> IdFile:
     writer = Counter({name: len(entries) for name, entries in outer.items()}).most_common()[0][0]
     others = sorted(chain(*outer.values()), key=lambda entry: entry.line)
     entries = found.get(runner or writer) or _unsigned(others)
-    orders = list(RUNNERS[runner if runner in found else writer].read_order(lines))
-    return replace(file, entries=entries, writer=writer, orders=orders)
+    reader = RUNNERS[runner if runner in found else writer]
+    orders, others_failed = list(reader.read_order(lines)), reader.read_failures_without_ids(lines)
+    return replace(
+        file, entries=entries, writer=writer, orders=orders, without_ids=list(others_failed)
+    )
 
 
 def _unsigned(entries: list[Entry]) -> list[Entry]:

@@ -11,10 +11,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from bisector import text
-from bisector.catalogues.lists import pasted
+from bisector.catalogues.lists import pasted, variables
 from bisector.catalogues.lists.lines import Line, Listing, Reading, from_url, package, variable
 
-_VARIABLE = re.compile(r"(?:export +|declare -x )?([A-Za-z_]\w*)=(?!=|>\d)(.*)", re.ASCII | re.S)
 # A bare word, or what may be a compiler's flag, is pip's only in the company of other requirements.
 _DOUBTFUL = re.compile(r"[\w.-]+|-[a-z]\S.*")
 _MISTYPED = re.compile(r"--?[a-zA-Z]|[\w.,\[\]-]+\s*[=<>~!@]+\s*v?\d")
@@ -79,8 +78,8 @@ def is_loose(line: Line) -> bool:
 
 def _entries(rows: Sequence[str]) -> list[str]:
     content = "\n".join(row for row in rows if not row.lstrip().startswith("#"))
-    joined = re.sub(r" +\\[ \t]*\n\s*", " ", content)
-    return [row.strip() for row in joined.split("\n") if row.strip()]
+    joined = re.sub(r" +\\[ \t]*\n\s*", " ", variables.without_functions(content))
+    return list(variables.literally([row.strip() for row in joined.split("\n") if row.strip()]))
 
 
 def _followed(entries: Sequence[str], reading: Reading, depth: int = 0) -> Iterator[Line]:
@@ -120,9 +119,8 @@ def _option(line: Line, reading: Reading, depth: int) -> Iterator[Line]:
 
 def _lines_of(entry: str) -> list[Line]:
     """Empty if it is nothing that we know."""
-    if assigned := _VARIABLE.fullmatch(entry):
-        quoted = re.fullmatch(r"""(["'])(.*)\1""", assigned[2])
-        return [variable(assigned[1], quoted[2] if quoted else assigned[2])]
+    if assigned := variables.ASSIGNMENT.fullmatch(entry):
+        return [variable(*assigned.groups())]
     entry = re.sub(r"\s+#.*", "", entry)
     if entry.startswith("-"):
         return _options(entry)

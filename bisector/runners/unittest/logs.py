@@ -47,6 +47,14 @@ def read_log(lines: Sequence[str]) -> Iterator[Entry]:
     yield from sorted(entries, key=lambda entry: entry.line) or _from_fatal_error(lines)
 
 
+def failures_without_ids(lines: Sequence[str]) -> Iterator[str]:
+    """Such as doctests, whose headings do not say which file loads them."""
+    for line in lines:
+        heading = re.match(rf"\s*{_BAD}(\w+ {_PLACE}|\S+\.(?:txt|rst|md)$)", line)
+        if heading and not _HEADING.match(line):
+            yield heading[1]
+
+
 def of_absltest(lines: Sequence[str]) -> list[bool]:
     """Whether each line is in a run of unittest's. absltest's own lines look like GoogleTest's."""
     owned: list[bool] = []

@@ -50,6 +50,7 @@ class Unittest(PythonRunner):
     report_sign = 'classname="__main__.'
     argument_room = 20_000  # the IDs are in one variable, and escapes can make them far longer
     read_log = staticmethod(logs.read_log)
+    read_failures_without_ids = staticmethod(logs.failures_without_ids)
 
     @cached_property
     def _program(self) -> Program:
