@@ -174,3 +174,18 @@ def test_refusals(repo, bisector, words, why):
     done = bisector(*shlex.split(words), "--run=true")
     assert done.status == 2
     assert why in done.err
+
+
+def test_the_time_of_the_build_costs_one_more_build(search):
+    build = "--build=date +built%N > banner"
+    done = search([0] * 7 + [1] * 5, "cat banner value", "--compare=stdout", build)
+    assert done.culprit == done.commits[7]
+    assert done.report["cost"]["builds"] <= 18
+    assert done.err.count("Likely culprit") == 1
+
+
+def test_two_variables_that_each_move_the_output(repo, bisector):
+    repo.commit({"good": "A=1\nB=1\nC=1", "bad": "A=2\nB=2\nC=2"})
+    done = bisector("env", "good", "bad", "--run=echo $((A * 100 + C))", "--compare=stdout")
+    assert done.culprit == "A=2"
+    assert "With all of BAD: stdout, line 1: '101' became '202'" in done.notes

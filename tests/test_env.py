@@ -309,3 +309,15 @@ def test_a_project_in_a_src_folder_is_installed(repo, env, publish):
     )
     repo.commit(files | {"src/core.py": "import lib; assert not lib.BUG"})
     assert env(["lib==1"], ["lib==2"], "--run=python -c 'import core'").culprit == "lib==2"
+
+
+def test_a_package_that_moves_is_tried_before_the_many_that_come(env, publish):
+    for version in "12":
+        publish("math_kit", version, f"BUG = {version == '2'}")
+    publish("zlast", "1")
+    for name in "abcdef":
+        publish(name, "1", requires=["zlast"])
+    bad = ["math_kit==2", *(f"{name}==1" for name in [*"abcdef", "zlast"])]
+    done = env(["math_kit==1"], bad, "--run=python -c 'import math_kit as m; assert not m.BUG'")
+    assert done.culprit == "math-kit==2"
+    assert "untestable" not in done.err

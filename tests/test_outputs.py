@@ -88,6 +88,7 @@ def test_a_long_line_stays_in_step_where_its_numbers_grow_longer(compare):
         ("ptxas V12.4.131, ok", "ptxas V12.6.20, ok", False),
         ("lib-12.4.131.so", "lib-12.6.20.so", False),
         ("12.4.131 ok", "12.6.20 bad", True),
+        ("lib 12.04.131", "lib 12.06.20.0+cu121", False),
         ("112.4.131", "112.6.20", True),
         ("built v1.0", "built v1.0-3-gbbbbbbb", False),
         ("built aaaaaaaa ok", "built bbbbbbbb bad", True),

@@ -150,3 +150,12 @@ def test_the_points_that_may_be_probed():
         allowed, listed = Allowed(range(1, 7), skipped), sorted({*range(1, 7)} - {*skipped})
         assert (list(allowed), allowed[-1]) == (listed, listed[-1])
         assert list(allowed[2:][:2]) == listed[2:4]
+
+
+def test_a_plain_release_beside_its_local_build(release, bisector, repo):
+    release("2.0", "BUG = False", 'data-yanked=""')
+    release("2.0+cpu", "BUG = True", 'data-yanked=""')
+    repo.commit()
+    done = bisector("drivers", "2.0", "2.0+cpu", "--package=lib", *REPRO)
+    assert done.culprit == "2.0+cpu"
+    assert "lib 2.0 is yanked" in done.notes, "also where every release is"

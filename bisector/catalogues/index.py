@@ -77,7 +77,7 @@ def _listed(name: str, options: Sequence[str]) -> set[Version]:
         raise UsageError(f"pip lists no release of {name}:\n{text.excerpt(index.stderr)}")
     if not _FOUND.search(download.stdout):  # or else the yanked ones would be lost unnoticed
         faults.raise_if_network_down(download.stderr)
-    _yanked[name] = every - current if available else set()  # before 21.2, pip has no `index`
+    _yanked[name] = set() if "unknown command" in index.stderr else every - current  # pip < 21.2
     return every
 
 

@@ -77,7 +77,7 @@ def known_as(version: str, versions: Sequence[str]) -> str:
     raise UsageError(
         f"unknown driver version {version!r}; the nearest known: "
         f"{', '.join(v for v in versions if v in nearest)}. "
-        "To use another, add it under `driver` in the recipe."
+        "If a recipe lists the versions, add it under `driver` there."
     )
 
 

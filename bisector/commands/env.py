@@ -25,8 +25,9 @@ from bisector.engine.smallest_set import smallest_sets
 from bisector.engine.trace import trace
 from bisector.errors import UsageError
 from bisector.findings import advice
+from bisector.findings.outputs import largest_difference
 from bisector.findings.wording import findings_of
-from bisector.model import Finding, Note, NoteKind, Preview
+from bisector.model import Finding, Note, NoteKind, Point, Preview
 from bisector.probe.job import Job
 from bisector.storage import keys
 from bisector.storage.view import JournalView
@@ -62,7 +63,7 @@ def bisect_environments(
             " ".join([f"{good} and {bad} differ in nothing to swap.", *_left_out(mix)])
         )
     base = config.sources.point(config.revision, environments.driver_beside(config, driver))
-    axis, title = Changes("env", base, items, mix.describe).axis(), f"env {good} to {bad}"
+    axis, title = _axis(mix, base, items), f"env {good} to {bad}"
     if config.options.dry_run:
         return preview(config, title, base, len(items) + 1)
 
@@ -76,9 +77,8 @@ def bisect_environments(
     _require_ends(session, mix, axis, (good, bad))
     results = smallest_sets(session, axis, tests_on(session, config, axis))
     for test, result in results.items():
-        results[test] = _to_release(
-            session, config, mix, test, _to_flags(session, mix, test, result)
-        )
+        inner = _to_release(session, config, mix, test, _to_flags(session, mix, test, result))
+        results[test] = inner.noted(_other_drift(session.journal, axis.points[-1], test, result))
     results = control.of_lists(session, config, axis, results)
     for result in results.values():
         sides = (result.axis.points[at] for at in (result.answer.before, result.answer.after))
@@ -92,6 +92,28 @@ def bisect_environments(
     return session.conclude(
         [_beyond_reach(each, system, good, bad) for each in findings], notes=notes
     )
+
+
+def _axis(mix: Mix, base: Point, items: list[str]) -> SetAxis:
+    """Where most packages come or go, those that only move are tried first.
+
+    A package that comes often needs others that have not come yet, which makes a mix untestable.
+    """
+    moved = [key for key in mix.differing_packages if key in mix.good and key in mix.bad]
+    if not moved or 2 * len(moved) >= len(mix.differing_packages):
+        return Changes("env", base, items, mix.describe).axis()
+    ordered = [*moved, *(key for key in items if key not in moved)]
+    axis = Changes("env", base, ordered, mix.describe).axis()
+    axis.first = [mix.describe(moved[-1])]
+    return axis
+
+
+def _other_drift(journal: JournalView, bad: Point, test: str, result: Result) -> Note | None:
+    own = result.smallest and largest_difference(journal, result.smallest, test)
+    whole = largest_difference(journal, bad, test)
+    if not (own and whole and own.first and whole.first) or own == whole:
+        return None
+    return Note(NoteKind.COVERAGE, f"Other changes move it too. With all of BAD: {whole.first}.")
 
 
 def _left_out(mix: Mix) -> Iterator[str]:

@@ -2,11 +2,13 @@
 
 The older end is run a few times at the start. A line may vary more slowly than that shows, as a
 date or a rounded time does. So if any point both matches the reference and differs from it, the
-older end is run again. Whenever more lines turn out to vary, the earlier differences are struck
-out, since they may have been just those lines.
+older end is run again. If a line is new in each build, the older end is built again. Whenever
+more lines turn out to vary, the earlier differences are struck out, since they may have been just
+those lines.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import ceil, log10
@@ -18,6 +20,7 @@ from bisector.storage.entries import Referenced
 from bisector.storage.view import JournalView
 
 _RUNS_IN_DOUBT = 10
+_BUILDS_IN_DOUBT = 2
 
 
 def differs(probe: Probe) -> bool:
@@ -47,6 +50,8 @@ def run_in_doubt(journal: JournalView) -> Job | None:
     reference = journal.reference
     if not reference or reference.search != journal.header.id:
         return None
+    if test := _differs_by_build(journal, reference):
+        return Job(reference.point, alone=(test,), clean=True, rebuild=True, straight=True)
     if not (unsteady := _first_unsteady(journal.probes)):
         return None
     at, test = unsteady
@@ -54,6 +59,25 @@ def run_in_doubt(journal: JournalView) -> Job | None:
     if runs_since >= _RUNS_IN_DOUBT:
         return None
     return Job(reference.point, alone=(test,), clean=True, straight=True)
+
+
+def _differs_by_build(journal: JournalView, reference: Reference) -> str | None:
+    """A test whose text has been another in each build, as where it prints the build's time."""
+    own = {probe.build for probe in journal.probes_at(reference.point)}
+    if len(own) != 1 or "" in own:
+        return None
+    differences: dict[str, dict[str, str]] = defaultdict(dict)  # by test, and then by build
+    for probe in (probe for probe in journal.probes if probe.build not in own):
+        for seen in probe.observations:
+            if seen.difference:
+                differences[seen.test][probe.build] = seen.difference.first
+    for test, by_build in differences.items():
+        firsts = list(by_build.values())
+        places = {first.partition(": ")[0] for first in firsts}
+        is_one_line = len(places) == 1 and ", line " in places.pop()
+        if is_one_line and len(set(firsts)) == len(firsts) >= _BUILDS_IN_DOUBT:
+            return test
+    return None
 
 
 def _first_unsteady(probes: Iterable[Probe]) -> tuple[int, str] | None:

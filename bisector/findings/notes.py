@@ -87,7 +87,7 @@ class Notes:
             yield f"It was never seen {unseen}, so it may not have changed between the ends at all."
         if answer.other_failures and answer.change == "broke" and answer.behaviour != "pass":
             yield (
-                f"It first fails at all at {axis.label(min(answer.other_failures))}, "
+                f"It first fails in any way at {axis.label(min(answer.other_failures))}, "
                 f"and first fails this way at {axis.label(answer.after)}."
             )
         reasons: dict[str, list[str]] = defaultdict(list)

@@ -155,6 +155,7 @@ class _Wording:
             case "untestable":
                 return f"untestable: too few {axis.noun}s gave a result"
             case "undecided" if answer.change:
+                verb = verb.removeprefix("output ")
                 return f"undecided: it most likely {verb} after {before}, up to {after}"
             case _ if not (self._seen(answer.before).runs and self._seen(answer.after).runs):
                 return f"undecided: {before} and {after} have not both been tested yet"

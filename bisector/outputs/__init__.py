@@ -46,4 +46,4 @@ def _compare_files(name: str, old: Path, new: Path, rules: lines.Rules, found: C
     elif is_text(name, old):
         lines.compare(name, old, new, rules, found)
     else:
-        found.mismatch(f"{name}: its bytes differ")
+        found.mismatch(f"{name}: its bytes differ, and no tolerance applies to a binary file")

@@ -57,12 +57,12 @@ def compare(name: str, old: Path, new: Path, rules: Rules, found: Comparison) ->
             _skip_rest_of_line(before, old_pieces)
             _skip_rest_of_line(after, new_pieces)
         elif before != after:
-            after, is_doubtful = rules.names.taken_back(before, after)
+            printed, (after, is_doubtful) = after, rules.names.taken_back(before, after)
             if is_doubtful:
                 found.renamed = found.renamed or f"{name}, line {number}"
             if before != after and not numbers.are_close(before, after, found):
                 if not found.first:
-                    found.first = f"{name}, line {number}: {_change(before, after)}"
+                    found.first = f"{name}, line {number}: {_change(before, printed)}"
                     is_first_to_differ = True
                 content.update(b"%d:%b" % (number, after))
                 differing.append(number)

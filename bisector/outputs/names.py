@@ -25,7 +25,7 @@ class Names:
             if key in new and old[key] != new[key] and old[key] not in hashes
         ]
         signs = [starts] if hashes else []
-        signs += (re.escape(version) for version, _ in self._versions)
+        signs += (_spellings(version) for version, _ in self._versions)
         self._sign = re.compile("|".join(signs).encode()) if signs else None
 
     def taken_back(self, old_line: bytes, new_line: bytes) -> tuple[bytes, bool]:
@@ -39,11 +39,21 @@ class Names:
             if self._hash and self._hash.search(old_word + b" " + words[at]):
                 words[at] = old_word
             for old, new in self._versions if words[at] != old_word else ():
-                if _whole(old).search(old_word) and _whole(new).search(words[at]):
-                    words[at] = old.encode().join(_whole(new).split(words[at]))
+                if (spelled := _whole(old).search(old_word)) and _whole(new).search(words[at]):
+                    words[at] = spelled[0].join(_whole(new).split(words[at]))
                     is_doubtful |= all(map(_COULD_BE_A_RESULT.fullmatch, (old, new)))
         return b"".join(words), is_doubtful
 
 
 def _whole(version: str) -> re.Pattern[bytes]:
-    return re.compile(rf"(?<![\d.]){re.escape(version)}(?!\.?\d)".encode())
+    return re.compile(rf"(?<![\d.]){_spellings(version)}(?!\.?\d)".encode())
+
+
+def _spellings(version: str) -> str:
+    """The release 2023.7.22 calls itself 2023.07.22, and 2.1.0 may be 2.1 or 2.1.0+cu121."""
+    if not re.fullmatch(r"\d+(\.\d+)+", version):
+        return re.escape(version)
+    first, second, *rest = (f"0*{int(part)}" for part in version.split("."))
+    while rest[-1:] == ["0*0"]:
+        rest.pop()
+    return r"\.".join([first, second, *rest]) + r"(?:\.0)*(?:\+\w+(?:\.\w+)*)?"

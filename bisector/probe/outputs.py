@@ -102,7 +102,8 @@ class Outputs:
             outcome=Outcome.FAIL,
             signature=DIFFERS,
             detail="\n".join(filter(None, [difference.first, difference.largest_error])),
-            symptom=found.symptom,
+            # Several changes of a mix may each move the output, and none alone to BAD's very own.
+            symptom=DIFFERS if self._setup.mix else found.symptom,
             matched=bool(match and re.search(match, difference.first)),
             difference=difference,
         )

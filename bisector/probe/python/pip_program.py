@@ -148,6 +148,15 @@ def install_with_dependencies(wanted: _Words, plan: _Plan) -> None:
         run(*installer("uninstall", strays))
 
 
+def prefer_plain_releases(plan: _Plan) -> None:
+    """The pin ==2.0 takes 2.0+cpu where an index has both, but those are two points."""
+    found = installed()
+    for name, _, version in (pin.partition("==") for pin in plan["wanted"]):
+        package = found.get(plain(name.partition("[")[0]))
+        if version and package and "+" in package.version and "+" not in version:
+            subprocess.call(installer("install", [*plan["options"], f"{name}==={version}"]))
+
+
 def check_requirements(plan: _Plan) -> None:
     found = installed()
     for name, package in found.items():
@@ -176,6 +185,7 @@ def install(plan: _Plan) -> None:
         run(*installer("install", words))
     if wanted := [*plan["wanted"], *missing(plan)]:
         install_with_dependencies(wanted, plan)
+        prefer_plain_releases(plan)
     if all(plan["sides"]):
         check_requirements(plan)
 
