@@ -38,7 +38,7 @@ class Installs:
         self.id = ""  # as in Probe.install
         self._environment, self._setup, self._root = environment, environment.setup, root
         self._host_python: str | None = None  # the environment that packages went into
-        self._pythons: dict[Runtime, str] = {}  # that have the point's packages
+        self._pythons: dict[Runtime, list[str]] = {}  # that have the point's packages
         self._driver: cache.Entry | None = None
         self._driver_dir = root / "driver"
 
@@ -113,17 +113,20 @@ class Installs:
             self._host_python = targets[0][1]
         for python, environment in targets:
             self._run_plan(point, plan, runtime, [python, "-B", program, environment], context)
-        python, environment = targets[0]
-        self._pythons[runtime] = f"{environment}/bin/python" if plan.from_nothing else python
+        self._pythons[runtime] = [
+            f"{environment}/bin/python" if plan.from_nothing else python
+            for python, environment in targets
+        ]
         self.has_packages, self.id = True, secrets.token_hex(6)
 
     def hold_packages(self, point: Point, runtime: Runtime, context: Context) -> None:
         """A build that runs `uv sync` or `pip install .` may replace the versions under test."""
         plan = packages.plan(self._setup, point)
-        if plan and plan.held and runtime in self._pythons:
-            program = runtime.path(packages.program_in(self._root))
-            words = [self._pythons[runtime], "-B", program, "--after-build"]
-            self._run_plan(point, plan, runtime, words, context)
+        if not (plan and plan.held):
+            return
+        program = runtime.path(packages.program_in(self._root))
+        for python in self._pythons.get(runtime, ()):
+            self._run_plan(point, plan, runtime, [python, "-B", program, "--after-build"], context)
 
     def _run_plan(
         self,

@@ -186,8 +186,6 @@ def install(plan: _Plan) -> None:
     if wanted := [*plan["wanted"], *missing(plan)]:
         install_with_dependencies(wanted, plan)
         prefer_plain_releases(plan)
-    if all(plan["sides"]):
-        check_requirements(plan)
 
 
 def held_versions(plan: _Plan) -> "dict[str, str]":
@@ -205,6 +203,8 @@ def main(plan: _Plan) -> None:
     if plan["from_nothing"] and sys.argv[1:]:
         go_on_in_new_environment(sys.argv[1], plan["conda"])
     install(plan)
+    if all(plan["sides"]):
+        check_requirements(plan)
     if plan["project"]:
         install_project()
     with open(record, "w") as file:
