@@ -228,7 +228,10 @@ def test_the_flags_of_a_variable(old, new, changes):
 def test_the_output_of_env_is_literal(read):
     rows = ["A=^[[:alpha:]]", "B=C:\\", "C=a ; b # c", 'D="$A" E=1', "SHLVL=1"]
     function = "BASH_FUNC_module%%=() {  echo hi;\n x=1\n}"
-    assert texts(read("\n".join([function, *rows])), "variable") == rows
+    content = "\n".join([function, "INPUT_NODE-VERSION=18", *rows])
+    assert texts(read(content), "variable") == rows
+    assert texts(read("\n".join(sorted(content.splitlines()))), "variable") == rows
+    assert texts(read("A=1 # b\0B=2\0"), "variable") == ["A=1 # b", "B=2"]
 
 
 @pytest.mark.parametrize(
@@ -242,14 +245,17 @@ def test_the_output_of_env_is_literal(read):
             ['A=-DX=1 -DY="z"', "B=-Wl,$ORIGIN", 'C=-DX=1 -DY="z"'],
         ),
         ('declare -x OLDPWD\ndeclare -x A="\\$x \\"y\\" \\d"', ['A=$x "y" \\d']),
+        ("A=~/a:~/b\nexport B=~; export C='~'", ["A=/me/a:/me/b", "B=/me", "C=~"]),
+        ('HOME=/me\nA="x"', ["HOME=/me", "A=x"]),
         ("declare -x A=$'é\\nb'", ["A=é\nb"]),
     ],
 )
-def test_other_lists_of_variables_are_read_as_a_shell_would(read, content, expected):
+def test_other_lists_of_variables_are_read_as_a_shell_would(read, monkeypatch, content, expected):
+    monkeypatch.setenv("HOME", "/me")
     assert texts(read(content), "variable") == expected
 
 
-@pytest.mark.parametrize("content", ['A="$(nproc)"', 'A="-O2', "export A=-O2 -g"])
+@pytest.mark.parametrize("content", ['A="$(nproc)"', 'A="-O2', "export A=-O2 -g", "A=1 B=2 make"])
 def test_what_only_a_shell_can_read_is_refused(read, content):
     with pytest.raises(UsageError, match=r"quotes|takes a shell"):
         read(content)

@@ -212,7 +212,7 @@ class Mix:
 def _is_plain(line: Line) -> bool:
     """Whether its text is read back as it is."""
     if line.kind == "variable":
-        return not re.search(r"""^[\s=]|[\s\\]$|["'#$\n]|^\d.*=|\s[A-Z_][A-Z\d_]*=""", line.value)
+        return not re.search(r"""^[\s=]|[\s\\]$|["'#$~\n]|^\d.*=|\s[A-Z_][A-Z\d_]*=""", line.value)
     return line.kind == "package" and bool(line.value) and not line.options
 
 

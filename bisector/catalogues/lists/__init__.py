@@ -9,8 +9,17 @@ from pathlib import Path
 import yaml
 
 from bisector import redaction
-from bisector.catalogues.lists import conda, locks, other, pasted, printed, requirements, saved
-from bisector.catalogues.lists.lines import Listing, Reading
+from bisector.catalogues.lists import (
+    conda,
+    locks,
+    other,
+    pasted,
+    printed,
+    requirements,
+    saved,
+    variables,
+)
+from bisector.catalogues.lists.lines import Listing, Reading, variable
 from bisector.errors import UsageError
 
 
@@ -25,6 +34,10 @@ def read_list(path: Path, reading: Reading) -> Listing:
 
 
 def parse(content: str, reading: Reading) -> Listing:
+    if "\0" in content:
+        if not (assignments := variables.of_env_0(content)):
+            raise ValueError("it is not text")
+        return Listing([variable(*each.split("=", 1)) for each in assignments])
     rows = pasted.rows(content)
     for reader in (
         saved.read,

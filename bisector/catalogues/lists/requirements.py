@@ -41,8 +41,9 @@ def read(rows: Sequence[str], reading: Reading) -> Listing | None:
         first = next(entries[number] for number in odd if number not in header)
         raise ValueError(
             f"{first[:100]!r} is neither a requirement nor NAME=value, and this is no lock file or "
-            "other list that bisector knows. To mix the lines of any other list, install "
-            "$BISECTOR_ENV_FILE in the recipe's driver.install."
+            "other list that bisector knows. For values of several lines, give the output of "
+            "`env -0`. To mix the lines of any other list, install $BISECTOR_ENV_FILE in the "
+            "recipe's driver.install."
         )
     start = header[-1] + 1 if header else 0
     listing = of_entries(entries[start:], reading)

@@ -12,8 +12,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(?!=|>\d)(.*)", re.ASCII | re.S)
 _KEYWORD = re.compile(r"(?:export|declare -[a-z]*x[a-z]*) +")
-_ONLY_IN_DUMPS = re.compile(r"(?:PWD|HOME|_)=/|SHLVL=\d")
-_FUNCTION = re.compile(r"(?ms)^BASH_FUNC_[^=\n]+=\(\) \{.*?^\}$")  # as Lmod exports `module`
+_ONLY_IN_DUMPS = re.compile(r"(?:PWD|_)=/|SHLVL=\d|HOSTNAME=[0-9a-f]{12}$")
+_OF_A_FUNCTION = re.compile(r"(?m)^(?:BASH_FUNC_.*|[ \t].*|\}|EOF)$")
+_NOT_FOR_SHELLS = re.compile(r"\w+[.-][\w.-]*=(?!=)")  # such as INPUT_NODE-VERSION in an Action
 _PART = re.compile(
     r"""\$'(?P<escaped>(?:\\.|[^'\\])*)'|'(?P<literal>[^']*)'|"(?P<quoted>(?:\\.|[^"\\])*)"
     |(?P<bare>(?:\\.|\$(?!')|[^\s'"\\$])+)""",
@@ -24,7 +25,13 @@ _SPECIAL = re.compile(r"\\(.)|\$(\w+)|\$\{(\w+)\}|(\$[({]|`)")
 
 
 def without_functions(content: str) -> str:
-    return _FUNCTION.sub("", content)
+    """Lmod, for one, exports a function. Its lines need not be together, as after `env | sort`."""
+    return _OF_A_FUNCTION.sub("", content) if re.search(r"(?m)^BASH_FUNC_", content) else content
+
+
+def of_env_0(content: str) -> list[str]:
+    """The assignments in the output of `env -0`, whose values may have several lines."""
+    return [entry for entry in content.split("\0") if ASSIGNMENT.fullmatch(entry)]
 
 
 def literally(entries: Sequence[str]) -> Iterator[str]:
@@ -35,6 +42,8 @@ def literally(entries: Sequence[str]) -> Iterator[str]:
         keyword = _KEYWORD.match(entry)
         rest = entry[keyword.end() :] if keyword else entry
         if keyword and re.fullmatch(r"\w+( +\w+)*", rest):  # it exports, and sets nothing
+            continue
+        if is_a_dump and _NOT_FOR_SHELLS.match(entry):
             continue
         if not ASSIGNMENT.match(rest) or (is_a_dump and not keyword):
             yield entry
@@ -48,18 +57,26 @@ def _assignments(line: str, known: Mapping[str, str], exports: bool) -> Iterator
     words = list(_WORD.finditer(line))
     end = next((word.start() for word in words if word[0].startswith("#")), len(line))
     spelled = [word[0].removesuffix(";") for word in words if word.start() < end]
+    spelled = [word for word in spelled if word != "export"]
     is_quoted = any(re.match(r"""\w+=\$?["']""", word) for word in spelled)
-    are_several = all(re.match(r"[A-Z_][A-Z\d_]*=", word) for word in spelled[1:])
-    if not (exports or is_quoted):
-        for each in spelled if spelled[1:] and are_several else [line[:end].strip()]:
-            name, _, value = each.partition("=")
-            yield name, re.sub(r"\$\{?(\w+)\}?", lambda used: known.get(used[1], used[0]), value)
+    has_several = any(re.match(r"[A-Z_][A-Z\d_]*=", word) for word in spelled[1:2])
+    if not (exports or is_quoted or has_several):
+        name, _, value = line[:end].strip().partition("=")
+        value = _with_home(value)
+        yield name, re.sub(r"\$\{?(\w+)\}?", lambda used: known.get(used[1], used[0]), value)
         return
     for word in spelled:
         name, _, value = word.partition("=")
         if not ASSIGNMENT.fullmatch(word) or _PART.sub("", value):
-            raise ValueError(f"{line[:100]!r} is more than assignments; put each value in quotes")
+            raise ValueError(
+                f"{line[:100]!r} is more than assignments. Leave commands out, and put each value "
+                "in quotes, on one line."
+            )
         yield name, "".join(_value_of(part, known) for part in _PART.finditer(value))
+
+
+def _with_home(value: str) -> str:
+    return ":".join(map(os.path.expanduser, value.split(":")))
 
 
 def _value_of(part: re.Match[str], known: Mapping[str, str]) -> str:
@@ -75,4 +92,4 @@ def _value_of(part: re.Match[str], known: Mapping[str, str]) -> str:
         return part["escaped"].encode().decode("unicode_escape").encode("latin-1").decode()
     if part["literal"] is not None:
         return part["literal"]
-    return _SPECIAL.sub(replaced, part["quoted"] or part["bare"] or "")
+    return _SPECIAL.sub(replaced, part["quoted"] or _with_home(part["bare"] or ""))
