@@ -130,3 +130,21 @@ def test_a_skip_list_keeps_its_link_its_mode_and_an_edit(repo, bisector, tmp_pat
     )
     assert (repo.path / "skip.txt").is_symlink()
     assert (shared.read_text(), stat.S_IMODE(shared.stat().st_mode)) == ("added\nb\n", 0o664)
+
+
+def test_an_uninstall_does_not_follow_full_paths_to_the_users_files(
+    repo, bisector, users_site, marks
+):
+    """Poetry writes them into the RECORD of the project that it installs."""
+    info, files = users_site / "app-1.dist-info", [users_site / "app.py", marks / "data"]
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: app\nVersion: 1\n")
+    files += [info / "METADATA", info / "RECORD"]
+    (info / "RECORD").write_text("".join(f"{file},,\r\n" for file in files))
+    for file in files:
+        file.touch()
+    repo.commit()
+    record = '"$(dirname "$(command -v python)")"/../lib/*/site-packages/app-1.dist-info/RECORD'
+    build = f"pip --version && cut -d, -f1 {record} | xargs rm"  # as Poetry's uninstall does
+    assert bisector("run", "--build", build, "--run=! python -c 'import app'").status == 0
+    assert all(file.exists() for file in files)

@@ -31,7 +31,10 @@ _DRIVER = (
     "it finds another copy first, or nothing leads to $BISECTOR_DRIVER_DIR",
     "it stops before it gets to the driver",
 )
-_PACKAGES = ("it runs another Python", "it uses none of those packages")
+_PACKAGES = (
+    "it runs another Python, or its own command installs other versions, which belongs in --build",
+    "it uses none of those packages",
+)
 
 
 def of_commits(session: Session, config: Config, results: Results) -> Results:

@@ -121,7 +121,7 @@ def _left_out(mix: Mix) -> Iterator[str]:
     local = [redaction.redact(line.text) for line in lines if line.kind == "local"]
     if local and not mix.handed_over:
         names = ", ".join(text.abridged(local, 5))
-        yield f"No index has these, and only the checkout's own package can be installed: {names}."
+        yield f"These are local, and are not taken from any index: {names}."
     if mix.is_partial and mix.has_packages:
         yield "The lists do not pin all that their packages need. The rest is chosen as pip would."
     if mix.unswappable:

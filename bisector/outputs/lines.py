@@ -8,8 +8,9 @@ from itertools import zip_longest
 from pathlib import Path
 
 from bisector import redaction
-from bisector.outputs import numbers
+from bisector.outputs import layout, numbers
 from bisector.outputs.comparison import Comparison
+from bisector.outputs.layout import Piece
 from bisector.outputs.names import Names
 
 MOST_LINES = 100_000  # that differ; the rest of such an output is not read
@@ -18,8 +19,6 @@ _FIELDS = 4096
 # A long line is cut by its fields, so that the cuts do not move with the lengths of its numbers.
 _PIECE = re.compile(rb"(?:[^\s,]*+[ \t,]++){%d}(?=.)" % _FIELDS, re.DOTALL)
 _SHOWN = 60  # characters of a line
-
-Piece = tuple[int, bytes]  # a line with its number, or a part of a long one
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,13 @@ def masked(file: Path, masks: Mapping[bytes, bytes]) -> Iterator[bytes]:
 
 
 def compare(name: str, old: Path, new: Path, rules: Rules, found: Comparison) -> None:
-    old_pieces, new_pieces = pieces(old, {}, rules.ignore), pieces(new, rules.masks, rules.ignore)
+    def both() -> tuple[Iterator[Piece], Iterator[Piece]]:
+        return pieces(old, {}, rules.ignore), pieces(new, rules.masks, rules.ignore)
+
     left_out, differing = set(rules.left_out.get(name, ())), found.lines[name]
+    if not found.is_exact and layout.is_all_that_differs(*both(), left_out, found):
+        return
+    old_pieces, new_pieces = both()
     content, is_first_to_differ = sha256(), False
     for old_piece, new_piece in zip_longest(old_pieces, new_pieces):
         if old_piece is None or new_piece is None:

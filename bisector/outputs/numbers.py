@@ -20,6 +20,11 @@ _NUMBER = re.compile(
 _PADDED = re.compile(rb"[-+]?0\d+")  # its width may be part of its meaning, as in a row of bits
 
 
+def words_of(line: bytes) -> list[bytes]:
+    """Its numbers, and the text between them without its spaces."""
+    return [word for part in _NUMBER.split(line) for word in part.split()]
+
+
 def are_close(old: bytes, new: bytes, found: Comparison) -> bool:
     old_parts, new_parts = _NUMBER.split(old), _NUMBER.split(new)  # text, number, text, ...
     if old_parts[::2] != new_parts[::2]:

@@ -111,6 +111,12 @@ class Installs:
             raise UsageError("there is no python3 on the PATH to install the packages for")
         if isolation:
             self._host_python = targets[0][1]
+        if isolation and plan.from_nothing:  # a mix is one environment, under each of their names
+            targets = targets[:1]
+            for other in isolation.pythons[1:]:
+                home.remove_tree(other.path)
+                other.path.parent.mkdir(parents=True, exist_ok=True)
+                other.path.symlink_to(isolation.pythons[0].path)
         for python, environment in targets:
             self._run_plan(point, plan, runtime, [python, "-B", program, environment], context)
         self._pythons[runtime] = [

@@ -141,8 +141,9 @@ class Isolation:
             env["CONDA_DEFAULT_ENV"] = env["CONDA_PREFIX"]  # as for any that has no name
         if self._has_plan:  # or else `uv run` would go back to its lock file
             env["UV_NO_SYNC"] = "1"
+            env.setdefault("VIRTUAL_ENV", str(self.pythons[0].path))  # or Poetry makes its own
             has_dot_venv = any(python.path == self._sources / ".venv" for python in self.pythons)
-            if self._from_nothing or not has_dot_venv:  # a mix is one environment, for pip and uv
+            if self._from_nothing or not has_dot_venv:
                 env["UV_PROJECT_ENVIRONMENT"] = str(self.pythons[0].path)
         for python in reversed(self.pythons):  # so that the active one ends up first
             if python.user.is_system or python.user.is_active:

@@ -79,7 +79,9 @@ class UserSetup:
         if not (may_install or may_use_python):  # asking Python takes a tenth of a second
             return
 
-        pythons = user_python.in_use([*self._words(), *self.links.values()], self._folders)
+        # An installer that pipx has linked needs its own packages, and no step installs into it.
+        linked = (target for name, target in self.links.items() if not _USES_OTHERS.search(name))
+        pythons = user_python.in_use([*self._words(), *linked], self._folders)
         builds_in_system = builds_package and all(python.is_system for python in pythons)
         # The system's Python can be large, and uv and its like keep to environments.
         may_install_in_system = uses_pip or builds_in_system or "--system" in text

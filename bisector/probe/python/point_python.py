@@ -18,6 +18,7 @@ from bisector.storage.inventory import Stamp, stamp
 
 # pip, uv, conda and venv write these in place.
 _REWRITTEN = re.compile(r"pyvenv\.cfg|conda-meta/history|\.lock|.*-info/(REQUESTED|INSTALLER)")
+_ABSOLUTE_ROW = re.compile(r'(?m)^("?)(/.*?)\1((?:,[^,\n]*){2}$\n?)')
 _LONGEST_FIRST_LINE = 127
 _PIP = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
 
@@ -62,6 +63,9 @@ class PointPython:
             _rewrite(
                 settings, lambda content: re.sub(r"(site-packages *= *)true", r"\1false", content)
             )
+        for record in self.site.glob("*.dist-info/RECORD"):
+            if _ABSOLUTE_ROW.search(os.fsdecode(record.read_bytes())):
+                _rewrite(record, partial(_ABSOLUTE_ROW.sub, self._own_row))
         self._add_program("pip", _PIP)  # or else the next one on the PATH would answer
         self._add_program("pip3", _PIP)
         self._built = {name: self._stamp(name) for name in built}
@@ -101,6 +105,16 @@ class PointPython:
         """This changes with every install."""
         entries = (each for each in os.scandir(self.site) if each.name.endswith(("-info", ".pth")))
         return {each.name: stamp(each.stat()) for each in entries}
+
+    def _own_row(self, row: re.Match[str]) -> str:
+        """An uninstall deletes each file in a RECORD, and Poetry writes full paths there."""
+        quote, file, rest = row[1], Path(row[2]), row[3]
+        file = Path(os.path.realpath(file.parent), file.name)
+        places = [(site, self.site) for site in self.user.sites] + [(self.user.prefix, self.path)]
+        for users, own in ((users.resolve(), own) for users, own in places):
+            if file.is_relative_to(users):
+                return f"{quote}{own / file.relative_to(users)}{quote}{rest}"
+        return ""
 
     def _has_users_build(self) -> bool:
         return all(self._stamp(name) == known for name, known in self._built.items())
