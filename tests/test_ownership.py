@@ -148,3 +148,18 @@ def test_an_uninstall_does_not_follow_full_paths_to_the_users_files(
     build = f"pip --version && cut -d, -f1 {record} | xargs rm"  # as Poetry's uninstall does
     assert bisector("run", "--build", build, "--run=! python -c 'import app'").status == 0
     assert all(file.exists() for file in files)
+
+
+def test_a_tool_of_the_users_installs_into_the_mix(repo, bisector, publish, users_site):
+    """As flit does, into the Python that runs it."""
+    (users_site / "tool.py").write_text(
+        "import sysconfig; open(sysconfig.get_path('purelib') + '/app.py', 'w')"
+    )
+    script = users_site.parents[2] / "bin/tool"
+    script.write_text(f"#!{script.with_name('python')}\nimport tool")
+    script.chmod(0o755)
+    publish("lib", "1")
+    repo.commit({"list.txt": "lib==1"})
+    steps = "--build=tool", "--run=python -c 'import app, lib' && ! tool"
+    assert bisector("run", "--env=list.txt", *steps).status == 0
+    assert not (users_site / "app.py").exists()

@@ -18,8 +18,9 @@ _JIT_VARIABLES = (
     *("NEO_CACHE_DIR", "SYCL_CACHE_DIR", "AMD_COMGR_CACHE_DIR", "MIOPEN_CUSTOM_CACHE_DIR"),
     *("VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE", "TILELANG_CACHE_DIR", "WARP_CACHE_PATH"),
 )
+_ENVIRONMENTS = ("HATCH_DATA_DIR",)  # or one would stay behind in the user's home for each point
 _ONLY_IF_SET = ("JAX_COMPILATION_CACHE_DIR",)  # setting it would turn the cache on
-VARIABLES = ("XDG_CACHE_HOME", *_JIT_VARIABLES, *_ONLY_IF_SET)
+VARIABLES = ("XDG_CACHE_HOME", *_JIT_VARIABLES, *_ENVIRONMENTS, *_ONLY_IF_SET)
 
 # These hold downloads, or are keyed by all that goes into an entry.
 _STORES = (
@@ -50,5 +51,5 @@ def variables(folder: str, *, on_host: bool) -> dict[str, str]:
     """A container's ~/.cache is its own already, and its image may have put models there."""
     names = list(_JIT_VARIABLES)
     if on_host:
-        names += ["XDG_CACHE_HOME", *filter(os.environ.get, _ONLY_IF_SET)]
+        names += ["XDG_CACHE_HOME", *_ENVIRONMENTS, *filter(os.environ.get, _ONLY_IF_SET)]
     return {name: f"{folder}/{name.lower()}" for name in names}

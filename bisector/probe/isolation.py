@@ -81,6 +81,10 @@ class Isolation:
         self._respell_scripts()
         self._hide_environments_from_git()
 
+    def before_build(self) -> None:
+        for python in self.pythons if self._from_nothing else ():
+            python.lend_users_scripts()
+
     def after_build(self) -> None:
         for python in self.pythons:
             if self._from_nothing:

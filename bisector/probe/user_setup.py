@@ -20,7 +20,7 @@ _PROJECT_FILES = "setup.py", "pyproject.toml", "*/setup.py", "*/pyproject.toml"
 # A match costs only the time to make an environment, so it errs on that side.
 _LINE = r"(?m)^(?![ \t]*#|.*--target).*?"
 _USES_PIP = re.compile(rf"{_LINE}(?<!uv )(?<![\w/])(pip[\d.]*|flit|maturin|setup\.py)\b")
-_USES_OTHERS = re.compile(rf"{_LINE}\b(pip[\d.]*|uv|poetry|pdm|conda|(micro)?mamba)\b")
+_USES_OTHERS = re.compile(rf"{_LINE}\b(pip[\d.]*|uv|poetry|pdm|hatch|conda|(micro)?mamba)\b")
 
 
 class UserSetup:

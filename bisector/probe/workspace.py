@@ -349,6 +349,8 @@ class Workspace:
         for file in self.environment.setup.carried:
             if file.path not in self.environment.made_by_builds:
                 file.remove(self.checkout)
+        if self._isolation:
+            self._isolation.before_build()
         try:
             with self.environment.builds.building(self):
                 if self.prebuilt and (prebuilt := self._recipe.build.prebuilt):

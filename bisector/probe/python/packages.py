@@ -16,6 +16,7 @@ from bisector.catalogues.lists.requirements import is_loose
 from bisector.catalogues.mix import REST_OF_IMAGE, Mix
 from bisector.model import Point
 from bisector.probe.job import Setup
+from bisector.recipe.schema import Recipe
 
 _PROGRAMS = "pip_program.py", "conda_program.py"
 _FOLDER, _ACTIVATION = "installer", "activation.json"
@@ -101,10 +102,7 @@ def _for_mix(setup: Setup, mix: Mix, point: Point, driver: list[str]) -> Plan:
     left_out = mix.differing_packages if point.without else []
     moved = {key for key in mix.differences if mix.has_two_versions(key)}
     between = [point.release.partition("==")[0]] if point.release else []
-    test = setup.recipe.test
-    needs_pytest = "pytest" in f"{test.runner} {test.run}"
-    lacks_pytest = not any(line.name == "pytest" and line.kind != "constraint" for line in lines)
-    tools = ["pytest"] if needs_pytest and lacks_pytest and not mix.layered else []
+    tools = [] if mix.layered else _tools(setup.recipe, lines)
     packages = [line for line in listed if line.kind == "package"]
     return Plan(
         list(pins.values()),
@@ -121,6 +119,16 @@ def _for_mix(setup: Setup, mix: Mix, point: Point, driver: list[str]) -> Plan:
         conda=_conda_arguments(lines, bool(packages or tools or driver)) if mix.has_conda else [],
         sides=(sorted(moved & {*point.changes}), sorted(moved - {*point.changes}) + between),
     )
+
+
+def _tools(recipe: Recipe, lines: list[Line]) -> list[str]:
+    """Those that the steps use, and that lists often lack."""
+    listed = {line.name for line in lines if line.kind != "constraint"}
+    is_used = {
+        "pytest": "pytest" in f"{recipe.test.runner} {recipe.test.run}",
+        "setuptools": "setup.py" in recipe.commands,
+    }
+    return [tool for tool in is_used if is_used[tool] and tool not in listed]
 
 
 def _needs_install(setup: Setup, local: list[str]) -> bool:

@@ -20,6 +20,8 @@ from bisector.storage.inventory import Stamp, stamp
 _REWRITTEN = re.compile(r"pyvenv\.cfg|conda-meta/history|\.lock|.*-info/(REQUESTED|INSTALLER)")
 _ABSOLUTE_ROW = re.compile(r'(?m)^("?)(/.*?)\1((?:,[^,\n]*){2}$\n?)')
 _LONGEST_FIRST_LINE = 127
+_LAUNCHERS = "poetry", "pdm", "hatch"  # they start the tests, and so stay lent
+_LENT = "#!/bin/sh\n# Lent by bisector.\n"
 _PIP = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
 
 Rewrite = Callable[[str], str]
@@ -82,10 +84,25 @@ class PointPython:
         for name in filter(is_pointer, os.listdir(self.site)):
             _rewrite(self.site / name, lambda content: POINTED_AT.sub(moved, content))
 
+    def lend_users_scripts(self) -> None:
+        """For a build. A tool such as flit installs into the Python that runs it, so ours must."""
+        sites = [str(site) for site in self.user.sites]
+        program = (
+            f"import runpy, sys; sys.path += {sites!r}; del sys.argv[0]; "
+            "runpy.run_path(sys.argv[0], run_name='__main__')"
+        )
+        for script in self.user.scripts():
+            command = shlex.join([f"{self.path}/bin/python", "-Bc", program, str(script)])
+            self._add_program(script.name, f'{_LENT}exec {command} "$@"\n')
+
     def shadow_users_scripts(self) -> None:
         """One that this environment lacks would be found later, and run the user's Python."""
-        for script in self.user.scripts():
-            if not os.path.lexists(own := self.path / "bin" / script.name):
+        self.lend_users_scripts()
+        for script in (each for each in self.user.scripts() if each.name not in _LAUNCHERS):
+            own = self.path / "bin" / script.name
+            if home.start_of(own, len(_LENT)) == _LENT.encode():
+                own.unlink()
+            if not os.path.lexists(own):
                 shutil.copy(script, own)
                 _rewrite(own, partial(self._adopted, own, str))
 
