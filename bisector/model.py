@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 RunnerName = Literal[
     "pytest", "gtest", "ctest", "lit", "catch2", "bazel", "unittest", "junit", "command"
 ]
-AxisKind = Literal["commits", "drivers", "env", "order"]
+AxisKind = Literal["commits", "drivers", "env", "order", "compiler", "passes"]
 Change = Literal["broke", "fixed"]
 Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]
 Behaviour = Literal["pass", "fail", "flaky"]
@@ -32,6 +32,8 @@ READS_TERMINAL = "reads the terminal"  # of a run that gave no result
 WHOLE_SUITE = "*"
 STDOUT = "stdout"  # among the outputs of --compare
 BUILD_TEST = "build"  # the one "test" of --build-only
+LINK = "link"  # among the source files of `compiler`
+WHOLE_BUILD = "*"
 
 
 class Hold(NamedTuple):
@@ -48,6 +50,31 @@ class Culprit(NamedTuple):
     submodule: str = ""  # the path of the submodule that it belongs to
     by_force: bool = False  # where later commits changed its lines, those changes are undone too
     brought_by: str = ""  # the outer commit that moved its submodule to it
+
+
+class Compiling(NamedTuple):
+    """Which compiler makes each part of a build: a source file, or the link. GOOD by default."""
+
+    by_bad: tuple[str, ...] = ()
+    guilty: str = ""  # a part, or the whole build, that BAD makes with `flags` in place of its own
+    flags: tuple[str, ...] = ()
+    surveys: bool = False  # BAD compiles each file as well, to show which objects differ
+
+
+class Setting(NamedTuple):
+    """A variable that a point sets."""
+
+    name: str
+    value: str
+    separator: str = ""  # between the value that it has anyway and this one; empty: replace that
+    for_build: bool = False  # and not only for the tests
+
+
+class Input(NamedTuple):
+    """A file of the checkout with another content."""
+
+    path: str
+    digest: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +94,10 @@ class Point:
     in_place: int = 0  # not 0: the nth build of the proof that is made by changing a kept one
     without: TakenAway = ""
     put_back: str = ""  # the commits that the build before it, in the same place, had reverted
+    compiling: Compiling | None = None
+    settings: tuple[Setting, ...] = ()
+    input: Input | None = None
+    variant: str = field(default="", compare=False)  # those three in words, for its label
 
     @property
     def content(self) -> "Point":
@@ -92,6 +123,7 @@ class Point:
             parts.append(f"after {_several(self.after)}" if self.after else "alone")
         if self.reverts:
             parts.append(f"with {self.reverted} reverted")
+        parts.append(self.variant)
         if self.in_place:
             parts.append(f"with {self.put_back} put back" if self.put_back else "rebuilt in place")
         if self.without:
@@ -314,6 +346,11 @@ class Finding:
     test_command: str | None = None  # as one would type it in a checkout
     remedy: Remedy | None = None  # of reverting the culprit on the newer end
     patch: str | None = None  # that revert, among the logs
+    guilty_pass: str | None = None  # this and `function`: as the compiler prints them
+    function: str | None = None
+    flags: tuple[str, ...] | None = None  # the fewest of BAD's that carry the failure
+    workaround: str | None = None  # flags or variables that were seen to cure the newer end
+    shrunk: str | None = None  # the smallest input, among the logs
 
 
 @dataclass(frozen=True)

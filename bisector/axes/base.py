@@ -166,6 +166,11 @@ class Axis:
         """So a build system can see all that differs between its points."""
         return self.kind == "commits" and not self.moves_installs
 
+    @property
+    def builds_incrementally(self) -> bool:
+        """Whether one point's build can be brought to another's."""
+        return self.moves_only_files or self.kind == "compiler"
+
     def route_to(self, index: int) -> Note | None:
         """What the reader should know about where this point lies."""
         return None
@@ -180,7 +185,8 @@ class Axis:
 
     def _fingerprint(self, point: Point) -> object:
         """Quick to make and small to keep. Points with the same content have the same."""
-        return hash((point.tree, point.driver, point.holds, point.source, point.changes))
+        installed = point.driver, point.holds, point.source, point.changes
+        return hash((point.tree, installed, point.compiling, point.settings, point.input))
 
     @cached_property
     def _fingerprints(self) -> Sequence[object]:

@@ -18,15 +18,16 @@ class Changes:
     base: Point
     items: Sequence[str]
     describe: Callable[[str], str] = str
+    point_with: Callable[[tuple[str, ...]], Point] | None = None  # for items of any other kind
 
     def point(self, chosen: Collection[str]) -> Point:
         wanted = set(chosen)
         ordered = tuple(item for item in self.items if item in wanted)
-        return (
-            replace(self.base, after=ordered)
-            if self.kind == "order"
-            else replace(self.base, changes=ordered)
-        )
+        if self.point_with:
+            return self.point_with(ordered)
+        if self.kind == "order":
+            return replace(self.base, after=ordered)
+        return replace(self.base, changes=ordered)
 
     def axis(self) -> "SetAxis":
         return SetAxis(self, self.items)

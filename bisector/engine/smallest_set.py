@@ -30,6 +30,11 @@ def fails_at(session: Session, point: Point, test: str, answer: Answer) -> bool:
     return _alone(session, point, test, answer) == "fails"
 
 
+def passes_at(session: Session, point: Point, test: str, answer: Answer) -> bool:
+    """Whether it passes there, in so many runs as the failure that `answer` is about takes."""
+    return _alone(session, point, test, answer) == "passes"
+
+
 def _alone(session: Session, point: Point, test: str, answer: Answer) -> Showing:
     """One stray run must not decide it, and neither must one build or install."""
     trial = Trial(session, test, answer, point)
@@ -46,7 +51,8 @@ def _alone(session: Session, point: Point, test: str, answer: Answer) -> Showing
         again = is_new_behaviour and showings.count(last) < wanted
         if session.spent or not (again or last == "open"):
             return last
-        session.probe_all([Job(point, alone=(test,), rebuild=again, reinstall=again)])
+        job = Job(point, alone=(test,), rebuild=again, reinstall=again)
+        session.probe_all([replace(job, incremental=session.question.incremental)])
 
 
 def _untangled(session: Session, axis: SetAxis, tests: Tests) -> Results:

@@ -41,7 +41,7 @@ def _result(view: View, finding: Finding) -> dict[str, Any]:
     copied = (
         "test verdict axis change culprit candidates confidence commit driver via summary "
         "behaviour cause signature first_failure first_matching_failure excerpt reproduce "
-        "ratio_interval needs build_command test_command remedy"
+        "ratio_interval needs build_command test_command remedy function flags workaround"
     )
     return {name: getattr(finding, name) for name in copied.split()} | {
         "notes": [note.text for note in finding.notes],
@@ -59,6 +59,8 @@ def _result(view: View, finding: Finding) -> dict[str, Any]:
         },
         "unit": finding.after.unit if finding.after else "",
         "patch": view.patch(finding),
+        "pass": finding.guilty_pass,
+        "shrunk": view.shrunk(finding),
         "ratio": metric_ratio(finding),
         "differences": list(map(_compared, view.drift(finding).points)),
         "left_out": reference.left_out.get(finding.test, {}) if reference else {},

@@ -76,6 +76,7 @@ def _group(view: View, group: Group) -> Iterator[str]:
         facts["Pull request"] = quote(commit.pull_request or "", safe=":/")
         facts["Files"] = ", ".join(map(code, text.abridged(commit.files, _MOST_ROWS)))
     facts["Via"] = ", ".join(map(_hash_or_code, lead.via))
+    facts |= {heading.title(): code(value) for heading, value in view.causes(lead).items()}
     facts["Needs"] = ", ".join(map(_hash_or_code, lead.needs))
     facts["Tests"] = ", ".join(map(code, text.abridged(group.tests, _MOST_ROWS)))
     if lead.verdict == "range":

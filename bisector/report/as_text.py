@@ -54,6 +54,8 @@ def _group(view: View, group: Group) -> Iterator[str]:
         yield from _field("pull req.", list(filter(None, [lead.details.pull_request])))
         yield from _field("files", text.abridged(lead.details.files, _MOST_ROWS))
     yield from _field("via", lead.via)
+    for heading, value in view.causes(lead).items():
+        yield from _field(heading, [value])
     yield from _field("needs", text.abridged(lead.needs, _MOST_ROWS))
     yield from _field(
         "tests" if len(group.tests) > 1 else "test", text.abridged(group.tests, _MOST_ROWS)

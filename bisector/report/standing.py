@@ -13,6 +13,7 @@ from bisector.storage.view import JournalView
 
 _MOST_RANGES = 5
 _NOUNS = {"commits": "commit", "drivers": "version", "env": "change", "order": "earlier test"}
+_NOUNS |= {"compiler": "step", "passes": "step"}
 
 
 class StandingView:

@@ -132,7 +132,7 @@ class View:
         alike: dict[object, list[Finding]] = defaultdict(list)
         for finding in self.findings:
             place = finding.commit, finding.driver, finding.cause, finding.needs
-            alike[finding.summary, place].append(finding)
+            alike[finding.summary, place, *self.causes(finding).values()].append(finding)
         return sorted(map(Group, alike.values()), key=lambda group: group.lead.change is None)
 
     @property
@@ -184,6 +184,20 @@ class View:
 
     def patch(self, finding: Finding) -> str | None:
         return finding.patch and str(self.journal.logs / finding.patch)
+
+    def shrunk(self, finding: Finding) -> str | None:
+        return finding.shrunk and str(self.journal.logs / finding.shrunk)
+
+    def causes(self, finding: Finding) -> dict[str, str]:
+        """What is known below the culprit, by its heading."""
+        known = {
+            "flags": " ".join(finding.flags or ()),
+            "pass": finding.guilty_pass,
+            "function": finding.function,
+            "workaround": finding.workaround,
+            "shrunk": self.shrunk(finding),
+        }
+        return {heading: value for heading, value in known.items() if value}
 
     def drift(self, finding: Finding) -> Drift:
         if not self.grid:

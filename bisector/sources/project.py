@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from bisector import redaction, text
 from bisector.errors import Untestable, UsageError
-from bisector.model import Culprit, Hold, Point
+from bisector.model import WHOLE_BUILD, Culprit, Hold, Point
 from bisector.recipe import scripts
 from bisector.recipe.schema import Build, Patch, Pin, Recipe
 from bisector.recipe.variables import expand as expand_variables
@@ -194,7 +194,8 @@ class Sources:
                 entries = self.history.entries(point.commit)
                 files = [e for e in entries if any(_within(e.path, each) for each in build.inputs)]
         changes = point.patches, point.holds, point.reverts, point.in_place, point.without
-        return keys.digest(files, changes, built_against(point, build))
+        variant = point.compiling, point.input
+        return keys.digest(files, changes, variant, built_against(point, build))
 
     def check_inputs(self, commits: Sequence[str]) -> None:
         """A misspelt input would let commits share a build that they must not."""
@@ -337,7 +338,10 @@ class Sources:
 
 def built_against(point: Point, build: Build) -> object:
     """What goes into a build besides its files. A build system does not see it change."""
-    return build.per_driver and point.driver, point.source, point.changes, point.release
+    installed = build.per_driver and point.driver, point.source, point.changes, point.release
+    # Only then does BAD also answer the checks with which the build configures itself.
+    is_all_by_bad = bool(point.compiling and point.compiling.guilty == WHOLE_BUILD)
+    return installed, is_all_by_bad, [each for each in point.settings if each.for_build]
 
 
 def _within(path: str, wanted: str) -> bool:
