@@ -125,3 +125,11 @@ def debian(engine):
     if not engine.images.list(DEBIAN):
         pytest.skip(f"needs the image {DEBIAN}: see docs/contributing.md")
     return DEBIAN
+
+
+@pytest.fixture
+def clang():
+    """A release that compiles recipes/clang/fold.c rightly, and one that does not."""
+    if not (shutil.which("clang-14") and shutil.which("clang-16")):
+        pytest.skip("needs Clang 14 and 16")
+    return "clang-14 -O2", "clang-16 -O2"

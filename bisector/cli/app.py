@@ -25,6 +25,8 @@ app = typer.Typer(
 )
 for command in (searches.commits, searches.drivers, searches.env, searches.order):
     app.command()(command)
+for command in (searches.compiler, searches.passes):
+    app.command()(command)
 for command in (searches.triage, searches.watch, searches.run, searches.verify):
     app.command()(command)
 for command in (tools.status, tools.mark, tools.report):

@@ -102,6 +102,42 @@ def order(
 
 
 @with_options()
+def compiler(
+    options: Options,
+    good: Annotated[
+        str, Argument(metavar="GOOD", help="A command such as 'clang-14 -O2', or a driver version.")
+    ],
+    bad: Annotated[str, Argument(metavar="BAD", help="The same, of the compiler that fails.")],
+    tests: Tests = None,
+    commit: Commit = None,
+    driver: Driver = None,
+) -> None:
+    """Find the source file, flag, pass and function that a compiler gets wrong."""
+    from bisector.cli.output import search
+    from bisector.commands.compiler import bisect_compilers
+
+    command = partial(bisect_compilers, good=good, bad=bad, commit=commit, driver=driver)
+    raise Exit(search(options, tests, command))
+
+
+@with_options()
+def passes(
+    options: Options,
+    tests: Tests = None,
+    of: Annotated[
+        str | None, Option(metavar="llvm|xla|inductor", help="Default: the recipe's `passes`.")
+    ] = None,
+    commit: Commit = None,
+    driver: Driver = None,
+) -> None:
+    """Find the pass of a compiler that runs inside the build or the tests."""
+    from bisector.cli.output import search
+    from bisector.commands.passes import bisect_passes
+
+    raise Exit(search(options, tests, partial(bisect_passes, of=of, commit=commit, driver=driver)))
+
+
+@with_options()
 def triage(
     options: Options, span: Span, old: OldDriver, new: NewDriver, tests: Tests = None
 ) -> None:

@@ -1,7 +1,9 @@
 """`bisector drivers`: the first driver version with the new behaviour, or every change."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bisector.axes.versions import VersionAxis
 from bisector.catalogues.index import yanked
@@ -17,8 +19,9 @@ from bisector.engine.result import Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.errors import UsageError
+from bisector.findings import advice
 from bisector.findings.wording import findings_of
-from bisector.model import Finding, NoteKind, Outcome, Point, Preview
+from bisector.model import Finding, Note, NoteKind, Outcome, Point, Preview
 from bisector.probe.job import Job
 from bisector.search.terms import Failure
 from bisector.storage.view import JournalView
@@ -61,7 +64,8 @@ def bisect_drivers(
             lambda behind: VersionAxis(behind.sources, revision, versions, skip),
         )
         results = control.of_drivers(session, config, axis, results)
-        return session.conclude(findings_of(config, session.journal, results))
+        findings = findings_of(config, session.journal, results)
+        return session.conclude([_with_way_into_compiler(config, each) for each in findings])
     while True:  # if more lines turn out to vary, some of the sweep's results are struck out
         reference = session.journal.reference
         findings = _every_change(session, config, axis, tests)
@@ -71,6 +75,21 @@ def bisect_drivers(
     withdrawn = [version for version in versions if yanked(config.recipe.driver.package, version)]
     notes = (f"Yanked from the index: {', '.join(withdrawn)}.",) if withdrawn else ()
     return session.conclude(findings, grid=tuple(versions), finished=swept, notes=notes)
+
+
+def _with_way_into_compiler(config: Config, finding: Finding) -> Finding:
+    """Where the recipe sets $CC or $CXX, the driver is most likely that compiler."""
+    recipe, before, after = config.recipe, finding.before, finding.after
+    if not (before and after and finding.verdict in ("found", "range") and recipe.build.run):
+        return finding
+    good, bad = before.point.driver or "", after.point.driver or ""
+    variables = {**recipe.env, **recipe.driver.versions.get(bad, {})}
+    if finding.change != "broke" or good == bad or variables.keys().isdisjoint(["CC", "CXX"]):
+        return finding
+    run = advice.reproduce(config, Point(after.point.commit), finding.test)
+    command = run.replace("bisector run", shlex.join(["bisector", "compiler", good, bad]), 1)
+    way_in = Note(NoteKind.ADVICE, f"To go on to the file and the pass: {command}")
+    return replace(finding, notes=(*finding.notes, way_in))
 
 
 def _every_change(

@@ -10,6 +10,7 @@ from bisector.catalogues import index, versions
 from bisector.catalogues.artifacts import Artifacts, listed_commits
 from bisector.catalogues.mix import Mix
 from bisector.catalogues.numbers import Numbers
+from bisector.compilers.ends import End
 from bisector.config import steps_python
 from bisector.config.options import Options
 from bisector.errors import UsageError
@@ -40,6 +41,7 @@ class Config:
     id_files: Sequence[IdFile]
     commit: str | None  # the one to pin, or the newer end, as typed
     mix: Mix | None = None  # the two environments of `env`
+    compilers: tuple[End, End] | None = None  # GOOD and BAD of `compiler`
 
     @cached_property
     def revision(self) -> Revision | None:
@@ -178,6 +180,7 @@ class Config:
             checkout=repository.worktree if repository else self.sources.worktree,
             selectors=tuple(self.selectors),
             mix=self.mix,
+            compilers=self.compilers,
             artifacts=self.artifacts,
             carried=tuple(
                 f for f in self.sources.overlays if not self.sources.carried.get(f.path, True)

@@ -18,6 +18,8 @@ _SCOPES = {
     "drivers": ("the commit", RANGE, "--all"),
     "triage": (RANGE, RANGE, RANGE),
     "env": ("the commit", "the driver", "the lists"),
+    "compiler": ("the commit", "the driver", "the compilers"),
+    "passes": ("the commit", "the driver", "--of"),
     "order": ("the commit", "the driver", "the order in the log"),
 }
 _SPELLED = {

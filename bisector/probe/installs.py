@@ -4,8 +4,9 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,6 +68,9 @@ class Installs:
         paths = {name: runtime.path(folder) for name, folder in folders.items()}
         paths |= caches.variables(runtime.path(root / "caches"), on_host=on_host)
         own = environment.variables(point, paths, runtime.inherited)
+        for name, value, separator, _ in point.settings:
+            usual = own.get(name, runtime.inherited.get(name)) if separator else None
+            own[name] = f"{usual}{separator}{value}" if usual else value
         # The point's Python stays in effect, even if a list or the recipe replaces the PATH.
         plan, python = packages.plan(self._setup, point), self._host_python if on_host else None
         if plan and plan.from_nothing:
@@ -80,10 +84,17 @@ class Installs:
         return own
 
     def step(
-        self, point: Point, runtime: Runtime, name: str, script: str, context: Context
+        self,
+        point: Point,
+        runtime: Runtime,
+        name: str,
+        script: str,
+        context: Context,
+        more_variables: Mapping[str, str],
     ) -> tuple[Exit, str]:
-        log = context.logs / f"{name}.log"
-        command = Command(script, self._root / "src", self.variables(point, runtime), log)
+        point = replace(point, settings=tuple(each for each in point.settings if each.for_build))
+        variables = {**self.variables(point, runtime), **more_variables}
+        command = Command(script, self._root / "src", variables, context.logs / f"{name}.log")
         return steps.run(runtime, command, self._setup.recipe.build.timeout, context.cancel)
 
     def write_list(self, point: Point, root: Path) -> None:

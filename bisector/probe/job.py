@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bisector.catalogues.artifacts import Artifacts
 from bisector.catalogues.mix import Mix
+from bisector.compilers.ends import End
 from bisector.model import Point, Reference
 from bisector.recipe.schema import Recipe
 from bisector.sources.overlays import OverlayFile
@@ -30,6 +31,7 @@ class Setup:
     checkout: Path | None = None  # the user's own, from which no step may take the project's code
     selectors: tuple[str, ...] = ()  # the tests as the user named them
     mix: Mix | None = None
+    compilers: tuple[End, End] | None = None
     artifacts: Artifacts = field(default_factory=Artifacts)
     carried: tuple[OverlayFile, ...] = ()  # for the tests, where the build does not make them
 

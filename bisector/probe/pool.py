@@ -29,8 +29,9 @@ def surplus_builds(least_recent_first: Sequence[T], needed: Collection[T]) -> li
 
 
 def _is_other_driver(one: Point, other: Point) -> bool:
-    """And nothing else differs."""
-    return one != other and one == replace(other, driver=one.driver, source=one.source)
+    """Or other settings, and nothing else differs."""
+    alike = replace(other, driver=one.driver, source=one.source, settings=one.settings)
+    return one != other and one == alike
 
 
 class Pool:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ from bisector.probe.job import Context, Job, KeptBuild
 from bisector.probe.mover import Mover
 from bisector.probe.reads import access_in, keep_git_from_reading
 from bisector.probe.steps import Killed
+from bisector.probe.wrapping import Wrapping
 from bisector.runners import RUNNERS
 from bisector.runtimes.base import Exit, Runtime
 from bisector.runtimes.host import Host
@@ -56,6 +58,7 @@ class Workspace:
         self.root = self.environment.folder.path / secrets.token_hex(4)
         self.checkout = self.root / "src"
         self._installs = Installs(self.environment, self.root)
+        self._wrapping = Wrapping(self.environment, self.root) if self.point.compiling else None
         self._isolation: Isolation | None = None
         self._host: Host | None = None
         self._container: Runtime | None = None
@@ -168,7 +171,7 @@ class Workspace:
         self._install_driver(job, context)
 
         # Only an image pins all that a build depends on; a host's tools can change unseen.
-        uncached = environment.setup.build_only or job.rebuild or self.prebuilt
+        uncached = environment.setup.build_only or job.rebuild or self.prebuilt or self._wrapping
         if self.image and build.run and not (uncached or self.point.without):
             from bisector.probe.build_cache import CachedBuild
 
@@ -209,7 +212,8 @@ class Workspace:
 
         # Until the files are whole again, an exception leaves no build to share.
         shared, self.build_key = job.build_key == self.build_key, ""
-        if not replace(job.point, driver=self.point.driver).has_build_of(self.point):
+        self.clean &= shared or job.point.compiling == self.point.compiling
+        if not _has_files_of(job.point, self.point):
             changed = self._move_files(job, context)
             # Where a step asks for the commit, the point's tree is that, and its build its own.
             may_share = job.incremental and not job.start and job.point.tree != job.point.commit
@@ -288,7 +292,7 @@ class Workspace:
 
     def vacate(self) -> Spare:
         """End all that runs in it, and hand over its folder."""
-        for resource in (self._container, self._host, self._installs, self._cached):
+        for resource in (self._container, self._host, self._installs, self._cached, self._wrapping):
             if resource:
                 resource.close()
         if self._host:
@@ -368,11 +372,23 @@ class Workspace:
         context.announce("building")
         self.build_id = secrets.token_hex(6)
         started = time.monotonic()
-        exit, output = self._step("build", script, context)
+        wrapping, variables = self._wrapping, {}
+        if wrapping:
+            install = partial(self._install_compiler, context)
+            variables = wrapping.prepare(self.point, self.runtime, install)
+        exit, output = self._installs.step(
+            self.point, self.runtime, "build", script, context, variables
+        )
         self._build_seconds = time.monotonic() - started
         if exit.status != 0:
             message = f"the build failed ({exit.signature}):\n{output}"
             raise BuildFailed(message, signature=exit.signature)
+        if wrapping:
+            wrapping.check(self.runtime, context.logs)
+
+    def _install_compiler(self, context: Context, installs: Installs, point: Point) -> None:
+        borrowed = self.layout.borrowed
+        installs.install_driver(point, self.image, self._isolation, borrowed, context, False)
 
     def _fetch(self, script: str, context: Context) -> None:
         context.announce("fetching its artifact")
@@ -397,6 +413,8 @@ class Workspace:
             self._check_links()
             self._isolation.after_build()
         self._verify(context)
+        if self._wrapping:
+            self._wrapping.require_guilty_part()
         if self._recipe.build.scripts:  # with no build, a new checkout is as quick as going back
             self._built = BuiltState(self.root, self._pythons, environment.changed_by_tests)
         self.ready = True
@@ -420,4 +438,9 @@ class Workspace:
             raise TryAgain
 
     def _step(self, name: str, script: str, context: Context) -> tuple[Exit, str]:
-        return self._installs.step(self.point, self.runtime, name, script, context)
+        return self._installs.step(self.point, self.runtime, name, script, context, {})
+
+
+def _has_files_of(point: Point, other: Point) -> bool:
+    alike = replace(point, driver=other.driver, compiling=other.compiling, settings=other.settings)
+    return alike.has_build_of(other)

@@ -301,6 +301,33 @@ class Hooks(Section):
     restore: Script | None = _key(None, "Runs when the search ends, however it ends.")
 
 
+class Passes(Section):
+    variable: str | None = _key(None, "The variable that takes `limit` or `disable`.")
+    separator: str = _key(" ", "Stands between that variable's own value and ours.")
+    prefix: str = _key("", "Stands before each word that goes into that variable.")
+    in_build: bool = _key(False, "The compiler runs in the build, and not only in the tests.")
+    list_env: Variables = _key({}, "With these, the compiler prints its passes.")
+    pattern: Regex = Field(
+        description="Matches such a line, with a group `name`. It may have `number` and `function`."
+    )
+    limit: str | None = _key(None, "The options that run only the first {limit} passes.")
+    disable: str | None = _key(None, "The options that disable {passes}, or one {pass} each.")
+    between_passes: str = _key(",", "Joins the names in {passes}.")
+    required: Regex | None = _key(None, "Matches the passes that are never to be disabled.")
+    workarounds: dict[Regex, list[str]] = _key({}, "For the passes that match: options to try.")
+
+    @model_validator(mode="after")
+    def _has_its_places(self) -> Self:
+        self._exactly_one("limit", "disable")
+        if "name" not in re.compile(self.pattern).groupindex:
+            raise ValueError("pattern needs a group (?P<name>...)")
+        if self.limit and "{limit}" not in self.limit:
+            raise ValueError("limit needs {limit} in it")
+        if self.disable and not re.search(r"\{pass(es)?\}", self.disable):
+            raise ValueError("disable needs {passes} or {pass} in it")
+        return self
+
+
 class Recipe(Section):
     """How to build a commit with a driver, and how to run its tests."""
 
@@ -319,6 +346,7 @@ class Recipe(Section):
     build: Build = Field(default_factory=Build)
     test: Test = Field(default_factory=Test)
     hooks: Hooks = Field(default_factory=Hooks)
+    passes: Passes | None = _key(None, "Your own compiler, for `bisector passes`.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

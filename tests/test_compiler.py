@@ -1,0 +1,156 @@
+"""`bisector compiler`, with the real Clang and GCC."""
+
+from pathlib import Path
+
+import pytest
+from support import fails_at_rate, lines
+
+from bisector.compilers import passes
+from bisector.compilers.ends import End, FlagChanges
+
+CLANG = Path(__file__).parents[1] / "recipes/clang"
+FOLD = (CLANG / "fold.c").read_text()
+# GCC 12 narrows these two shifts into a rotation, which is wrong from a distance of 16 on.
+ROTATE = """
+__attribute__((noipa)) unsigned short turn(unsigned short bits, unsigned by) {
+    return ((unsigned)bits >> by) | ((unsigned)bits << (-by & 15));
+}
+int main(void) { return turn(0x1234, 20) != 0x4000; }
+"""
+PUN = """
+__attribute__((noinline)) int pun(int *a, float *b) { *a = 1; *b = 0; return *a; }
+int main(void) { int cell; return pun(&cell, (float *)&cell); }
+"""
+CMAKE = """cmake_minimum_required(VERSION 3.16)
+project(p C)
+file(GLOB sources *.c)
+add_executable(app ${sources})
+"""
+FILLERS = {f"part{n}.c": f"int part{n}(int x) {{ return x * {n} + 1; }}" for n in range(5)}
+ONE_CALL = "--build=$CC *.c -o app", "--run=./app"
+
+
+def causes(row):
+    return [row[key] for key in ("culprit", "pass", "function", "workaround")]
+
+
+def test_clang_in_a_cmake_project(repo, bisector, clang, marks, tmp_path):
+    repo.commit({"CMakeLists.txt": CMAKE, "fold.c": FOLD, **FILLERS})
+    spy = tmp_path / "spy"
+    spy.write_text(f'#!/bin/sh\necho "$*" >> {marks}/calls\nexec "$@"\n')
+    spy.chmod(0o755)
+    build = "--build=cmake -B build -G Ninja && cmake --build build"
+    done = bisector("compiler", *(f"{spy} {end}" for end in clang), build, "--run=build/app")
+    assert causes(done.only) == ["fold.c", "LoopVectorizePass", "fold", "-fno-vectorize"]
+    assert (done.status, done.only["axis"], done.only["flags"]) == (0, "compiler", None)
+    compiled = [call for call in lines(marks / "calls") if "part3.c -c" in call]
+    assert len(compiled) == 2 + 3, "by both at first, and then for the proof and the workaround"
+    assert "<dt>Workaround</dt>" in bisector.text("report", "--format=html").out
+    assert "**Function:** `fold`" in bisector.text("report", "--format=markdown").out
+
+
+def test_gcc_behind_a_makefile_that_names_it(repo, bisector):
+    makefile = "app: rotate.o part0.o\n\tgcc $^ -o $@\n%.o: %.c\n\tgcc -c $< -o $@\n"
+    repo.commit({"Makefile": makefile, "rotate.c": ROTATE, **FILLERS})
+    done = bisector("compiler", "gcc -O0", "gcc -O2 -fno-common", "--build=make", "--run=./app")
+    culprit, guilty_pass, *rest = causes(done.only)
+    assert (culprit, rest) == ("rotate.c", ["turn", "-fno-tree-forwprop"])
+    assert guilty_pass.startswith("tree-forwprop")
+    assert done.only["flags"] == ["-O2"]
+
+
+def test_a_flaky_test_of_a_program_that_is_at_fault(repo, bisector, clang, marks):
+    repo.commit({"pun.c": PUN})
+    run = f"--run=./app && exit\n{fails_at_rate(30)}"
+    done = bisector("compiler", "clang-16 -O0", clang[1], ONE_CALL[0], run)
+    assert causes(done.only) == ["pun.c", "InstCombinePass", "pun", "-fno-strict-aliasing"]
+    assert "points to undefined behaviour" in done.notes
+
+
+def test_each_test_has_its_own_answer_and_one_is_the_link(repo, bisector):
+    main = """int is_nan(double), half_is_zero(double);
+    int main(int n, char **v) { volatile double z = 0;
+        return v[1][0] == 'n' ? !is_nan(z / z) : half_is_zero(1e-308); }"""
+    repo.commit(
+        {
+            "main.c": main,
+            "nan.c": "int is_nan(double x) { return x != x; }",
+            "half.c": "int half_is_zero(double x) { volatile double h = x / 2; return h == 0; }",
+        }
+    )
+    run = '--run=./app "$BISECTOR_TEST"'
+    done = bisector("compiler", "gcc -O2", "gcc -O2 -ffast-math", "nan", "tiny", ONE_CALL[0], run)
+    assert causes(done.by_test["nan"]) == ["nan.c", None, None, "-fno-finite-math-only"]
+    assert done.by_test["tiny"]["culprit"] == "link"
+    assert done.by_test["tiny"]["flags"] == ["-ffast-math"]
+
+
+def test_from_a_version_to_the_pass(bisector, clang):
+    recipe = "-r", CLANG / "bisector.yaml", "--no-container"
+    found = bisector("drivers", "14", "16", "--skip=15", *recipe)
+    assert "bisector compiler 14 16 --recipe" in found.notes
+    assert bisector("compiler", "14", "16", *recipe).only["pass"] == "LoopVectorizePass"
+
+
+def test_a_failure_that_lies_in_how_the_build_configures_itself(repo, bisector):
+    repo.commit({"main.c": "int main(void) { return FAST; }"})
+    build = "--build=$CC -DFAST=$($CC -dM -E - </dev/null | grep -c __FAST_MATH__) main.c -o app"
+    done = bisector("compiler", "gcc", "gcc -ffast-math", build, "--run=./app", "--min-rate=1")
+    assert (done.only["verdict"], done.only["culprit"]) == ("range", None)
+    assert "configures itself" in done.notes
+
+
+@pytest.mark.parametrize(
+    ("bad", "build", "why"),
+    [
+        ("gcc -O2", "/usr/bin/gcc main.c", 'make CC="$CC"'),
+        ("gcc-0 -O2", "$CC main.c", "there is no compiler gcc-0"),
+        ("gcc", "$CC main.c", "the same compiler"),
+        ("16", "$CC main.c", "the recipe installs no versions"),
+    ],
+)
+def test_refusals(repo, bisector, bad, build, why):
+    repo.commit({"main.c": "int main(void) { return 0; }"})
+    done = bisector("compiler", "gcc", bad, "--build", build, "--run=./a.out")
+    assert (done.status, why in done.err) == (2, True), done.err
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("c", "cxx"),
+    [("clang-16", "clang++-16"), ("/gcc/x86_64-conda-gcc", "/gcc/x86_64-conda-g++"), ("cc", "c++")],
+)
+def test_the_compiler_of_the_other_language(c, cxx):
+    for typed in (c, cxx):
+        end = End.of_command(f"{typed} -O2")
+        assert (end.for_language(is_cxx=False), end.for_language(is_cxx=True)) == ([c], [cxx])
+
+
+@pytest.mark.quick
+def test_changes_of_flags():
+    changes = FlagChanges(End.of_command("cc -O1 -g"), End.of_command("cc -O2 -mllvm -x -DA='b c'"))
+    assert list(map(changes.describe, changes.names)) == [
+        "-O2",
+        "without -g",
+        "-mllvm -x",
+        "'-DA=b c'",
+    ]
+    assert changes.applied(["-O", "-DA"]) == ("-g", "-O2", "-DA=b c")
+
+
+@pytest.mark.quick
+def test_the_lines_of_several_releases_of_clang():
+    places = ["fold", "<unnamed loop>", "[module]", "(main)", "function (f.1)", "loop"]
+    places += ["loop %4 in function g", "Loop at depth 1 containing: %4<header>"]
+    printed = [f"BISECT: running pass ({n}) A Pass on {at}" for n, at in enumerate(places, 1)]
+    first, second = passes.listed(passes.built_in("llvm"), [*printed, printed[0]])
+    assert [each.function for each in first] == [
+        "fold",
+        "fold",
+        None,
+        "main",
+        *["f.1"] * 2,
+        "g",
+        "g",
+    ]
+    assert second == [("A Pass", "fold")]
