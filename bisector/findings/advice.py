@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bisector import redaction
 from bisector.config.config import Config
+from bisector.findings import by_hand
 from bisector.model import WHOLE_SUITE, Point, Reference
 from bisector.storage import keys
 
@@ -23,22 +24,33 @@ def reproduce(
     reference: Reference | None = None,
 ) -> str:
     """The `bisector run` that prepares and tests a point as the search did."""
-    driver = f"{point.driver}@{point.source}" if point.source else point.driver
-    pairs: list[tuple[str, object]] = [("commit", point.commit), ("driver", driver), ("env", mix)]
-    pairs += [("submodule", f"{hold.path}={hold.commit}") for hold in point.holds]
+    pairs: list[tuple[str, object]] = [*point_options(point), ("env", mix)]
     pairs += [("repeat", repeat > 1 and repeat), ("reference", reference and reference.search)]
     return _command(config, ["run"], pairs, [*(point.after or ()), test])
 
 
-def test_command(config: Config, test: str) -> str | None:
-    """For a checkout's root, without this program."""
+def point_options(point: Point) -> list[tuple[str, str | None]]:
+    """The options of `bisector run` that choose its commit, driver and submodules."""
+    driver = f"{point.driver}@{point.source}" if point.source else point.driver
+    holds = (("submodule", f"{hold.path}={hold.commit}") for hold in point.holds)
+    return [("commit", point.commit), ("driver", driver), *holds]
+
+
+def build_command(config: Config, point: Point | None = None) -> str | None:
+    """For a checkout's root, without this program. A point adds its own variables."""
+    command = (config.recipe.build.run or "").strip()
+    return by_hand.with_setup(config, point, command) if command else None
+
+
+def test_command(config: Config, test: str, point: Point | None = None) -> str | None:
+    """As `build_command`. Each of the two works without the other's variables and overlays."""
     if config.options.build_only or not config.runner.script:
         return None
     workdir = config.recipe.test.workdir
     command = config.runner.by_hand(test, config.sources.worktree / workdir)
-    return redaction.redact(
-        command if workdir == "." else f"cd {shlex.quote(workdir)} && {command}"
-    )
+    if workdir != ".":
+        command = f"cd {shlex.quote(workdir)} && {command}"
+    return by_hand.with_setup(config, point, command)
 
 
 def further_back(config: Config, good: str, driver: str | None) -> str:

@@ -1,0 +1,90 @@
+"""The overlays and variables that a step gets from us, as lines that a person can type."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+
+from bisector import redaction, text
+from bisector.config.config import Config
+from bisector.config.typed_paths import current_folder, from_root
+from bisector.errors import UsageError
+from bisector.model import Point
+from bisector.recipe.variables import expand
+
+_REFERENCE = re.compile(r"(\$?\$\{\w+(?::-[^}]*)?\})")
+_MOST_FILES = 10
+
+
+def with_setup(config: Config, point: Point | None, command: str) -> str:
+    lines = [*_overlays(config), *_variables(config, point or Point(), command), command]
+    return "\n".join(map(redaction.redact, lines))
+
+
+def _overlays(config: Config) -> Iterator[str]:
+    sources, copied = config.sources, []
+    if not sources.repository:  # a plain folder has them already
+        return
+    specs = [expand(spec, config.variables) for spec in config.recipe.overlay]
+    for spec in config.options.overlay:
+        rev, relative, path = spec.partition(":./")
+        specs.append(
+            f"{rev}:{current_folder(sources) / path}" if relative else from_root(sources, spec)
+        )
+    for spec in specs:
+        rev, _, path = (
+            ("", "", spec) if (sources.worktree / spec).exists() else spec.rpartition(":")
+        )
+        if not rev:
+            copied.append(path)
+            continue
+        try:
+            commit = sources.repository.resolve(rev)[:12]  # HEAD is another one in that checkout
+        except UsageError:  # the branch was deleted during the search
+            commit = shlex.quote(rev)
+        # Uncommitted work is listed, and not overwritten.
+        edits = f"git status --short -- {shlex.quote(path)} | grep ."
+        yield f"{edits} || git restore --overlay --source={commit} -- {shlex.quote(path)}"
+    if names := ", ".join(text.abridged([*copied, *sources.carried], _MOST_FILES)):
+        yield f"# First copy these from the search's working tree: {text.one_line(names)}"
+
+
+def _variables(config: Config, point: Point, command: str) -> Iterator[str]:
+    """In the order in which a step gets them, since each may use those before it."""
+    recipe, worktree = config.recipe, config.sources.worktree
+    chosen = [*recipe.driver.versions.get(point.driver or "", {}).items(), *recipe.env.items()]
+    folder = shlex.quote(str(config.recipe_dir))
+    if config.recipe_dir.is_relative_to(worktree):
+        inside = os.path.relpath(config.recipe_dir, worktree)
+        folder = '"$PWD"' if inside == "." else f'"$PWD"/{shlex.quote(inside)}'
+    ours = {"RECIPE_DIR": folder, "DRIVER": point.driver and shlex.quote(point.driver)}
+    ours["COMMIT"] = point.commit
+    uses = " ".join([command, *(value for _, value in chosen)])
+    for name, word in ours.items():
+        if word and re.search(rf"\bBISECTOR_{name}\b", uses):
+            yield f"export BISECTOR_{name}={word}"
+    yield from (_export(name, value, _shell_word(value)) for name, value in chosen)
+    if config.mix and point != Point():
+        for line in config.mix.lines(point).values():
+            if line.kind == "variable":
+                yield _export(line.name, line.value, shlex.quote(line.value))
+        removed = (line.name for line in config.mix.removed(point) if line.kind == "variable")
+        yield from (f"unset {shlex.quote(name)}" for name in removed)
+
+
+def _export(name: str, value: str, word: str) -> str:
+    is_secret = redaction.is_secret(name, value) and not _REFERENCE.fullmatch(value)
+    return f"export {shlex.quote(name)}={redaction.HIDDEN if is_secret else word}"
+
+
+def _shell_word(value: str) -> str:
+    """The shell fills in the recipe's ${NAME} and ${NAME:-default}. All else stays text."""
+    pieces = []
+    for number, piece in enumerate(_REFERENCE.split(value)):
+        if number % 2 == 0:
+            pieces.append(piece and shlex.quote(piece))
+        elif piece.startswith("$$"):
+            pieces.append(shlex.quote(piece[1:]))
+        else:
+            pieces.append('"$' + re.sub(r'[\\"$`]', r"\\\g<0>", piece[1:]) + '"')
+    return "".join(pieces)
