@@ -11,20 +11,40 @@ from typer import Argument, Exit, Option
 from bisector import redaction, text
 from bisector.cli.options import SearchId, with_options
 from bisector.config.options import POINT_OPTIONS, Options
+from bisector.errors import UsageError
 from bisector.model import Say
 from bisector.report import Format
 
 Style = Annotated[Format, Option("--format", help="How to write it.")]
 Json = Annotated[bool, Option("--json", help="The same as --format json.")]
+_SUFFIXES = {Format.TEXT: "txt", Format.MARKDOWN: "md"}
 _Say = StrEnum("_Say", get_args(Say))  # type: ignore[misc]
 
 
-def report(search: SearchId = None, style: Style = Format.TEXT, json: Json = False) -> None:
-    """Print the report of a search."""
+def report(
+    search: SearchId = None,
+    style: Style = Format.TEXT,
+    json: Json = False,
+    bundle: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write all that a colleague needs into this new folder."),
+    ] = None,
+) -> None:
+    """Print the report of a search, or bundle it with all that reproduces it."""
     from bisector.cli.output import render
     from bisector.storage import journal
 
-    print(render(journal.find(search), Format.JSON if json else style))
+    if bundle is None:
+        print(render(journal.find(search), Format.JSON if json else style))
+        return
+    if json or style is not Format.TEXT:
+        raise UsageError("a bundle has the report in every format: drop --format and --json")
+    from bisector.commands.bundle import write_bundle
+
+    # The user may well have tried the finding with `run` or `verify` since.
+    found = journal.find(search, lambda each: each.header.command not in ("run", "verify"))
+    reports = {f"report.{_SUFFIXES.get(each, each)}": render(found, each) for each in Format}
+    print(text.inert("\n".join(write_bundle(found, reports, bundle))))
 
 
 def status(

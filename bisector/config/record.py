@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from bisector import redaction
+from bisector.config import identity
 from bisector.config.config import Config
 from bisector.config.options import DEFAULT_RECIPE, Options
 from bisector.recipe import scripts
@@ -15,6 +16,7 @@ from bisector.storage import home
 from bisector.storage.entries import Call
 
 _MOST_SCRIPTS = 20
+_LONGEST_SCOPE = 10
 _CODE = (*scripts.SCRIPT_SUFFIXES, ".c", ".cc", ".cpp", ".cu", ".hip", ".ll", ".mlir", ".ptx")
 
 
@@ -46,6 +48,17 @@ def call_of(
 
 def options_of(call: Call) -> Options:
     return TypeAdapter(Options).validate_python(call.options)
+
+
+def changed_since(call: Call, command: str, config: Config) -> list[str]:
+    """The names of the files, keys and variables that are no longer as the search had them."""
+    method = identity.key_parts(config, command, ())
+    # With any scope, the parts also name the search's range, which we cannot work out again.
+    # With this one, they hold the variables of each driver too.
+    now = identity.key_parts(config, command, (config.recipe.driver.versions,) * _LONGEST_SCOPE)
+    scope = {name for name in now.keys() - method if not name.startswith(identity.OF_A_VERSION)}
+    scope |= {identity.TESTS, identity.FAILURES, "the reference"}
+    return [name for name in identity.differences(call.parts, now) if name not in scope]
 
 
 def _untracked_scripts(config: Config) -> Iterator[str]:
