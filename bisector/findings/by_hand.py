@@ -64,12 +64,15 @@ def _variables(config: Config, point: Point, command: str) -> Iterator[str]:
         if word and re.search(rf"\bBISECTOR_{name}\b", uses):
             yield f"export BISECTOR_{name}={word}"
     yield from (_export(name, value, _shell_word(value)) for name, value in chosen)
-    if config.mix and point != Point():
-        for line in config.mix.lines(point).values():
-            if line.kind == "variable":
+    if mix := config.mix:
+        # Only the changes, since a list may be a dump of all the variables of some machine.
+        changed = {key.partition(" ")[0] for key in point.changes}
+        for line in mix.lines(point).values():
+            if line.kind == "variable" and line.key in changed:
                 yield _export(line.name, line.value, shlex.quote(line.value))
-        removed = (line.name for line in config.mix.removed(point) if line.kind == "variable")
-        yield from (f"unset {shlex.quote(name)}" for name in removed)
+        for line in mix.removed(point):
+            if line.kind == "variable" and line.key in changed:
+                yield f"unset {shlex.quote(line.name)}"
 
 
 def _export(name: str, value: str, word: str) -> str:

@@ -45,6 +45,7 @@ cd "./$(git rev-parse --show-cdup)"
 tree=$(GIT_INDEX_FILE=$scratch/index git write-tree)
 overlay=$(git -c user.name=bisector -c user.email=none commit-tree -m Overlays "$tree")
 """
+_SCRUBBED = b"******"  # what a search leaves of a secret in its logs
 _ITS_ID = r"""sed -n 's/^ *"id": "\(.*\)",$/\1/p'"""  # from a JSON report
 
 
@@ -148,6 +149,11 @@ class Script:
         if not file.is_file():
             raise _CannotRun(f"the search kept no list for {point.label}")
         self._contents.copy(f"lists/{file.name}", file)
+        if _SCRUBBED in file.read_bytes():
+            warning = (
+                f"lists/{file.name} has stars where a secret was. Put your own in their place."
+            )
+            self._contents.warnings.append(warning)
         image = self._options.get("image")  # only as an option does it lie under the list
         if REST_OF_IMAGE in point.changes:
             image = next((probe.image_name for probe in self._search.probes_at(point)), None)
