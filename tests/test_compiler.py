@@ -85,11 +85,13 @@ def test_each_test_has_its_own_answer_and_one_is_the_link(repo, bisector):
     assert done.by_test["tiny"]["flags"] == ["-ffast-math"]
 
 
-def test_from_a_version_to_the_pass(bisector, clang):
+def test_from_a_version_to_the_pass_and_a_bundle(bisector, clang, tmp_path):
     recipe = "-r", CLANG / "bisector.yaml", "--no-container"
     found = bisector("drivers", "14", "16", "--skip=15", *recipe)
     assert "bisector compiler 14 16 --recipe" in found.notes
     assert bisector("compiler", "14", "16", *recipe).only["pass"] == "LoopVectorizePass"
+    assert bisector.text("report", "--bundle", tmp_path / "bundle").status == 0
+    assert "show bisector compiler 14 16 --recipe" in (tmp_path / "bundle/show.sh").read_text()
 
 
 def test_a_failure_that_lies_in_how_the_build_configures_itself(repo, bisector):
@@ -135,7 +137,7 @@ def test_changes_of_flags():
         "-mllvm -x",
         "'-DA=b c'",
     ]
-    assert changes.applied(["-O", "-DA"]) == ("-g", "-O2", "-DA=b c")
+    assert changes.applied(changes.names[::3]) == ("-g", "-O2", "-DA=b c")
 
 
 @pytest.mark.quick

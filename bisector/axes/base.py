@@ -167,9 +167,9 @@ class Axis:
         return self.kind == "commits" and not self.moves_installs
 
     @property
-    def builds_incrementally(self) -> bool:
-        """Whether one point's build can be brought to another's."""
-        return self.moves_only_files or self.kind == "compiler"
+    def only_links(self) -> bool:
+        """A build is brought from one of its points to another at little cost, and back again."""
+        return self.kind == "compiler"
 
     def route_to(self, index: int) -> Note | None:
         """What the reader should know about where this point lies."""

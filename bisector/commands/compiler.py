@@ -49,7 +49,8 @@ def bisect_compilers(
     if config.options.dry_run:
         return preview(config, title, base, 2, _FULL_BUILDS)
 
-    session = invocation.start(config, "compiler", title, (config.revision, base.driver, ends))
+    scope = config.revision, base.driver, ends
+    session = invocation.start(config, "compiler", title, scope, arguments=(good, bad))
     first = replace(base, compiling=Compiling(surveys=True), variant="by GOOD")
     tests = with_failures(config, expand(session, config, [first]))
     if not (survey := _survey(session, first)):

@@ -68,10 +68,12 @@ class Invocation:
         *,
         older: str | None = None,
         versions: Sequence[str] = (),
+        arguments: Sequence[str] = (),
     ) -> Session:
         """A later invocation resumes if it shares the `scope`; with none, only through `carry`.
 
         `older` and `versions` are the start of its range of commits, and its range of drivers.
+        `arguments` are kept for a bundle, as in `Call`.
         """
         if config.recipe.test.compare and command in ("watch", "order"):
             raise UsageError(f"`{command}` has no older end for --compare or test.compare")
@@ -92,7 +94,7 @@ class Invocation:
         numbers = (int(versions[0]), int(versions[-1])) if isinstance(versions, Numbers) else None
         listed = () if numbers else tuple(versions)
         call = call_of(config, key_parts(config, command, scope or ()), older, listed)
-        call = replace(call, numbers=numbers)
+        call = replace(call, numbers=numbers, arguments=tuple(map(redaction.redact, arguments)))
         if earlier := journal.view.all_probes:
             self.progress.note(f"Resuming after {text.count(len(earlier), 'probe')}.")
         elif scope and not (options.fresh or journal.view.call):

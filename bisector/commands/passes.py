@@ -43,7 +43,8 @@ def bisect_passes(
     title = f"passes of {of or 'the compiler'} at {point.label}"
     if config.options.dry_run:
         return preview(config, title, point, _MOST_PASSES_TO_EXPECT)
-    session = invocation.start(config, "passes", title, (config.revision, point.driver, of))
+    scope, arguments = (config.revision, point.driver, of), ["--of", of] if of else []
+    session = invocation.start(config, "passes", title, scope, arguments=arguments)
     search = _Search(session, config, compiler, point)
     tests = with_failures(config, expand(session, config, [point]))
     return session.conclude([search.finding(test, failure) for test, failure in tests.items()])

@@ -243,6 +243,8 @@ class _Loop:
         is_repeat = self._session.journal.probes_at(self._positions.point(index))
         if is_repeat and self._question.second_build:  # a clean build serves the proof too
             return False
+        if self._axis.only_links:
+            return True
         if any(each.ruling_out or each.so_far.set_aside for each in requests):
             return False
         points = [seen for each in requests for seen in each.so_far.seen.values()]

@@ -53,7 +53,7 @@ class Positions:
             doubts_builds=common.doubts_builds
             and not (axis.has_one_build or axis.shares_one_build),
             second_build=common.second_build or (common.second_install and axis.moves_installs),
-            incremental=common.incremental and axis.builds_incrementally,
+            incremental=common.incremental and (axis.moves_only_files or axis.only_links),
             needs_ends=axis.needs_its_ends,
             first=self._of(index for name in axis.first for index in axis.indices([name])),
             older_end_can_wait=axis.older_end_can_wait,

@@ -29,7 +29,9 @@ def differs(probe: Probe) -> bool:
 
 def revision(journal: JournalView) -> Referenced | None:
     """The reference without the further lines that have varied at its own point, if any have."""
-    if not (reference := journal.reference):
+    reference = journal.reference
+    # An equal point of another search may have had another list of packages or variables.
+    if not reference or reference.search != journal.header.id:
         return None
     left_out = {test: dict(lines) for test, lines in reference.left_out.items()}
     for probe in _telling(journal.probes_at(reference.point)):

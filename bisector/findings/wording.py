@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from math import ceil
 
-from bisector import redaction, text
+from bisector import text
 from bisector.config.config import Config
 from bisector.engine.news import what_ends_do
 from bisector.engine.result import Result, Results
@@ -91,8 +91,8 @@ class _Wording:
             logs=probe.logs if probe else None,
             reproduce=self._reproduce(bad),
             strip=self._strip(),
-            build_command=redaction.redact(self._config.recipe.build.run or "").strip() or None,
-            test_command=advice.test_command(self._config, self._test),
+            build_command=advice.build_command(self._config, axis.points[bad]),
+            test_command=advice.test_command(self._config, self._test, axis.points[bad]),
             remedy=self._result.remedy,
             patch=self._result.patch,
         )

@@ -43,6 +43,7 @@ class Call:
     scripts: tuple[str, ...] = ()  # the paths of untracked ones
     redacted: tuple[str, ...] = ()  # the options that held a secret
     numbers: tuple[int, int] | None = None  # the first and last, in place of `versions`
+    arguments: tuple[str, ...] = ()  # the command's own, where only it can set up its points
 
 
 class Suspect(NamedTuple):

@@ -15,7 +15,7 @@ from bisector.errors import UsageError
 from bisector.progress import Progress
 from bisector.storage.view import JournalView
 
-_FILES_AMONG_LOGS = ("patch",)  # the fields of a Finding that name one
+_FILES_AMONG_LOGS = "patch", "shrunk"  # the fields of a Finding that name one
 _SEARCHED_BYTES = 1 << 20  # of each file, for secrets
 
 

@@ -12,18 +12,10 @@ import yaml
 
 from bisector.config.config import Config
 from bisector.recipe import scripts
-from bisector.recipe.schema import Patch, Recipe
+from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
 from bisector.sources.overlays import OverlayFile
 from bisector.storage import home
-
-_IDLE_PATCH = """\
-This changes nothing. It only lets bisector tell the reference from the two sides.
---- a/.no-such-file
-+++ /dev/null
-@@ -1 +0,0 @@
--nothing
-"""
 
 
 class File(NamedTuple):
@@ -46,7 +38,6 @@ class Contents:
     overlays: list[OverlayFile] = field(default_factory=list)
     needs_clone: bool = False
     is_exact: bool = True  # --compare has no tolerance
-    _keys: Recipe = field(default_factory=Recipe)  # of the bundled recipe
 
     def add(self, name: str, content: str, executable: bool = False) -> None:
         self.files[name] = File(content.encode(errors="surrogateescape"), executable)
@@ -92,23 +83,9 @@ class Contents:
         if any(b"BISECTOR_ENV_FILE" in file.data for file in self.overlays):
             # `run --env` looks for this name in the recipe and the working tree, not in overlays.
             recipe = recipe.changed(env={"BISECTOR_ENV_FILE": "${BISECTOR_ENV_FILE:-}"})
-        self.recipe, self._keys = str(place / "bisector.yaml"), recipe
+        self.recipe = str(place / "bisector.yaml")
         self.add(self.recipe, _as_yaml(recipe))
         self.warnings += _left_out(config)
-
-    def twin_recipe(self) -> str:
-        """Adds a recipe that builds the same, but whose points `run` takes for other ones.
-
-        `run --env` knows a list only by the names in it. It would take the bad side for a repeat
-        of the reference, and leave out the lines that differ. A patch is part of a point.
-        """
-        twin, patch = (
-            Path(self.recipe).with_name(f"bundle-reference.{s}") for s in ("yaml", "diff")
-        )
-        patches = [*self._keys.patches, Patch(file=patch.name)]
-        self.add(str(patch), _IDLE_PATCH)
-        self.add(str(twin), _as_yaml(self._keys.changed(patches=patches)))
-        return str(twin)
 
     def _take_named_files(self, config: Config, spelled_recipe: str) -> Path:
         """Returns the recipe's folder in the bundle. It lies deeper if paths start with `..`."""

@@ -16,7 +16,7 @@ from bisector.model import Finding, Point, Side
 from bisector.storage.view import JournalView
 
 SCRIPT = "show.sh"
-_AXES = ("commits", "drivers", "env", "order")  # `run` has options for the points of these
+_INSIDE_COMPILERS = "compiler", "passes"  # `run` has no options for the points of these
 
 _START = """\
 #!/bin/sh
@@ -91,8 +91,9 @@ class Script:
         try:
             if self._contents.obstacle:
                 raise _CannotRun(self._contents.obstacle)
-            if lead.axis not in _AXES:
-                raise _CannotRun(f"`bisector run` cannot set up the points of `{lead.axis}`")
+            if lead.axis in _INSIDE_COMPILERS:
+                yield from self._search_again(group, bad)
+                return
             yield from self._reference(group, good)
         except _CannotRun as why:
             yield self._gap(f"{SCRIPT} cannot show either side of {tests}, since {why}.")
@@ -106,19 +107,39 @@ class Script:
             except _CannotRun as why:
                 yield self._gap(f"{SCRIPT} cannot show the {name} side of {tests}, since {why}.")
 
+    def _search_again(self, group: list[Finding], bad: Side) -> Iterator[str]:
+        assert self._search.call
+        words = [shlex.join(["bisector", group[0].axis, *self._search.call.arguments])]
+        words += self._set_up(bad.point)
+        yield _say(
+            "", "--- Only the search can set up these two sides. Its evidence line has both."
+        )
+        yield f"show {' '.join(words)} -- {shlex.join(finding.test for finding in group)}"
+        self.shows_a_side = True
+
+    def _set_up(self, point: Point) -> list[str]:
+        """The options that every command takes alike, as shell text."""
+        words = ["--recipe", _in_bundle(self._contents.recipe)]
+        if self._contents.overlays:
+            words.append('--overlay "$overlay:."')
+        if self._options.get("build_only"):
+            words.append("--build-only")
+        return words + [
+            f"--{name} {shlex.quote(v)}" for name, v in advice.point_options(point) if v
+        ]
+
     def _reference(self, group: list[Finding], good: Side) -> list[str]:
         """It is made anew, since another machine may print other digits on both sides."""
         if not self._search.reference:
             return []
         point = self._search.reference.point
-        recipe = self._contents.twin_recipe() if group[0].axis == "env" else ""
         try:
-            run = self._run(group, point, "--json", recipe=recipe)
+            run = self._run(group, point, "--json")
         except _CannotRun as why:
             if not self._contents.is_exact:
                 raise _CannotRun(f"the reference of --compare cannot be made: {why}") from why
             point = good.point  # its output is the same
-            run = self._run(group, point, "--json", recipe=recipe)
+            run = self._run(group, point, "--json")
         label = good.label if point == good.point else "the older end"
         return [
             _say("", f"--- The reference for both sides: {label}"),
@@ -126,21 +147,16 @@ class Script:
             """[ -n "$reference" ] || { say 'There is no reference.' >&2; exit 2; }""",
         ]
 
-    def _run(self, group: list[Finding], point: Point, *more: str, recipe: str = "") -> str:
+    def _run(self, group: list[Finding], point: Point, *more: str) -> str:
         """`more`: further options, as shell text."""
         if point.reverts:
             raise _CannotRun(f"`bisector run` cannot revert {point.reverted}")
         plain = Point(point.commit, point.driver, point.tree, point.patches, point.holds)
         if replace(point, source=None, changes=(), release=None, after=None) != plain:
             raise _CannotRun(f"`bisector run` has no options for {point.label}")
-        words = ["bisector run --recipe", _in_bundle(recipe or self._contents.recipe)]
-        if self._contents.overlays:
-            words.append('--overlay "$overlay:."')
+        words = ["bisector run", *self._set_up(point)]
         if group[0].axis == "env":
             words += self._list(point)
-        if self._options.get("build_only"):
-            words.append("--build-only")
-        words += (f"--{name} {shlex.quote(v)}" for name, v in advice.point_options(point) if v)
         tests = [*(point.after or ()), *(finding.test for finding in group)]
         return " ".join([*words, *more, "--", shlex.join(tests)])
 
