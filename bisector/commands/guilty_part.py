@@ -90,6 +90,10 @@ class GuiltyPart:
         if guilty:
             summary += f", after the pass {guilty.name}"
             self._note(NoteKind.ADVICE, LOOKS_THE_SAME)
+        elif finding.before and finding.after:
+            before = replace(finding.before, label=f"{self._name} by GOOD")
+            after = replace(finding.after, label=f"{self._name} by BAD")
+            finding = replace(finding, before=before, after=after)
         if command := self._survey.differing.get(self._name):
             self._note(NoteKind.ROUTE, f"The build compiles it so: {command}")
         workaround = self._workaround([*([guilty.name] if guilty else []), *(self._flags or ())])

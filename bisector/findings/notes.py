@@ -179,6 +179,8 @@ class Notes:
         points, answer, probes_at = self._axis.points, self._answer, self._journal.probes_at
         sides = [probes_at(points[index]) for index in (answer.before, answer.after)]
         origins = {probe.origin for index in answer.seen for probe in probes_at(points[index])}
+        if not self._config.recipe.build.scripts:  # only the checkout was shared
+            origins.discard("shared")
         reused = " or ".join(sorted(origins & {"incremental", "shared"}))
         if reused and not all(any(p.origin in ("clean", "cached") for p in side) for side in sides):
             yield f"Some builds were {reused}; the sides were not rebuilt clean."
