@@ -102,6 +102,20 @@ def test_a_failure_that_lies_in_how_the_build_configures_itself(repo, bisector):
     assert "configures itself" in done.notes
 
 
+def test_a_makefile_that_does_not_link_again(repo, bisector):
+    makefile = "all: main.o sign.o\n\t[ -e app ] || ld -r main.o sign.o -o all.o\n"
+    makefile += "\t[ -e app ] || /usr/bin/gcc all.o -o app\n"
+    main = "int sign(void); int main(void) { return sign(); }"
+    repo.commit(
+        {"Makefile": makefile, "main.c": main, "sign.c": "int sign(void) { return (char)-1 > 0; }"}
+    )
+    ends = "gcc -fsigned-char", "gcc -funsigned-char"
+    assert (
+        bisector("compiler", *ends, "--build=make", "--run=./app", "--min-rate=1").culprit
+        == "sign.c"
+    )
+
+
 @pytest.mark.parametrize(
     ("bad", "build", "why"),
     [

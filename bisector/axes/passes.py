@@ -42,7 +42,9 @@ class PassAxis(Axis):
         super().__init__(LazyPoints(len(names), point_at), names)
 
     def label(self, index: int) -> str:
-        return f"pass {index} ({self.names[index]})" if index else "the start of the pipeline"
+        if index in (-1, len(self.pipeline)):
+            return "the last pass"
+        return f"pass {index} ({self.names[index]})" if index else "the start"
 
     def place(self, index: int) -> str:
         return f"after the pass {self.names[index]}"

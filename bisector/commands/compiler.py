@@ -63,7 +63,8 @@ def bisect_compilers(
     with session.asking(incremental=reuses, confirm_clean=proves, doubts_builds=False):
         with search.unproven():
             likely = smallest_sets(session, search.parts.axis(), tests)
-        return session.conclude([search.finding(*each) for each in likely.items()])
+        findings = [search.finding(*each) for each in likely.items()]
+    return session.conclude(findings, finished=not session.spent)
 
 
 def _end(config: Config, typed: str) -> End:
@@ -109,14 +110,19 @@ class _Search:
     def finding(self, test: str, likely: Result) -> Finding:
         session, config, answer = self._session, self._config, likely.answer
         if (answer.verdict, answer.behaviour) == ("no_change", "pass"):
-            return self._of_whole_builds(test, likely)
+            whole = self._of_whole_builds(test, likely)
+            if whole.verdict != "range":
+                return whole
+            likely = self._proven_parts(test, likely)  # the mixed builds may have been stale
+            if likely.answer.verdict == "no_change":
+                return whole
         part = self._guilty_part(test, likely)
         with self.unproven():
             if part:
                 part.search()
         proven = part and part.proven_pass()
         if not proven:
-            proven = smallest_sets(session, self.parts.axis(), {test: answer.failure})[test]
+            proven = self._proven_parts(test, likely)
             if proven.smallest != likely.smallest:  # clean builds have overturned it
                 likely, part = proven, self._guilty_part(test, proven)
         (finding,) = findings_of(config, session.journal, {test: proven})
@@ -125,6 +131,9 @@ class _Search:
             return finding
         with self.unproven():
             return part.described(finding)
+
+    def _proven_parts(self, test: str, likely: Result) -> Result:
+        return smallest_sets(self._session, self.parts.axis(), {test: likely.answer.failure})[test]
 
     def _guilty_part(self, test: str, result: Result) -> GuiltyPart | None:
         if not (result.smallest and result.answer.change == "broke"):

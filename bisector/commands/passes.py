@@ -47,7 +47,8 @@ def bisect_passes(
     session = invocation.start(config, "passes", title, scope, arguments=arguments)
     search = _Search(session, config, compiler, point)
     tests = with_failures(config, expand(session, config, [point]))
-    return session.conclude([search.finding(test, failure) for test, failure in tests.items()])
+    findings = [search.finding(test, failure) for test, failure in tests.items()]
+    return session.conclude(findings, finished=not session.spent)
 
 
 def _compiler(config: Config, of: str | None) -> Passes:

@@ -142,6 +142,7 @@ class Wrapper:
         by_bad = self.survey(words, output) if self.plan["surveys"] else None
         status = self.compiler_for(part).compile(words, output)
         differs = self.plan["surveys"] and not status and by_bad != read(output)
+        words = [word for word in words if word != LENIENT]
         record(part=part, path=path, differs=differs, words=words, folder=os.getcwd())
         return status
 
