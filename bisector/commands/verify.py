@@ -1,6 +1,5 @@
 """`bisector verify`: does reverting the culprit cure the newer end?"""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,25 +7,20 @@ from typing import NamedTuple
 
 from bisector import text
 from bisector.axes.reverts import RevertAxis
+from bisector.commands import earlier
 from bisector.commands.invocation import Invocation
 from bisector.config.config import Config
-from bisector.config.identity import FAILURES, TESTS, differences, key_parts
-from bisector.config.options import VERIFY_OPTIONS
-from bisector.config.record import options_of
 from bisector.engine.reference_runs import take_reference
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.errors import Untestable, UsageError
 from bisector.findings.wording import findings_of
-from bisector.model import BUILD_TEST, Culprit, Finding, Note, NoteKind, Point, Remedy
+from bisector.model import Culprit, Finding, Note, NoteKind, Point, Remedy
 from bisector.progress import waiting
 from bisector.search.terms import Failure
 from bisector.sources.revert import Revert
-from bisector.storage import journal
 from bisector.storage.entries import Call
 from bisector.storage.view import JournalView
-
-_STEADY_RATE = 0.5  # that a failure which has always shown must be seen to keep
 
 
 class _Case(NamedTuple):
@@ -37,27 +31,23 @@ class _Case(NamedTuple):
 
 
 def verify(invocation: Invocation, search_id: str | None) -> JournalView:
-    search = journal.find(search_id, lambda each: each.header.command not in ("verify", "run"))
+    search = earlier.find_search(search_id)
     cases = _cases(search)
     call, newest = _checked(search, cases)
-    os.chdir(call.folder)
-    own = {name: getattr(invocation.options, name) for name in VERIFY_OPTIONS}
-    options = replace(options_of(call), **own)
-    if of_builds := {case: each for case, each in cases.items() if _is_the_build(each[0])}:
-        cases, options = of_builds, replace(options, build_only=True, metric=None)
-    tests = [finding.test for each in cases.values() for finding in each]
-    asked = replace(invocation, options=replace(options, tests_from=()), tests=tests)
+    # No test can be verified at a newer end that does not build.
+    cases = {case: each for case, each in cases.items() if earlier.is_the_build(each[0])} or cases
+    asked = earlier.take_up(invocation, call, [each for found in cases.values() for each in found])
     config = asked.configure(newest, needs_history=True)
     if config.artifacts.are_all_there_is:
         raise UsageError("a revert has to be built, and the recipe has no build.run")
-    _warn_of_changes(invocation, config, call.parts)
+    earlier.warn_of_changes(invocation, config, call)
 
     for case in cases:
         _check_case(config, case, newest)
     title = f"verify of {search.header.title}"
     session = asked.start(config, "verify", title, (search.header.id, list(cases)))
     if search.reference and config.recipe.test.compare:  # anew, since a date in it has moved on
-        take_reference(session, search.reference.point, dict.fromkeys(tests))
+        take_reference(session, search.reference.point, dict.fromkeys(asked.tests))
     findings = []
     for case, found in cases.items():
         if (made := _revert(config, case, newest)).diff:
@@ -69,21 +59,12 @@ def verify(invocation: Invocation, search_id: str | None) -> JournalView:
 
 def _checked(search: JournalView, cases: Collection[_Case]) -> tuple[Call, str]:
     """How the search was asked for, and its newer end."""
-    call = search.call
     if not cases:
         why = "names no commit that broke a test" if search.is_finished else "is not finished"
         raise UsageError(f"search {search.header.id} {why}")
-    if not call or not call.span[1]:
-        raise UsageError("the journal does not say how this search was run; run it again")
-    if not os.path.isdir(call.folder):
-        raise UsageError(f"the search was run in {call.folder}, which is gone")
-    if call.options.get("ask"):
-        raise UsageError("a person judged this search, so no test can verify it")
-    if call.redacted:
-        raise UsageError(
-            f"--{call.redacted[0]} held a secret, which was not stored. Export the secret, and "
-            "search again with the variable's name in single quotes in place of its value."
-        )
+    call = earlier.checked_call(search, "verify")
+    if not call.span[1]:
+        raise UsageError(earlier.NOT_RECORDED)
     return call, call.span[1]
 
 
@@ -91,7 +72,7 @@ def _cases(search: JournalView) -> dict[_Case, list[Finding]]:
     """The findings by the commit to revert: one of the project or of a submodule."""
     cases: dict[_Case, list[Finding]] = defaultdict(list)
     findings = search.conclusion.findings if search.conclusion else ()
-    for finding in findings if search.header.command != "verify" else ():
+    for finding in findings if search.header.command not in earlier.NO_SEARCHES else ():
         if finding.culprit and finding.details and finding.change == "broke" and finding.after:
             point, before = finding.after.point, finding.before or finding.after
             if point.source:
@@ -103,18 +84,6 @@ def _cases(search: JournalView) -> dict[_Case, list[Finding]]:
                 case = _Case(finding.culprit, point.driver, submodule, tuple(others))
                 cases[case].append(finding)
     return cases
-
-
-def _is_the_build(finding: Finding) -> bool:
-    """No test can be verified at a newer end that does not build."""
-    return finding.test == BUILD_TEST and not finding.test_command
-
-
-def _warn_of_changes(invocation: Invocation, config: Config, then: dict[str, str]) -> None:
-    now = key_parts(config, "verify", ())
-    differing = (name for name in differences(then, now) if name in now)
-    if method := [name for name in differing if name not in (TESTS, FAILURES, "--build-only")]:
-        invocation.progress.note(f"Warning: changed since the search: {', '.join(method)}.")
 
 
 def _check_case(config: Config, case: _Case, newest: str) -> None:
@@ -153,7 +122,7 @@ def _tried(
         behind = config.behind(needs) if needs else config
         newest = behind.sources.point(config.revision, case.driver)
         axis = RevertAxis(newest, _reverted(newest, case))
-        rate = config.options.min_rate or min(map(_rate_to_rule_out, alike))
+        rate = config.options.min_rate or min(map(earlier.rate_to_rule_out, alike))
         metric = session.question.metric if any(each.ratio for each in alike) else None
         tests = {each.test: Failure(each.signature) if each.signature else None for each in alike}
         once = {"second_build": False, "doubts_builds": False, "others": "hide"}
@@ -168,13 +137,6 @@ def _tried(
     if any(finding.remedy == "cures" for finding in findings):
         (session.journal.logs / _name(case)).write_bytes(made.diff)
     return findings
-
-
-def _rate_to_rule_out(finding: Finding) -> float:
-    marks = finding.strip.marks if finding.strip else ()
-    fails = sum(mark.fails for mark in marks)
-    passes = sum(mark.passes for mark in marks if mark.fails)
-    return _STEADY_RATE if not passes else min(0.05, fails / (fails + passes) / 2)
 
 
 def _worded(tried: Finding, found: Finding, case: _Case) -> Finding:
