@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from bisector import __version__, redaction, text
-from bisector.cli import searches, tools
+from bisector.cli import searches, shrink, tools
 from bisector.errors import Fault, UsageError
 
 # Set when we run from a git hook, they would point every checkout at the user's own index.
@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 for command in (searches.commits, searches.drivers, searches.env, searches.order):
     app.command()(command)
-for command in (searches.triage, searches.watch, searches.run, searches.verify):
+for command in (searches.triage, searches.watch, searches.run, searches.verify, shrink.shrink):
     app.command()(command)
 for command in (tools.status, tools.mark, tools.report):
     app.command()(command)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from copy import copy
 from fnmatch import fnmatchcase
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 from bisector import redaction, text
 from bisector.errors import Untestable, UsageError
-from bisector.model import WHOLE_BUILD, Culprit, Hold, Point
+from bisector.model import WHOLE_BUILD, Culprit, Hold, Input, Point
 from bisector.recipe import scripts
 from bisector.recipe.schema import Build, Patch, Pin, Recipe
 from bisector.recipe.variables import expand as expand_variables
@@ -152,6 +153,21 @@ class Sources:
                     self._reverts[commit, point.reverts] = revert(checkout, point.reverts)
             return self._reverts[commit, point.reverts]
 
+    def read(self, point: Point, path: str) -> bytes | None:
+        """A plain file as the point has it, whether from a submodule, a patch or an overlay."""
+        with TemporaryDirectory(prefix="read-", dir=self.scratch) as folder:
+            root = Path(folder).resolve()
+            self.lay_out(point, root)
+            file = root / "src" / path
+            return file.read_bytes() if file.is_file() and file.resolve() == file else None
+
+    def input(self, path: str, content: bytes) -> Input:
+        """For points at which that file has this content. It is kept until the search ends."""
+        made = Input(path, sha256(content).hexdigest())
+        if not (stored := self._stored(made)).exists():
+            stored.write_bytes(content)
+        return made
+
     def behind(self, tests: Sequence[str]) -> "Sources":
         """With points at which these tests run first."""
         copied = copy(self)
@@ -227,6 +243,8 @@ class Sources:
                 file.write(checkout)
             elif self.carried[file.path]:
                 file.carry(checkout)
+        if point.input:
+            self._lay_input(point.input, checkout)
         return Layout(patched, tuple(dict.fromkeys(checkouts.borrowed)), checkouts.movable)
 
     def dependency(self, pin: Pin) -> Repository:
@@ -285,6 +303,14 @@ class Sources:
             LoadedPatch("revert", made.diff, None).force(checkout)
             # A step may ask git for the files, or whether they are dirty.
             commit_changes(checkout, point.reverts[0].submodule, f"Revert {point.reverted}")
+
+    def _stored(self, input: Input) -> Path:
+        assert self.scratch, "the search has not started"
+        return self.scratch / f"input-{input.digest}"
+
+    def _lay_input(self, input: Input, checkout: Path) -> None:
+        is_executable = os.access(checkout / input.path, os.X_OK)
+        OverlayFile(input.path, self._stored(input).read_bytes(), is_executable).write(checkout)
 
     def _patches_at(self, commit: str | None) -> tuple[int, ...]:
         ranges = enumerate(patch.commits for patch in self._patches)

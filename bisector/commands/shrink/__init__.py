@@ -1,0 +1,1 @@
+"""`bisector shrink`: the smallest input that still tells the two sides of a culprit apart."""

@@ -1,0 +1,81 @@
+"""Runs one test on the two sides of a culprit, with other contents in one file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+
+from bisector import text
+from bisector.config.config import Config
+from bisector.engine.session import Session
+from bisector.model import Observation, Outcome, Point
+from bisector.probe.job import Job
+
+
+class OutOfBudget(Exception):
+    """Another run is needed, and none may be made."""
+
+
+def size_of(content: bytes) -> str:
+    return f"{text.count(len(content.splitlines()), 'line')} ({text.count(len(content), 'byte')})"
+
+
+@dataclass
+class Sides:
+    """Each side keeps one workspace, which is moved from one content to the next."""
+
+    session: Session
+    config: Config
+    test: str
+    path: str
+    good: Point
+    bad: Point
+    builds_interfere: bool  # the search saw one point's build replace what another's installed
+
+    def point(self, side: Point, content: bytes) -> Point:
+        variant = f"{side.variant} with {size_of(content)}".strip()
+        return replace(side, input=self.config.sources.input(self.path, content), variant=variant)
+
+    def runs(self, side: Point, content: bytes, *, clean: bool = False) -> Iterator[Observation]:
+        """Those in the journal, in their order, and then as many new ones as are taken.
+
+        So a resumed command makes the same choices again, at no cost, up to where it stopped.
+        """
+        point = self.point(side, content)
+        for number in count():
+            while len(known := self.known(point, clean=clean)) <= number:
+                if self.session.spent:
+                    raise OutOfBudget
+                self.session.probe_all([self._job(side, point, clean=clean)])
+            yield known[number]
+
+    def known(self, point: Point, *, clean: bool = False) -> list[Observation]:
+        runs = []
+        for probe in self.session.journal.probes_at(point):
+            if probe.clean or not (clean or self._must_be_clean):
+                unbuilt = Observation(self.test, Outcome.UNBUILT, detail=probe.problem)
+                own = [seen for seen in probe.observations if seen.test == self.test]
+                runs += [unbuilt] if probe.problem else own
+        return runs
+
+    def start_both(self, content: bytes) -> None:
+        """With -j, the good side runs meanwhile, in case its result is needed."""
+        points = {side: self.point(side, content) for side in (self.bad, self.good)}
+        if self.session.free_slots > 1 and not self.builds_interfere:
+            new = [(side, point) for side, point in points.items() if not self.known(point)]
+            self.session.probe_all([self._job(side, point, clean=False) for side, point in new])
+
+    @property
+    def _must_be_clean(self) -> bool:
+        return self.config.recipe.build.incremental is False
+
+    def _job(self, side: Point, point: Point, *, clean: bool) -> Job:
+        tests = () if self.config.options.build_only else (self.test,)
+        kept = [build.content for build in self.session.executor.kept]
+        own = [each for each in kept if replace(each, input=None) == side.content]
+        others = frozenset(kept) - frozenset(own)
+        if clean or self._must_be_clean:
+            return Job(point, alone=tests, clean=True, straight=True)
+        job = Job(point, alone=tests, incremental=True, nearest=tuple(own[::-1]), reserved=others)
+        takes_turns = self.builds_interfere or self.session.journal.only_straight
+        # With a `start`, the build runs and installs again, even if it never reads the file.
+        return replace(job, start=own[-1]) if own and takes_turns else job
