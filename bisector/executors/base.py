@@ -114,5 +114,6 @@ class ThreadedExecutor(Executor):
         if job.reinstall and is_installed and not build.per_driver:
             job = replace(job, rebuild=False)
         artifacts, wants_ours = self.setup.artifacts, job.clean or job.rebuild
+        wants_ours |= bool(job.point.input)  # an artifact was built from the commit's own file
         prebuilt = artifacts.cover(job.point) and (artifacts.are_all_there_is or not wants_ours)
         return replace(job, logs=logs, build_key=self._build_key(job.point), prebuilt=prebuilt)

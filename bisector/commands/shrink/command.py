@@ -1,7 +1,6 @@
 """Takes up a search, refuses what cannot be shrunk, and words the result."""
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -45,13 +44,13 @@ def shrink(
     originals = {bad: _read(config, bad, path) for bad in {bad for _, bad in pairs}}
     if not (cases := [(f, p) for f, p in zip(findings, pairs, strict=True) if originals[p[1]]]):
         raise UsageError(
-            f"{pairs[0][1].label} has no plain file {path} with anything in it. If git does not "
-            f"track it, search again with --overlay {path}"
+            f"{pairs[0][1].label} has no plain file {path}, or an empty one. If the test needs "
+            f"yours, search again with --overlay {path}"
         )
 
     scope = search.header.id, path, reducer, sorted(map(keys.digest, originals.values()))
     session = asked.start(config, "shrink", f"shrink of {path} for {search.header.title}", scope)
-    reduce: Callable[[bytes, reducers.Accepts], None] = reducers.by_lines
+    reduce: reducers.Reduce = reducers.by_lines
     if reducer:
         assert config.sources.scratch
         reduce = partial(reducers.by_program, reducer, file.suffix, config.sources.scratch)
@@ -59,7 +58,10 @@ def shrink(
     for found, (good, bad) in cases:
         session.tell(f"Shrinking {path} for {found.test}, which {found.summary}.")
         sides = Sides(session, config, found.test, path, good, bad, search.only_straight)
-        results.append(result := _shrunk(sides, found, originals[bad], reduce))
+        if absolute.is_file() and absolute.read_bytes() != originals[bad]:
+            session.tell(f"It starts from the {path} of {bad.label}, which differs from yours.")
+        shrinker = Shrinker(sides, found, _symptoms(search, found), originals[bad])
+        results.append(result := _shrunk(shrinker, reduce))
         if result.verdict != "untestable":  # the tests before it have no use for the file
             return session.conclude([result])
     return session.conclude(results)
@@ -122,10 +124,14 @@ def _with_mix(
     return config, (good, replace(bad, changes=tuple(config.mix.differences), release=None))
 
 
-def _shrunk(
-    sides: Sides, found: Finding, original: bytes, reduce: Callable[[bytes, reducers.Accepts], None]
-) -> Finding:
-    shrinker = Shrinker(sides, found, original)
+def _symptoms(search: JournalView, found: Finding) -> list[str]:
+    runs = (seen for _, seen in search.runs_at(_sides_of(found)[1], found.test))
+    return [s.symptom for s in runs if s.signature == found.signature and not s.after_failure]
+
+
+def _shrunk(shrinker: Shrinker, reduce: reducers.Reduce) -> Finding:
+    sides, found, original = shrinker.sides, shrinker.found, shrinker.original
+    logs = sides.session.journal.logs
     result = Finding(found.test, "found", found.axis, culprit=found.culprit, details=found.details)
     result = replace(result, commit=found.commit, driver=found.driver, via=found.via)
     try:
@@ -135,16 +141,18 @@ def _shrunk(
         return replace(result, verdict="untestable", summary=summary, excerpt=why.excerpt)
     except OutOfBudget:
         summary = f"undecided: {sides.session.spent} ran out at {size_of(shrinker.smallest)}"
-        note = Note(NoteKind.ADVICE, "The same command with a larger budget goes on from here.")
-        return replace(result, verdict="undecided", summary=summary, notes=(note,))
+        so_far = logs / _save(shrinker, "unproven")
+        notes = (
+            Note(NoteKind.COVERAGE, f"The smallest input so far is not proven yet: {so_far}"),
+            Note(NoteKind.ADVICE, "The same command with a larger budget goes on from here."),
+        )
+        return replace(result, verdict="undecided", summary=summary, notes=notes)
 
-    content, name = shrinker.smallest, f"shrunk/{Path(sides.path).name}"
-    (saved := sides.session.journal.logs / name).parent.mkdir(exist_ok=True)
-    saved.write_bytes(content)
+    content = shrinker.smallest
     summary = f"shrank {sides.path} from {size_of(original)} to {size_of(content)}"
     if content == original:
         summary = f"found nothing to take out of {sides.path}, which has {size_of(content)}"
-    warnings = []
+    route, warnings = f"The search's answer was: {found.summary}.", []
     if shrinker.complaint:
         warnings.append(f"Warning: {shrinker.complaint}, so a smaller input may exist.")
     if any(os.fsencode(secret) in content for secret in redaction.secret_values()):
@@ -161,11 +169,19 @@ def _shrunk(
         signature=seen.signature,
         excerpt=seen.detail,
         logs=probe.logs,
-        notes=tuple(Note(NoteKind.WARNING, each) for each in warnings),
+        notes=(Note(NoteKind.ROUTE, route), *(Note(NoteKind.WARNING, each) for each in warnings)),
         build_command=found.build_command,
         test_command=found.test_command,
-        shrunk=name,
+        shrunk=_save(shrinker, "shrunk"),
     )
+
+
+def _save(shrinker: Shrinker, folder: str) -> str:
+    """Under the file's own name, by which a compiler knows its language."""
+    name = Path(folder, Path(shrinker.sides.path).name)
+    (file := shrinker.sides.session.journal.logs / name).parent.mkdir(exist_ok=True)
+    file.write_bytes(shrinker.smallest)
+    return str(name)
 
 
 def _side(sides: Sides, side: Point, content: bytes) -> Side:

@@ -14,6 +14,7 @@ from bisector.runtimes.base import Command
 from bisector.runtimes.host import Host
 
 Accepts = Callable[[bytes], bool]
+Reduce = Callable[[bytes, Accepts], None]
 
 _DEBIAN_PACKAGES = {"cvise": "cvise", "llvm-reduce": "llvm"}
 _C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".i", ".ii", ".cl", ".cu", ".hip")

@@ -1,19 +1,18 @@
 """Decides which inputs tell the two sides apart, and proves it of the smallest.
 
-An input is accepted if it fails on the bad side as the whole file does, and passes on the good
+An input is accepted if it fails on the bad side as it did in the search, and passes on the good
 side. That is a quick look, on reused builds and with few runs. A wrong refusal only leaves the
 input larger. A wrong acceptance is caught by the proof, which has clean builds and more runs.
 """
 
-from collections.abc import Callable
 from itertools import islice
 from math import ceil, log
 
 from bisector.commands import earlier
-from bisector.commands.shrink.reducers import Accepts, ReducerFailed
+from bisector.commands.shrink.reducers import Reduce, ReducerFailed
 from bisector.commands.shrink.sides import Sides, size_of
 from bisector.model import Finding, Observation, Outcome
-from bisector.search.constants import MIN_REPEATS, MIN_RUNS_A_SIDE, RANDOM_SYMPTOMS
+from bisector.search.constants import MIN_REPEATS, MIN_RUNS_A_SIDE
 
 _QUICK_CONFIDENCE = 0.95  # smaller pieces get another look, so a miss costs only runs
 _ROUNDS = 3
@@ -29,27 +28,27 @@ class CannotTell(Exception):
 
 
 class Shrinker:
-    def __init__(self, sides: Sides, found: Finding, original: bytes) -> None:
+    def __init__(self, sides: Sides, found: Finding, symptoms: list[str], original: bytes) -> None:
         self.smallest = original  # of those that were accepted
         self.complaint = ""  # of a reducer that stopped half way
-        self._sides, self._found, self._original = sides, found, original
+        self.sides, self.found, self.original = sides, found, original
         self._options = sides.config.options
-        self._symptoms: set[str] = set()  # of the whole file's failure
+        self._symptoms = symptoms  # of each such failure in the search
         self._repeats = 1  # in a quick look
         self._refuted: set[bytes] = set()
 
-    def shrink(self, reduce: Callable[[bytes, Accepts], None]) -> None:
+    def shrink(self, reduce: Reduce) -> None:
         """Once this has returned, `smallest` is proven."""
-        rate, doubt = self._prove(self._original)
+        rate, doubt = self._prove(self.original)
         if doubt:
             raise doubt
         self._repeats = self._runs_to_see(rate, _QUICK_CONFIDENCE)
         if self._tells_apart(b""):
             raise CannotTell(
-                f"the two sides differ in the same way when {self._sides.path} is empty, so the "
+                f"the two sides differ in the same way when {self.sides.path} is empty, so the "
                 "test does not need its lines, or a step ignores or overwrites our copy"
             )
-        proven = self._original
+        proven = self.original
         for _ in range(_ROUNDS):
             self.smallest = proven
             self._reduce(reduce)
@@ -64,26 +63,27 @@ class Shrinker:
                 proven, self._repeats = self.smallest, needed
             else:
                 return
-            self._sides.session.tell(f"It is flaky. Going on with {self._repeats} runs an input.")
+            self.sides.session.tell(f"It is flaky. Going on with {self._repeats} runs an input.")
         if doubt:
             raise doubt
 
     def is_the_failure(self, seen: Observation) -> bool:
-        if seen.outcome is not Outcome.FAIL or seen.signature != self._found.signature:
+        if seen.outcome is not Outcome.FAIL or seen.signature != self.found.signature:
             return False
-        if self._sides.config.recipe.test.match:
+        if self.sides.config.recipe.test.match:
             return seen.matched
-        if len(self._symptoms) >= RANDOM_SYMPTOMS:  # so only the words that they share count
+        if len(set(self._symptoms)) > max(1, len(self._symptoms) / 2):
+            # The message has something random in it, so only the words that always came count.
             shared = set.intersection(*(set(each.split()) for each in self._symptoms))
             return shared <= set(seen.symptom.split())
         return not self._symptoms or seen.symptom in self._symptoms
 
-    def _reduce(self, reduce: Callable[[bytes, Accepts], None]) -> None:
+    def _reduce(self, reduce: Reduce) -> None:
         try:
             reduce(self.smallest, self._accepts)
         except ReducerFailed as error:
             self.complaint, _, output = str(error).partition(":\n")
-            if self.smallest == self._original:
+            if self.smallest == self.original:
                 raise CannotTell(self.complaint, output) from error
 
     def _accepts(self, content: bytes) -> bool:
@@ -93,7 +93,7 @@ class Shrinker:
         return True
 
     def _tells_apart(self, content: bytes) -> bool:
-        sides = self._sides
+        sides = self.sides
         sides.start_both(content)
         runs = islice(sides.runs(sides.bad, content), self._repeats)
         # One other failure may be chance. After a second, the input is most likely malformed.
@@ -105,7 +105,7 @@ class Shrinker:
 
     def _prove(self, content: bytes) -> tuple[float, CannotTell | None]:
         """How often it fails on the bad side, and why it is no result, if it is none."""
-        sides, is_whole = self._sides, not self._symptoms
+        sides, is_whole = self.sides, content == self.original
         subject = f"the whole of {sides.path}" if is_whole else f"the input of {size_of(content)}"
         failures, runs = self._failures(content)
         if not failures:
@@ -114,8 +114,6 @@ class Shrinker:
                 why = f"{subject} failed only where other inputs had been built or run before"
                 why += "; set `build.incremental: false` in the recipe"
             return 0, CannotTell(why, runs[-1].detail)
-        if is_whole:
-            self._symptoms = {seen.symptom for seen in failures}
         rate = len(failures) / len(runs)
         rarest = self._rarest if rate == 1 else min(self._rarest, rate / 2)
         wanted = self._runs_to_see(rarest, self._options.confidence)
@@ -130,7 +128,7 @@ class Shrinker:
         wanted = 1 if self._options.build_only or self._rarest == 1 else MIN_REPEATS
         patience = self._runs_to_see(self._rarest, self._options.confidence)
         failures, runs, misses = [], [], 0
-        for seen in self._sides.runs(self._sides.bad, content, clean=True):
+        for seen in self.sides.runs(self.sides.bad, content, clean=True):
             runs.append(seen)
             misses += 1
             if self.is_the_failure(seen):
@@ -145,7 +143,7 @@ class Shrinker:
         """The rate of failure that the proof rules out."""
         if self._options.min_rate:
             return self._options.min_rate
-        rate = earlier.rate_to_rule_out(self._found)
+        rate = earlier.rate_to_rule_out(self.found)
         return rate if self._repeats == 1 else min(rate, 1 / self._repeats)
 
     def _runs_to_see(self, rate: float, confidence: float) -> int:

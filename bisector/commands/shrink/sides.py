@@ -70,12 +70,15 @@ class Sides:
 
     def _job(self, side: Point, point: Point, *, clean: bool) -> Job:
         tests = () if self.config.options.build_only else (self.test,)
-        kept = [build.content for build in self.session.executor.kept]
-        own = [each for each in kept if replace(each, input=None) == side.content]
-        others = frozenset(kept) - frozenset(own)
         if clean or self._must_be_clean:
             return Job(point, alone=tests, clean=True, straight=True)
-        job = Job(point, alone=tests, incremental=True, nearest=tuple(own[::-1]), reserved=others)
-        takes_turns = self.builds_interfere or self.session.journal.only_straight
+        journal = self.session.journal
+        built = [probe.point.content for probe in reversed(journal.probes)]
+        own = tuple(each for each in built if replace(each, input=None) == side.content)
+        others = frozenset(built).difference(own)
+        job = Job(point, alone=tests, incremental=True, nearest=own[:1], reserved=others)
+        if not (self.builds_interfere or journal.only_straight):
+            return job
         # With a `start`, the build runs and installs again, even if it never reads the file.
-        return replace(job, start=own[-1]) if own and takes_turns else job
+        start = own[0] if own and own[0] != point.content else None
+        return replace(job, straight=True, start=start)
