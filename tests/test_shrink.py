@@ -1,5 +1,6 @@
 """`bisector shrink`, after real searches."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,12 @@ def test_an_input_costs_no_clean_build(repo, bisector, searched, marks):
     assert len(lines(marks / "clean")) == 4  # each side, at the start and for the proof
 
 
+def test_builds_that_install_to_one_place(repo, bisector, searched, marks):
+    repo.recipe(build={"run": 'cat tool > "$MARKS/tool"'}, test={"run": 'sh "$MARKS/tool"'})
+    searched(filled(3, left=0, right=2))
+    assert shrunk(bisector("shrink", "input", "--min-rate=1")) == GUILTY
+
+
 def test_what_fails_only_on_a_reused_build_is_no_result(repo, bisector, searched):
     repo.recipe(build={"run": "cat input >> built"}, test={"run": "sh ./tool"})
     searched(
@@ -110,7 +117,7 @@ def test_with_llvm_reduce(bisector, searched):
     assert "@innocent" not in result
 
 
-def test_what_cannot_work_is_refused(bisector, searched, tmp_path):
+def test_what_cannot_work_is_refused(bisector, searched, tmp_path, monkeypatch):
     def refusal(*args):
         done = bisector("shrink", *args)
         assert done.status == 2, done.out
@@ -126,3 +133,7 @@ def test_what_cannot_work_is_refused(bisector, searched, tmp_path):
     assert "when number is empty" in unread.only["summary"]
     bisector("commits", span(commits), "--run=true", "--min-rate=1")
     assert "names no culprit" in refusal("input")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert "cvise is not on the PATH" in refusal("input", "--with=cvise")

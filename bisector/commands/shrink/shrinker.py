@@ -43,6 +43,7 @@ class Shrinker:
         if doubt:
             raise doubt
         self._repeats = self._runs_to_see(rate, _QUICK_CONFIDENCE)
+        self.sides.builds_interfere |= self._is_undone_by_the_good_build(rate)
         if self._tells_apart(b""):
             raise CannotTell(
                 f"the two sides differ in the same way when {self.sides.path} is empty, so the "
@@ -77,6 +78,16 @@ class Shrinker:
             shared = set.intersection(*(set(each.split()) for each in self._symptoms))
             return shared <= set(seen.symptom.split())
         return not self._symptoms or seen.symptom in self._symptoms
+
+    def _is_undone_by_the_good_build(self, rate: float) -> bool:
+        """As where both install to one place. Then no input would fail on a kept build."""
+        sides, recipe = self.sides, self.sides.config.recipe
+        if recipe.container or not recipe.build.scripts or self._options.build_only:
+            return False
+        made = len(self._failures(self.original)[1])  # these came before the good side's build
+        wanted = self._runs_to_see(rate, self._options.confidence)
+        later = islice(sides.runs(sides.bad, self.original), made, made + wanted)
+        return not any(map(self.is_the_failure, later))
 
     def _reduce(self, reduce: Reduce) -> None:
         try:

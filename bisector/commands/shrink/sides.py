@@ -29,7 +29,7 @@ class Sides:
     path: str
     good: Point
     bad: Point
-    builds_interfere: bool  # the search saw one point's build replace what another's installed
+    builds_interfere: bool  # one side's build replaces what the other's has installed
 
     def point(self, side: Point, content: bytes) -> Point:
         variant = f"{side.variant} with {size_of(content)}".strip()
