@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from bisector import __version__, redaction, text
-from bisector.cli import searches, tools
+from bisector.cli import searches, shrink, tools
 from bisector.errors import Fault, UsageError
 
 # Set when we run from a git hook, they would point every checkout at the user's own index.
@@ -23,15 +23,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (searches.commits, searches.drivers, searches.env, searches.order):
-    app.command()(command)
-for command in (searches.compiler, searches.passes):
-    app.command()(command)
-for command in (searches.triage, searches.watch, searches.run, searches.verify):
-    app.command()(command)
-for command in (tools.status, tools.mark, tools.report):
-    app.command()(command)
-for command in (tools.init, tools.check, tools.clean, tools.demo):
+for command in (
+    *(searches.commits, searches.drivers, searches.env, searches.order, searches.triage),
+    *(searches.compiler, searches.passes, shrink.shrink),
+    *(searches.watch, searches.run, searches.verify),
+    *(tools.status, tools.mark, tools.report, tools.init, tools.check, tools.clean, tools.demo),
+):
     app.command()(command)
 
 
