@@ -137,3 +137,15 @@ def test_what_cannot_work_is_refused(bisector, searched, tmp_path, monkeypatch):
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     assert "cvise is not on the PATH" in refusal("input", "--with=cvise")
+
+
+def test_a_source_file_after_compiler(repo, bisector, marks):
+    """Most of its parts do not compile by themselves, and that costs no clean build."""
+    source = "int unused(void) {\nreturn 1;\n}\nint main(void) { return\n(char)-1 > 0\n; }\n"
+    repo.commit({"main.c": source})
+    build = '--build=[ -e old ] || echo >> "$MARKS/clean"; touch old; $CC main.c -o app'
+    ends = "gcc -fsigned-char", "gcc -funsigned-char"
+    assert bisector("compiler", *ends, build, "--run=./app").culprit == "main.c"
+    (marks / "clean").unlink()
+    assert shrunk(bisector("shrink", "main.c")).endswith(source[source.index("int main") :])
+    assert len(lines(marks / "clean")) <= 4

@@ -40,9 +40,7 @@ def bisect_compilers(
         raise UsageError("`compiler` needs a build command: give --build, or build.run")
     if config.options.ask:
         raise UsageError("`compiler` does not take --ask")
-    ends = _end(config, good), _end(config, bad)
-    if ends[0] == ends[1]:
-        raise UsageError("GOOD and BAD are the same compiler, with the same flags")
+    ends = ends_of(config, good, bad)
     config = replace(config, compilers=ends)
     base = config.sources.point(config.revision, ends[1].driver or config.driver(driver))
     title = f"compiler {good} to {bad}"
@@ -65,6 +63,13 @@ def bisect_compilers(
             likely = smallest_sets(session, search.parts.axis(), tests)
         findings = [search.finding(*each) for each in likely.items()]
     return session.conclude(findings, finished=not session.spent)
+
+
+def ends_of(config: Config, good: str, bad: str) -> tuple[End, End]:
+    ends = _end(config, good), _end(config, bad)
+    if ends[0] == ends[1]:
+        raise UsageError("GOOD and BAD are the same compiler, with the same flags")
+    return ends
 
 
 def _end(config: Config, typed: str) -> End:

@@ -155,6 +155,8 @@ class Prober:
     def _unprepared(self, job: Job, error: Untestable, context: Context, started: float) -> Probe:
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch, build=job.logs)
         probe = replace(probe, build_seconds=time.monotonic() - started)
+        if job.point.input and job.incremental and not job.clean:
+            probe = replace(probe, origin="incremental", clean=False)
         if job.prebuilt:
             probe = replace(probe, origin="prebuilt", prebuilt=True)
         if isinstance(error, BuildFailed):
@@ -295,6 +297,10 @@ class Prober:
         try:
             origin = workspace.move(job, context)
         except BuildFailed:  # it may be the leftovers' fault, so a clean build follows
+            # But many of shrink's inputs cannot build, and its result is proven on clean builds.
+            if job.point.input and self._moves.have_worked:
+                workspace.build_key = "unfinished"  # no point shares it; the next starts from it
+                raise
             self._moves.failed_at(job.point)
             return None
         self._moves.have_worked |= origin == "incremental"

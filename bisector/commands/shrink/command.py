@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bisector import redaction
 from bisector.commands import earlier
+from bisector.commands.compiler import ends_of
 from bisector.commands.invocation import Invocation
 from bisector.commands.shrink import reducers
 from bisector.commands.shrink.shrinker import CannotTell, Shrinker
@@ -15,7 +16,7 @@ from bisector.config import environments
 from bisector.config.config import Config
 from bisector.errors import Untestable, UsageError
 from bisector.findings import advice
-from bisector.model import Finding, Note, NoteKind, Outcome, Point, Side
+from bisector.model import Compiling, Finding, Note, NoteKind, Outcome, Point, Side
 from bisector.progress import waiting
 from bisector.storage import keys
 from bisector.storage.view import JournalView
@@ -41,6 +42,8 @@ def shrink(
     pairs = [_sides_of(found) for found in findings]
     if findings[0].axis == "env":
         config, pairs[0] = _with_mix(config, search, *pairs[0])
+    if findings[0].axis == "compiler":
+        config = replace(config, compilers=ends_of(config, *call.arguments))
     originals = {bad: _read(config, bad, path) for bad in {bad for _, bad in pairs}}
     if not (cases := [(f, p) for f, p in zip(findings, pairs, strict=True) if originals[p[1]]]):
         raise UsageError(
@@ -70,8 +73,6 @@ def shrink(
 def _with_culprits(search: JournalView, file: Path) -> list[Finding]:
     """The findings to try, the likeliest first. One configuration serves them all."""
     name, command = f"search {search.header.id}", search.header.command
-    if command == "compiler":
-        raise UsageError("shrink cannot take up a `compiler` search yet")
     findings = search.conclusion.findings if search.conclusion else ()
     found = [f for f in findings if f.verdict == "found" and f.change and f.before and f.after]
     if not found or command in earlier.NO_SEARCHES:
@@ -90,6 +91,10 @@ def _sides_of(found: Finding) -> tuple[Point, Point]:
     """The good one and the bad one."""
     assert found.before and found.after
     older, newer = found.before.point, found.after.point
+    if (plan := newer.compiling) and plan.guilty:  # passes get other numbers as the file shrinks
+        by_good, by_bad = Compiling(plan.by_bad), Compiling((*plan.by_bad, plan.guilty))
+        older = replace(older, compiling=by_good, variant="by GOOD")
+        newer = replace(newer, compiling=by_bad, variant="by BAD")
     return (older, newer) if found.change == "broke" else (newer, older)
 
 
@@ -125,7 +130,9 @@ def _with_mix(
 
 
 def _symptoms(search: JournalView, found: Finding) -> list[str]:
-    runs = (seen for _, seen in search.runs_at(_sides_of(found)[1], found.test))
+    failing = found.after if found.change == "broke" else found.before
+    assert failing
+    runs = (seen for _, seen in search.runs_at(failing.point, found.test))
     return [s.symptom for s in runs if s.signature == found.signature and not s.after_failure]
 
 

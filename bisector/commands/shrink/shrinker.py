@@ -105,6 +105,7 @@ class Shrinker:
 
     def _tells_apart(self, content: bytes) -> bool:
         sides = self.sides
+        sides.rebuild_in_place()
         sides.start_both(content)
         runs = islice(sides.runs(sides.bad, content), self._repeats)
         # One other failure may be chance. After a second, the input is most likely malformed.

@@ -30,6 +30,7 @@ class Sides:
     good: Point
     bad: Point
     builds_interfere: bool  # one side's build replaces what the other's has installed
+    _has_rebuilt: bool = False
 
     def point(self, side: Point, content: bytes) -> Point:
         variant = f"{side.variant} with {size_of(content)}".strip()
@@ -64,6 +65,21 @@ class Sides:
             new = [(side, point) for side, point in points.items() if not self.known(point)]
             self.session.probe_all([self._job(side, point, clean=False) for side, point in new])
 
+    def rebuild_in_place(self) -> None:
+        """Once a build has been seen to work in place, one that fails there needs no clean one."""
+        kept = (build.content for build in self.session.executor.kept)
+        start = next(
+            (each for each in kept if replace(each, input=None) == self.good.content), None
+        )
+        if (
+            start
+            and self.config.recipe.build.run
+            and not (self._has_rebuilt or self._must_be_clean)
+        ):
+            self._has_rebuilt = True
+            again = replace(start, commit=self.good.commit, in_place=1)
+            self.session.probe_all([Job(again, start=start, incremental=True)])
+
     @property
     def _must_be_clean(self) -> bool:
         return self.config.recipe.build.incremental is False
@@ -74,7 +90,7 @@ class Sides:
             return Job(point, alone=tests, clean=True, straight=True)
         journal = self.session.journal
         built = [probe.point.content for probe in reversed(journal.probes)]
-        own = tuple(each for each in built if replace(each, input=None) == side.content)
+        own = tuple(each for each in built if replace(each, input=None, in_place=0) == side.content)
         others = frozenset(built).difference(own)
         job = Job(point, alone=tests, incremental=True, nearest=own[:1], reserved=others)
         if not (self.builds_interfere or journal.only_straight):
