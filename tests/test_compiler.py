@@ -120,6 +120,7 @@ def test_a_makefile_that_does_not_link_again(repo, bisector):
     ("bad", "build", "why"),
     [
         ("gcc -O2", "/usr/bin/gcc main.c", 'make CC="$CC"'),
+        ("gcc -O2", '$CC -c main.c -o "$TMPDIR/main.o"', "which all points would share"),
         ("gcc-0 -O2", "$CC main.c", "there is no compiler gcc-0"),
         ("gcc", "$CC main.c", "the same compiler"),
         ("16", "$CC main.c", "the recipe installs no versions"),

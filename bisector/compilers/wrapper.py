@@ -143,7 +143,8 @@ class Wrapper:
         status = self.compiler_for(part).compile(words, output)
         differs = self.plan["surveys"] and not status and by_bad != read(output)
         words = [word for word in words if word != LENIENT]
-        record(part=part, path=path, differs=differs, words=words, folder=os.getcwd())
+        command = {"language": self.language, "words": words, "folder": os.getcwd()}
+        record(part=part, path=path, output=output, differs=differs, **command)
         return status
 
     def compile_guilty(self, part: str, words: list[str], output: str) -> bool:

@@ -82,6 +82,13 @@ class Wrapping:
         calls = list(map(json.loads, (self._folder / "calls.jsonl").read_text().splitlines()))
         root = runtime.path(self._root.resolve())
         calls = [call for call in calls if self._is_a_part(call, root)]
+        objects = (Path(c["folder"], c["output"]).resolve() for c in calls if "output" in c)
+        for file in objects if isinstance(runtime, Host) else ():
+            if file.exists() and not file.is_relative_to(root):
+                raise UsageError(
+                    f"the build writes {file}, which all points would share. "
+                    "Give it a folder inside the checkout, such as `build`."
+                )
         for call in calls:
             self._paths.setdefault(call["part"], set()).add(self._on_host(call, root))
         if not self._paths.keys() - {LINK}:
@@ -156,7 +163,7 @@ class Wrapping:
             words = [
                 word.replace(f"{root}/src", os.path.relpath(".", folder)) for word in call["words"]
             ]
-            command = f"$CC -c {shlex.join(words)}"
+            command = f"{'$CC' if call['language'] == 'c' else '$CXX'} -c {shlex.join(words)}"
             return command if folder == "." else f"cd {shlex.quote(folder)} && {command}"
 
         return {
