@@ -27,6 +27,7 @@ file(GLOB sources *.c)
 add_executable(app ${sources})
 """
 FILLERS = {f"part{n}.c": f"int part{n}(int x) {{ return x * {n} + 1; }}" for n in range(5)}
+SIGNS = "gcc -fsigned-char", "gcc -funsigned-char"
 ONE_CALL = "--build=$CC *.c -o app", "--run=./app"
 
 
@@ -102,6 +103,25 @@ def test_a_failure_that_lies_in_how_the_build_configures_itself(repo, bisector):
     assert "configures itself" in done.notes
 
 
+def test_of_two_guilty_files_the_one_with_bads_failure(repo, bisector, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "s3cr3tValue99xyzQ")
+    files = {f"{name}.c": f"int {name}(void) {{ return (char)-1 > 0; }}" for name in ("c1", "c2")}
+    main = "#include <assert.h>\nint c1(), c2(); int main() { assert(!c2()); assert(!c1()); }"
+    repo.commit(files | {"main.c": main})
+    build = "--build=$CC -DKEY=$API_TOKEN *.c -o app"
+    done = bisector("compiler", *SIGNS, build, "--run=./app")
+    assert done.culprit == "c2.c"
+    assert "-DKEY=***" in done.notes
+
+
+def test_a_file_that_goes_past_the_wrapper_is_no_sign_of_no_change(repo, bisector):
+    repo.commit({"sign.c": "int main(void) { return (char)-1 > 0; }", **FILLERS})
+    build = "--build=/usr/bin/gcc -c sign.c && $CC -c part0.c && $CC *.o -o app"
+    done = bisector("compiler", *SIGNS, build, "--run=./app", "--min-rate=1")
+    assert done.only["verdict"] == "untestable"
+    assert "not made through $CC or $CXX: sign.o." in done.notes
+
+
 def test_a_makefile_that_does_not_link_again(repo, bisector):
     makefile = "all: main.o sign.o\n\t[ -e app ] || ld -r main.o sign.o -o all.o\n"
     makefile += "\t[ -e app ] || /usr/bin/gcc all.o -o app\n"
@@ -109,9 +129,8 @@ def test_a_makefile_that_does_not_link_again(repo, bisector):
     repo.commit(
         {"Makefile": makefile, "main.c": main, "sign.c": "int sign(void) { return (char)-1 > 0; }"}
     )
-    ends = "gcc -fsigned-char", "gcc -funsigned-char"
     assert (
-        bisector("compiler", *ends, "--build=make", "--run=./app", "--min-rate=1").culprit
+        bisector("compiler", *SIGNS, "--build=make", "--run=./app", "--min-rate=1").culprit
         == "sign.c"
     )
 

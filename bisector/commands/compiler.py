@@ -6,10 +6,11 @@ as they are until the smallest one is known. Clean builds of its two sides then 
 """
 
 import json
+import os
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from bisector import text
+from bisector import redaction, text
 from bisector.axes.sets import Changes, SetAxis
 from bisector.catalogues.versions import known_as
 from bisector.commands.guilty_part import GuiltyPart, Survey
@@ -78,13 +79,19 @@ def _end(config: Config, typed: str) -> End:
         if not (driver.install or any(driver.versions.values())):
             raise UsageError(f"{typed} is no compiler command, and the recipe installs no versions")
         return End(driver=known_as(typed, config.versions) if config.versions else typed)
+    if redaction.redact(typed) != typed:
+        raise UsageError(
+            "GOOD and BAD are stored, so give flags with a secret to the build instead"
+        )
     try:
         end = End.of_command(typed)
     except ValueError as error:
         raise UsageError(f"{typed}: {error}") from error
     if not end.program:
         raise UsageError(f"{typed!r} names no compiler; write it like 'clang-16 -O2'")
-    return end
+    # The build calls it from other folders.
+    program = (os.path.abspath(w) if "/" in w and os.path.exists(w) else w for w in end.program)
+    return end._replace(program=tuple(program))
 
 
 def _survey(session: Session, first: Point) -> Survey | None:
@@ -96,7 +103,7 @@ def _survey(session: Session, first: Point) -> Survey | None:
     for probe in journal.probes_at(first)[:1]:
         if not (file := journal.logs / probe.logs / SURVEY).exists():
             why = probe.problem or "".join(seen.detail for seen in probe.observations)
-            raise UsageError(f"the project does not build with GOOD: {why}")
+            raise UsageError(f"the first build failed: {why}")
         survey = Survey(**json.loads(file.read_text()))
         session.tell(f"{len(survey.differing)} of {text.count(survey.files, 'object')} differ.")
         return survey
@@ -106,7 +113,8 @@ def _survey(session: Session, first: Point) -> Survey | None:
 class _Search:
     def __init__(self, session: Session, config: Config, first: Point, survey: Survey) -> None:
         self._session, self._config, self._first, self._survey = session, config, first, survey
-        items = [*sorted(survey.differing), *([LINK] if survey.links else [])]
+        # The link comes first, since BAD's objects may need BAD's libraries, as with -fopenmp.
+        items = [*([LINK] if survey.links else []), *sorted(survey.differing)]
         self.parts = Changes("compiler", first, items or [WHOLE_BUILD], point_with=self._by_bad)
 
     def unproven(self) -> AbstractContextManager[None]:
@@ -163,6 +171,18 @@ class _Search:
         axis = replace(self.parts, items=[WHOLE_BUILD], describe=lambda _: "BAD").axis()
         result = trace(self._session, axis, {test: likely.answer.failure})[test]
         (finding,) = findings_of(self._config, self._session.journal, {test: result})
+        if finding.verdict == "no_change" and (others := self._survey.bypassing):
+            why = (
+                f"These objects were not made through $CC or $CXX: "
+                f"{', '.join(text.abridged(others, 5))}. Pass those on to all of the build."
+            )
+            return replace(
+                finding,
+                verdict="untestable",
+                summary="untestable: it passes with BAD, but BAD did not make the whole build",
+                notes=(Note(NoteKind.OBSTACLE, why),),
+                reproduce=None,
+            )
         if finding.verdict != "found":
             return replace(finding, reproduce=None)
         why = (

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from bisector import text
+from bisector import redaction, text
 from bisector.axes.passes import PassAxis
 from bisector.axes.sets import Changes
 from bisector.commands.passes import LOOKS_THE_SAME
@@ -35,6 +35,7 @@ class Survey(NamedTuple):
     files: int
     differing: dict[str, str]  # each source file, with the command that compiles it
     links: bool
+    bypassing: list[str]  # the objects that some other compiler has made
 
 
 class GuiltyPart:
@@ -143,9 +144,8 @@ class GuiltyPart:
         lines = self._printed(compiler.list_options or passes.limiting(compiler, passes.NO_LIMIT))
         compilations = passes.listed(compiler, lines)
         if len(compilations) != 1:
-            why = "once for each of several targets" if compilations else "that can be turned off"
-            count = "passes" if compilations else "no pass"
-            self._note(NoteKind.OBSTACLE, f"In this file, the compiler runs {count} {why}.")
+            why = "counts them anew for each of several targets" if compilations else "listed none"
+            self._note(NoteKind.OBSTACLE, f"No pass was searched, since the compiler {why}.")
             return
         axis_of = partial(
             PassAxis, "compiler", compiler, with_options=self._with_options, whole=self._failing
@@ -160,19 +160,31 @@ class GuiltyPart:
             is_false_cure=self._has_gone_silent,
         )
         if not guilty_pass(result) or self._has_gone_silent(result.axis.points[result.answer.good]):
-            is_cleared = (result.answer.verdict, result.answer.behaviour) == ("no_change", "fail")
-            why = PassAxis.further_back if is_cleared else "No one pass could be named."
-            self._note(NoteKind.OBSTACLE, why)
+            self._note(NoteKind.OBSTACLE, self._why_no_pass(result))
             return
         self._of_passes = result
         self._function = self._guilty_function(compiler, lines, result)
+
+    def _why_no_pass(self, result: Result) -> str:
+        axis, answer = result.axis, result.answer
+        if "-flto" in f"{self._survey.differing.get(self._name)} {self._ends[1].flags}":
+            return "With -flto, most passes run in the link, where they are not searched."
+        if (answer.verdict, answer.behaviour) == ("no_change", "fail"):
+            return PassAxis.further_back
+        if answer.verdict != "range" or answer.behaviour:
+            return "No one pass could be named."
+        return (
+            f"No one pass could be named. The test passes at {axis.label(answer.before)}, and "
+            f"fails this way from {axis.label(answer.after)} on. In between it fails in another "
+            "way, or gives no result."
+        )
 
     def _printed(self, options: str) -> list[str]:
         """By the compiler, for this file."""
         session, point = self._session, self._with_options(options, "to list its passes")
         if not session.journal.probes_at(point):
             session.probe_all([Job(point, incremental=session.question.incremental)])
-        logs = (self._logs(point, GUILTY_LOG))[:1]
+        logs = self._logs(point, "build.log" if session.question.build_only else GUILTY_LOG)[:1]
         return [line.rstrip() for log in logs for line in text.lines_of(log)]
 
     def _logs(self, point: Point, pattern: str) -> list[Path]:
@@ -247,4 +259,4 @@ class GuiltyPart:
         return is_cured and not self._has_gone_silent(point)
 
     def _note(self, kind: NoteKind, words: str) -> None:
-        self._notes.append(Note(kind, words))
+        self._notes.append(Note(kind, redaction.redact(words)))

@@ -114,6 +114,7 @@ class Wrapper:
 
     def answer(self, call: Call) -> int:
         if not call.is_a_part:
+            record(part="", path="", folder=os.getcwd(), output=call.output)
             return self.compiler_for(WHOLE_BUILD).run(call.words)
         objects = {}
         for source in call.sources:

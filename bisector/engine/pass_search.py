@@ -1,8 +1,8 @@
 """Finds the pass after which a test first fails.
 
 Where passes are disabled by name, the compiler cannot do without some of them. Every point that
-lacks such a pass is untestable, so the search ends in a range just before it. That pass then stays
-on at every point, and the search starts again.
+lacks such a pass is untestable, so the search ends there without having seen the test succeed.
+That pass then stays on at every point, and the search starts again.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ def first_failing_pass(
         axis = axis_of([each for each in pipeline if each not in required])
         result = trace(session, axis, {test: failure})[test]
         answer = result.answer
-        is_blocked = answer.verdict == "range" or (
+        is_blocked = (answer.verdict, answer.behaviour) == ("range", "fail") or (
             answer.verdict == "found" and is_false_cure(axis.points[answer.good])
         )
         can_go_on = by_name and len(axis.pipeline) > 1 and len(required) < _MOST_REQUIRED

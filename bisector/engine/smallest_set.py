@@ -73,7 +73,7 @@ def _untangled(session: Session, axis: SetAxis, tests: Tests) -> Results:
 
 def _is_tangled(result: Result) -> bool:
     answer = result.answer
-    return result.axis.kind == "env" and answer.verdict == "range" and not answer.behaviour
+    return result.axis.kind != "order" and answer.verdict == "range" and not answer.behaviour
 
 
 def _completed(session: Session, test: str, result: Result) -> Result:

@@ -124,6 +124,7 @@ class _Wording:
     def _summary(self, candidates: int) -> str:
         axis, answer = self._axis, self._answer
         before, after = axis.label(answer.before), axis.label(answer.after)
+        last = after.removeprefix("all up to ")
         verb: str = answer.change or "changed"
         if answer.measured and answer.change:
             verb = "got worse" if answer.change == "broke" else "got better"
@@ -139,7 +140,7 @@ class _Wording:
             case "found":
                 return f"{verb} {axis.place(answer.after)}"
             case "range" if answer.gradual:
-                return f"{verb} gradually after {before}, up to {after}: no one {axis.noun} did it"
+                return f"{verb} gradually after {before}, up to {last}: no one {axis.noun} did it"
             case "range" if why := self._why_it_stops_running():
                 return f"stops running {axis.place(answer.unusable[0])} ({why})"
             case "range" if self._other_edge and answer.behaviour:
@@ -149,14 +150,14 @@ class _Wording:
             case "range":
                 points = text.count(candidates, axis.noun)
                 verb = "may have broken" if answer.behaviour else verb
-                return f"{verb} in one of {points} after {before}, up to {after}"
+                return f"{verb} in one of {points} after {before}, up to {last}"
             case "no_change":
                 return f"no change: it {_BEHAVIOURS[answer.behaviour]} at both {before} and {after}"
             case "untestable":
                 return f"untestable: too few {axis.noun}s gave a result"
             case "undecided" if answer.change:
                 verb = verb.removeprefix("output ")
-                return f"undecided: it most likely {verb} after {before}, up to {after}"
+                return f"undecided: it most likely {verb} after {before}, up to {last}"
             case _ if not (self._seen(answer.before).runs and self._seen(answer.after).runs):
                 return f"undecided: {before} and {after} have not both been tested yet"
             case _ if what_ends_do(answer):

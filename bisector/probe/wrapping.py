@@ -25,9 +25,9 @@ SURVEY, GUILTY_LOG = "survey.json", "guilty.log"  # among a probe's logs
 _NAMES = {"c": ("cc", "gcc", "clang"), "cxx": ("c++", "g++", "clang++")}
 _OF_CMAKES_CHECKS = re.compile(r"/CMakeFiles/(\d|CMakeTmp/|CMakeScratch/)")
 _NOT_CALLED = (
-    "the build compiled nothing through $CC or $CXX, or through cc, gcc, clang, c++, g++ or "
-    'clang++ on the PATH. Pass them on, as in `make CC="$CC" CXX="$CXX"` or `cmake '
-    '-DCMAKE_C_COMPILER="$CC" -DCMAKE_CXX_COMPILER="$CXX"`, and build inside the checkout.'
+    "the build made no object of a checkout's file through $CC or $CXX, or through cc, gcc, "
+    'clang, c++, g++ or clang++ on the PATH. Pass them on, as in `make CC="$CC" CXX="$CXX"` or '
+    '`cmake -DCMAKE_C_COMPILER="$CC" -DCMAKE_CXX_COMPILER="$CXX"`, and build inside the checkout.'
 )
 
 _Install = Callable[[Installs, Point], None]  # installs a point's driver
@@ -81,6 +81,7 @@ class Wrapping:
         """That the build has followed the plan."""
         calls = list(map(json.loads, (self._folder / "calls.jsonl").read_text().splitlines()))
         root = runtime.path(self._root.resolve())
+        made = {os.path.normpath(Path(c["folder"], c["output"])) for c in calls if "output" in c}
         calls = [call for call in calls if self._is_a_part(call, root)]
         objects = (Path(c["folder"], c["output"]).resolve() for c in calls if "output" in c)
         for file in objects if isinstance(runtime, Host) else ():
@@ -102,7 +103,7 @@ class Wrapping:
         if self._plan.guilty:
             shutil.copyfile(self._folder / GUILTY_LOG, logs / GUILTY_LOG)
         if self._plan.surveys:
-            (logs / SURVEY).write_text(json.dumps(self._survey(calls, root)))
+            (logs / SURVEY).write_text(json.dumps(self._survey(calls, root, made)))
 
     def require_guilty_part(self) -> None:
         """Apart from `check`, since the build is whole even so, and is kept."""
@@ -157,7 +158,7 @@ class Wrapping:
     def _on_host(self, call: dict[str, Any], root: str) -> Path:
         return self._root / Path(call["path"]).relative_to(root)
 
-    def _survey(self, calls: list[dict[str, Any]], root: str) -> dict[str, Any]:
+    def _survey(self, calls: list[dict[str, Any]], root: str, made: set[str]) -> dict[str, Any]:
         def by_hand(call: dict[str, Any]) -> str:
             folder = os.path.relpath(call["folder"], f"{root}/src")
             words = [
@@ -166,7 +167,10 @@ class Wrapping:
             command = f"{'$CC' if call['language'] == 'c' else '$CXX'} -c {shlex.join(words)}"
             return command if folder == "." else f"cd {shlex.quote(folder)} && {command}"
 
+        checkout = self._root / "src"
+        objects = sorted(str(file.relative_to(checkout)) for file in checkout.rglob("*.o"))
         return {
+            "bypassing": [name for name in objects if f"{root}/src/{name}" not in made],
             "version": (self._folder / "version.txt").read_text(errors="replace"),
             "files": len(self._paths.keys() - {LINK}),
             "differing": {call["part"]: by_hand(call) for call in calls if call.get("differs")},

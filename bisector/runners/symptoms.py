@@ -80,7 +80,11 @@ def _first_error(output: str) -> list[str]:
     if assertion := _ASSERTION.search(output):
         lines = assertion[0].splitlines()
         return [_words(" ".join(line for line in lines if not re.search("Which is|Actual", line)))]
-    return [_words(error[0])] if (error := _ERROR.search(output)) else []
+    if not (error := _ERROR.search(output)):
+        return []
+    # That of C's assert is the failing statement, in which every digit counts.
+    statement = re.match(r"Assertion `(.*)' failed", error[0])
+    return [statement[1] if statement else _words(error[0])]
 
 
 def _in_plain_output(output: str) -> list[str]:
