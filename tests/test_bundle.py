@@ -243,3 +243,17 @@ def test_by_hand_has_the_variables_and_overlays(repo, bisector, clone):
     assert by_hand().stdout == "it's $(text) ${KEPT}|it's $(text) ${KEPT}/$a b\nwrong result\n"
     (clone() / "check.sh").write_text("echo my own work")
     assert "my own work" in by_hand().stdout
+
+
+def test_a_shrunk_input_takes_the_place_of_the_whole_one(repo, bisector, write, show):
+    tools = ["cat input", "cat input; ! grep -q bug input"]
+    commits = repo.line(1, lambda n: {"tool": tools[n], "input": "filler\nbug\n"})
+    assert bisector(
+        "commits", span(commits), "--run=sh tool; s=$?; echo end; exit $s", QUICKLY
+    ).culprit
+    assert bisector("shrink", "input", "--min-rate=1").status == 0
+    write()
+    shown = show()
+    assert (shown.status, shown.outcomes) == (0, BOTH)
+    assert "| bug" in shown.out
+    assert "filler" not in shown.out

@@ -124,7 +124,7 @@ def test_the_published_schema_is_current_and_accepts_what_we_ship():
     assert json.loads(published) == json.loads(current), "run `make schema`"
 
     validator = jsonschema.Draft202012Validator(json.loads(published))
-    assert len(SHIPPED) == 8
+    assert len(SHIPPED) == 9
     for file in SHIPPED:
         validator.validate(yaml.safe_load(file.read_text()))
     assert not validator.is_valid({"test": {"runer": "pytest"}})

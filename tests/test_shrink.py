@@ -149,3 +149,9 @@ def test_a_source_file_after_compiler(repo, bisector, marks):
     (marks / "clean").unlink()
     assert shrunk(bisector("shrink", "main.c")).endswith(source[source.index("int main") :])
     assert len(lines(marks / "clean")) <= 4
+
+
+def test_another_failure_above_the_same_last_line_does_not_count(bisector, searched):
+    tool = "grep -q add input || exit 0\ngrep -q init input && echo wrong sum || echo bad syntax\n"
+    searched("init\nother\nadd\n", bad=f"{tool}echo FAILED; exit 1")
+    assert shrunk(bisector("shrink", "input", "--min-rate=1")) == "init\nadd\n"

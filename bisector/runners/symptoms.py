@@ -56,6 +56,11 @@ def symptom_of(signature: str, output: str) -> str:
     return redaction.redact(" | ".join(dict.fromkeys(filter(None, parts))))[:_LONGEST]
 
 
+def vocabulary(output: str) -> set[str]:
+    """Its words, without numbers and paths."""
+    return {word for line in text.plain(output).splitlines() for word in _words(line).split()}
+
+
 def _in_traceback(output: str) -> list[str]:
     """The last statement of the test's own file, and the exception."""
     last = _CHAINED.split(output)[-1].rpartition("Traceback (most recent call last):")[2]

@@ -9,10 +9,12 @@ from pathlib import Path
 from bisector import redaction, text
 from bisector.commands.bundle.contents import Contents
 from bisector.commands.bundle.script import SCRIPT, Script
+from bisector.config.config import Config
 from bisector.config.loading import load_config
 from bisector.config.record import changed_since, options_of
 from bisector.errors import UsageError
 from bisector.progress import Progress
+from bisector.sources.overlays import OverlayFile
 from bisector.storage.view import JournalView
 
 _FILES_AMONG_LOGS = "patch", "shrunk"  # the fields of a Finding that name one
@@ -66,8 +68,8 @@ def _take_inputs(search: JournalView, tests: list[str], contents: Contents) -> N
             moves_driver="build.prebuilt" not in call.parts,  # such searches leave that key out
         )
         with closing(config.sources.clones):
-            contents.take(config)
             changed = changed_since(call, search.header.command, config)
+            contents.take(config, list(_shrunk_inputs(search, config)))
     if call.redacted:
         contents.obstacle = f"--{call.redacted[0]} held a secret, which was not stored"
     elif changed:
@@ -77,6 +79,13 @@ def _take_inputs(search: JournalView, tests: list[str], contents: Contents) -> N
         )
     if config.options.ask:
         contents.obstacle = "a person judged this search, and no test"
+
+
+def _shrunk_inputs(search: JournalView, config: Config) -> Iterator[OverlayFile]:
+    for finding in search.conclusion.findings if search.conclusion else ():
+        if finding.shrunk and finding.after and (used := finding.after.point.input):
+            is_program = os.access(config.sources.worktree / used.path, os.X_OK)
+            yield OverlayFile(used.path, (search.logs / finding.shrunk).read_bytes(), is_program)
 
 
 def _secrets(contents: Contents) -> Iterator[str]:

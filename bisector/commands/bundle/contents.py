@@ -57,7 +57,7 @@ class Contents:
             ) as f:
                 f.write(file.data)
 
-    def take(self, config: Config) -> None:
+    def take(self, config: Config, shrunk: list[OverlayFile]) -> None:
         """The recipe with the search's options in it, and all that it lays over or names."""
         sources, compare = config.sources, config.recipe.test.compare
         self.needs_clone = sources.repository is not None
@@ -66,11 +66,12 @@ class Contents:
         place = self._take_named_files(config, recipe.model_dump_json())
         for path, _ in sources.additions.folder:
             self.copy(f"folder/{path}", sources.worktree / path)
-        for file in sources.overlays:
+        overlays = list({file.path: file for file in (*sources.overlays, *shrunk)}.values())
+        for file in overlays:
             name = f"{'overlay' if self.needs_clone else 'folder'}/{file.path}"
             self.files[name] = File(file.data, file.executable)
         if self.needs_clone:
-            self.overlays = sources.overlays
+            self.overlays = overlays
         else:
             has_files = sources.additions.folder or sources.overlays
             recipe = recipe.changed(folder=os.path.relpath("folder", place) if has_files else ".")

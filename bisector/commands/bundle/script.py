@@ -71,7 +71,8 @@ class Script:
             alike.setdefault((finding.summary, *points, alone), []).append(finding)
         body = [line for group in alike.values() for line in self._both_sides(group)]
         if not (self.shows_a_side or self.gaps):
-            body.append(self._gap("The search has found no change, so there are no sides to show."))
+            why = "has found no change" if self._search.is_finished else "has not finished"
+            body.append(self._gap(f"The search {why}, so there are no sides to show."))
         contents = self._contents
         lines = [_START + (_IN_A_CLONE if contents.needs_clone else "")]
         if contents.overlays:
@@ -152,7 +153,7 @@ class Script:
         if point.reverts:
             raise _CannotRun(f"`bisector run` cannot revert {point.reverted}")
         plain = Point(point.commit, point.driver, point.tree, point.patches, point.holds)
-        if replace(point, source=None, changes=(), release=None, after=None) != plain:
+        if replace(point, source=None, changes=(), release=None, after=None, input=None) != plain:
             raise _CannotRun(f"`bisector run` has no options for {point.label}")
         words = ["bisector run", *self._set_up(point)]
         if group[0].axis == "env":

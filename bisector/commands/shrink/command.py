@@ -16,7 +16,7 @@ from bisector.config import environments
 from bisector.config.config import Config
 from bisector.errors import Untestable, UsageError
 from bisector.findings import advice
-from bisector.model import Compiling, Finding, Note, NoteKind, Outcome, Point, Side
+from bisector.model import Compiling, Finding, Note, NoteKind, Observation, Outcome, Point, Side
 from bisector.progress import waiting
 from bisector.storage import keys
 from bisector.storage.view import JournalView
@@ -52,7 +52,8 @@ def shrink(
         )
 
     scope = search.header.id, path, reducer, sorted(map(keys.digest, originals.values()))
-    session = asked.start(config, "shrink", f"shrink of {path} for {search.header.title}", scope)
+    title = f"shrink of {path} for {search.header.title}"
+    session = asked.start(config, "shrink", title, scope, arguments=call.arguments)
     reduce: reducers.Reduce = reducers.by_lines
     if reducer:
         assert config.sources.scratch
@@ -63,7 +64,7 @@ def shrink(
         sides = Sides(session, config, found.test, path, good, bad, search.only_straight)
         if absolute.is_file() and absolute.read_bytes() != originals[bad]:
             session.tell(f"It starts from the {path} of {bad.label}, which differs from yours.")
-        shrinker = Shrinker(sides, found, _symptoms(search, found), originals[bad])
+        shrinker = Shrinker(sides, found, _failures(search, found), originals[bad])
         results.append(result := _shrunk(shrinker, reduce))
         if result.verdict != "untestable":  # the tests before it have no use for the file
             return session.conclude([result])
@@ -129,11 +130,11 @@ def _with_mix(
     return config, (good, replace(bad, changes=tuple(config.mix.differences), release=None))
 
 
-def _symptoms(search: JournalView, found: Finding) -> list[str]:
+def _failures(search: JournalView, found: Finding) -> list[Observation]:
     failing = found.after if found.change == "broke" else found.before
     assert failing
     runs = (seen for _, seen in search.runs_at(failing.point, found.test))
-    return [s.symptom for s in runs if s.signature == found.signature and not s.after_failure]
+    return [s for s in runs if s.signature == found.signature and not s.after_failure]
 
 
 def _shrunk(shrinker: Shrinker, reduce: reducers.Reduce) -> Finding:

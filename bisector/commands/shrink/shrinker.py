@@ -12,6 +12,7 @@ from bisector.commands import earlier
 from bisector.commands.shrink.reducers import Reduce, ReducerFailed
 from bisector.commands.shrink.sides import Sides, size_of
 from bisector.model import Finding, Observation, Outcome
+from bisector.runners.symptoms import vocabulary
 from bisector.search.constants import MIN_REPEATS, MIN_RUNS_A_SIDE
 
 _QUICK_CONFIDENCE = 0.95  # smaller pieces get another look, so a miss costs only runs
@@ -28,12 +29,16 @@ class CannotTell(Exception):
 
 
 class Shrinker:
-    def __init__(self, sides: Sides, found: Finding, symptoms: list[str], original: bytes) -> None:
+    def __init__(
+        self, sides: Sides, found: Finding, failures: list[Observation], original: bytes
+    ) -> None:
         self.smallest = original  # of those that were accepted
         self.complaint = ""  # of a reducer that stopped half way
         self.sides, self.found, self.original = sides, found, original
         self._options = sides.config.options
-        self._symptoms = symptoms  # of each such failure in the search
+        self._symptoms = [seen.symptom for seen in failures]  # of each such failure in the search
+        printed = (seen.detail for seen in failures)
+        self._vocabulary = vocabulary("\n".join([*printed, original.decode(errors="replace")]))
         self._repeats = 1  # in a quick look
         self._refuted: set[bytes] = set()
 
@@ -77,7 +82,16 @@ class Shrinker:
             # The message has something random in it, so only the words that always came count.
             shared = set.intersection(*(set(each.split()) for each in self._symptoms))
             return shared <= set(seen.symptom.split())
-        return not self._symptoms or seen.symptom in self._symptoms
+        return not self._symptoms or (seen.symptom in self._symptoms and not self._says_more(seen))
+
+    def _says_more(self, seen: Observation) -> bool:
+        """A plain command may end with the same last line, whatever went wrong above it."""
+        is_plain = (
+            self.sides.config.recipe.test.runner == "command" and not self._options.build_only
+        )
+        if not is_plain or "Traceback (most recent call last)" in seen.detail:
+            return False
+        return not vocabulary(seen.detail) <= self._vocabulary
 
     def _is_undone_by_the_good_build(self, rate: float) -> bool:
         """As where both install to one place. Then no input would fail on a kept build."""
