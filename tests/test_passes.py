@@ -48,6 +48,14 @@ def test_a_compiler_of_the_recipe_with_a_cache_and_a_pass_that_it_needs(repo, bi
     assert "may hide the cause: lower." in done.notes
 
 
+def test_a_failing_test_is_searched_before_one_that_passes(repo, bisector):
+    repo.commit({"jit": JIT})
+    run = 'rm -f "$TRITON_CACHE_DIR/kernel"; GUILTY=$BISECTOR_TEST ./jit'
+    repo.recipe(passes=OWN | {"required": "lower"}, test={"run": run})
+    rows = bisector("passes", "none", "fuse", "--min-rate=1").report["results"]
+    assert [(row["test"], row["pass"]) for row in rows] == [("fuse", "fuse"), ("none", None)]
+
+
 def test_a_failure_that_no_pass_makes(repo, bisector):
     repo.commit({"jit": JIT})
     repo.recipe(passes=OWN | {"required": "lower"}, test={"run": "./jit; exit 1"})

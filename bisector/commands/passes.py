@@ -14,12 +14,12 @@ from bisector.config.config import Config
 from bisector.engine.expansion import expand, with_failures
 from bisector.engine.pass_search import first_failing_pass, guilty_pass
 from bisector.engine.reference_runs import take_reference
-from bisector.engine.result import Result
+from bisector.engine.result import Result, Tests
 from bisector.engine.session import Session
 from bisector.engine.smallest_set import passes_at
 from bisector.errors import UsageError
 from bisector.findings.wording import findings_of
-from bisector.model import Finding, Note, NoteKind, Point, Preview, Setting
+from bisector.model import Finding, Note, NoteKind, Outcome, Point, Preview, Setting
 from bisector.probe.job import Job
 from bisector.recipe.schema import Passes
 from bisector.search.terms import Failure
@@ -47,8 +47,19 @@ def bisect_passes(
     session = invocation.start(config, "passes", title, scope, arguments=arguments)
     search = _Search(session, config, compiler, point)
     tests = with_failures(config, expand(session, config, [point]))
-    findings = [search.finding(test, failure) for test, failure in tests.items()]
+    findings = [search.finding(test, tests[test]) for test in _failing_first(session, point, tests)]
     return session.conclude(findings, finished=not session.spent)
+
+
+def _failing_first(session: Session, point: Point, tests: Tests) -> list[str]:
+    """It takes many runs to rule out that one which passes is flaky."""
+    if len(tests) > 1 and not any(session.journal.runs_at(point, test) for test in tests):
+        session.probe_all([Job(point, tuple(tests))])
+
+    def has_failed(test: str) -> bool:
+        return any(seen.outcome is Outcome.FAIL for _, seen in session.journal.runs_at(point, test))
+
+    return sorted(tests, key=has_failed, reverse=True)
 
 
 def _compiler(config: Config, of: str | None) -> Passes:
@@ -135,8 +146,9 @@ class _Search:
         if compilations := passes.listed(compiler, lines):
             return compilations
         raise UsageError(
-            f"the compiler printed no pass for {test}. Either it does not run in these steps, or "
-            f"they hide its standard error. Their output is in {folders[1]}"
+            f"the compiler printed no pass for {test}. Either it does not run in these steps, "
+            f"they hide its standard error, or no line matches {compiler.pattern!r}. Their output "
+            f"is in {folders[1]}"
         )
 
     def _workaround(self, test: str, result: Result, guilty: Pass) -> str | None:
