@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint schema
+.PHONY: demo test slow quick lint schema
 
 demo: .venv/.installed
 	$(BIN)/bisector demo
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal -m "not slow" $(ARGS)
+
+slow: .venv/.installed-dev
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal -m slow $(ARGS)
 
 quick: .venv/.installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --dist worksteal -m quick $(ARGS)

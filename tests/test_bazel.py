@@ -65,6 +65,7 @@ def test_every_kind_of_result(repo, bisector, marks):
     assert "no such target" in results["//kern:gone"]["excerpt"]
 
 
+@pytest.mark.slow
 def test_a_log_is_all_that_a_search_needs(repo, bisector, marks):
     """No result comes from Bazel's cache, and no output base is left."""
     script = f"echo $TEST_SRCDIR >> {marks}/runs; exit {{}}"

@@ -17,6 +17,7 @@ def test_it(n):
 """
 
 
+@pytest.mark.slow
 def test_two_hundred_failures_take_few_processes(repo, bisector, marks):
     commits = repo.line(32, lambda n: {"test_a.py": SUITE})
     done = bisector("commits", span(commits), "--runner=pytest", "--run", COUNTED)

@@ -235,6 +235,7 @@ def test_slow(benchmark): benchmark.pedantic(time.sleep, [float(open("pause").re
 """
 
 
+@pytest.mark.slow
 def test_pytest_benchmark_across_a_change_of_units(repo, night):
     repo.commit({"test_a.py": SUITE, "pause": "0.0005"})
     run = f"{PYTEST} -p pytest_benchmark.plugin"

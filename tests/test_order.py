@@ -44,6 +44,7 @@ def log_of(repo, *options):
     return "--tests-from=ci.log"
 
 
+@pytest.mark.slow
 def test_one_spoiler_among_a_thousand(bisector, suite, marks):
     suite(1000, spoilt="613 in state")
     done = bisector("order", "test_victim")
@@ -98,6 +99,7 @@ def test_a_log_that_cannot_be_reproduced(repo, bisector, suite):
     assert "could not be reproduced here, alone or after the 2 tests before it" in done.notes
 
 
+@pytest.mark.slow
 def test_watch_finds_the_spoiler_by_itself(bisector, suite):
     commits = suite(8)
     assert bisector("watch", "--state=state", "--commit", commits[3]).status == 0

@@ -244,6 +244,7 @@ def test_gtest_a_skip_in_version_1_10(repo, bisector, tmp_path):
     assert outcomes(done) == {"S.Skips": "untestable", "S.Passes": "pass"}
 
 
+@pytest.mark.slow
 def test_gtest_a_failure_in_seven_runs_of_a_hundred(repo, bisector, gtest, marks):
     commits = repo.line(16, lambda n: {})
     done = bisector(

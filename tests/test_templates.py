@@ -88,6 +88,7 @@ def test_init_lists_suggests_and_overwrites_nothing(repo, bisector):
 
 
 @needs(*APT, "gpg")
+@pytest.mark.slow
 def test_intel_gpu(repo, bisector, start, proxy, engine, debian, tmp_path, stack):
     """With the setuptools of Ubuntu 22.04, and a project that has only pyproject.toml."""
     project = '[project]\nname = "lib"\nversion = "1"'
@@ -182,6 +183,7 @@ BAZEL_PROJECT = {
 
 
 @needs(*APT)
+@pytest.mark.slow
 def test_cudnn(repo, bisector, start, proxy, vendor_image, tmp_path, stack):
     repo.commit(BAZEL_PROJECT)
 
@@ -233,6 +235,7 @@ def test_it():
 """
 
 
+@pytest.mark.slow
 def test_tenstorrent(repo, bisector, start, proxy, marks, tmp_path, monkeypatch):
     files = {"CMakeLists.txt": "project(a NONE)\nconfigure_file(kernel kernel)", "test_a.py": HANGS}
     commits = repo.line(2, lambda n: files | {"kernel": "hang" if n == 2 else "fine"})
@@ -253,6 +256,7 @@ def test_tenstorrent(repo, bisector, start, proxy, marks, tmp_path, monkeypatch)
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="its compilers are for x86-64")
+@pytest.mark.slow
 def test_gcc_cmake(repo, bisector, start, tmp_path):
     """With a real compiler from conda-forge."""
     project = {"CMakeLists.txt": "project(a C)\nadd_executable(a a.c)"}
