@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bisector import redaction, text
 from bisector.axes.passes import PassAxis
 from bisector.axes.sets import Changes
+from bisector.commands.earlier import STEADY_RATE
 from bisector.commands.passes import LOOKS_THE_SAME
 from bisector.compilers import passes
 from bisector.compilers.ends import End, FlagChanges
@@ -25,7 +26,6 @@ from bisector.probe.job import Job
 from bisector.probe.wrapping import GUILTY_LOG
 
 _MOST_WHOLE_BUILDS = 2  # for a workaround
-_STEADY_RATE = 0.5  # to rule out, where the failure has shown in every run so far
 
 
 class Survey(NamedTuple):
@@ -53,12 +53,8 @@ class GuiltyPart:
     ) -> None:
         assert result.smallest
         self._session, self._test, self._name, self._survey = session, test, name, survey
-        self._ends, self._answer, self._good, self._failing = (
-            ends,
-            result.answer,
-            good,
-            result.smallest,
-        )
+        self._ends, self._answer = ends, result.answer
+        self._good, self._failing = good, result.smallest
         self._compiler = passes.by_version(survey.version)
         self._flags: tuple[str, ...] | None = None
         self._of_passes: Result | None = None
@@ -67,7 +63,7 @@ class GuiltyPart:
 
     def search(self) -> None:
         is_steady = not any(seen.fails and seen.passes for seen in self._answer.seen.values())
-        rate = max(self._session.question.min_rate, _STEADY_RATE if is_steady else 0)
+        rate = max(self._session.question.min_rate, STEADY_RATE if is_steady else 0)
         with self._session.asking(min_rate=rate):
             self._flags = self._fewest_flags()
             if self._compiler and self._name not in (LINK, WHOLE_BUILD):
@@ -208,6 +204,8 @@ class GuiltyPart:
             return None
         found = filter(None, map(re.compile(compiler.function_pattern).search, lines))
         names = {each["symbol"]: each["name"] for each in found}
+        if not names:
+            return None
         guilty, *later = result.axis.pipeline[result.answer.after - 1 :]
         template = compiler.disable_in.replace("{pass}", guilty.name)
 
@@ -220,8 +218,6 @@ class GuiltyPart:
             functions = text.count(len(symbols), "function")
             return self._with_options(options, f"with {guilty.name} in {functions}")
 
-        if not names:
-            return None
         axis = Changes("compiler", self._failing, list(names), names.__getitem__, point_with).axis()
         inner = trace(self._session, axis, {self._test: self._answer.failure})[self._test]
         is_found = (inner.answer.verdict, inner.answer.change) == ("found", "broke")

@@ -91,7 +91,8 @@ class _Search:
             session, self._axis, pipeline, test, failure, by_name=not compiler.limit
         )
         (finding,) = findings_of(self._config, session.journal, {test: result})
-        finding = self._with_reproduce(finding, result)
+        if result.answer.change == "fixed":  # the command would run all passes, and so not fail
+            finding = replace(finding, reproduce=None)
         if not (guilty := guilty_pass(result)):
             return finding
         number = result.answer.after
@@ -125,9 +126,8 @@ class _Search:
         settings = [Setting(*each, "", compiler.in_build) for each in compiler.list_env.items()]
         if compiler.limit:
             settings.append(passes.setting(compiler, passes.limiting(compiler, passes.NO_LIMIT)))
-        settings.append(
-            Setting("BISECTOR_LISTED", test)
-        )  # so that no other test has filled a cache
+        # Each test gets a point of its own, or another's run would have filled the JIT's cache.
+        settings.append(Setting("BISECTOR_LISTED", test))
         if self._config.recipe.test.runner == "pytest":
             settings.append(Setting("PYTEST_ADDOPTS", "--capture=no", " "))
         point = replace(self._whole, settings=tuple(settings), variant="to list its passes")
@@ -162,11 +162,6 @@ class _Search:
             if passes_at(self._session, point, test, result.answer):
                 return _assignment(point.settings[0])
         return None
-
-    @staticmethod
-    def _with_reproduce(finding: Finding, result: Result) -> Finding:
-        """The command runs the point with all of its passes, so only a failing one is shown."""
-        return finding if result.answer.change != "fixed" else replace(finding, reproduce=None)
 
 
 def _among(finding: Finding, number: int, alike: set[Pass]) -> Finding:

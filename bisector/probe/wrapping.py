@@ -51,16 +51,12 @@ class Wrapping:
         if not self._folder.exists():
             self._install(sys.executable if isinstance(runtime, Host) else "python3", folder)
         variables = self._variables(point, runtime, install)
-        good, bad = (
-            _described(
-                end,
-                self._variables(
-                    replace(point, driver=end.driver or point.driver), runtime, install
-                ),
-                variables,
-            )
-            for end in setup.compilers
-        )
+
+        def described(end: End) -> dict[str, Any]:
+            with_its_driver = replace(point, driver=end.driver or point.driver)
+            return _described(end, self._variables(with_its_driver, runtime, install), variables)
+
+        good, bad = map(described, setup.compilers)
         facts = {"good": good, "bad": bad, "outlives_guilty": not setup.build_only}
         facts["checkout"] = runtime.path(self._root.resolve() / "src")
         (self._folder / "plan.json").write_text(json.dumps(plan._asdict() | facts))
