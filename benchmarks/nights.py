@@ -15,12 +15,12 @@ from benchmarks.simulation import PASSED, simulate
 from bisector.engine.session import RULING_OUT_SECONDS
 from bisector.search import constants as tuned
 from bisector.search.baseline import first_baseline
-from bisector.search.terms import Metric, Question
+from bisector.search.terms import MetricRules, Question
 
 BENCHMARKS, COMMITS_A_NIGHT, CHANGE_AT = 50, 8, 20
 # The deviation from run to run, the share of runs that take thrice as long, and that of machines.
 NOISES = {"1%": (0.01, 0, 0), "5%, outliers": (0.05, 0.03, 0), "2%, machines 5%": (0.02, 0, 0.05)}
-METRIC = Metric()
+METRIC = MetricRules()
 
 
 def follow(

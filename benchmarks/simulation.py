@@ -17,7 +17,7 @@ from bisector.probe.pool import surplus_builds
 from bisector.progress import Progress
 from bisector.search.prior import EVEN, Weighted
 from bisector.search.terms import Answer, Question
-from bisector.storage.entries import VERSION, Header, Judgement
+from bisector.storage.entries import VERSION, Header, Mark
 from bisector.storage.journal import Journal
 from bisector.storage.view import JournalView
 
@@ -158,7 +158,7 @@ def simulate_builds(
     session = Session(journal, executor, question, Budget(ruling_out=ruling_out), executor)
     axis = NumberedAxis(question, tree_of)
     for at, is_bad in question.judged.items():
-        journal.append(Judgement(str(at), "bad" if is_bad else "good"))
+        journal.append(Mark(str(at), "bad" if is_bad else "good"))
     answer = trace(session, axis, {TEST: None}, question.trust_ends)[TEST].answer
     executor.end_round()
     costs = executor.builds, executor.in_place, executor.runs, executor.rounds

@@ -15,7 +15,7 @@ from statistics import mean
 from benchmarks.intervals import share
 from benchmarks.simulation import PASSED, PROVING, Trial, flaky_test, simulate, simulate_builds
 from bisector.engine.session import RULING_OUT_SECONDS
-from bisector.search.terms import Metric, Question
+from bisector.search.terms import MetricRules, Question
 
 COMMITS = 64
 BUILD_COST = 20
@@ -45,7 +45,7 @@ def slowdown(
             PASSED, value=level * machine(next(runs), start) * random.gauss(1, NOISE)
         )
 
-    return simulate_builds(replace(QUESTION, metric=Metric()), build, **COSTS)
+    return simulate_builds(replace(QUESTION, metric=MetricRules()), build, **COSTS)
 
 
 def repeated_trees(culprit: int, random: Random) -> Trial:

@@ -13,7 +13,7 @@ AxisKind = Literal["commits", "drivers", "env", "order", "compiler", "passes"]
 Change = Literal["broke", "fixed"]
 Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]
 Behaviour = Literal["pass", "fail", "flaky"]
-Say = Literal["good", "bad", "skip", "forget"]  # what a person can say of a point
+MarkKind = Literal["good", "bad", "skip", "forget"]  # what a person can say of a point
 Unit = Literal["", "s", "B"]  # of a metric
 Remedy = Literal["cures", "does_not_cure", "conflicts", "unknown"]  # what a revert does
 TakenAway = Literal["", "files", "driver", "packages"]  # what a control goes without
@@ -267,13 +267,13 @@ class Side:
     runs: int
     median: float | None = None
     unit: Unit = ""
-    judged: Say | None = None  # a person's verdict stands in for the runs
+    judged: MarkKind | None = None  # a person's verdict stands in for the runs
     logs: tuple[str, ...] = ()  # the folders with its build and a run
     uncounted: tuple[int, int] = (0, 0)  # the fails and runs there that the verdict leaves aside
 
 
 @dataclass(frozen=True)
-class Mark:
+class ProbedPoint:
     """A probed point on a strip."""
 
     position: int
@@ -290,7 +290,7 @@ class Strip:
     """The axis that a test's verdict was reached on, for drawing."""
 
     size: int
-    marks: tuple[Mark, ...]
+    marks: tuple[ProbedPoint, ...]
     # (after, up to, probability): the chance that the change lies in that stretch
     chances: tuple[tuple[int, int, float], ...] = ()
 
@@ -381,7 +381,7 @@ class Night(NamedTuple):
     driver: str | None
 
 
-class Showing(NamedTuple):
+class NightResult(NamedTuple):
     """What one test did in one night."""
 
     outcome: Behaviour
@@ -392,7 +392,7 @@ class Showing(NamedTuple):
 @dataclass(frozen=True)
 class Timeline:
     test: str
-    showings: tuple[Showing | None, ...]  # one for each of the conclusion's nights
+    showings: tuple[NightResult | None, ...]  # one for each of the conclusion's nights
     unit: Unit = ""
 
 

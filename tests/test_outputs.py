@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bisector import outputs
-from bisector.outputs.comparison import Comparison
+from bisector.outputs.comparison import OutputComparison
 from bisector.outputs.lines import Rules
 from bisector.outputs.names import Names
 
@@ -25,7 +25,10 @@ def compare(tmp_path):
                 np.savez_compressed(file, **content)
             elif content is not None:
                 np.save(file, content)
-        found, rules = Comparison(rtol, atol), Rules({}, Names(*names), None, {name: left_out})
+        found, rules = (
+            OutputComparison(rtol, atol),
+            Rules({}, Names(*names), None, {name: left_out}),
+        )
         outputs.compare({name: files[0]}, {name: files[1]}, rules, found)
         return found
 

@@ -15,7 +15,7 @@ from benchmarks.worlds import WORLDS, play
 from bisector.model import Outcome
 from bisector.search.policy import decide
 from bisector.search.prior import Weighted
-from bisector.search.terms import Answer, Failure, Metric, Question, Run, Situation
+from bisector.search.terms import Answer, Failure, MetricRules, Question, Run, Situation
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
@@ -197,7 +197,7 @@ def noisy_metric(culprit, factor, random):
 def test_a_noisy_metric_with_outliers(factor, change):
     for seed in range(15):
         answer = simulate(
-            Question(65, metric=Metric()), noisy_metric(23, factor, Random(seed)), 20
+            Question(65, metric=MetricRules()), noisy_metric(23, factor, Random(seed)), 20
         ).answer
         assert answer.change == change
         assert answer.verdict == ("found" if change else "no_change")
@@ -296,6 +296,6 @@ def test_a_gentle_slope_is_called_gradual_in_good_time(seed):
     def run(index):
         return replace(PASSED, value=(1 + 0.06 * index / 64) * random.gauss(1, 0.01))
 
-    trial = simulate(Question(65, metric=Metric()), run, 20)
+    trial = simulate(Question(65, metric=MetricRules()), run, 20)
     assert (trial.answer.verdict, trial.answer.gradual) == ("range", True)
     assert trial.runs < 700

@@ -16,7 +16,7 @@ from bisector.engine.trace import trace
 from bisector.errors import Fault
 from bisector.progress import Progress
 from bisector.recipe.schema import Recipe
-from bisector.search.terms import Metric, Question
+from bisector.search.terms import MetricRules, Question
 from bisector.sources.project import Sources
 from bisector.storage.entries import VERSION, Header
 from bisector.storage.journal import Journal
@@ -69,7 +69,7 @@ def _search(
 ) -> Result:
     history = History(sources, sources.history, partial(sources.point, driver=None))
     journal = Journal(JournalView(folder, Header(VERSION, "", "", "commits", "", "")))
-    metric = Metric() if "drift" in world.troubles else None
+    metric = MetricRules() if "drift" in world.troubles else None
     question = Question(metric=metric, builds=True, incremental=not metric, **PROVING)
     tests = dict.fromkeys([NEIGHBOUR, TEST] if world.has_neighbour else [TEST])
     budgets = [world.random.randint(1, 30)] if "an interruption" in world.troubles else []

@@ -12,13 +12,15 @@ from bisector.config.options import Options
 from bisector.errors import UsageError
 
 _TESTS = "Test IDs, files, names or patterns. Default: the recipe's, or all."
-Tests = Annotated[list[str] | None, Argument(metavar="[TEST]...", help=_TESTS)]
-Commit = Annotated[str | None, Option("--commit", metavar="REV", help="Default: HEAD.")]
-Driver = Annotated[str | None, Option("--driver", metavar="V", help="The driver version to use.")]
-Span = Annotated[
+TestsArgument = Annotated[list[str] | None, Argument(metavar="[TEST]...", help=_TESTS)]
+CommitOption = Annotated[str | None, Option("--commit", metavar="REV", help="Default: HEAD.")]
+DriverOption = Annotated[
+    str | None, Option("--driver", metavar="V", help="The driver version to use.")
+]
+RangeArgument = Annotated[
     str, Argument(metavar="GOOD..BAD", help="The older commit, if known, and the newer one.")
 ]
-OptionalSpan = Annotated[
+OptionalRangeArgument = Annotated[
     str | None,
     Argument(
         metavar="[GOOD..BAD]",

@@ -7,14 +7,14 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from bisector.cli.options import (
-    Commit,
-    Driver,
+    CommitOption,
+    DriverOption,
     NewDriver,
     OldDriver,
-    OptionalSpan,
+    OptionalRangeArgument,
+    RangeArgument,
     SearchId,
-    Span,
-    Tests,
+    TestsArgument,
     with_options,
 )
 from bisector.config.options import VERIFY_OPTIONS, Options
@@ -23,9 +23,9 @@ from bisector.config.options import VERIFY_OPTIONS, Options
 @with_options()
 def commits(
     options: Options,
-    span: OptionalSpan = None,
-    tests: Tests = None,
-    driver: Driver = None,
+    span: OptionalRangeArgument = None,
+    tests: TestsArgument = None,
+    driver: DriverOption = None,
     first_parent: Annotated[
         bool, Option("--first-parent", help="Do not enter merged branches.")
     ] = False,
@@ -53,8 +53,8 @@ def drivers(
     options: Options,
     old: OldDriver,
     new: NewDriver,
-    tests: Tests = None,
-    commit: Commit = None,
+    tests: TestsArgument = None,
+    commit: CommitOption = None,
     every: Annotated[
         bool, Option("--all", help="Test every version, and report each change.")
     ] = False,
@@ -73,9 +73,9 @@ def env(
     options: Options,
     good: Annotated[str, Argument(metavar="GOOD", help="Packages, NAME=value lines, or an image.")],
     bad: Annotated[str, Argument(metavar="BAD", help="The same, of the other environment.")],
-    tests: Tests = None,
-    commit: Commit = None,
-    driver: Driver = None,
+    tests: TestsArgument = None,
+    commit: CommitOption = None,
+    driver: DriverOption = None,
 ) -> None:
     """Find the package or variable that broke or fixed each test."""
     from bisector.cli.output import search
@@ -89,9 +89,9 @@ def env(
 def order(
     options: Options,
     victim: Annotated[str, Argument(metavar="VICTIM", help="A test that passes by itself.")],
-    tests: Tests = None,
-    commit: Commit = None,
-    driver: Driver = None,
+    tests: TestsArgument = None,
+    commit: CommitOption = None,
+    driver: DriverOption = None,
 ) -> None:
     """Find the earlier test that makes this one fail."""
     from bisector.cli.output import search
@@ -108,9 +108,9 @@ def compiler(
         str, Argument(metavar="GOOD", help="A command such as 'clang-14 -O2', or a driver version.")
     ],
     bad: Annotated[str, Argument(metavar="BAD", help="The same, of the compiler that fails.")],
-    tests: Tests = None,
-    commit: Commit = None,
-    driver: Driver = None,
+    tests: TestsArgument = None,
+    commit: CommitOption = None,
+    driver: DriverOption = None,
 ) -> None:
     """Find the source file, flag, pass and function that a compiler gets wrong."""
     from bisector.cli.output import search
@@ -123,12 +123,12 @@ def compiler(
 @with_options()
 def passes(
     options: Options,
-    tests: Tests = None,
+    tests: TestsArgument = None,
     of: Annotated[
         str | None, Option(metavar="llvm|xla|inductor", help="Default: the recipe's `passes`.")
     ] = None,
-    commit: Commit = None,
-    driver: Driver = None,
+    commit: CommitOption = None,
+    driver: DriverOption = None,
 ) -> None:
     """Find the pass of a compiler that runs inside the build or the tests."""
     from bisector.cli.output import search
@@ -139,7 +139,11 @@ def passes(
 
 @with_options()
 def triage(
-    options: Options, span: Span, old: OldDriver, new: NewDriver, tests: Tests = None
+    options: Options,
+    span: RangeArgument,
+    old: OldDriver,
+    new: NewDriver,
+    tests: TestsArgument = None,
 ) -> None:
     """Both moved: find whether the commit or the driver is to blame."""
     from bisector.cli.output import search
@@ -152,9 +156,9 @@ def triage(
 def watch(
     options: Options,
     state: Annotated[Path, Option(metavar="DIR", help="The folder that goes from tick to tick.")],
-    tests: Tests = None,
-    commit: Commit = None,
-    driver: Driver = None,
+    tests: TestsArgument = None,
+    commit: CommitOption = None,
+    driver: DriverOption = None,
     write_skiplist: Annotated[
         Path | None, Option(metavar="FILE", help="Write the skip list without its cleared entries.")
     ] = None,
@@ -170,9 +174,9 @@ def watch(
 @with_options()
 def run(
     options: Options,
-    tests: Tests = None,
-    commit: Commit = None,
-    driver: Driver = None,
+    tests: TestsArgument = None,
+    commit: CommitOption = None,
+    driver: DriverOption = None,
     env: Annotated[
         Path | None,
         Option(metavar="FILE", exists=True, dir_okay=False, help="Packages and variables to use."),

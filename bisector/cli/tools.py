@@ -12,13 +12,13 @@ from bisector import redaction, text
 from bisector.cli.options import SearchId, with_options
 from bisector.config.options import POINT_OPTIONS, Options
 from bisector.errors import UsageError
-from bisector.model import Say
+from bisector.model import MarkKind
 from bisector.report import Format
 
 Style = Annotated[Format, Option("--format", help="How to write it.")]
 Json = Annotated[bool, Option("--json", help="The same as --format json.")]
 _SUFFIXES = {Format.TEXT: "txt", Format.MARKDOWN: "md"}
-_Say = StrEnum("_Say", get_args(Say))  # type: ignore[misc]
+_Say = StrEnum("_Say", get_args(MarkKind))  # type: ignore[misc]
 
 
 def report(
@@ -72,7 +72,7 @@ def mark(
     """Give your own verdict on a point, or strike out its probes."""
     from bisector.commands.mark import mark
 
-    print(text.inert(mark(point, cast(Say, say.value), search)))
+    print(text.inert(mark(point, cast(MarkKind, say.value), search)))
 
 
 def init(

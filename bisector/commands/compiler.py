@@ -56,7 +56,7 @@ def bisect_compilers(
         return session.conclude((), finished=False)
     if config.recipe.test.compare:
         take_reference(session, first, tests)
-    search = _Search(session, config, first, survey)
+    search = _CompilerSearch(session, config, first, survey)
     reuses = config.recipe.build.incremental is not False
     proves = session.question.proves
     with session.asking(incremental=reuses, confirm_clean=proves, doubts_builds=False):
@@ -110,7 +110,7 @@ def _survey(session: Session, first: Point) -> Survey | None:
     return None
 
 
-class _Search:
+class _CompilerSearch:
     def __init__(self, session: Session, config: Config, first: Point, survey: Survey) -> None:
         self._session, self._config, self._first, self._survey = session, config, first, survey
         # The link comes first, since BAD's objects may need BAD's libraries, as with -fopenmp.

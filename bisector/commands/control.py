@@ -18,7 +18,7 @@ from bisector.engine.trace import unfinished
 from bisector.engine.trial import Trial
 from bisector.model import Note, NoteKind, Outcome, Point
 from bisector.recipe import scripts
-from bisector.search.terms import Metric
+from bisector.search.terms import MetricRules
 from bisector.storage.view import JournalView
 
 _HIDDEN_STATUS = "a pipe, or `&&` before another line, hides its exit status"
@@ -128,7 +128,7 @@ def _does_the_same(session: Session, test: str, newest: Point, control: Point) -
 
 
 def _measures_the_same(
-    journal: JournalView, test: str, newest: Point, control: Point, metric: Metric
+    journal: JournalView, test: str, newest: Point, control: Point, metric: MetricRules
 ) -> bool:
     """The control is run only once, so it may lie as far outside the others as they lie apart."""
     usual, now = (

@@ -12,7 +12,7 @@ from bisector.config.record import options_of
 from bisector.errors import UsageError
 from bisector.model import BUILD_TEST, Finding
 from bisector.storage import journal
-from bisector.storage.entries import Call
+from bisector.storage.entries import SavedInvocation
 from bisector.storage.view import JournalView
 
 NO_SEARCHES = ("verify", "shrink", "run")  # these commands find no culprit of their own
@@ -24,7 +24,7 @@ def find_search(search_id: str | None) -> JournalView:
     return journal.find(search_id, lambda each: each.header.command not in NO_SEARCHES)
 
 
-def checked_call(search: JournalView, verb: str) -> Call:
+def checked_call(search: JournalView, verb: str) -> SavedInvocation:
     """How the search was asked for, if that can be done again."""
     if not (call := search.call):
         raise UsageError(NOT_RECORDED)
@@ -40,7 +40,9 @@ def checked_call(search: JournalView, verb: str) -> Call:
     return call
 
 
-def take_up(invocation: Invocation, call: Call, findings: Sequence[Finding]) -> Invocation:
+def take_up(
+    invocation: Invocation, call: SavedInvocation, findings: Sequence[Finding]
+) -> Invocation:
     """With the search's options and the tests of these findings. It changes to its folder."""
     os.chdir(call.folder)
     own = {name: getattr(invocation.options, name) for name in VERIFY_OPTIONS}
@@ -54,7 +56,7 @@ def is_the_build(finding: Finding) -> bool:
     return finding.test == BUILD_TEST and not finding.test_command
 
 
-def warn_of_changes(invocation: Invocation, config: Config, call: Call) -> None:
+def warn_of_changes(invocation: Invocation, config: Config, call: SavedInvocation) -> None:
     now = key_parts(config, "verify", ())
     differing = (name for name in differences(call.parts, now) if name in now)
     if method := [name for name in differing if name not in (TESTS, FAILURES, "--build-only")]:

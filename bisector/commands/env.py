@@ -17,7 +17,7 @@ from bisector.commands import control
 from bisector.commands.invocation import Invocation, preview
 from bisector.config import environments
 from bisector.config.config import Config
-from bisector.config.environments import Contents
+from bisector.config.environments import EnvironmentContents
 from bisector.engine.expansion import tests_on
 from bisector.engine.result import Result, Tests
 from bisector.engine.session import Session
@@ -51,7 +51,9 @@ def bisect_environments(
         invocation = replace(invocation, options=replace(invocation.options, image=good))
     config = invocation.configure(commit, moves_driver=True)
     if are_files:
-        old, new = map(Contents, environments.read_files(config, [Path(good), Path(bad)], driver))
+        old, new = map(
+            EnvironmentContents, environments.read_files(config, [Path(good), Path(bad)], driver)
+        )
     else:
         old, new = map(environments.read_image, (good, bad))
     bad_image = None if are_files else bad
@@ -129,7 +131,7 @@ def _left_out(mix: Mix) -> Iterator[str]:
         yield f"These differ but cannot be swapped, so they may hold the cause: {names}."
 
 
-def _system_differences(old: Contents, new: Contents) -> list[str]:
+def _system_differences(old: EnvironmentContents, new: EnvironmentContents) -> list[str]:
     kept = {row.split()[0] for row in new.system}
     gone = (f"without {row}" for row in sorted(old.system) if row.split()[0] not in kept)
     return [*sorted(new.system - old.system), *gone]

@@ -6,18 +6,18 @@ from pathlib import Path
 from bisector import text
 from bisector.catalogues.numbers import is_number
 from bisector.errors import UsageError
-from bisector.model import Point, Say
+from bisector.model import MarkKind, Point
 from bisector.sources.repository import Repository
 from bisector.sources.version_names import meant_by
 from bisector.storage import journal
-from bisector.storage.entries import Judgement
+from bisector.storage.entries import Mark
 from bisector.storage.view import JournalView
 
 _RESUMABLE = ("commits", "drivers", "triage", "env", "order")
 _SHORTEST_HASH = 7
 
 
-def mark(typed: str, say: Say, search_id: str | None) -> str:
+def mark(typed: str, say: MarkKind, search_id: str | None) -> str:
     """Returns what comes of it."""
     search = _chosen(search_id)
     running, was_finished = search.is_running and not search.conclusion, search.is_finished
@@ -34,7 +34,7 @@ def mark(typed: str, say: Say, search_id: str | None) -> str:
     voids = [at for at, each in enumerate(search.all_probes) if each.point.content in contents]
     if say == "forget" and not (voids or any(each.name == name for each in search.verdicts)):
         raise UsageError(f"search {search.header.id} knows nothing of {text.short(name)} yet")
-    journal.add_judgement(search, Judgement(name, say, point, tuple(voids) * (say == "forget")))
+    journal.add_judgement(search, Mark(name, say, point, tuple(voids) * (say == "forget")))
 
     done = f"Marked {text.short(name)} {say}"
     if say == "forget":

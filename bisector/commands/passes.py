@@ -45,7 +45,7 @@ def bisect_passes(
         return preview(config, title, point, _MOST_PASSES_TO_EXPECT)
     scope, arguments = (config.revision, point.driver, of), ["--of", of] if of else []
     session = invocation.start(config, "passes", title, scope, arguments=arguments)
-    search = _Search(session, config, compiler, point)
+    search = _PassSearch(session, config, compiler, point)
     tests = with_failures(config, expand(session, config, [point]))
     findings = [search.finding(test, tests[test]) for test in _failing_first(session, point, tests)]
     return session.conclude(findings, finished=not session.spent)
@@ -73,7 +73,7 @@ def _compiler(config: Config, of: str | None) -> Passes:
     return config.recipe.passes
 
 
-class _Search:
+class _PassSearch:
     def __init__(self, session: Session, config: Config, compiler: Passes, whole: Point) -> None:
         self._session, self._config, self._compiler, self._whole = session, config, compiler, whole
 

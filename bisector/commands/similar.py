@@ -7,7 +7,7 @@ from bisector.progress import Progress
 from bisector.sources.repository import Repository
 from bisector.storage import journal as journals
 from bisector.storage import older_formats
-from bisector.storage.entries import Call
+from bisector.storage.entries import SavedInvocation
 from bisector.storage.journal import Journal
 
 _SEARCHES = 20  # the latest are looked at
@@ -15,13 +15,13 @@ _MOST_DIFFERENCES = 4
 
 
 def take_over_from_similar(
-    journal: Journal, call: Call, repository: Repository | None, progress: Progress
+    journal: Journal, call: SavedInvocation, repository: Repository | None, progress: Progress
 ) -> None:
     if news := _take_over(journal, call, repository):
         progress.note(news)
 
 
-def _take_over(journal: Journal, call: Call, repository: Repository | None) -> str:
+def _take_over(journal: Journal, call: SavedInvocation, repository: Repository | None) -> str:
     """Returns what to tell the user, if anything."""
     header = journal.view.header
     similar = [

@@ -19,11 +19,11 @@ from bisector.model import Culprit, Finding, Note, NoteKind, Point, Remedy
 from bisector.progress import waiting
 from bisector.search.terms import Failure
 from bisector.sources.revert import Revert
-from bisector.storage.entries import Call
+from bisector.storage.entries import SavedInvocation
 from bisector.storage.view import JournalView
 
 
-class _Case(NamedTuple):
+class _RevertToVerify(NamedTuple):
     culprit: str
     driver: str | None
     submodule: str
@@ -57,7 +57,9 @@ def verify(invocation: Invocation, search_id: str | None) -> JournalView:
     return session.conclude(findings)
 
 
-def _checked(search: JournalView, cases: Collection[_Case]) -> tuple[Call, str]:
+def _checked(
+    search: JournalView, cases: Collection[_RevertToVerify]
+) -> tuple[SavedInvocation, str]:
     """How the search was asked for, and its newer end."""
     if not cases:
         why = "names no commit that broke a test" if search.is_finished else "is not finished"
@@ -68,9 +70,9 @@ def _checked(search: JournalView, cases: Collection[_Case]) -> tuple[Call, str]:
     return call, call.span[1]
 
 
-def _cases(search: JournalView) -> dict[_Case, list[Finding]]:
+def _cases(search: JournalView) -> dict[_RevertToVerify, list[Finding]]:
     """The findings by the commit to revert: one of the project or of a submodule."""
-    cases: dict[_Case, list[Finding]] = defaultdict(list)
+    cases: dict[_RevertToVerify, list[Finding]] = defaultdict(list)
     findings = search.conclusion.findings if search.conclusion else ()
     for finding in findings if search.header.command not in earlier.NO_SEARCHES else ():
         if finding.culprit and finding.details and finding.change == "broke" and finding.after:
@@ -81,12 +83,12 @@ def _cases(search: JournalView) -> dict[_Case, list[Finding]]:
             submodule = holds[-1].path if holds and point.commit != finding.culprit else ""
             if submodule or point.commit == finding.culprit:
                 others = (c for c in point.reverts if c.commit[:12] in (finding.patch or ""))
-                case = _Case(finding.culprit, point.driver, submodule, tuple(others))
+                case = _RevertToVerify(finding.culprit, point.driver, submodule, tuple(others))
                 cases[case].append(finding)
     return cases
 
 
-def _check_case(config: Config, case: _Case, newest: str) -> None:
+def _check_case(config: Config, case: _RevertToVerify, newest: str) -> None:
     if any(pin.files[0] == case.submodule for pin in config.recipe.pins):
         raise UsageError(f"{text.short(case.culprit)} is a commit of a pinned dependency")
     history = config.sources.history
@@ -94,7 +96,7 @@ def _check_case(config: Config, case: _Case, newest: str) -> None:
         raise UsageError(f"{text.short(newest)} does not have {text.short(case.culprit)} to revert")
 
 
-def _revert(config: Config, case: _Case, newest: str) -> Revert:
+def _revert(config: Config, case: _RevertToVerify, newest: str) -> Revert:
     try:
         with waiting(f"the revert of {text.short(case.culprit)}"):
             return config.sources.revert(_reverted(Point(newest), case))
@@ -102,16 +104,16 @@ def _revert(config: Config, case: _Case, newest: str) -> Revert:
         raise UsageError(f"{text.short(newest)} cannot be checked out: {error}") from error
 
 
-def _reverted(point: Point, case: _Case) -> Point:
+def _reverted(point: Point, case: _RevertToVerify) -> Point:
     return replace(point, reverts=(Culprit(case.culprit, case.submodule), *case.others))
 
 
-def _name(case: _Case) -> str:
+def _name(case: _RevertToVerify) -> str:
     return f"revert-{text.short(case.culprit)}.patch"
 
 
 def _tried(
-    session: Session, config: Config, case: _Case, found: list[Finding], made: Revert
+    session: Session, config: Config, case: _RevertToVerify, found: list[Finding], made: Revert
 ) -> list[Finding]:
     """The search of two points, so that a flaky test or a metric gets the runs that it needs."""
     findings: list[Finding] = []
@@ -139,7 +141,7 @@ def _tried(
     return findings
 
 
-def _worded(tried: Finding, found: Finding, case: _Case) -> Finding:
+def _worded(tried: Finding, found: Finding, case: _RevertToVerify) -> Finding:
     assert tried.before and tried.after
     reverting, end = f"reverting {_reverted(Point(), case).reverted}", tried.before.label
     remedy: Remedy = "unknown"
@@ -169,7 +171,7 @@ def _worded(tried: Finding, found: Finding, case: _Case) -> Finding:
     )
 
 
-def _untried(found: Finding, case: _Case, newest: str, made: Revert) -> Finding:
+def _untried(found: Finding, case: _RevertToVerify, newest: str, made: Revert) -> Finding:
     reverting, end = f"reverting {text.short(case.culprit)}", text.short(newest)
     remedy: Remedy = "conflicts" if made.conflicts else "does_not_cure"
     summary = f"{reverting} {'conflicts with' if made.conflicts else 'does not cure it at'} {end}"

@@ -30,7 +30,7 @@ TAKES_A_VALUE = {
 LENIENT = "-Wno-unused-command-line-argument"
 
 
-class Call:
+class CompilerCall:
     """What the build has asked for."""
 
     def __init__(self, words: list[str]) -> None:
@@ -70,7 +70,7 @@ def with_response_files(words: list[str]) -> list[str]:
     return result
 
 
-class Compiler:
+class CompilerCommand:
     """One end, with the flags that come after the build's own."""
 
     def __init__(self, end: dict[str, Any], language: str, flags: list[str] | None = None) -> None:
@@ -106,13 +106,13 @@ class Wrapper:
     def __init__(self, plan: dict[str, Any], language: str) -> None:
         self.plan, self.language = plan, language
 
-    def compiler_for(self, part: str) -> Compiler:
+    def compiler_for(self, part: str) -> CompilerCommand:
         plan = self.plan
         if plan["guilty"] in (part, WHOLE_BUILD):
-            return Compiler(plan["bad"], self.language, plan["flags"])
-        return Compiler(plan["bad" if part in plan["by_bad"] else "good"], self.language)
+            return CompilerCommand(plan["bad"], self.language, plan["flags"])
+        return CompilerCommand(plan["bad" if part in plan["by_bad"] else "good"], self.language)
 
-    def answer(self, call: Call) -> int:
+    def answer(self, call: CompilerCall) -> int:
         if not call.is_a_part:
             record(part="", path="", folder=os.getcwd(), output=call.output)
             return self.compiler_for(WHOLE_BUILD).run(call.words)
@@ -155,7 +155,7 @@ class Wrapper:
 
     def survey(self, words: list[str], output: str) -> bytes | None:
         """BAD's object, made in the very place of GOOD's, so that only the code can differ."""
-        bad = Compiler(self.plan["bad"], self.language)
+        bad = CompilerCommand(self.plan["bad"], self.language)
         if not os.path.exists(version := os.path.join(HERE, "version.txt")):
             with open(version, "w") as file:
                 bad.run(["--version"], stdout=file)
@@ -179,4 +179,4 @@ def digest(data: bytes) -> str:
 
 if __name__ == "__main__":
     wrapper = Wrapper(json.loads(read(os.path.join(HERE, "plan.json"))), sys.argv[1])
-    sys.exit(1 if wrapper.answer(Call(sys.argv[2:])) else 0)
+    sys.exit(1 if wrapper.answer(CompilerCall(sys.argv[2:])) else 0)

@@ -21,7 +21,7 @@ from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import PROVIDED, expand, references
 from bisector.runners.base import Runner
 from bisector.runners.idfiles import IdFile
-from bisector.search.terms import ANY_FAILURE, MATCHED, Failure, Metric, Question
+from bisector.search.terms import ANY_FAILURE, MATCHED, Failure, MetricRules, Question
 from bisector.sources.project import Sources
 from bisector.sources.repository import Revision
 from bisector.storage import keys
@@ -141,7 +141,7 @@ class Config:
             min_rate=options.min_rate or Question.min_rate,
             failure=MATCHED if test.match else ANY_FAILURE if options.any_failure else None,
             others="hide" if test.match else "fail",
-            metric=Metric(metric.better == "lower", metric.min_shift) if metric else None,
+            metric=MetricRules(metric.better == "lower", metric.min_shift) if metric else None,
             min_build_rate=options.min_rate or Question.min_build_rate,
             build_only=options.build_only,
             builds=bool(build.run),

@@ -36,7 +36,7 @@ dpkg-query --show 2>/dev/null || rpm --query --all 2>/dev/null || apk info -v 2>
 """
 
 
-class Contents(NamedTuple):
+class EnvironmentContents(NamedTuple):
     listing: Listing
     system: frozenset[str] = frozenset()  # an image's packages that we cannot swap
 
@@ -52,7 +52,7 @@ def is_file(name: str) -> bool:
     return False
 
 
-def read_image(name: str) -> Contents:
+def read_image(name: str) -> EnvironmentContents:
     from bisector.runtimes import images
     from bisector.runtimes.engine import Engine
 
@@ -69,7 +69,7 @@ def read_image(name: str) -> Contents:
     variables = [variable(*item) for item in image.env.items()]
     rows = (" ".join(row.split()) for row in system.strip().splitlines())
     lines = [*sorted({pin.key: pin for pin in pins}.values()), *variables]
-    return Contents(Listing(lines), frozenset(rows))
+    return EnvironmentContents(Listing(lines), frozenset(rows))
 
 
 def read_files(config: Config, paths: Sequence[Path], driver: str | None) -> list[Listing]:

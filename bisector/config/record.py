@@ -13,7 +13,7 @@ from bisector.config.config import Config
 from bisector.config.options import DEFAULT_RECIPE, Options
 from bisector.recipe import scripts
 from bisector.storage import home
-from bisector.storage.entries import Call
+from bisector.storage.entries import SavedInvocation
 
 _MOST_SCRIPTS = 20
 _LONGEST_SCOPE = 10
@@ -22,7 +22,7 @@ _CODE = (*scripts.SCRIPT_SUFFIXES, ".c", ".cc", ".cpp", ".cu", ".hip", ".ll", ".
 
 def call_of(
     config: Config, parts: dict[str, str], older: str | None, versions: tuple[str, ...]
-) -> Call:
+) -> SavedInvocation:
     typed = {
         field.name: value
         for field in fields(Options)
@@ -33,7 +33,7 @@ def call_of(
         for name, value in typed.items()
     }
     repository = config.sources.repository
-    return Call(
+    return SavedInvocation(
         str(Path.cwd()),
         given,
         config.setup.project,
@@ -46,11 +46,11 @@ def call_of(
     )
 
 
-def options_of(call: Call) -> Options:
+def options_of(call: SavedInvocation) -> Options:
     return TypeAdapter(Options).validate_python(call.options)
 
 
-def changed_since(call: Call, command: str, config: Config) -> list[str]:
+def changed_since(call: SavedInvocation, command: str, config: Config) -> list[str]:
     """The names of the files, keys and variables that are no longer as the search had them."""
     method = identity.key_parts(config, command, ())
     # With any scope, the parts also name the search's range, which we cannot work out again.

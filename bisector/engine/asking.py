@@ -6,15 +6,17 @@ from pathlib import Path
 
 from bisector import text
 from bisector.errors import UsageError
-from bisector.model import READS_TERMINAL, Outcome, Point, Probe, Say
+from bisector.model import READS_TERMINAL, MarkKind, Outcome, Point, Probe
 from bisector.progress import Progress
 from bisector.storage.view import JournalView
 
-_SAYS: tuple[Say, ...] = "good", "bad", "skip"
+_SAYS: tuple[MarkKind, ...] = "good", "bad", "skip"
 _LINES = 40
 
 
-def ask(progress: Progress, probe: Probe, logs: Path, shell: Callable[[], object]) -> Say | None:
+def ask(
+    progress: Progress, probe: Probe, logs: Path, shell: Callable[[], object]
+) -> MarkKind | None:
     """None if there is nobody to answer."""
     label = probe.point.label
     for log in sorted(logs.glob("test-*.log")):

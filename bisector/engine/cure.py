@@ -27,16 +27,16 @@ from bisector.axes.reverts import RevertAxis
 from bisector.engine.loop import search_axis
 from bisector.engine.result import Due, Result
 from bisector.engine.session import Session
-from bisector.engine.trial import Showing, Trial
+from bisector.engine.trial import Trial, TrialOutcome
 from bisector.model import Culprit, Note, NoteKind, Point, Probe, Remedy
 from bisector.probe.job import Job
 from bisector.search import constants as tuned
 from bisector.search.comparisons import as_min_shift
-from bisector.search.terms import Doubt, Metric
+from bisector.search.terms import Doubt, MetricRules
 
 _MOST_MENDINGS = 2
 _LONGEST_RANGE = 8  # commits; each takes a checkout to revert
-_BUILDS_IF_THEY_VARY: dict[Showing, int] = {"fails": 2, "other": 2, "passes": 4, "open": 4}
+_BUILDS_IF_THEY_VARY: dict[TrialOutcome, int] = {"fails": 2, "other": 2, "passes": 4, "open": 4}
 
 
 class Onward(NamedTuple):
@@ -127,7 +127,7 @@ def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Tried:
     return result.noted(Note(NoteKind.WARNING, doubt)), Onward(cure.with_revert(), why)
 
 
-def _showing(trial: Trial, cure: Cure) -> Showing | Job:
+def _showing(trial: Trial, cure: Cure) -> TrialOutcome | Job:
     """What the reverted newer end does, or the job that it takes to tell."""
     question, point = trial.session.question, cure.point
     if not cure.revert.diff:
@@ -154,7 +154,7 @@ def _showing(trial: Trial, cure: Cure) -> Showing | Job:
     return trial.job(point, clean=True, rebuild=True)
 
 
-def _with_it_put_back(trial: Trial, reverted: Point) -> Showing | Job:
+def _with_it_put_back(trial: Trial, reverted: Point) -> TrialOutcome | Job:
     """In the build that the revert has cured, since any rebuild at all might have done that."""
     again = replace(trial.bad, in_place=1, put_back=reverted.reverted)
     if not (probes := trial.probes_at(again)):
@@ -177,7 +177,7 @@ def _first_build(trial: Trial, cure: Cure) -> Job:
     return trial.job(cure.point, start=newest, rebuild=True)
 
 
-def _showing_by_build(trial: Trial, point: Point) -> Showing | Job:
+def _showing_by_build(trial: Trial, point: Point) -> TrialOutcome | Job:
     """Where builds vary, one may pass by luck, and one may fail by a mishap."""
     showings = [trial.showing(probes, tuned.CURE_ODDS) for probes in trial.builds_at(point)]
     if showings[-1:] == ["open"] and trial.session.is_kept(point):
@@ -188,7 +188,7 @@ def _showing_by_build(trial: Trial, point: Point) -> Showing | Job:
     return trial.job(point, clean=True, rebuild=True)
 
 
-def _measured(trial: Trial, point: Point, metric: Metric) -> Showing | Job:
+def _measured(trial: Trial, point: Point, metric: MetricRules) -> TrialOutcome | Job:
     """The two builds are measured in turn, so the newer end's must stay as it is."""
     if not trial.clean_probes_at(point):
         return trial.job(point, clean=True, reserved=frozenset({trial.bad.content}))
@@ -213,7 +213,7 @@ def _cured(trial: Trial, result: Result, cure: Cure, end: str) -> Result:
     return replace(cured, patch=patch, is_the_cause=True)
 
 
-def _why_unknown(trial: Trial, cure: Cure, showing: Showing) -> str:
+def _why_unknown(trial: Trial, cure: Cure, showing: TrialOutcome) -> str:
     if showing == "fails":
         return f"still fails, but the revert had to leave out {_files(cure)}"
     obstacle = trial.journal.obstacle(cure.point, trial.test)
@@ -236,7 +236,7 @@ def _look_for_a_mend(trial: Trial, result: Result, cure: Cure) -> Tried | None:
     return None
 
 
-def _is_mended_at(trial: Trial, point: Point) -> Showing | Job:
+def _is_mended_at(trial: Trial, point: Point) -> TrialOutcome | Job:
     """A metric must be nearer to the older end's than to the newer end's."""
     if metric := trial.session.question.metric:
         halfway = as_min_shift(abs(trial.answer.overall_shift) / 2)
@@ -256,7 +256,7 @@ def _what_conflicts(cure: Cure, end: str) -> str:
     return unshown
 
 
-def _showing_of(trial: Trial, probes: list[Probe]) -> Showing:
+def _showing_of(trial: Trial, probes: list[Probe]) -> TrialOutcome:
     return trial.showing(probes, tuned.CURE_ODDS) if probes else "open"
 
 

@@ -15,7 +15,7 @@ from math import comb
 from bisector.model import Observation, Outcome, Point, Probe
 from bisector.probe.job import Job
 from bisector.search.constants import MATERIAL_GAP
-from bisector.search.terms import Metric
+from bisector.search.terms import MetricRules
 from bisector.storage.view import JournalView
 
 NOTE = (
@@ -31,7 +31,7 @@ _Ending = tuple[Outcome, str, str]  # with the signature and the symptom
 
 
 def disagreement_at(
-    journal: JournalView, probe: Probe, seen: Observation, metric: Metric | None
+    journal: JournalView, probe: Probe, seen: Observation, metric: MetricRules | None
 ) -> "Disagreement | None":
     """If, at this probe's point, the straight runs of a test have differed from the others."""
     disagreement: Disagreement
@@ -167,7 +167,7 @@ class _InLevel(Disagreement):
     """A first run often takes a little longer. Only a gap that could move the answer counts."""
 
     def __init__(
-        self, journal: JournalView, probe: Probe, seen: Observation, metric: Metric
+        self, journal: JournalView, probe: Probe, seen: Observation, metric: MetricRules
     ) -> None:
         super().__init__(journal, probe, seen)
         self._min_shift = metric.min_shift

@@ -23,7 +23,7 @@ from bisector.search.prior import EVEN, Prior
 from bisector.search.terms import (
     ALONE,
     Answer,
-    Build,
+    ExistingBuild,
     Experiment,
     Question,
     Request,
@@ -120,7 +120,7 @@ class _Loop:
         costs = Costs.of(session.journal.probes)
         live = (task for task in session.tasks if not task.cancel.is_set())
         kept = (b for b in session.executor.kept if b.straight or not session.journal.only_straight)
-        built = {i: Build(b.id, b.clean) for b in kept for i in at(b.content)}
+        built = {i: ExistingBuild(b.id, b.clean) for b in kept for i in at(b.content)}
         if self._axis.has_one_build and built:
             built = dict.fromkeys(range(self._question.size), next(iter(built.values())))
         rebuilding = self._rebuilding_so_far

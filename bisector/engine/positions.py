@@ -10,7 +10,7 @@ from heapq import nlargest
 from itertools import accumulate
 
 from bisector.axes.base import Axis
-from bisector.model import Point, Say
+from bisector.model import MarkKind, Point
 from bisector.search.constants import MOST_COMPARED
 from bisector.search.prior import EVEN, Prior, Weighted
 from bisector.search.terms import Answer, Check, Question
@@ -41,7 +41,7 @@ class Positions:
         same = (index for index in alike if self._axis.points[index] == point)
         return self._position(next(same, alike[0])) if alike else None
 
-    def question(self, common: Question, said: Mapping[Point, Say]) -> Question:
+    def question(self, common: Question, said: Mapping[Point, MarkKind]) -> Question:
         axis, window, size = self._axis, common.window, len(self._firsts)
         says = {at: say for point, say in said.items() for at in self.like(point)}
         struck = {at for at, say in says.items() if say == "skip"}

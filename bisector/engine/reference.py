@@ -16,7 +16,7 @@ from math import ceil, log10
 from bisector.errors import UsageError
 from bisector.model import DIFFERS, Difference, Observation, Outcome, Point, Probe, Reference
 from bisector.probe.job import Job
-from bisector.storage.entries import Referenced
+from bisector.storage.entries import NewReference
 from bisector.storage.view import JournalView
 
 _RUNS_IN_DOUBT = 10
@@ -27,7 +27,7 @@ def differs(probe: Probe) -> bool:
     return any(seen.signature == DIFFERS for seen in probe.observations)
 
 
-def revision(journal: JournalView) -> Referenced | None:
+def revision(journal: JournalView) -> NewReference | None:
     """The reference without the further lines that have varied at its own point, if any have."""
     reference = journal.reference
     # An equal point of another search may have had another list of packages or variables.
@@ -44,7 +44,7 @@ def revision(journal: JournalView) -> Referenced | None:
     if left_out == reference.left_out:
         return None
     voids = tuple(at for at, probe in enumerate(journal.all_probes) if differs(probe))
-    return Referenced(replace(reference, left_out=left_out), voids)
+    return NewReference(replace(reference, left_out=left_out), voids)
 
 
 def run_in_doubt(journal: JournalView) -> Job | None:

@@ -15,17 +15,17 @@ from bisector.axes.base import Axis
 from bisector.engine import asking, health, interference, reference
 from bisector.errors import Cancelled, Fault
 from bisector.executors.base import Executor
-from bisector.model import Conclusion, Finding, Point, Probe, Reference, Say
+from bisector.model import Conclusion, Finding, MarkKind, Point, Probe, Reference
 from bisector.probe.job import Job
 from bisector.progress import Progress
 from bisector.search.terms import Question
 from bisector.storage.entries import (
     Interference,
-    Judgement,
+    Mark,
+    NewReference,
     Outage,
     RangeLeft,
-    Referenced,
-    Standing,
+    SearchStatus,
     Stop,
 )
 from bisector.storage.journal import Journal
@@ -131,11 +131,11 @@ class Session:
         self._heeded_reference = self.journal.reference
 
     def refer_to(self, outputs: Reference) -> None:
-        self._append(Referenced(outputs))
+        self._append(NewReference(outputs))
 
-    def said(self, axis: Axis | None = None) -> dict[Point, Say]:
+    def said(self, axis: Axis | None = None) -> dict[Point, MarkKind]:
         """A person's verdicts by content. A name is looked up on the axes as they come by."""
-        says: dict[Point, Say] = {}
+        says: dict[Point, MarkKind] = {}
         for each in self.journal.judgements:
             if each.point is None and axis:
                 self._named[each.name] |= {axis.points[i] for i in axis.indices([each.name])}
@@ -156,7 +156,7 @@ class Session:
         """Record how far the search has come, unless it is at the same `place` as before."""
         if place != self._place:
             self._place = place
-            self._append(Standing(tuple(islice(ranges, _MOST_RANGES)), seconds, time.time()))
+            self._append(SearchStatus(tuple(islice(ranges, _MOST_RANGES)), seconds, time.time()))
 
     def tell(self, message: str, topic: object = None) -> None:
         """Once for each topic, which is the message itself by default."""
@@ -302,7 +302,7 @@ class Session:
     def _ask_about(self, probe: Probe) -> None:
         point, logs = probe.point, self.journal.logs / probe.logs
         if say := asking.ask(self.progress, probe, logs, lambda: self.executor.shell(Job(point))):
-            self._append(Judgement(point.label, say, point))
+            self._append(Mark(point.label, say, point))
         else:
             self._awaited = point
 

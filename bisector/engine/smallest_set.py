@@ -11,7 +11,7 @@ from bisector.axes.sets import SetAxis
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
-from bisector.engine.trial import Showing, Trial
+from bisector.engine.trial import Trial, TrialOutcome
 from bisector.model import Note, NoteKind, Point
 from bisector.probe.job import Job
 from bisector.search.constants import CURE_ODDS
@@ -35,7 +35,7 @@ def passes_at(session: Session, point: Point, test: str, answer: Answer) -> bool
     return _alone(session, point, test, answer) == "passes"
 
 
-def _alone(session: Session, point: Point, test: str, answer: Answer) -> Showing:
+def _alone(session: Session, point: Point, test: str, answer: Answer) -> TrialOutcome:
     """One stray run must not decide it, and neither must one build or install."""
     trial = Trial(session, test, answer, point)
     may_be_damaged = session.question.second_build or session.question.second_install

@@ -16,7 +16,7 @@ from bisector.search.terms import ANY_FAILURE, Answer, Failure, SetAside
 from bisector.storage.view import JournalView
 
 # "other": it does not build, or gives no result, or fails in another way. "open": more runs tell.
-Showing = Literal["passes", "fails", "other", "open"]
+TrialOutcome = Literal["passes", "fails", "other", "open"]
 _NO_BACKGROUND = 0.02  # a good side whose failure rate is put below this has not failed
 
 
@@ -62,7 +62,7 @@ class Trial:
             builds.setdefault(probe.sample, []).append(probe)
         return list(builds.values())
 
-    def showing(self, probes: list[Probe], odds: float) -> Showing:
+    def showing(self, probes: list[Probe], odds: float) -> TrialOutcome:
         if not self.session.question.build_only and any(probe.problem for probe in probes):
             return "other"
         runs = [self._failed(seen) for seen in self._runs(probes)]

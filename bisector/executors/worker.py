@@ -39,7 +39,7 @@ class ProbeReply:
     kept: list[KeptBuild]
 
 
-class _Search:
+class _WorkerSearch:
     """One search's prober and folders on this worker, kept from one probe to the next."""
 
     def __init__(self, request: ProbeRequest) -> None:
@@ -52,7 +52,7 @@ class _Search:
         self.logs.mkdir()
         self.checkouts: dict[Point, tuple[Path, tuple[str, ...]]] = {}  # with their patches
         # At the same path for the same files, so that cache keys match those of earlier searches.
-        self.recipe = cache.Entry("shared", keys.digest(request.recipe_files))
+        self.recipe = cache.CacheEntry("shared", keys.digest(request.recipe_files))
         self.recipe.ensure(lambda folder: archives.unpack(request.recipe_files, folder))
         recipe_dir = self.recipe.path / request.setup.recipe_dir.relative_to("/")
         recipe_dir.mkdir(parents=True, exist_ok=True)
@@ -69,7 +69,7 @@ class _Search:
             self.checkouts[content] = archive, request.patched
 
 
-_searches: dict[str, _Search] = {}
+_searches: dict[str, _WorkerSearch] = {}
 
 
 def introduce() -> tuple[str, Machine]:
@@ -78,7 +78,7 @@ def introduce() -> tuple[str, Machine]:
 
 def probe(request: ProbeRequest) -> ProbeReply:
     if request.search not in _searches:
-        _searches[request.search] = _Search(request)
+        _searches[request.search] = _WorkerSearch(request)
         Thread(target=_end_when_abandoned, args=(request.search,), daemon=True).start()
     search, job = _searches[request.search], request.job
 

@@ -16,11 +16,11 @@ from bisector.model import (
     RETRIED,
     Commit,
     Finding,
-    Mark,
     NoteKind,
     Observation,
     Outcome,
     Probe,
+    ProbedPoint,
     Side,
     Strip,
 )
@@ -235,7 +235,7 @@ class _Wording:
     def _strip(self) -> Strip:
         axis, answer = self._axis, self._answer
         marks = (
-            Mark(
+            ProbedPoint(
                 at,
                 axis.label(at),
                 seen.passes,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bisector.outputs import lines
-from bisector.outputs.comparison import Comparison
+from bisector.outputs.comparison import OutputComparison
 from bisector.storage import home
 
 _SNIFFED = 8000  # bytes, as git does
@@ -25,7 +25,7 @@ def saved_in(folder: Path) -> dict[str, Path]:
 
 
 def compare(
-    old: Mapping[str, Path], new: Mapping[str, Path], rules: lines.Rules, found: Comparison
+    old: Mapping[str, Path], new: Mapping[str, Path], rules: lines.Rules, found: OutputComparison
 ) -> None:
     """Each side maps its outputs' names to their files."""
     for name in {**new, **old}:
@@ -38,7 +38,9 @@ def compare(
     filecmp.clear_cache()
 
 
-def _compare_files(name: str, old: Path, new: Path, rules: lines.Rules, found: Comparison) -> None:
+def _compare_files(
+    name: str, old: Path, new: Path, rules: lines.Rules, found: OutputComparison
+) -> None:
     if is_array(name):
         from bisector.outputs import arrays  # NumPy is slow to import
 

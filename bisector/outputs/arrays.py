@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from bisector.outputs.comparison import Comparison
+from bisector.outputs.comparison import OutputComparison
 
 _BLOCK_BYTES = 4 << 20
 
@@ -47,7 +47,7 @@ class _Array:
         return np.frombuffer(self.file.read(size * self.dtype.itemsize), self.dtype, size)
 
 
-def compare(name: str, old: Path, new: Path, found: Comparison) -> None:
+def compare(name: str, old: Path, new: Path, found: OutputComparison) -> None:
     try:
         with ExitStack() as stack:
             before, after = (_members(name, file, stack) for file in (old, new))
@@ -70,7 +70,7 @@ def _members(name: str, file: Path, stack: ExitStack) -> dict[str, IO[bytes]]:
     }
 
 
-def _compare_series(name: str, old: IO[bytes], new: IO[bytes], found: Comparison) -> None:
+def _compare_series(name: str, old: IO[bytes], new: IO[bytes], found: OutputComparison) -> None:
     """Several calls of `numpy.save` on one open file put their arrays one after another."""
     for number in count(1):
         before, after = _Array(old), _Array(new)
@@ -89,7 +89,7 @@ def _goes_on(file: IO[bytes]) -> bool:
     return bool(file.peek(1))
 
 
-def _compare_arrays(name: str, old: _Array, new: _Array, found: Comparison) -> None:
+def _compare_arrays(name: str, old: _Array, new: _Array, found: OutputComparison) -> None:
     if old.kind != new.kind:
         found.mismatch(f"{name}: {old.kind} became {new.kind}")
     elif old.dtype.hasobject:
@@ -101,7 +101,7 @@ def _compare_arrays(name: str, old: _Array, new: _Array, found: Comparison) -> N
         _compare_elements(name, old, new, found)
 
 
-def _compare_elements(name: str, old: _Array, new: _Array, found: Comparison) -> None:
+def _compare_elements(name: str, old: _Array, new: _Array, found: OutputComparison) -> None:
     first, differing, start = "", 0, 0
     blocks = old.blocks(fortran=old.is_fortran), new.blocks(fortran=old.is_fortran)
     for before, after in zip(*blocks, strict=True):
@@ -118,7 +118,7 @@ def _compare_elements(name: str, old: _Array, new: _Array, found: Comparison) ->
         found.mismatch(f"{first} ({differing:,} of {start:,} differ)")
 
 
-def _are_close(old: Block, new: Block, found: Comparison) -> NDArray[np.bool_]:
+def _are_close(old: Block, new: Block, found: OutputComparison) -> NDArray[np.bool_]:
     if old.dtype.names:
         fields = (_are_close(old[field], new[field], found) for field in old.dtype.names)
         by_record = [each.reshape(len(old), -1).all(axis=1) for each in fields]

@@ -7,7 +7,7 @@ from bisector import redaction, text
 from bisector.model import Difference
 
 
-class Comparison:
+class OutputComparison:
     """A number is close enough if |new - old| <= atol + rtol * |old|, as in NumPy."""
 
     def __init__(self, rtol: float, atol: float) -> None:

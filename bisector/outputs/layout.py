@@ -8,12 +8,12 @@ from collections import deque
 from collections.abc import Collection, Iterator
 
 from bisector.outputs import numbers
-from bisector.outputs.comparison import Comparison
+from bisector.outputs.comparison import OutputComparison
 
 Piece = tuple[int, bytes]  # a line with its number, or a part of a long one
 
 
-class _Words:
+class _PendingWords:
     """Those of one output that have been read, and not yet compared."""
 
     def __init__(self) -> None:
@@ -30,10 +30,10 @@ class _Words:
 
 
 def is_all_that_differs(
-    old: Iterator[Piece], new: Iterator[Piece], left_out: Collection[int], found: Comparison
+    old: Iterator[Piece], new: Iterator[Piece], left_out: Collection[int], found: OutputComparison
 ) -> bool:
     """If so, the errors that lie within the tolerance are added to `found`."""
-    before, after, own = _Words(), _Words(), Comparison(found.rtol, found.atol)
+    before, after, own = _PendingWords(), _PendingWords(), OutputComparison(found.rtol, found.atol)
     while True:
         old_piece = None if before.waiting else next(old, None)
         new_piece = None if after.waiting else next(new, None)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bisector import redaction
 from bisector.outputs import layout, numbers
-from bisector.outputs.comparison import Comparison
+from bisector.outputs.comparison import OutputComparison
 from bisector.outputs.layout import Piece
 from bisector.outputs.names import Names
 
@@ -38,7 +38,7 @@ def masked(file: Path, masks: Mapping[bytes, bytes]) -> Iterator[bytes]:
             yield chunk
 
 
-def compare(name: str, old: Path, new: Path, rules: Rules, found: Comparison) -> None:
+def compare(name: str, old: Path, new: Path, rules: Rules, found: OutputComparison) -> None:
     def both() -> tuple[Iterator[Piece], Iterator[Piece]]:
         return pieces(old, {}, rules.ignore), pieces(new, rules.masks, rules.ignore)
 

@@ -4,7 +4,7 @@ import math
 import re
 from decimal import Decimal
 
-from bisector.outputs.comparison import Comparison
+from bisector.outputs.comparison import OutputComparison
 
 # The digits in 1.2.3, v1.2, sm_90 and 0x1f are text. Those in 3ms, x1.5, 1+2j, Fortran's 1.0D+00
 # and after a colour code are a number.
@@ -25,7 +25,7 @@ def words_of(line: bytes) -> list[bytes]:
     return [word for part in _NUMBER.split(line) for word in part.split()]
 
 
-def are_close(old: bytes, new: bytes, found: Comparison) -> bool:
+def are_close(old: bytes, new: bytes, found: OutputComparison) -> bool:
     old_parts, new_parts = _NUMBER.split(old), _NUMBER.split(new)  # text, number, text, ...
     if old_parts[::2] != new_parts[::2]:
         return False
@@ -35,7 +35,7 @@ def are_close(old: bytes, new: bytes, found: Comparison) -> bool:
     return not too_far
 
 
-def _is_close(old_text: bytes, new_text: bytes, found: Comparison) -> bool:
+def _is_close(old_text: bytes, new_text: bytes, found: OutputComparison) -> bool:
     if len(old_text) != len(new_text) and any(map(_PADDED.fullmatch, (old_text, new_text))):
         return False
     old_text, new_text = (each.lower().replace(b"d", b"e") for each in (old_text, new_text))

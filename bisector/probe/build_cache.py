@@ -8,7 +8,7 @@ from threading import Event
 from bisector.probe.reads import copy_unnoticed
 from bisector.runtimes import images
 from bisector.runtimes.base import Runtime
-from bisector.runtimes.container import Container
+from bisector.runtimes.container import ContainerRuntime
 from bisector.runtimes.engine import Engine
 from bisector.storage import cache, home
 
@@ -22,7 +22,7 @@ class CachedBuild:
     def __init__(self, key: str, engine: Engine) -> None:
         self.key = key
         self._engine = engine
-        self._entry = cache.Entry("builds", key)
+        self._entry = cache.CacheEntry("builds", key)
 
     def restore(self, root: Path, base: images.Image) -> images.Image | None:
         """Put the built files into `root`, and return the image to run them in; None on a miss."""
@@ -39,7 +39,7 @@ class CachedBuild:
         """Before any test has run there."""
 
         def fill(folder: Path) -> int:
-            assert isinstance(runtime, Container)
+            assert isinstance(runtime, ContainerRuntime)
             _copy_parts(root, folder)
             if image_size := runtime.save(self.key):
                 (folder / _HAS_IMAGE).touch()

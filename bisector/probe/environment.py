@@ -32,9 +32,9 @@ class Environment:
         self.setup = setup
         self.folder = folder
         self.logs = logs
-        self.shared = cache.Entry("shared", setup.project)
+        self.shared = cache.CacheEntry("shared", setup.project)
         self.shared.ensure(lambda _: None)
-        self.stores = cache.Entry("shared", keys.digest("stores of downloads"))
+        self.stores = cache.CacheEntry("shared", keys.digest("stores of downloads"))
         self.stores.ensure(lambda _: None)
         self.user = UserSetup(setup)
         self.builds = BuildOrder()
@@ -145,7 +145,7 @@ class Environment:
         """One that sees `root`. Its paths are the same for every point."""
         container = self.setup.recipe.container
         assert container
-        from bisector.runtimes.container import Container, Share
+        from bisector.runtimes.container import ContainerRuntime, Share
         from bisector.runtimes.engine import engine_faults
         from bisector.runtimes.settings import host_settings
 
@@ -168,7 +168,13 @@ class Environment:
             )
         user = container.user and fill_in(container.user)
         start = partial(
-            Container, engine, image, shares, settings, user=user, owner=self.folder.lock_file
+            ContainerRuntime,
+            engine,
+            image,
+            shares,
+            settings,
+            user=user,
+            owner=self.folder.lock_file,
         )
         if image.id not in self._skipped_entrypoints:
             try:

@@ -11,14 +11,14 @@ from bisector.probe.environment import Environment
 from bisector.probe.job import Context
 from bisector.progress import waiting
 from bisector.runtimes.base import Command, after
-from bisector.runtimes.host import Host
+from bisector.runtimes.host import HostRuntime
 from bisector.storage import locks
 
 _TIMEOUT = 1800
 _NO_SUCH_DRIVER = 125
 
 
-class Hooks:
+class HookRunner:
     """Runs the hooks, and owns the host's driver: which one is active, and the lock on it."""
 
     def __init__(self, environment: Environment) -> None:
@@ -28,7 +28,7 @@ class Hooks:
         self._scripts = environment.setup.recipe.hooks
         self.can_reset = bool(self._scripts.reset)
         # Not the work folder's own mark: a service that a hook restarts must outlive the search.
-        self._host = Host(f"hook-{environment.folder.name}")
+        self._host = HostRuntime(f"hook-{environment.folder.name}")
         self._driver_lock: locks.Lock | None = None
         self._last_variables = {"BISECTOR_RECIPE_DIR": str(environment.setup.recipe_dir)}
 

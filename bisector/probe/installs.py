@@ -20,7 +20,7 @@ from bisector.probe.job import Context
 from bisector.probe.python import packages
 from bisector.recipe import scripts
 from bisector.runtimes.base import Command, Exit, Runtime
-from bisector.runtimes.host import Host
+from bisector.runtimes.host import HostRuntime
 from bisector.sources.project import DRIVER
 from bisector.storage import cache, home
 
@@ -40,7 +40,7 @@ class Installs:
         self._environment, self._setup, self._root = environment, environment.setup, root
         self._host_python: str | None = None  # the environment that packages went into
         self._pythons: dict[Runtime, list[str]] = {}  # that have the point's packages
-        self._driver: cache.Entry | None = None
+        self._driver: cache.CacheEntry | None = None
         self._driver_dir = root / "driver"
 
     @property
@@ -51,7 +51,7 @@ class Installs:
         environment, root, on_host = (
             self._environment,
             root or self._root,
-            isinstance(runtime, Host),
+            isinstance(runtime, HostRuntime),
         )
         folders = {
             "BISECTOR_DRIVER_DIR": self._driver_dir,
@@ -148,7 +148,7 @@ class Installs:
     def _run_plan(
         self,
         point: Point,
-        plan: packages.Plan,
+        plan: packages.InstallPlan,
         runtime: Runtime,
         words: list[str],
         context: Context,
@@ -182,7 +182,7 @@ class Installs:
         if anew:
             key = secrets.token_hex(12)
         self.close()
-        self._driver = cache.Entry("drivers", key)
+        self._driver = cache.CacheEntry("drivers", key)
         self._driver_dir, has_run = self._driver.path, False
         pythons = isolation.pythons if isolation and not image else []
         pythons = [python for python in pythons if python.site.exists()]  # conda's may be another
@@ -196,7 +196,7 @@ class Installs:
                 runtime = self._environment.open_container(point, image, stage, borrowed)
             else:
                 assert isolation
-                runtime = Host(
+                runtime = HostRuntime(
                     self._environment.folder.name, isolation.inherited, isolation.relocate
                 )
             try:

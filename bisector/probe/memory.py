@@ -10,7 +10,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from bisector.runners.base import Call
+from bisector.runners.base import RunnerCall
 
 _PYTHON = """import os, sys
 child = os.fork()
@@ -41,7 +41,7 @@ exec "$@"
 NEEDS = "measuring memory takes perl, python3 or /usr/bin/time where the test runs"
 
 
-def measured(call: Call, peak_file: str) -> Call:
+def measured(call: RunnerCall, peak_file: str) -> RunnerCall:
     env = {**call.env, "BISECTOR_MEASURED": call.script, "BISECTOR_PEAK": peak_file}
     return replace(call, script=_MEASURED, env=env)
 

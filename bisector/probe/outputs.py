@@ -12,19 +12,19 @@ from pathlib import Path
 from bisector import outputs, redaction
 from bisector.model import DIFFERS, STDOUT, Observation, Outcome, Point
 from bisector.outputs import lines
-from bisector.outputs.comparison import Comparison
+from bisector.outputs.comparison import OutputComparison
 from bisector.outputs.names import Names
 from bisector.probe.job import Context, Job, Setup
 from bisector.probe.workspace import Workspace
 from bisector.recipe.schema import Compare
-from bisector.runners.base import Call
+from bisector.runners.base import RunnerCall
 from bisector.storage import inventory, references
 
 _KEPT_BYTES = 4 << 20  # of an output that differs, among the logs
 _STDOUT_IN_LOG = 1 << 18
 
 
-class Outputs:
+class ProbeOutputs:
     """Those of one probe's tests, each of which has a process to itself."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Outputs:
             if self._stdout:
                 self._stdout.unlink(missing_ok=True)
 
-    def redirected(self, call: Call) -> Call:
+    def redirected(self, call: RunnerCall) -> RunnerCall:
         """So that standard output is apart from the warnings on standard error."""
         if not self._stdout:
             return call
@@ -88,7 +88,7 @@ class Outputs:
             re.compile(settings.ignore) if settings.ignore else None,
             reference.left_out[seen.test],
         )
-        found = Comparison(settings.rtol, settings.atol)
+        found = OutputComparison(settings.rtol, settings.atol)
         old = outputs.saved_in(references.of_test(self._context.references, seen.test))
         outputs.compare(old, written, rules, found)
         difference = found.difference(with_lines=point.content == reference.point.content)

@@ -16,7 +16,7 @@ from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
 from bisector.probe import apart, moves, repeats, steps
 from bisector.probe.daemons import Daemons, Disturbed
 from bisector.probe.environment import Environment
-from bisector.probe.hooks import Hooks
+from bisector.probe.hooks import HookRunner
 from bisector.probe.job import Context, Job, KeptBuild, Setup
 from bisector.probe.machine import this_machine
 from bisector.probe.noise import Noise
@@ -39,7 +39,7 @@ class Prober:
     def __init__(self, setup: Setup, work_folder: WorkFolder, logs: Path) -> None:
         self._recipe = setup.recipe
         self._environment = Environment(setup, work_folder, logs)
-        self._hooks = Hooks(self._environment)
+        self._hooks = HookRunner(self._environment)
         self._pool = Pool(setup.recipe)
         self._daemons = Daemons(setup.recipe, work_folder.path / "testing.lock")
         self._noise = Noise(self._recipe.test.metric)

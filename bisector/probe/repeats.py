@@ -21,7 +21,7 @@ _RESETS_TO_AGREE = 3  # a test that fails at random gets so far in fewer than 1 
 _RESETS_TO_DISAGREE = 2
 _MOST_TRIALS = 3  # that end in nothing
 
-Results = list[Observation]
+Observations = list[Observation]
 
 
 class Repeats:
@@ -33,8 +33,8 @@ class Repeats:
         self._vain_trials = 0
 
     def run(
-        self, workspace: Workspace, job: Job, context: Context, run: Callable[[], Results]
-    ) -> Results:
+        self, workspace: Workspace, job: Job, context: Context, run: Callable[[], Observations]
+    ) -> Observations:
         if (self.resets or job.for_reference) and workspace.first_results:
             workspace.reset(job, context)
         results = run()
@@ -54,7 +54,7 @@ class Repeats:
             if odd <= self._flaky:
                 return results
 
-        after_resets: Results = []
+        after_resets: Observations = []
         agreed = disagreed = 0
         while agreed < _RESETS_TO_AGREE:
             workspace.reset(job, context)
@@ -72,7 +72,7 @@ class Repeats:
         return after_resets
 
 
-def _agreeing(results: Results, first: Mapping[str, set[Outcome]]) -> set[str]:
+def _agreeing(results: Observations, first: Mapping[str, set[Outcome]]) -> set[str]:
     """The tests that went as they first did."""
     return {test for test, each in _outcomes(results).items() if each & first.get(test, set())}
 

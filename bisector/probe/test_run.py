@@ -14,14 +14,14 @@ from bisector import faults, text
 from bisector.errors import Cancelled, Fault
 from bisector.model import IMPORT_PREFIX, TIMEOUT, Observation, Outcome
 from bisector.probe import apart, memory, reading
-from bisector.probe.hooks import Hooks
+from bisector.probe.hooks import HookRunner
 from bisector.probe.job import Context, Job
-from bisector.probe.outputs import Outputs
+from bisector.probe.outputs import ProbeOutputs
 from bisector.probe.watchdog import Watchdog
 from bisector.probe.workspace import Workspace
 from bisector.recipe import scripts
 from bisector.runners import runner_for
-from bisector.runners.base import Call, Finished, Listing, absent
+from bisector.runners.base import Finished, ListingCall, RunnerCall, absent
 from bisector.runners.selection import select
 from bisector.runtimes.base import Command, Exit, after
 
@@ -35,7 +35,7 @@ class TestRun:
     def __init__(
         self,
         workspace: Workspace,
-        hooks: Hooks,
+        hooks: HookRunner,
         slot: Mapping[str, str],
         job: Job,
         context: Context,
@@ -69,7 +69,7 @@ class TestRun:
         self._outputs = None
         if compare := self._settings.compare:
             patterns = [environment.expand(on_host, pattern) for pattern in compare.outputs]
-            self._outputs = Outputs(compare, patterns, self.workdir, workspace, job, context)
+            self._outputs = ProbeOutputs(compare, patterns, self.workdir, workspace, job, context)
 
     def expand(self, selectors: Sequence[str]) -> dict[str, tuple[str, ...]]:
         runner = self._runner
@@ -308,9 +308,9 @@ class TestRun:
             return [], None
         allowed = max(_LISTING_TIME, self._settings.startup + self._settings.timeout)
         exit = self._runtime.run(self._command(call, log), after(allowed), self._cancel)
-        return self._runner.listed(Listing(selectors, self.workdir, log, report)), exit
+        return self._runner.listed(ListingCall(selectors, self.workdir, log, report)), exit
 
-    def _command(self, call: Call, log: Path) -> Command:
+    def _command(self, call: RunnerCall, log: Path) -> Command:
         return Command(call.script, self.workdir, {**self.env, **call.env}, log, call.args)
 
     def _fitting(self, tests: list[str]) -> Iterator[list[str]]:

@@ -7,7 +7,7 @@ from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING
 
 from bisector.errors import Cancelled, Fault
-from bisector.runtimes.marks import Mark
+from bisector.runtimes.marks import ProcessTag
 from bisector.storage import home, locks, ownership
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def clear_abandoned_folders() -> int:
 
 
 def _clear(path: Path, engine: "Engine | None") -> None:
-    Mark(path.name).kill_all()
+    ProcessTag(path.name).kill_all()
     if (path / _USED_ENGINE).exists():
         from bisector.runtimes.engine import Engine
 

@@ -24,7 +24,7 @@ from bisector.probe.steps import Killed
 from bisector.probe.wrapping import Wrapping
 from bisector.runners import RUNNERS
 from bisector.runtimes.base import Exit, Runtime
-from bisector.runtimes.host import Host
+from bisector.runtimes.host import HostRuntime
 from bisector.sources.project import Layout
 from bisector.sources.spare import Spare
 from bisector.storage import cache, home, inventory
@@ -60,7 +60,7 @@ class Workspace:
         self._installs = Installs(self.environment, self.root)
         self._wrapping = Wrapping(self.environment, self.root) if self.point.compiling else None
         self._isolation: Isolation | None = None
-        self._host: Host | None = None
+        self._host: HostRuntime | None = None
         self._container: Runtime | None = None
         self._cached: CachedBuild | None = None
         self._mover = Mover(self.environment.folder, self.root)
@@ -125,7 +125,7 @@ class Workspace:
         key = cache_keys.build_key(
             self.environment, point, self.image.id, self._installs.driver_key
         )
-        with cache.Entry("builds", key) as entry:
+        with cache.CacheEntry("builds", key) as entry:
             return entry.complete
 
     def reads(self) -> tuple[str, ...]:
@@ -316,7 +316,9 @@ class Workspace:
         self._isolation = isolation = Isolation(
             self.environment.user, self.point, self.root, context
         )
-        self._host = Host(self.environment.folder.name, isolation.inherited, isolation.relocate)
+        self._host = HostRuntime(
+            self.environment.folder.name, isolation.inherited, isolation.relocate
+        )
         isolation.set_up(context)
         self._installs.install_packages(self.point, self._host, isolation, context)
 

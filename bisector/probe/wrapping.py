@@ -19,7 +19,7 @@ from bisector.model import LINK, WHOLE_BUILD, Compiling, Point
 from bisector.probe.environment import Environment
 from bisector.probe.installs import Installs
 from bisector.runtimes.base import Runtime
-from bisector.runtimes.host import Host
+from bisector.runtimes.host import HostRuntime
 
 SURVEY, GUILTY_LOG = "survey.json", "guilty.log"  # among a probe's logs
 _NAMES = {"c": ("cc", "gcc", "clang"), "cxx": ("c++", "g++", "clang++")}
@@ -49,7 +49,7 @@ class Wrapping:
         setup, plan, folder = self._environment.setup, point.compiling, runtime.path(self._folder)
         assert setup.compilers and plan
         if not self._folder.exists():
-            self._install(sys.executable if isinstance(runtime, Host) else "python3", folder)
+            self._install(sys.executable if isinstance(runtime, HostRuntime) else "python3", folder)
         variables = self._variables(point, runtime, install)
 
         def described(end: End) -> dict[str, Any]:
@@ -80,7 +80,7 @@ class Wrapping:
         made = {os.path.normpath(Path(c["folder"], c["output"])) for c in calls if "output" in c}
         calls = [call for call in calls if self._is_a_part(call, root)]
         objects = (Path(c["folder"], c["output"]).resolve() for c in calls if "output" in c)
-        for file in objects if isinstance(runtime, Host) else ():
+        for file in objects if isinstance(runtime, HostRuntime) else ():
             if file.exists() and not file.is_relative_to(root):
                 raise UsageError(
                     f"the build writes {file}, which all points would share. "

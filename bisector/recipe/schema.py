@@ -90,7 +90,7 @@ Timeout = Annotated[Duration, Field(gt=0)]
 Tolerance = Annotated[
     float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_fraction), WithJsonSchema(_SCALAR)
 ]
-Outputs = Annotated[
+OutputPaths = Annotated[
     list[Annotated[str, Field(min_length=1)]],
     Field(min_length=1),
     BeforeValidator(_one_or_more),
@@ -252,7 +252,7 @@ class Metric(Section):
 
 
 class Compare(Section):
-    outputs: Outputs = Field(
+    outputs: OutputPaths = Field(
         description="stdout, and text files, .npy or .npz by their paths or patterns from workdir."
     )
     rtol: Tolerance = _key(0, "How far a number may be off, as a share of the reference's.")

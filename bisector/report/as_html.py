@@ -8,7 +8,7 @@ from statistics import median
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from bisector import text
-from bisector.model import Finding, Mark, Strip, Timeline
+from bisector.model import Finding, ProbedPoint, Strip, Timeline
 from bisector.report.as_text import cell
 from bisector.report.drift import Drift
 from bisector.report.view import View
@@ -22,7 +22,7 @@ _NIGHT, _NIGHT_PLOT = 27, 56  # the width of a night, and the height of a metric
 
 @dataclass(frozen=True)
 class Placed:
-    mark: Mark
+    mark: ProbedPoint
     x: float
     row: int
     decisive: bool

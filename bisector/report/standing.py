@@ -8,7 +8,7 @@ from typing import Any
 
 from bisector import text
 from bisector.storage.entries import RangeLeft
-from bisector.storage.steps import Step, steps_of
+from bisector.storage.steps import RunningStep, steps_of
 from bisector.storage.view import JournalView
 
 _MOST_RANGES = 5
@@ -78,7 +78,7 @@ class StandingView:
             return "more than was expected"
         return f"about {text.format_duration(self.seconds_left)}, if the failure is steady"
 
-    def _log_of(self, step: Step) -> Path:
+    def _log_of(self, step: RunningStep) -> Path:
         """The file that was written last, or else the probe's folder."""
         folder = self._logs / step.logs
         return max(folder.glob("*.log"), key=lambda log: log.stat().st_mtime_ns, default=folder)

@@ -24,7 +24,7 @@ _NO_NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class Call:
+class RunnerCall:
     """IDs travel as arguments or variables, never inside the script, so they stay text."""
 
     script: str
@@ -93,7 +93,7 @@ class Finished:
     seen: Transcript
 
 
-class Listing(NamedTuple):
+class ListingCall(NamedTuple):
     """A call that was to list the tests of `selectors`, and what it left."""
 
     selectors: Sequence[str]
@@ -102,7 +102,7 @@ class Listing(NamedTuple):
     report: Path
 
 
-class Entry(NamedTuple):
+class NamedTest(NamedTuple):
     """A test that a log, report or list names."""
 
     test: str
@@ -143,7 +143,7 @@ class Runner(ABC):
         self.script = (test.run or self.default_command).strip()
 
     @abstractmethod
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call: ...
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall: ...
 
     @abstractmethod
     def results(self, process: Finished) -> list[Observation]:
@@ -192,11 +192,11 @@ class Runner(ABC):
         """An ID that would spoil the call for the others."""
         return False
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
         """A call that lists at least the test IDs that `selectors` stand for."""
         return None
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         return []
 
     def is_placeholder(self, listed: str) -> bool:
@@ -238,7 +238,7 @@ class Runner(ABC):
         return test.rpartition(".")[2].partition("/")[0]
 
     @staticmethod
-    def read_log(lines: Sequence[str]) -> Iterable[Entry]:
+    def read_log(lines: Sequence[str]) -> Iterable[NamedTest]:
         """The tests that failed or never ended in a log. Lines come indented, with no prefix."""
         return ()
 
@@ -253,9 +253,9 @@ class Runner(ABC):
         return ()
 
     @staticmethod
-    def read_case(case: Case) -> Entry:
+    def read_case(case: Case) -> NamedTest:
         """A failure in a JUnit report that the user brings."""
-        return Entry(case.full_name, 0)
+        return NamedTest(case.full_name, 0)
 
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:
@@ -263,8 +263,8 @@ class Runner(ABC):
         is_sentence = re.search(r": | .*[.!]$", entry)
         return [entry] if could_be_a_name(entry) and not is_sentence else None
 
-    def with_arguments(self, *args: str, **env: str) -> Call:
+    def with_arguments(self, *args: str, **env: str) -> RunnerCall:
         """The arguments go where the script says "$@", or else at its end."""
         takes_them = re.search(r"\$\{?@", self.script)
         uncommented = re.sub(r"""(\s+#[^'"\n]*)+$""", "", self.script)
-        return Call(self.script if takes_them else f'{uncommented} "$@"', args, env)
+        return RunnerCall(self.script if takes_them else f'{uncommented} "$@"', args, env)

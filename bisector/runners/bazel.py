@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
-from bisector.runners.base import Call, Entry, Finished, Listing, Runner, absent
+from bisector.runners.base import Finished, ListingCall, NamedTest, Runner, RunnerCall, absent
 from bisector.runners.reports import Case, worst
 from bisector.runners.summaries import with_its_cases
 from bisector.storage import home
@@ -48,14 +48,14 @@ class Bazel(Runner):
     )
     log_words = "PASS", "FAIL", "FLAKY", "TIMEOUT", "NO STATUS", "SKIPPED", "Executed "
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         options = ["--nocache_test_results", "--test_keep_going", "--test_output=all"]
         options += (f"--test_env={name}" for name in self.passed_on)
         if "timeout" in self.settings.model_fields_set:  # or else each target's own
             options.append(f"--test_timeout={ceil(self.settings.timeout)}")
         return self._call(report, options, tests)
 
-    def _call(self, report: str, options: Sequence[str], targets: Sequence[str]) -> Call:
+    def _call(self, report: str, options: Sequence[str], targets: Sequence[str]) -> RunnerCall:
         always = "--keep_going", "--color=no", "--curses=no", f"--build_event_json_file={report}"
         return self.with_arguments(*always, *options, "--", *targets)
 
@@ -120,13 +120,13 @@ class Bazel(Runner):
     def may_be_query(self, selector: str) -> bool:
         return bool(re.fullmatch(_LABEL, selector))  # a test_suite
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         """Unlike `bazel query`, this takes the options in the user's command."""
         labels = [s for s in selectors if self.is_query(s) or re.fullmatch(_LABEL, s)]
         targets = labels if len(labels) == len(selectors) else ["//...", *labels]
         return self._call(report, ["--nobuild", "--build_tests_only"], targets)
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         """A test that cannot be analysed has an event with no size."""
         return sorted(
             _plain(about["label"])
@@ -150,12 +150,12 @@ class Bazel(Runner):
         return test.rpartition(":")[2]
 
     @staticmethod
-    def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+    def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
         for number, line in enumerate(lines, 1):
             if summary := _SUMMARY_LINE.match(line):
-                yield Entry(_plain(summary[1]), number)
+                yield NamedTest(_plain(summary[1]), number)
             elif attempt := _TRY_LINE.match(line):
-                yield Entry(_plain(attempt[2]), number)
+                yield NamedTest(_plain(attempt[2]), number)
 
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:

@@ -12,11 +12,11 @@ from xml.etree import ElementTree
 from bisector import text
 from bisector.model import Observation, Outcome
 from bisector.runners.base import (
-    Call,
-    Entry,
     Finished,
-    Listing,
+    ListingCall,
+    NamedTest,
     Runner,
+    RunnerCall,
     Transcript,
     absent,
     could_be_a_name,
@@ -54,12 +54,12 @@ class Catch2(Runner):
     log_words = _RULE, "FAIL", " passed", " failed"
     argument_room = 50_000  # the names are one argument, and escapes can double it
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         options = "--reporter", "xml", "--out", report, "--durations", "yes"
         order = ("--order", "decl") if self.in_order else ()
         return self._call(*self.selection(tests), *options, *order)
 
-    def _call(self, *args: str) -> Call:
+    def _call(self, *args: str) -> RunnerCall:
         call = self.with_arguments(*args)
         # What comes before the program, such as `rm -r xml &&`, has options of its own.
         before = re.match(r"(?s).*(?:&&|;|(?<!\\)\n)(?=.*\$\{?@)", call.script)
@@ -133,11 +133,11 @@ class Catch2(Runner):
     def is_query(self, selector: str) -> bool:
         return bool(_TAGS.fullmatch(selector))
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         query = selectors[:1] if self.is_query(selectors[0]) else ()
-        return Call(_LIST.format(script=self._call().script), query)
+        return RunnerCall(_LIST.format(script=self._call().script), query)
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         output = "".join(text.chunks(listing.log))
         with suppress(ValueError):
             xml = output[output.index("<MatchingTests") :]
@@ -157,17 +157,17 @@ class Catch2(Runner):
         return test.removeprefix("Scenario: ").partition(" - ")[0]
 
     @staticmethod
-    def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+    def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
         """A failure stands below its test's name and sections, which stand between two rules."""
         rules = [number for number, line in enumerate(lines) if line.endswith(_RULE)]
         for top, bottom, end in zip(rules, rules[1:], [*rules[2:], len(lines)], strict=False):
             if any(map(_FAILED.search, lines[bottom:end])) and top + 1 < bottom:
                 margin = len(lines[top]) - len(_RULE)
-                yield Entry(_name([line[margin:] for line in lines[top + 1 : bottom]]), top + 2)
+                yield NamedTest(_name([line[margin:] for line in lines[top + 1 : bottom]]), top + 2)
 
     @staticmethod
-    def read_case(case: Case) -> Entry:
-        return Entry(case.name, 0)
+    def read_case(case: Case) -> NamedTest:
+        return NamedTest(case.name, 0)
 
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:

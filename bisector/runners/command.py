@@ -9,7 +9,7 @@ from bisector.model import READS_TERMINAL, Observation, Outcome
 from bisector.recipe import scripts
 from bisector.recipe.schema import Test
 from bisector.runners import terminal
-from bisector.runners.base import Call, Finished, Runner, with_id
+from bisector.runners.base import Finished, Runner, RunnerCall, with_id
 from bisector.runners.summaries import with_its_cases
 
 _SUMMARIES = 1 << 18  # bytes at the end of the output
@@ -35,9 +35,9 @@ class CommandRunner(Runner):
     def paths(self, test: str) -> list[str]:
         return [test, *scripts.words(f"{self.script} {test}")]
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         named = (workdir / file for file in scripts.relative_files(self.script, workdir))
-        return Call(terminal.watched(self.script, named), tests, {"BISECTOR_TEST": tests[0]})
+        return RunnerCall(terminal.watched(self.script, named), tests, {"BISECTOR_TEST": tests[0]})
 
     def by_hand(self, test: str, workdir: Path) -> str:
         return with_id(self.script, test) if test != self.unnamed_test else self.script

@@ -8,11 +8,11 @@ from pathlib import Path
 from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
 from bisector.runners.base import (
-    Call,
-    Entry,
     Finished,
-    Listing,
+    ListingCall,
+    NamedTest,
     Runner,
+    RunnerCall,
     Transcript,
     absent,
     with_retries,
@@ -60,7 +60,7 @@ class CTest(Runner):
     )
     argument_room = 8000  # its regular expressions have a size limit, and fail with exit 0
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         verbosity = "--verbose" if self.settings.metric else "--output-on-failure"
         # By default the report drops the end of a passing test's output, which tells of its skips.
         reporting = "--output-junit", report, "--test-output-size-passed", "16384"
@@ -93,10 +93,10 @@ class CTest(Runner):
             results += with_retries(last, failures[test] - (last.outcome is Outcome.FAIL))
         return results + absent(test for test in process.tests if test not in named)
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         return self.with_arguments("-N")
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         line = re.compile(r"^ *Test +#\d+: (.*?)(?: \(Disabled\))?$", re.M)
         return [name for chunk in text.chunks(listing.log) for name in line.findall(chunk)]
 
@@ -104,19 +104,19 @@ class CTest(Runner):
         return test
 
     @staticmethod
-    def read_log(lines: Sequence[str]) -> Iterator[Entry]:
-        running: dict[str, Entry] = {}  # one that never ends has hung
+    def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
+        running: dict[str, NamedTest] = {}  # one that never ends has hung
         in_summary = False
         for number, line in enumerate(lines, 1):
             in_summary |= "The following tests FAILED:" in line
             if start := _START_LINE.match(line):
-                running[start[1]] = Entry(start[1], number)
+                running[start[1]] = NamedTest(start[1], number)
             elif end := _RESULT_LINE.match(line):
                 running.pop(end[1], None)
                 if kind := _failure_kind(end[2]):
-                    yield Entry(end[1], number, kind)
+                    yield NamedTest(end[1], number, kind)
             elif (end := _SUMMARY_LINE.match(line)) and (in_summary or _failure_kind(end[2])):
-                yield Entry(end[1], number, _failure_kind(end[2]))
+                yield NamedTest(end[1], number, _failure_kind(end[2]))
         if any("Test project " in line or _RESULT_LINE.match(line) for line in lines):
             yield from running.values()
 

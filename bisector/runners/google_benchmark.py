@@ -8,7 +8,7 @@ from statistics import median
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Finished, Listing, Runner
+from bisector.runners.base import Finished, ListingCall, Runner, RunnerCall
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 # A name may be any text, so a second listing that matches nothing shows what else is printed.
@@ -25,7 +25,7 @@ class GoogleBenchmark(Runner):
 
     absent_sign = "Failed to match any benchmarks"
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         output = f"--benchmark_out={report}", "--benchmark_out_format=json"
         return self.with_arguments(*self.selection(tests), *output)
 
@@ -54,11 +54,11 @@ class GoogleBenchmark(Runner):
         ]
         return [Observation(test, Outcome.PASS, value=median(times), unit="s")] if times else []
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         script = re.sub(r'"?\$(@|\{@\})"?', '"$@" > "$bisector_list"', self.with_arguments().script)
-        return Call(_LIST.format(script=script), env={"BISECTOR_LIST": report})
+        return RunnerCall(_LIST.format(script=script), env={"BISECTOR_LIST": report})
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         noise = Path(f"{listing.report}.noise")
         if not (listing.report.exists() and noise.exists()):
             return []

@@ -7,7 +7,15 @@ from pathlib import Path
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Entry, Finished, Listing, Runner, Transcript, absent
+from bisector.runners.base import (
+    Finished,
+    ListingCall,
+    NamedTest,
+    Runner,
+    RunnerCall,
+    Transcript,
+    absent,
+)
 from bisector.runners.reports import Case, read_cases
 from bisector.runners.unittest.logs import of_absltest
 
@@ -27,7 +35,7 @@ class GoogleTest(Runner):
     log_words = "=====]", "[ RUN", " OK ]", "PASS", "FAIL", "SKIPPED"
     argument_room = 100_000  # the filter is one argument, and Linux allows one 128 KiB
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         options = *self.selection(tests), f"--gtest_output=xml:{report}", "--gtest_color=no"
         # As a flag, this would keep versions before 1.11 from running anything.
         return self.with_arguments(*options, GTEST_BRIEF="0")
@@ -67,10 +75,10 @@ class GoogleTest(Runner):
     def unit(self, test: str) -> str:
         return test.partition(".")[0]
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         return self.with_arguments("--gtest_list_tests")
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         tests, suite = [], ""
         for chunk in text.chunks(listing.log):
             for indent, name in _LISTED.findall(chunk):
@@ -91,11 +99,11 @@ class GoogleTest(Runner):
         return dict.fromkeys((name, function), f"{_fixture(suite)}.{function}")
 
     @staticmethod
-    def read_log(lines: Sequence[str]) -> Iterator[Entry]:
-        running: dict[str, Entry] = {}  # one that never ends has crashed or hung
+    def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
+        running: dict[str, NamedTest] = {}  # one that never ends has crashed or hung
         for number, (line, is_other) in enumerate(zip(lines, of_absltest(lines), strict=True), 1):
             if not is_other and (match := _STATUS_LINE.search(line)):
-                status, entry = match[1], Entry(match[2], number)
+                status, entry = match[1], NamedTest(match[2], number)
                 unended = running.pop(entry.test, None)
                 if status == "FAILED" or (status == "RUN" and unended):
                     yield entry

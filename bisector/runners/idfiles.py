@@ -13,7 +13,7 @@ from bisector import text
 from bisector.errors import UsageError
 from bisector.model import Outcome
 from bisector.runners import RUNNERS, long_logs, other_logs
-from bisector.runners.base import Entry
+from bisector.runners.base import NamedTest
 from bisector.runners.prefixes import own_start, without_prefixes
 from bisector.runners.reports import parse_cases
 
@@ -46,7 +46,7 @@ _VERDICT = re.compile(
 class IdFile:
     name: str
     data: bytes
-    entries: list[Entry]
+    entries: list[NamedTest]
     is_list: bool = False  # a skip list, as opposed to a log or a report
     writer: str | None = None  # the runner that wrote it, if that shows
     orders: Sequence[Sequence[str]] = ()  # the tests that each process in a log ran
@@ -132,12 +132,12 @@ def _from_log(file: IdFile, lines: list[str], runner: str | None) -> IdFile:
     )
 
 
-def _unsigned(entries: list[Entry]) -> list[Entry]:
+def _unsigned(entries: list[NamedTest]) -> list[NamedTest]:
     """Another runner has other names for the kinds of failure."""
     return [entry._replace(signature=None) for entry in entries]
 
 
-def _from_list(name: str, lines: list[str], runner: str) -> list[Entry]:
+def _from_list(name: str, lines: list[str], runner: str) -> list[NamedTest]:
     entries = []
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line or line.startswith("#"):
@@ -154,7 +154,7 @@ def _from_list(name: str, lines: list[str], runner: str) -> list[Entry]:
                 f"{name}:{number}: not a test ID: {text.one_line(line)[:120]}\n"
                 f"{_LOOKED_FOR} As a list for the {runner} runner, it does not fit from there."
             )
-        entries += [Entry(each, number, scope=scope) for each in tests]
+        entries += [NamedTest(each, number, scope=scope) for each in tests]
     return entries
 
 

@@ -7,7 +7,15 @@ from pathlib import Path
 
 from bisector.errors import UsageError
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Finished, Listing, Runner, absent, uses_ids, with_id
+from bisector.runners.base import (
+    Finished,
+    ListingCall,
+    Runner,
+    RunnerCall,
+    absent,
+    uses_ids,
+    with_id,
+)
 from bisector.runners.reports import Case, exception_name, read_cases, worst
 
 
@@ -16,9 +24,9 @@ class JUnit(Runner):
 
     lists_cheaply = False
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         only = {"BISECTOR_TEST": tests[0]} if len(tests) == 1 else {}
-        return Call(self.script, tests, {"BISECTOR_JUNIT": report, **only})
+        return RunnerCall(self.script, tests, {"BISECTOR_JUNIT": report, **only})
 
     def by_hand(self, test: str, workdir: Path) -> str:
         return f"export BISECTOR_JUNIT=junit.xml\n{with_id(self.script, test)}"
@@ -57,12 +65,12 @@ class JUnit(Runner):
     def unit(self, test: str) -> str:
         return test if self.selects else ""
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
         """Listing takes a whole run, so it is done for patterns only."""
         has_patterns = any("*" in selector for selector in selectors)
         return self.call((), workdir, report) if has_patterns else None
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         return [case.full_name for case in read_cases(listing.report) or []]
 
     def short_names(self, test: str) -> Mapping[str, str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from bisector.runners.base import Entry
+from bisector.runners.base import NamedTest
 
 NAMES = "TAP", "cargo", "go test"
 SIGN = (
@@ -19,8 +19,8 @@ _FAILURE = re.compile(
 )
 
 
-def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
     """A test that TAP gives only a number has no ID."""
     for number, line in enumerate(lines, 1):
         if (failure := _FAILURE.match(line)) and (name := next(filter(None, failure.groups()), "")):
-            yield Entry(name, number)
+            yield NamedTest(name, number)

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from bisector.errors import UsageError
 from bisector.model import IMPORT_PREFIX, TIMEOUT
 from bisector.recipe import scripts
-from bisector.runners.base import Entry, Runner
+from bisector.runners.base import NamedTest, Runner
 from bisector.runners.reports import Case, exception_name
 from bisector.runners.selection import is_pattern
 
@@ -69,7 +69,7 @@ class PythonRunner(Runner):
         return [file_of(test), *scripts.words(f"{self.script} {test}")]
 
     @staticmethod
-    def read_case(case: Case) -> Entry:
+    def read_case(case: Case) -> NamedTest:
         """Where the report names no file, classes are told from modules by their capital letter."""
         parts = (case.classname or case.name).removeprefix("__main__.").split(".")
         module = case.file.removesuffix(".py").split("/")
@@ -81,7 +81,7 @@ class PythonRunner(Runner):
         # PyTorch gives a bare class. The file may be a decorator's, and is then of no use.
         file = "/".join(module) + ".py" if module else case.file
         path = [file] if module or is_test_file(file) else []
-        return Entry("::".join([*path, *scopes]), 0, failure_kind(case.message))
+        return NamedTest("::".join([*path, *scopes]), 0, failure_kind(case.message))
 
 
 def file_of(test: str) -> str:

@@ -56,7 +56,7 @@ class Share(NamedTuple):
     all_ours: bool = True  # or else only the folders in it that bear our mark
 
 
-class Container(Runtime):
+class ContainerRuntime(Runtime):
     """Owns one container, which idles between the steps that are executed in it.
 
     The first share is its own folder.
@@ -169,7 +169,7 @@ class Container(Runtime):
                 user="0" if command.as_root else "",
             )
             self._engine.api.exec_start(step["Id"], detach=True)
-        return _Step(self, step["Id"], status, command.as_root)
+        return _ContainerProcess(self, step["Id"], status, command.as_root)
 
     def is_running(self, step: str) -> bool:
         with engine_faults():
@@ -271,8 +271,10 @@ class Container(Runtime):
             self._engine.api.exec_start(step["Id"])
 
 
-class _Step(Process):
-    def __init__(self, container: Container, exec_id: str, status: Path, as_root: bool) -> None:
+class _ContainerProcess(Process):
+    def __init__(
+        self, container: ContainerRuntime, exec_id: str, status: Path, as_root: bool
+    ) -> None:
         self._container = container
         self._id = exec_id
         self._status = status

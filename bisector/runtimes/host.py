@@ -19,7 +19,7 @@ _UNINTERRUPTIBLE_WAIT = 10  # a process stuck in a driver ignores SIGKILL until 
 _ONCE_MARKED = 'read -r _; exec /bin/sh -ec "$@" </dev/null'  # it waits until we close its input
 
 
-class Host(Runtime):
+class HostRuntime(Runtime):
     def __init__(
         self,
         owner: str,
@@ -28,7 +28,7 @@ class Host(Runtime):
     ) -> None:
         self.inherited = inherited
         self._relocate = relocate
-        self._mark = marks.Mark(owner).inner()
+        self._mark = marks.ProcessTag(owner).inner()
         self._not_ours = set(psutil.pids())  # so that each look is at a few new processes only
 
     def path(self, on_host: Path) -> str:
@@ -66,7 +66,7 @@ class Host(Runtime):
 
 
 class _HostProcess(Process):
-    def __init__(self, command: Command, env: Mapping[str, str], mark: marks.Mark) -> None:
+    def __init__(self, command: Command, env: Mapping[str, str], mark: marks.ProcessTag) -> None:
         self._mark = mark
         with command.log.open("ab") as log:
             self._popen = subprocess.Popen(

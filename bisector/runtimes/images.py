@@ -23,7 +23,7 @@ from bisector.errors import Fault, Untestable, UsageError
 from bisector.runtimes import api_client
 from bisector.runtimes.base import Command, Exit, after
 from bisector.runtimes.engine import Engine, engine_faults
-from bisector.runtimes.host import Host
+from bisector.runtimes.host import HostRuntime
 from bisector.storage import keys
 
 ENVIRONMENTS = "bisector-env"
@@ -58,7 +58,7 @@ class Transfer:
 
     def __init__(self, owner: str, timeout: float, log: Path, cancel: Event) -> None:
         self.timeout, self.log = timeout, log
-        self._host, self._cancel = Host(owner), cancel
+        self._host, self._cancel = HostRuntime(owner), cancel
 
     def run(self, words: Sequence[str], env: Mapping[str, str]) -> Exit:
         self.log.unlink(missing_ok=True)  # of an earlier try

@@ -20,7 +20,7 @@ _numbers = count()
 
 
 @dataclass(frozen=True)
-class Mark:
+class ProcessTag:
     """Of a search, of one of its runtimes, or of one step of that. Each covers those inside it."""
 
     owner: str
@@ -29,8 +29,8 @@ class Mark:
     def __str__(self) -> str:
         return "/".join([self.owner, *map(str, self.parts)])
 
-    def inner(self) -> "Mark":
-        return Mark(self.owner, (*self.parts, next(_numbers) % (1 << _PART_BITS)))
+    def inner(self) -> "ProcessTag":
+        return ProcessTag(self.owner, (*self.parts, next(_numbers) % (1 << _PART_BITS)))
 
     def put_on(self, pid: int) -> None:
         """For a step's process, before it has forked."""

@@ -22,7 +22,7 @@ class BuildAt(NamedTuple):
     build: str
 
 
-class Setting(NamedTuple):
+class RunConditions(NamedTuple):
     """Runs can be told apart by their builds only where all of this is the same."""
 
     at: int

@@ -25,7 +25,7 @@ from typing import NamedTuple
 from bisector.model import NOT_A_NUMBER, TIMEOUT, Outcome
 from bisector.search import constants as tuned
 from bisector.search.builds import Usefulness
-from bisector.search.terms import Metric, Question, Ratio, Run, Runs
+from bisector.search.terms import MetricRules, Question, Ratio, Run, Runs
 
 Pair = tuple[int, int]  # two points, the older first
 
@@ -57,7 +57,7 @@ class Comparison(NamedTuple):
 class Comparisons:
     """One test's measurements, paired up, and grouped by the two builds that they compare."""
 
-    def __init__(self, runs: Runs, question: Question, metric: Metric) -> None:
+    def __init__(self, runs: Runs, question: Question, metric: MetricRules) -> None:
         self._confidence = question.confidence
         self.least = 2 * metric.min_shift / (2 + metric.min_shift)  # as a shift
         astray = _failing_unlike_the_ends(runs)
@@ -167,7 +167,7 @@ def values_of(runs: Collection[Run]) -> list[float]:
     return [run.value for run in runs if run.value is not None]
 
 
-def _pair_up(measurements: list[Run], metric: Metric) -> tuple[list[Comparison], Run | None]:
+def _pair_up(measurements: list[Run], metric: MetricRules) -> tuple[list[Comparison], Run | None]:
     """Also returns the last measurement, if the next one can pair with it."""
     made, waiting = [], None
     for run in measurements:
@@ -184,7 +184,7 @@ def _setting(run: Run) -> tuple[str, int]:
     return run.machine, run.era
 
 
-def _worsening(old: Run, new: Run, metric: Metric) -> float:
+def _worsening(old: Run, new: Run, metric: MetricRules) -> float:
     old_rank, new_rank = ((run.outcome is Outcome.FAIL, run.value is None) for run in (old, new))
     if old_rank != new_rank:
         return 2.0 if new_rank > old_rank else -2.0

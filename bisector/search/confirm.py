@@ -8,7 +8,7 @@ from bisector.search import constants as tuned
 from bisector.search.builds import BuildAt
 from bisector.search.evidence import Evidence
 from bisector.search.no_change import runs_to_rule_out
-from bisector.search.terms import ALONE, Build, Check, Situation
+from bisector.search.terms import ALONE, Check, ExistingBuild, Situation
 
 
 def check_like_for_like(
@@ -76,7 +76,7 @@ def check_clean(evidence: Evidence, indices: Collection[int]) -> Check | None:
 
 
 def check_other_failures(
-    evidence: Evidence, low: int, high: int, built: Mapping[int, Build]
+    evidence: Evidence, low: int, high: int, built: Mapping[int, ExistingBuild]
 ) -> Check | None:
     """An unrelated failure that hides the culprit may be a one-off, or another test's doing."""
     for index in sorted(evidence.other_failures.keys() & evidence.broken & built.keys()):

@@ -36,10 +36,10 @@ from bisector.search.terms import (
     Check,
     Doubt,
     Experiment,
+    Reply,
     Request,
     SetAside,
     Situation,
-    Step,
 )
 from bisector.search.untried import Untried
 
@@ -61,7 +61,7 @@ class Decision:
         self.posterior = self._posterior(self.question.prior) if self.probed else None
         self.located = False
 
-    def decide(self) -> Step:
+    def decide(self) -> Reply:
         last = self.question.size - 1
         unseen = [end for end in (last, 0) if not self.evidence.settled(end)]
         if unseen and not self.older_end_waits:
@@ -86,7 +86,7 @@ class Decision:
         """The points where one more observation takes no build."""
         return () if self.per_build or self.question.build_only else self.situation.built
 
-    def _weigh(self) -> Step:
+    def _weigh(self) -> Reply:
         check = self._check_kept_builds()
         if not check and self.older_end_waits and self.evidence.tallies[self.probed[0]].fails:
             return self._look_for_a_pass(self.probed[0])
@@ -142,7 +142,7 @@ class Decision:
         high = self.probed[0] if has_only_failed else last
         return replace(request, so_far=self.answer("undecided", 0, high))
 
-    def _find_any_result(self) -> Step:
+    def _find_any_result(self) -> Reply:
         size, evidence = self.question.size, self.evidence
         if {run.outcome for run in evidence.runs if run.at in (0, size - 1)} == {Outcome.ABSENT}:
             return self.answer("untestable", 0, size - 1)  # most likely a misspelt name
@@ -178,7 +178,7 @@ class Decision:
         once = min(Tally.sum(tallies)) == 1
         return once and not all(tally.unanimous for tally in tallies)
 
-    def _rule_out(self) -> Step:
+    def _rule_out(self) -> Reply:
         """Nothing tells the ends apart so far: look further out, then make sure."""
         old, new = self.probed[0], self.probed[-1]
         for low, high in ((-1, old), (new, self.question.size)):
@@ -259,7 +259,7 @@ class Decision:
             "no_change", old, new, behaviour=behaviour, ruled_out=ruled_out, confidence=confidence
         )
 
-    def _locate(self, posterior: Posterior) -> Step:
+    def _locate(self, posterior: Posterior) -> Reply:
         best = posterior.likeliest
         if self.older_end_waits and best.before == 0:  # the passes inside may have been chance
             return self.request([best.after])
@@ -293,7 +293,7 @@ class Decision:
         built = (index for index in self.probed if index in self._repeatable)
         return max(self._unjudged((low, high, *built)), key=bits_per_run)
 
-    def _conclude(self, posterior: Posterior, step: Stretch) -> Step:
+    def _conclude(self, posterior: Posterior, step: Stretch) -> Reply:
         evidence, sides = self.evidence, (step.before, step.after)
         good, bad = sides if step.change == "broke" else reversed(sides)
         check = None

@@ -6,7 +6,7 @@ from math import prod
 
 from bisector.model import Outcome
 from bisector.search import builds, failures
-from bisector.search.builds import BuildAt, Setting
+from bisector.search.builds import BuildAt, RunConditions
 from bisector.search.constants import OTHER_FAILURE_TRIES, REFUTED, STEADY_RUNS
 from bisector.search.posterior import Tally, chance_of_streak
 from bisector.search.terms import ANY_FAILURE, Question, Run, Runs, Seen, SetAside
@@ -50,7 +50,9 @@ class Evidence:
         self.unusable: Counter[int] = Counter()
         self.other_failures: Counter[int] = Counter()  # that count as no result
         self.by_build: dict[BuildAt, Tally] = defaultdict(Tally)
-        self.by_setting: dict[Setting, dict[str, Tally]] = defaultdict(lambda: defaultdict(Tally))
+        self.by_setting: dict[RunConditions, dict[str, Tally]] = defaultdict(
+            lambda: defaultdict(Tally)
+        )
         for run, count in self.runs.items():
             self._count(run, count)
 
@@ -134,7 +136,7 @@ class Evidence:
                 self.other_failures[run.at] += count
         elif run.at not in self.broken:
             tally, build = Tally.of(failed, count), BuildAt(run.at, run.build)
-            alike = self.by_setting[Setting(run.at, run.batch, run.machine, run.era)]
+            alike = self.by_setting[RunConditions(run.at, run.batch, run.machine, run.era)]
             self.by_build[build] = self.by_build[build].plus(tally)
             alike[run.build] = alike[run.build].plus(tally)
 

@@ -26,14 +26,14 @@ from bisector.search.terms import (
     Doubt,
     Experiment,
     Failure,
-    Metric,
+    MetricRules,
     Question,
+    Reply,
     Request,
     Runs,
     Seen,
     SetAside,
     Situation,
-    Step,
 )
 
 _WORSE = Failure("worse")  # no run has this signature, so those that fail give no result
@@ -43,7 +43,7 @@ class MetricDecision(Decision):
     """Its tallies count the comparisons that a point lost and won, and it asks for comparisons."""
 
     def __init__(
-        self, runs: Runs, question: Question, metric: Metric, situation: Situation
+        self, runs: Runs, question: Question, metric: MetricRules, situation: Situation
     ) -> None:
         self._metric = metric
         self._comparisons = comparisons = Comparisons(runs, question, metric)
@@ -109,7 +109,7 @@ class MetricDecision(Decision):
         waiting = [at for at in waiting if at in self.situation.built]
         return super()._unprobed_first(low, high) or waiting[len(waiting) // 2 :][:1]
 
-    def _locate(self, posterior: Posterior) -> Step:
+    def _locate(self, posterior: Posterior) -> Reply:
         """On a slope, no number of runs finds where it crosses the middle, and none need to.
 
         So each time that the comparisons inside have doubled, the span that most likely holds the
@@ -143,7 +143,7 @@ class MetricDecision(Decision):
     def _shares(self, pair: Pair) -> list[float]:
         return list(map(self._share, self._comparisons.shifts(pair)))
 
-    def _conclude(self, posterior: Posterior, step: Stretch) -> Step:
+    def _conclude(self, posterior: Posterior, step: Stretch) -> Reply:
         comparisons, sides, reference = self._comparisons, (step.before, step.after), self._ends[0]
         own = comparisons.estimate(self._shares(sides))
         least = self._least_share

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bisector.search.decision import Decision
 from bisector.search.evidence import Evidence
-from bisector.search.terms import Question, Runs, Situation, Step
+from bisector.search.terms import Question, Reply, Runs, Situation
 
 
 class OnTrust(Decision):
@@ -14,7 +14,7 @@ class OnTrust(Decision):
         free_builds = replace(situation, build_cost=0)
         super().__init__(Evidence(runs, question, situation.machines), free_builds)
 
-    def halve(self) -> Step | None:
+    def halve(self) -> Reply | None:
         """As `git bisect` does, probing an end only as a side. None once that is in doubt."""
         evidence, last = self.evidence, self.question.size - 1
         unseen = [end for end in (0, last) if not evidence.settled(end)]

@@ -6,11 +6,11 @@ from bisector.model import Outcome
 from bisector.search import failures, judged, stretch
 from bisector.search.metric_decision import MetricDecision
 from bisector.search.on_trust import OnTrust
-from bisector.search.terms import Answer, Question, Runs, Situation, Step
+from bisector.search.terms import Answer, Question, Reply, Runs, Situation
 from bisector.search.windows import within
 
 
-def decide(runs: Runs, question: Question, situation: Situation) -> Step:
+def decide(runs: Runs, question: Question, situation: Situation) -> Reply:
     runs = failures.with_symptoms_joined(runs)
     if question.judged:
         runs, question = judged.with_verdicts(runs, question, situation.machines)
@@ -24,7 +24,7 @@ def decide(runs: Runs, question: Question, situation: Situation) -> Step:
     return step
 
 
-def _decide(runs: Runs, question: Question, situation: Situation) -> Step:
+def _decide(runs: Runs, question: Question, situation: Situation) -> Reply:
     if question.metric:
         return MetricDecision(runs, question, question.metric, situation).decide()
     ways = {run.failure for run in runs if run.outcome is Outcome.FAIL}

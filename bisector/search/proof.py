@@ -62,7 +62,7 @@ def of_points(
     is_flaky = not all(tally.unanimous for tally in evidence.tallies.values())
     most_runs = inf if is_flaky else runs_to_rule_out(question.min_rate, question.confidence)
     for at in (at for at in points if at not in question.judged):
-        side = _Side(evidence, situation, at, question.second_build)
+        side = _SideRuns(evidence, situation, at, question.second_build)
         batch, machine = side.runs[-1].batch, side.runs[-1].machine
         # Runs after another point's build may have tested what that one installed.
         straight = side.tally(lambda run: run.straight).runs
@@ -78,7 +78,7 @@ def of_points(
 
 
 def _of_a_lucky_end(
-    evidence: Evidence, situation: Situation, side: "_Side", check: Check
+    evidence: Evidence, situation: Situation, side: "_SideRuns", check: Check
 ) -> Iterator[Experiment]:
     """A bug that shows in only some builds can miss the newer end's first two.
 
@@ -109,7 +109,7 @@ def of_a_fixed_end(
         return
     if evidence.per_build or end in question.judged or evidence.tallies[end].fails:
         return
-    side = _Side(evidence, situation, end, again=question.doubts_builds)
+    side = _SideRuns(evidence, situation, end, again=question.doubts_builds)
     check = side.check(side.runs[-1].batch, side.runs[-1].machine)
     conclusive = runs_to_rule_out(question.min_rate, question.confidence)
     enough = min(max(STEADY_RUNS, situation.build_cost), conclusive)
@@ -134,7 +134,7 @@ def of_sides(evidence: Evidence, situation: Situation, answer: Answer) -> Iterat
     for at, rates in ((bad, answer.rates[::-1]), (good, answer.rates)):
         if at in question.judged:
             continue
-        side = _Side(evidence, situation, at, again)
+        side = _SideRuns(evidence, situation, at, again)
         is_wanted = (again or question.proves or question.confirm_clean) and not evidence.per_build
         if is_wanted and log_odds(side.tally(side.confirms), *rates) < log(BUILD_ODDS):
             yield Experiment(Doubt.ONE_BAD_BUILD, side.check(batch, machine))
@@ -144,7 +144,7 @@ def of_sides(evidence: Evidence, situation: Situation, answer: Answer) -> Iterat
             yield Experiment(Doubt.OLD_ENVIRONMENT, side.check_today(batch, machine))
 
 
-class _Side:
+class _SideRuns:
     """The results at one point. With `again`, its first build cannot confirm anything."""
 
     def __init__(self, evidence: Evidence, situation: Situation, at: int, again: bool) -> None:

@@ -29,15 +29,15 @@ from bisector.search.terms import (
     Failure,
     Others,
     Question,
+    Reply,
     Request,
     Runs,
     Situation,
-    Step,
 )
 from bisector.search.windows import within
 
 
-def search(runs: Runs, question: Question, situation: Situation) -> Step:
+def search(runs: Runs, question: Question, situation: Situation) -> Reply:
     evidence = Evidence(runs, question, situation.machines)
     if question.others == "fail" and _no_end_fails_as_asked(evidence):
         evidence = Evidence(runs, replace(question, others="hide"), situation.machines)
@@ -47,20 +47,24 @@ def search(runs: Runs, question: Question, situation: Situation) -> Step:
     decision = Decision(evidence, situation)
     if (doubtful := spells.to_repeat()) is not None:
         return decision.request([doubtful])
-    step = _Stretch(decision).search() if evidence.question.others == "fail" else decision.decide()
+    step = (
+        _StretchSearch(decision).search()
+        if evidence.question.others == "fail"
+        else decision.decide()
+    )
     if isinstance(step, Request) or evidence is whole:
         return step
     return replace(step, seen=dict(sorted({**whole.seen(), **step.seen}.items())))
 
 
-class _Stretch:
+class _StretchSearch:
     """`decision` counts every failure."""
 
     def __init__(self, decision: Decision) -> None:
         self._decision, self._evidence = decision, decision.evidence
         self._runs, self._question = decision.evidence.runs, decision.question
 
-    def search(self) -> Step:
+    def search(self) -> Reply:
         today, probed = self._evidence.failure, self._decision.probed
         if today and self._ends_fail_differently(today):
             return self._from_a_failing_end(today)
@@ -84,7 +88,7 @@ class _Stretch:
             replace(first, failure=own), edge
         )
 
-    def _from_a_failing_end(self, today: Failure) -> Step:
+    def _from_a_failing_end(self, today: Failure) -> Reply:
         old, new = self._decision.probed[0], self._decision.probed[-1]
         if repeat := self._to_know_the_failure(new, today):
             return repeat
@@ -114,7 +118,7 @@ class _Stretch:
         clean = (Experiment(Doubt.ONE_BAD_BUILD, check) for check in checks if check)
         return replace(answer, other_edge=edge, experiments=(*answer.experiments, *clean))
 
-    def _worse_after(self, first: int, end: int) -> Step | None:
+    def _worse_after(self, first: int, end: int) -> Reply | None:
         """Where today's failure first shows, it may be an old flake that was hidden before."""
         if first == end or not self._evidence.tallies[first].passes:
             return None
@@ -144,7 +148,7 @@ class _Stretch:
             return None
         return replace(self._decision.request([end]), ruling_out=self._is_long(end))
 
-    def _edge_of(self, failure: Failure, one: int, other: int) -> Step:
+    def _edge_of(self, failure: Failure, one: int, other: int) -> Reply:
         """Where this one failure begins or ends, between two points."""
         return self._decide(range(min(one, other), max(one, other) + 1), "pass", failure)
 
@@ -169,7 +173,7 @@ class _Stretch:
             edge = step
         return None
 
-    def _decide(self, window: range, others: Others, failure: Failure | None) -> Step:
+    def _decide(self, window: range, others: Others, failure: Failure | None) -> Reply:
         situation = self._decision.situation
         evidence = _part_of(self._evidence, window, others, failure, situation)
         if narrower := Spells(evidence).window():

@@ -80,12 +80,12 @@ class Run(NamedTuple):
 Runs = Mapping[Run, int]  # how often each was seen, in the order of their first time
 
 
-class Build(NamedTuple):
+class ExistingBuild(NamedTuple):
     id: str = ""
     clean: bool = True
 
 
-class Metric(NamedTuple):
+class MetricRules(NamedTuple):
     lower_is_better: bool = True
     min_shift: float = 0.03
 
@@ -101,7 +101,7 @@ class Question:
     failure: Failure | None = None  # None: as the failing end fails
     others: Others = "fail"
     window: range | None = None  # the only points that count
-    metric: Metric | None = None
+    metric: MetricRules | None = None
     first: tuple[int, ...] = ()  # probed in this order before the rest of the inside
     prior: Prior = EVEN
     # For a step on a branch: later points at which its change must still show, to be the one.
@@ -151,7 +151,7 @@ class Question:
 class Situation:
     """What probes cost right now, and what is under way."""
 
-    built: Mapping[int, Build] = field(default_factory=dict)
+    built: Mapping[int, ExistingBuild] = field(default_factory=dict)
     build_cost: float = 1.0  # in runs
     fetch_cost: float = 1.0  # the same for an artifact
     # Where builds start from one another: the seconds that a first probe of each point would take.
@@ -266,4 +266,4 @@ class Request:
         return tuple(check.at for check in self.checks)
 
 
-Step = Answer | Request
+Reply = Answer | Request  # what the search says each time that it is asked

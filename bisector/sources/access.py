@@ -29,7 +29,7 @@ _FOR_ONE_HOST = re.compile(r"http\.(extraheader|sslverify)|credential\.\w+")
 _WEB_REMOTE = re.compile(r"(https?://)(?:[^/]*@)?([^/]+)")
 
 
-class Setting(NamedTuple):
+class GitSetting(NamedTuple):
     key: str
     value: str
     origin: str = ""
@@ -39,7 +39,7 @@ def reach(
     git_dir: Path,
     clones: Sequence[Repository],
     *args: str,
-    extra: Sequence[Setting] = (),
+    extra: Sequence[GitSetting] = (),
     lines: Iterable[str] | None = None,
 ) -> str:
     """Run git on `git_dir`. Where several of `clones` set a key, the first of them decides."""
@@ -47,7 +47,7 @@ def reach(
     folder, env = git_dir.parent, {} if git_dir.name == ".git" else {"GIT_DIR": str(git_dir)}
     # A header that git reads here anyway must not be sent twice.
     present = set(_parse(git(folder, *_LIST, env=env)))
-    lent: list[Setting] = []
+    lent: list[GitSetting] = []
     for clone in clones:
         decided = {setting.key for setting in lent}
         lent += [setting for setting in _access(clone, present) if setting.key not in decided]
@@ -74,7 +74,7 @@ def remote_settings(clone: Repository, remote: str) -> dict[str, str]:
     return found
 
 
-def lfs_settings(repository: Repository) -> list[Setting]:
+def lfs_settings(repository: Repository) -> list[GitSetting]:
     """Where its LFS files come from. Unlike credentials, these are no use to a submodule."""
     own = {"remote.origin.url": repository.url}
     if url := repository.clone.ask("config", f"remote.{repository.clone.remote}.lfsurl"):
@@ -84,14 +84,14 @@ def lfs_settings(repository: Repository) -> list[Setting]:
         for setting in _settings(repository.clone)
         if setting.key.startswith("lfs.") and setting.key != "lfs.storage"
     ]
-    return [*chosen, *(Setting(*item) for item in own.items())]
+    return [*chosen, *(GitSetting(*item) for item in own.items())]
 
 
-def config_text(settings: Iterable[Setting]) -> str:
+def config_text(settings: Iterable[GitSetting]) -> str:
     return "".join(map(_spelled, settings))
 
 
-def _access(clone: Repository, present: set[Setting]) -> Iterator[Setting]:
+def _access(clone: Repository, present: set[GitSetting]) -> Iterator[GitSetting]:
     for setting in _settings(clone):
         if setting in present or not _OF_ACCESS.fullmatch(setting.key):
             continue
@@ -109,18 +109,18 @@ def _host(clone: Repository) -> str | None:
     return f"https://{forge[1]}" if forge else None
 
 
-def _settings(repository: Repository) -> Iterator[Setting]:
+def _settings(repository: Repository) -> Iterator[GitSetting]:
     return _parse(repository.ask(*_LIST) or "")
 
 
-def _parse(listing: str) -> Iterator[Setting]:
+def _parse(listing: str) -> Iterator[GitSetting]:
     cells = listing.split("\0")
     for origin, row in zip(cells[0::2], cells[1::2], strict=False):
         key, has_value, value = row.partition("\n")
-        yield Setting(key, value if has_value else "true", origin)
+        yield GitSetting(key, value if has_value else "true", origin)
 
 
-def _spelled(setting: Setting) -> str:
+def _spelled(setting: GitSetting) -> str:
     def quoted(text: str) -> str:
         return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", r"\n") + '"'
 
@@ -130,7 +130,7 @@ def _spelled(setting: Setting) -> str:
     return f"[{header}]\n{name} = {quoted(setting.value)}\n"
 
 
-def _without_headers(message: str, settings: Sequence[Setting]) -> str:
+def _without_headers(message: str, settings: Sequence[GitSetting]) -> str:
     """A server may quote what it refuses, and so may git's traces."""
     for setting in settings:
         token = re.search(r"[\s:](\S{8,})\s*$", setting.value)

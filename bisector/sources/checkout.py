@@ -8,7 +8,7 @@ from pathlib import Path
 from bisector import faults
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
-from bisector.sources.access import Setting, config_text, lfs_settings, reach
+from bisector.sources.access import GitSetting, config_text, lfs_settings, reach
 from bisector.sources.clones import Clones, initialise
 from bisector.sources.repository import GitError, Repository, git
 from bisector.sources.spare import Pristine, Spare
@@ -170,7 +170,7 @@ def _initialise(repository: Repository, commit: str, folder: Path) -> None:
     initialise(folder, commit)
     git_dir = folder / ".git"
     with (git_dir / "config").open("a") as config:  # a build's own git commands must agree
-        config.write(config_text(Setting(*item) for item in AS_COMMITTED.items()))
+        config.write(config_text(GitSetting(*item) for item in AS_COMMITTED.items()))
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(repository.object_dirs[0]))
     if repository.shared_refs:
         (git_dir / "packed-refs").write_bytes(os.fsencode(repository.shared_refs + "\n"))
@@ -184,7 +184,7 @@ def _pull_lfs_files(repository: Repository, folder: Path) -> None:
         git(folder, "lfs", "install", "--local", "--skip-repo")
     except GitError as error:
         raise UsageError("this repository uses Git LFS; install git-lfs") from error
-    with cache.Entry("repos", keys.digest("lfs")) as store:
+    with cache.CacheEntry("repos", keys.digest("lfs")) as store:
         store.ensure(lambda _: None)
         # Not among `settings`: a file:// remote would inherit it, and look for its files there.
         git(folder, "config", "lfs.storage", str(store.path))

@@ -27,7 +27,7 @@ class Clones:
     """Fetches each remote once, and keeps it from eviction until closed."""
 
     def __init__(self) -> None:
-        self._entries: list[cache.Entry] = []
+        self._entries: list[cache.CacheEntry] = []
         self._opened: dict[str, Repository] = {}
         self._lock = RLock()
 
@@ -172,12 +172,12 @@ class Clones:
             entry.measure()
         return copy
 
-    def _mirror(self, name: str, some_commit: str) -> cache.Entry:
+    def _mirror(self, name: str, some_commit: str) -> cache.CacheEntry:
         def create(path: Path) -> None:
             initialise(path, some_commit, "--bare")
             Repository(path).git("config", "gc.auto", "0")  # checkouts borrow its objects
 
-        entry = cache.Entry("repos", keys.digest(name))
+        entry = cache.CacheEntry("repos", keys.digest(name))
         self._entries.append(entry)
         entry.ensure(create)
         return entry

@@ -11,7 +11,7 @@ from contextlib import suppress
 from bisector import text
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
-from bisector.sources.access import ALL_REFS, Setting, reach, remote_settings
+from bisector.sources.access import ALL_REFS, GitSetting, reach, remote_settings
 from bisector.sources.repository import GitError, Repository
 from bisector.storage import cache, home
 
@@ -37,7 +37,7 @@ def is_partial(repository: Repository) -> bool:
 class PartialCopy(Repository):
     """It has the clone's refs as of now, and keeps what it fetches in `entry`."""
 
-    def __init__(self, entry: cache.Entry, clone: Repository) -> None:
+    def __init__(self, entry: cache.CacheEntry, clone: Repository) -> None:
         outer = clone.lineage[1:]
         super().__init__(
             entry.path, worktree=clone.worktree, url=clone.url, clone=clone, outer=outer
@@ -120,9 +120,9 @@ class PartialCopy(Repository):
         # With both of these keys set, git adds neither to our configuration.
         own = {"promisor": "true", "partialclonefilter": filter_spec}
         keys = remote_settings(self.clone, remote) | own
-        settings = [Setting(f"remote.{_REMOTE}.{key}", value) for key, value in keys.items()]
+        settings = [GitSetting(f"remote.{_REMOTE}.{key}", value) for key, value in keys.items()]
         if wanted:  # or else the server takes it that we have all files of the commits that we have
-            settings.append(Setting("fetch.negotiationAlgorithm", "noop"))
+            settings.append(GitSetting("fetch.negotiationAlgorithm", "noop"))
         options = "-q", "--no-tags", "--no-prune", "--no-recurse-submodules"
         command = "fetch", *options, f"--filter={filter_spec}", _REMOTE, *args
         reach(self.git_dir, self.lineage, *command, extra=settings, lines=wanted)

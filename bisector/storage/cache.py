@@ -14,16 +14,16 @@ from pydantic import ByteSize, TypeAdapter
 from bisector.errors import UsageError
 from bisector.storage import home, locks, ownership
 
-Kind = Literal["drivers", "builds", "pythons", "repos", "shared"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+CacheKind = Literal["drivers", "builds", "pythons", "repos", "shared"]
+KINDS: tuple[CacheKind, ...] = get_args(CacheKind)
 
 _DEFAULT_LIMIT = "20G"
 
 
-class Entry:
+class CacheEntry:
     """One cached folder. While it is open, nothing evicts it."""
 
-    def __init__(self, kind: Kind, key: str) -> None:
+    def __init__(self, kind: CacheKind, key: str) -> None:
         self.path = home.cache_dir() / kind / key
         self._seal = self.path.with_suffix(".json")  # written last: without it, not an entry
         self._in_use = locks.lock(self.path.with_suffix(".use"), shared=True)
@@ -67,7 +67,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Usage:
-    kind: Kind
+    kind: CacheKind
     path: Path
     size: int
     last_used: float
@@ -83,7 +83,7 @@ def limit() -> int:
         ) from error
 
 
-def discard(kind: Kind, key: str) -> None:
+def discard(kind: CacheKind, key: str) -> None:
     """It is never used again, and its folder goes with the next `trim`."""
     (home.cache_dir() / kind / key).with_suffix(".json").unlink(missing_ok=True)
 

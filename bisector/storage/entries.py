@@ -4,12 +4,12 @@ import json
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
 from bisector.errors import UsageError
-from bisector.model import AxisKind, Conclusion, Point, Probe, Reference, Say
+from bisector.model import AxisKind, Conclusion, MarkKind, Point, Probe, Reference
 from bisector.storage import older_formats
 
 VERSION = 3
@@ -30,7 +30,7 @@ class Header:
 
 
 @dataclass(frozen=True)
-class Call:
+class SavedInvocation:
     """How the search was asked for, so that other commands can take it up. It stays at home."""
 
     folder: str  # the current one
@@ -65,7 +65,7 @@ class RangeLeft:
 
 
 @dataclass(frozen=True)
-class Standing:
+class SearchStatus:
     """How far the search has come."""
 
     ranges: tuple[RangeLeft, ...]
@@ -74,15 +74,15 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Mark:
     """A person's word on a point. It takes the place of any earlier one."""
 
     name: str  # a commit or version, or else the label of `point`
-    say: Say
+    say: MarkKind
     point: Point | None = None
     voids: tuple[int, ...] = ()  # probes, by their place among all in the journal
 
-    def replaces(self, earlier: "Judgement") -> bool:
+    def replaces(self, earlier: "Mark") -> bool:
         point = earlier.point
         if point and not (self.point or point.holds or point.source):
             return self.name in (point.commit, point.driver)
@@ -93,22 +93,22 @@ class Judgement:
 class Interference:
     """Builds have been seen to affect other points, so only straight probes count from here on."""
 
-    voids: tuple[int, ...]  # as in Judgement
+    voids: tuple[int, ...]  # as in Mark
 
 
 @dataclass(frozen=True)
 class Outage:
     """Points that had worked stopped doing so, and these probes were made meanwhile."""
 
-    voids: tuple[int, ...]  # as in Judgement
+    voids: tuple[int, ...]  # as in Mark
 
 
 @dataclass(frozen=True)
-class Referenced:
+class NewReference:
     """From here on, outputs are compared with this reference."""
 
     reference: Reference
-    voids: tuple[int, ...] = ()  # as in Judgement: they differed from an earlier form of it
+    voids: tuple[int, ...] = ()  # as in Mark: they differed from an earlier form of it
 
 
 @dataclass(frozen=True)
@@ -125,19 +125,32 @@ class Delivery:
     """The user has had the report and the exit status of the `Stop` before it."""
 
 
-Entry = (
+JournalEntry = (
     Header
-    | Call
+    | SavedInvocation
     | Probe
-    | Standing
-    | Judgement
+    | SearchStatus
+    | Mark
     | Interference
     | Outage
-    | Referenced
+    | NewReference
     | Stop
     | Delivery
 )
-_KINDS: dict[str, type[Entry]] = {kind.__name__.lower(): kind for kind in get_args(Entry)}
+# The name of each kind of entry in the file. These are part of the format, so they never change.
+_KINDS: dict[str, type[JournalEntry]] = {
+    "header": Header,
+    "call": SavedInvocation,
+    "probe": Probe,
+    "standing": SearchStatus,
+    "judgement": Mark,
+    "interference": Interference,
+    "outage": Outage,
+    "referenced": NewReference,
+    "stop": Stop,
+    "delivery": Delivery,
+}
+_KIND_NAMES = {entry_type: name for name, entry_type in _KINDS.items()}
 
 
 @cache
@@ -145,14 +158,14 @@ def _adapter(kind: str) -> TypeAdapter[Any]:
     return TypeAdapter(_KINDS[kind])
 
 
-def encode(entry: Entry) -> bytes:
-    kind = type(entry).__name__.lower()
+def encode(entry: JournalEntry) -> bytes:
+    kind = _KIND_NAMES[type(entry)]
     fields = _adapter(kind).dump_python(entry, mode="json", exclude_defaults=True)
     return json.dumps({"kind": kind, **fields}).encode() + b"\n"
 
 
-def decode(data: bytes, path: Path) -> list[Entry]:
-    entries: list[Entry] = []
+def decode(data: bytes, path: Path) -> list[JournalEntry]:
+    entries: list[JournalEntry] = []
     version = VERSION
     # What follows the last newline was cut off by a kill, and is no entry.
     for number, line in enumerate(data.split(b"\n")[:-1], 1):

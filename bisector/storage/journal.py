@@ -17,12 +17,12 @@ from bisector.model import Point
 from bisector.storage import home, locks
 from bisector.storage.entries import (
     VERSION,
-    Call,
     Damaged,
     Delivery,
-    Entry,
     Header,
-    Judgement,
+    JournalEntry,
+    Mark,
+    SavedInvocation,
     decode,
     encode,
 )
@@ -35,7 +35,7 @@ _HEADER = re.compile(rb'{"kind": "header", "version": \d+, "id": "\d{8}-\d{6}-')
 class Journal:
     """Writes a journal, and holds the lock on it. With no file, it lives in memory only.
 
-    Others may append a `Judgement` meanwhile, which `catch_up` and `append` take into the view.
+    Others may append a `Mark` meanwhile, which `catch_up` and `append` take into the view.
     """
 
     def __init__(self, view: JournalView, lock: locks.Lock | None = None) -> None:
@@ -76,7 +76,7 @@ class Journal:
         if copy.exists() and (earlier := read(copy)).header.key in keys:
             for probe in earlier.probes:
                 self.append(probe)
-        entries: list[Entry] = [self.view.header, *self.view.probes]
+        entries: list[JournalEntry] = [self.view.header, *self.view.probes]
         home.write_atomically(copy, b"".join(map(encode, entries)))
         self._copy = copy
 
@@ -89,12 +89,12 @@ class Journal:
         for verdict in other.verdicts:
             self.append(replace(verdict, voids=()))
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: JournalEntry) -> None:
         if self._file:
             with self._file.open("a+b") as file:
                 self._take_up(file)
                 self._size += _write(file, entry)
-        if self._copy and not isinstance(entry, Call):
+        if self._copy and not isinstance(entry, SavedInvocation):
             with self._copy.open("ab") as file:
                 _write(file, entry)
         self.view.add(entry)
@@ -121,7 +121,7 @@ class Journal:
             self.view.add(entry)
 
 
-def add_judgement(search: JournalView, judgement: Judgement) -> None:
+def add_judgement(search: JournalView, judgement: Mark) -> None:
     """From outside the search, whether it is running or not."""
     with ExitStack() as stack:
         if idle := locks.try_lock(search.folder / "lock"):
@@ -173,7 +173,7 @@ def read(path: Path) -> JournalView:
     return view
 
 
-def _write(file: BinaryIO, entry: Entry) -> int:
+def _write(file: BinaryIO, entry: JournalEntry) -> int:
     size = file.write(encode(entry))
     file.flush()
     os.fsync(file.fileno())  # a driver switch may reboot the machine next

@@ -16,9 +16,9 @@ from bisector.storage.keys import repr_digest
 _SEAL = re.compile(rb'{"version": 1, "bytes": \d+}')
 _IN_WORK_FOLDER = re.compile(r"[0-9a-f]{8}(\.\w+)?|turns(\..+)?|tracked|used-engine|folder|logs")
 # Release 1's keys are digests of repr(), so they depend on the names of its classes.
-_Revision = namedtuple("Revision", "commit tree")  # type: ignore[name-match]
-_Hold = namedtuple("Hold", "path commit")  # type: ignore[name-match]
-_OverlayFile = namedtuple("OverlayFile", "path data executable")  # type: ignore[name-match]
+_Release1Revision = namedtuple("Revision", "commit tree")  # type: ignore[name-match]
+_Release1Hold = namedtuple("Hold", "path commit")  # type: ignore[name-match]
+_Release1OverlayFile = namedtuple("OverlayFile", "path data executable")  # type: ignore[name-match]
 
 
 def is_unmarked_folder(folder: Path) -> bool:
@@ -75,14 +75,14 @@ def method_key(
         {section: value for section, value in recipe.items() if section != "order"},
         variables,
         scripts,
-        repr_digest([_OverlayFile(*file) for file in overlays], *others),
-        (*switches, tuple(_Hold(*hold) for hold in holds)),
+        repr_digest([_Release1OverlayFile(*file) for file in overlays], *others),
+        (*switches, tuple(_Release1Hold(*hold) for hold in holds)),
     )
 
 
 def search_key(command: str, scope: tuple[Any, ...], *rest: object) -> str:
     """Release 1's key for a search."""
-    scope = tuple(_Revision(*part) if hasattr(part, "tree") else part for part in scope)
+    scope = tuple(_Release1Revision(*part) if hasattr(part, "tree") else part for part in scope)
     return repr_digest(command, scope, *rest)
 
 

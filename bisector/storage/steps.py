@@ -10,7 +10,7 @@ from typing import NamedTuple
 _FILE = "steps.json"
 
 
-class Step(NamedTuple):
+class RunningStep(NamedTuple):
     point: str
     step: str
     started: float  # since the epoch
@@ -23,20 +23,20 @@ class Board:
     def __init__(self, search_folder: Path) -> None:
         self._file = search_folder / _FILE
         self._file.unlink(missing_ok=True)
-        self._steps: dict[str, Step] = {}
+        self._steps: dict[str, RunningStep] = {}
         self._lock = Lock()
 
     def post(self, logs: str, point: str, step: str) -> None:
         """An empty step: the probe has ended."""
         with self._lock, suppress(OSError):  # a full disk is the probe's to report
-            self._steps[logs] = Step(point, step, time.time(), logs)
+            self._steps[logs] = RunningStep(point, step, time.time(), logs)
             self._steps = {name: each for name, each in self._steps.items() if each.step}
             draft = self._file.with_suffix(".new")
             draft.write_text(json.dumps(list(self._steps.values())))
             draft.replace(self._file)
 
 
-def steps_of(search_folder: Path) -> list[Step]:
+def steps_of(search_folder: Path) -> list[RunningStep]:
     with suppress(FileNotFoundError):
-        return [Step(*fields) for fields in json.loads((search_folder / _FILE).read_bytes())]
+        return [RunningStep(*fields) for fields in json.loads((search_folder / _FILE).read_bytes())]
     return []

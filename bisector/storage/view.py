@@ -9,15 +9,15 @@ from bisector import text
 from bisector.model import Conclusion, Observation, Outcome, Point, Probe, Reference
 from bisector.storage import locks
 from bisector.storage.entries import (
-    Call,
     Delivery,
-    Entry,
     Header,
     Interference,
-    Judgement,
+    JournalEntry,
+    Mark,
+    NewReference,
     Outage,
-    Referenced,
-    Standing,
+    SavedInvocation,
+    SearchStatus,
     Stop,
 )
 
@@ -44,10 +44,10 @@ class JournalView:
         self.seconds = 0.0
         self.runs = 0
         self.undelivered = False  # it is finished, but the user may never have heard
-        self.call: Call | None = None
-        self.standing: Standing | None = None
+        self.call: SavedInvocation | None = None
+        self.standing: SearchStatus | None = None
         self.reference: Reference | None = None
-        self.judgements: list[Judgement] = []
+        self.judgements: list[Mark] = []
         self.only_straight = False  # since an `Interference`
         self.reads: frozenset[str] = frozenset()  # as in Probe, of all of them
         self.all_probes: list[Probe] = []  # with those that a person has struck out
@@ -75,9 +75,9 @@ class JournalView:
         return [self.all_probes[place] for place in sorted(self._voided)]
 
     @property
-    def verdicts(self) -> list[Judgement]:
+    def verdicts(self) -> list[Mark]:
         """Those that stand: the last word on each point."""
-        standing: list[Judgement] = []
+        standing: list[Mark] = []
         for later in self.judgements:
             standing = [each for each in standing if not later.replaces(each)]
             standing += [later] * (later.say != "forget")
@@ -108,7 +108,7 @@ class JournalView:
                 return Obstacle(Outcome.SKIPPED, "It passes only since a case is skipped.", probe)
         return None
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: JournalEntry) -> None:
         """For the `Journal` alone."""
         match entry:
             case Probe():
@@ -128,7 +128,7 @@ class JournalView:
                 self._void(voids)
             case Outage(voids):
                 self._void(voids)
-            case Referenced(reference, voids):
+            case NewReference(reference, voids):
                 self.reference = reference
                 self._void(voids)
             case Stop(conclusion, seconds, heeded):
@@ -139,11 +139,11 @@ class JournalView:
                 self.seconds += seconds
             case Delivery():
                 self.undelivered = False
-            case Call():
+            case SavedInvocation():
                 self.call, self.conclusion = entry, None
-            case Standing():
+            case SearchStatus():
                 self.standing = entry
-            case Judgement():
+            case Mark():
                 self.conclusion, self.undelivered = None, False
                 self.judgements.append(entry)
                 self._void(entry.voids)

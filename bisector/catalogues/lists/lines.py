@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-Kind = Literal[
+LineKind = Literal[
     "package",  # for pip or uv
     "constraint",  # holds only if something needs that package
     "local",  # a package that no index has
@@ -24,7 +24,7 @@ Kind = Literal[
 
 
 class Line(NamedTuple):
-    kind: Kind
+    kind: LineKind
     name: str
     text: str
     value: str = ""  # a package's version, or a variable's value

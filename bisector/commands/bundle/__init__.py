@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisector import redaction, text
-from bisector.commands.bundle.contents import Contents
-from bisector.commands.bundle.script import SCRIPT, Script
+from bisector.commands.bundle.contents import BundleContents
+from bisector.commands.bundle.script import SCRIPT, ShowScript
 from bisector.config.config import Config
 from bisector.config.loading import load_config
 from bisector.config.record import changed_since, options_of
@@ -25,7 +25,7 @@ def write_bundle(search: JournalView, reports: Mapping[str, str], folder: Path) 
     """`reports`: their texts by file name. Returns the lines to print."""
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"--bundle {folder}: it must be a new folder, or an empty one")
-    contents = Contents()
+    contents = BundleContents()
     for name, report in reports.items():
         contents.add(name, f"{report}\n")
     findings = search.conclusion.findings if search.conclusion else ()
@@ -37,7 +37,7 @@ def write_bundle(search: JournalView, reports: Mapping[str, str], folder: Path) 
     except (UsageError, OSError) as error:  # the report and the patch are still worth having
         contents.obstacle = f"the search's recipe and files cannot be read now: {error}"
         contents.warnings.append(f"The bundle is incomplete, since {contents.obstacle}")
-    script = Script(search, contents)
+    script = ShowScript(search, contents)
     contents.add(SCRIPT, script.write(findings), executable=True)
     try:
         contents.write(folder)
@@ -54,7 +54,7 @@ def write_bundle(search: JournalView, reports: Mapping[str, str], folder: Path) 
     ]
 
 
-def _take_inputs(search: JournalView, tests: list[str], contents: Contents) -> None:
+def _take_inputs(search: JournalView, tests: list[str], contents: BundleContents) -> None:
     """The journal has only their digests, so they are read again as the search read them."""
     if not (call := search.call):
         raise UsageError("the journal does not say how the search was run")
@@ -88,7 +88,7 @@ def _shrunk_inputs(search: JournalView, config: Config) -> Iterator[OverlayFile]
             yield OverlayFile(used.path, (search.logs / finding.shrunk).read_bytes(), is_program)
 
 
-def _secrets(contents: Contents) -> Iterator[str]:
+def _secrets(contents: BundleContents) -> Iterator[str]:
     """They are left in, since a file with stars in it would no longer work."""
     for name, file in contents.files.items():
         content = file.data[:_SEARCHED_BYTES].decode(errors="replace")

@@ -30,7 +30,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 @dataclass
-class Contents:
+class BundleContents:
     files: dict[str, File] = field(default_factory=dict)  # by their paths in the bundle
     warnings: list[str] = field(default_factory=list)  # for both the sender and the reader
     obstacle: str = ""  # why no side at all can be run

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from bisector import redaction, text
 from bisector.catalogues.mix import REST_OF_IMAGE
-from bisector.commands.bundle.contents import Contents
+from bisector.commands.bundle.contents import BundleContents
 from bisector.findings import advice
 from bisector.model import Finding, Point, Side
 from bisector.storage.view import JournalView
@@ -53,10 +53,10 @@ class _CannotRun(Exception):
     """Why `bisector run` cannot stand for a side."""
 
 
-class Script:
+class ShowScript:
     """It adds the lists of an `env` search to the contents, as its commands come to need them."""
 
-    def __init__(self, search: JournalView, contents: Contents) -> None:
+    def __init__(self, search: JournalView, contents: BundleContents) -> None:
         self._search, self._contents = search, contents
         self._options = search.call.options if search.call else {}
         self.gaps: list[str] = []  # what it cannot show

@@ -7,7 +7,7 @@ from functools import partial
 
 from bisector import redaction, text
 from bisector.commands.check import steps
-from bisector.commands.check.result import Result, attempt
+from bisector.commands.check.result import Diagnosis, attempt
 from bisector.config.config import Config
 from bisector.config.loading import load_config
 from bisector.config.options import Options
@@ -15,14 +15,14 @@ from bisector.errors import Untestable, UsageError
 from bisector.progress import Progress
 
 
-def check(options: Options, progress: Progress) -> Iterator[Result]:
+def check(options: Options, progress: Progress) -> Iterator[Diagnosis]:
     try:
         config = load_config(options, (), progress)
         recipe = config.setup.recipe
     except UsageError as error:
-        yield Result("recipe", "error", str(error))
+        yield Diagnosis("recipe", "error", str(error))
         return
-    yield Result("recipe", "ok", f"valid; runner {recipe.test.runner}")
+    yield Diagnosis("recipe", "ok", f"valid; runner {recipe.test.runner}")
     yield (repository := attempt("repository", partial(_repository, config)))
     yield (drivers := attempt("drivers", partial(_drivers, config)))
     if repository.status in ("ok", "warning"):
@@ -35,7 +35,7 @@ def check(options: Options, progress: Progress) -> Iterator[Result]:
         yield attempt(
             "programs", partial(steps.find_programs, config, _is_installed, "this machine")
         )
-        yield Result("engine", "ok", "not needed: steps run on the host")
+        yield Diagnosis("engine", "ok", "not needed: steps run on the host")
 
 
 def _is_installed(program: str) -> bool:

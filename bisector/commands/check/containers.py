@@ -11,7 +11,7 @@ from threading import Event
 
 from bisector import text
 from bisector.commands.check import steps
-from bisector.commands.check.result import Result, attempt
+from bisector.commands.check.result import Diagnosis, attempt
 from bisector.config.config import Config
 from bisector.errors import Untestable, UsageError
 from bisector.probe.environment import Environment
@@ -25,7 +25,7 @@ _MOST_IMAGES = 12
 _PATIENCE = 60
 
 
-def check_containers(config: Config, *, has_drivers: bool) -> Iterator[Result]:
+def check_containers(config: Config, *, has_drivers: bool) -> Iterator[Diagnosis]:
     assert config.recipe.container
     with (
         closing(WorkFolder()) as folder,
@@ -111,7 +111,7 @@ def _dockerfile(config: Config, folder: WorkFolder | None) -> str:
     return f"{container.dockerfile} is built when a search first needs it"
 
 
-def _images(config: Config, environment: Environment) -> Iterator[Result]:
+def _images(config: Config, environment: Environment) -> Iterator[Diagnosis]:
     versions: list[str | None] = [*config.versions] or [config.driver(None)]
     if len(versions) > _MOST_IMAGES:
         versions = [versions[0], config.driver(None), versions[-1]]
@@ -125,6 +125,6 @@ def _images(config: Config, environment: Environment) -> Iterator[Result]:
     ]
     yield from results
     if all(result.status == "warning" for result in results):
-        yield Result(
+        yield Diagnosis(
             "image", "error", "no point has an image; correct container.image, or `docker login`"
         )

@@ -8,18 +8,18 @@ from bisector.errors import Fault, Untestable, UsageError
 
 
 @dataclass(frozen=True)
-class Result:
+class Diagnosis:
     subject: str
     status: Literal["ok", "warning", "error", "fault"]
     message: str
 
 
-def attempt(subject: str, examine: Callable[[], str]) -> Result:
+def attempt(subject: str, examine: Callable[[], str]) -> Diagnosis:
     try:
-        return Result(subject, "ok", examine())
+        return Diagnosis(subject, "ok", examine())
     except UsageError as error:
-        return Result(subject, "error", str(error))
+        return Diagnosis(subject, "error", str(error))
     except Untestable as error:
-        return Result(subject, "warning", str(error))
+        return Diagnosis(subject, "warning", str(error))
     except Fault as error:
-        return Result(subject, "fault", str(error))
+        return Diagnosis(subject, "fault", str(error))

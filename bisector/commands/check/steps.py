@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from bisector.commands.check.result import Result
+from bisector.commands.check.result import Diagnosis
 from bisector.config.config import Config
 from bisector.errors import Untestable, UsageError
 from bisector.recipe import scripts
@@ -14,18 +14,20 @@ from bisector.recipe import scripts
 _FIRST_WORD = re.compile(r"\s*(?:\w+=\S*\s+)*([\w./+-]+)(?:\s|$)")
 
 
-class _Step(NamedTuple):
+class _RecipeStep(NamedTuple):
     key: str
     script: str
     folder: str  # from the checkout's root
     after_build: bool  # which may make what it names
 
 
-def check_files(config: Config) -> Iterator[Result]:
+def check_files(config: Config) -> Iterator[Diagnosis]:
     files = set(config.sources.files(config.sources.point(config.revision, None)))
     problems = [*_workdir(config, files)]
     problems += (each for step in _steps(config) for each in _helpers(config, step, files))
-    yield from problems or [Result("files", "ok", "each point has the files that the steps name")]
+    yield from problems or [
+        Diagnosis("files", "ok", "each point has the files that the steps name")
+    ]
 
 
 def find_programs(config: Config, is_installed: Callable[[str], bool], where: str) -> str:
@@ -44,31 +46,31 @@ def find_programs(config: Config, is_installed: Callable[[str], bool], where: st
     return f"{where} has the programs that the steps start with"
 
 
-def _steps(config: Config) -> list[_Step]:
+def _steps(config: Config) -> list[_RecipeStep]:
     recipe, built = config.recipe, bool(config.recipe.build.scripts)
     prebuilt = recipe.build.prebuilt
     steps = [
-        _Step("driver.install", recipe.driver.install or "", ".", False),
-        _Step("build.run", recipe.build.run or "", ".", False),
-        _Step("build.prebuilt.fetch", prebuilt.fetch if prebuilt else "", ".", False),
-        _Step("driver.verify", recipe.driver.verify or "", ".", built),
-        _Step("test.run", config.runner.script, recipe.test.workdir, built),
+        _RecipeStep("driver.install", recipe.driver.install or "", ".", False),
+        _RecipeStep("build.run", recipe.build.run or "", ".", False),
+        _RecipeStep("build.prebuilt.fetch", prebuilt.fetch if prebuilt else "", ".", False),
+        _RecipeStep("driver.verify", recipe.driver.verify or "", ".", built),
+        _RecipeStep("test.run", config.runner.script, recipe.test.workdir, built),
     ]
     return [step for step in steps if step.script]
 
 
-def _workdir(config: Config, files: set[str]) -> Iterator[Result]:
+def _workdir(config: Config, files: set[str]) -> Iterator[Diagnosis]:
     workdir, build = Path(os.path.normpath(config.recipe.test.workdir)), config.recipe.build.scripts
     if "$" in str(workdir) or workdir.is_absolute() or _is_there(str(workdir), files):
         return
     missing = f"test.workdir: the checkout has no folder {workdir}"
     if not build:
-        yield Result("files", "error", f"{missing}; give its path from the repository's root")
+        yield Diagnosis("files", "error", f"{missing}; give its path from the repository's root")
     elif not any(part in build for part in workdir.parts):
-        yield Result("files", "warning", f"{missing}; correct it, unless the build makes it")
+        yield Diagnosis("files", "warning", f"{missing}; correct it, unless the build makes it")
 
 
-def _helpers(config: Config, step: _Step, files: set[str]) -> Iterator[Result]:
+def _helpers(config: Config, step: _RecipeStep, files: set[str]) -> Iterator[Diagnosis]:
     sources, first = config.sources, _FIRST_WORD.match(step.script)
     words = scripts.words(step.script)
     words += config.recipe.test.ids if step.key == "test.run" else []
@@ -84,15 +86,15 @@ def _helpers(config: Config, step: _Step, files: set[str]) -> Iterator[Result]:
         if (sources.worktree / path).is_file():
             if not (step.after_build and sources.repository and sources.history.is_ignored(path)):
                 fix = f"commit it, or add `overlay: [{path}]`"
-                yield Result("files", "error", f"{step.key} names the untracked {path}; {fix}")
+                yield Diagnosis("files", "error", f"{step.key} names the untracked {path}; {fix}")
         elif (config.recipe_dir / word).is_file() and not (sources.worktree / word).exists():
             fix = f'write "$BISECTOR_RECIPE_DIR/{os.path.normpath(word)}"'
-            yield Result(
+            yield Diagnosis(
                 "files", "error", f"{step.key} runs in the checkout, with no {path}; {fix}"
             )
         elif word in words[:3] and not step.after_build and "cd" not in words[:3]:
             lacking = f"{step.key} names {path}, which the checkout lacks"
-            yield Result("files", "error" if is_run else "warning", lacking)
+            yield Diagnosis("files", "error" if is_run else "warning", lacking)
 
 
 def _is_there(path: str, files: set[str]) -> bool:

@@ -11,7 +11,7 @@ from tempfile import mkdtemp
 from bisector import text
 from bisector.errors import UsageError
 from bisector.runtimes.base import Command
-from bisector.runtimes.host import Host
+from bisector.runtimes.host import HostRuntime
 
 Accepts = Callable[[bytes], bool]
 Reduce = Callable[[bytes, Accepts], None]
@@ -80,7 +80,7 @@ def by_program(
     else:
         options = [f"--test={test}"]
     words = [reducer, *options, file.name]
-    with closing(Host(work_folder.name)) as host:
+    with closing(HostRuntime(work_folder.name)) as host:
         process = host.start(Command('exec "$@"', folder, {"TMPDIR": str(folder)}, log, words))
         while (status := process.wait(_POLL)) is None:
             for asked in list(folder.glob("question.*/input")):

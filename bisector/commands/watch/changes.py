@@ -32,7 +32,7 @@ from bisector.storage.view import JournalView
 
 
 @dataclass(frozen=True)
-class Suspicion:
+class SuspectedChange:
     since: Place  # where the test is known to have had its old behaviour
     change: Change
     certain: bool  # it is a change even if no culprit turns up
@@ -52,7 +52,7 @@ def point_at(sources: Sources, place: Place) -> Point:
 
 
 def trace_changes(
-    session: Session, config: Config, tip: Place, suspicions: Mapping[str, Suspicion]
+    session: Session, config: Config, tip: Place, suspicions: Mapping[str, SuspectedChange]
 ) -> dict[str, list[Finding]]:
     """The news about each test; none where the suspicion came to nothing."""
     plain = {test: each.since for test, each in suspicions.items() if not each.form}

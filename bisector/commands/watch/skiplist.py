@@ -9,7 +9,7 @@ from pathlib import Path
 from bisector.catalogues.versions import natural_order
 from bisector.commands.watch.state import TestRecord
 from bisector.model import Cleared
-from bisector.runners.base import Entry
+from bisector.runners.base import NamedTest
 from bisector.runners.idfiles import IdFile
 from bisector.storage import home
 
@@ -21,7 +21,7 @@ def cleared_lines(
     gpu: str,
 ) -> dict[int, Cleared]:
     """By line number: the entries for this hardware whose every test is `proven` to pass."""
-    by_line: dict[int, list[Entry]] = defaultdict(list)
+    by_line: dict[int, list[NamedTest]] = defaultdict(list)
     for entry in skip_list.entries:
         by_line[entry.line].append(entry)
     cleared = {}

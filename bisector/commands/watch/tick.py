@@ -8,7 +8,7 @@ from bisector import text
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import MOST_VICTIMS, spoilers_of
 from bisector.commands.watch import broken_build, changes, sampling, skiplist, trails
-from bisector.commands.watch.changes import Suspicion, exists, is_traced, point_at
+from bisector.commands.watch.changes import SuspectedChange, exists, is_traced, point_at
 from bisector.commands.watch.metrics import Metrics, is_news
 from bisector.commands.watch.sampling import Sample
 from bisector.commands.watch.state import Place, State, Store, TestRecord, opened
@@ -204,7 +204,9 @@ class _Tick:
         }
         news = changes.trace_changes(session, self._config, place, suspicions)
         for test, spoilers in self._spoilt(point, samples, suspicions).items():
-            suspicions[test] = changes.Suspicion(state.tests[test].last, "broke", certain=True)
+            suspicions[test] = changes.SuspectedChange(
+                state.tests[test].last, "broke", certain=True
+            )
             behind, only = self._config.behind(spoilers), {test: suspicions[test]}
             found = changes.trace_changes(session, behind, place, only)[test]
             news[test] = [replace(finding, needs=spoilers) for finding in found]
@@ -287,27 +289,31 @@ class _Tick:
         expected = self._skipped_tests() if self._samples else set()
         return [t for t, each in self._samples.items() if each.tally.fails and t not in expected]
 
-    def _suspicion(self, test: str, sample: Sample, skipped: bool) -> Suspicion | None:
+    def _suspicion(self, test: str, sample: Sample, skipped: bool) -> SuspectedChange | None:
         record, tally, last_tick = self._state.tests.get(test), sample.tally, self._state.place
         if record is None:  # newly watched: is its failure new too?
             is_news = tally.fails > 1 and not skipped
-            return Suspicion(last_tick, "broke", certain=False) if is_news and last_tick else None
+            return (
+                SuspectedChange(last_tick, "broke", certain=False)
+                if is_news and last_tick
+                else None
+            )
         form = None if self._session.question.failure else sampling.new_form(record, sample)
         if form and tally.runs > 1:
-            return Suspicion(record.last, "broke", certain=True, form=form)
+            return SuspectedChange(record.last, "broke", certain=True, form=form)
         if not tally.runs or not sampling.has_changed(record, sample):
             return None
         if sampling.looks_steady(record, sample):
-            return Suspicion(record.last, "broke" if tally.fails else "fixed", certain=True)
+            return SuspectedChange(record.last, "broke" if tally.fails else "fixed", certain=True)
         worse = record.recent.plus(tally).rate > record.settled.rate
         since = record.start if exists(self._sources, record.start) else record.last
-        return Suspicion(since, "broke" if worse else "fixed", certain=False)
+        return SuspectedChange(since, "broke" if worse else "fixed", certain=False)
 
     def _update_records(
         self,
         place: Place,
         tests: Collection[str],
-        suspicions: dict[str, Suspicion],
+        suspicions: dict[str, SuspectedChange],
         news: dict[str, list[Finding]],
     ) -> None:
         records = self._state.tests
@@ -356,7 +362,7 @@ class _Tick:
             self._notes.append(f"{heading}: {', '.join(text.abridged(tests, 10))}")
 
 
-def _is_broken(suspicion: Suspicion, news: list[Finding], is_sick: bool) -> bool:
+def _is_broken(suspicion: SuspectedChange, news: list[Finding], is_sick: bool) -> bool:
     if traced := list(filter(is_traced, news)):
         return any(finding.change == "broke" for finding in traced)
     return suspicion.change == "broke" and suspicion.certain and not is_sick

@@ -6,7 +6,7 @@ from statistics import median
 
 from bisector.commands.watch.sampling import Sample
 from bisector.commands.watch.state import Place, State, Trail
-from bisector.model import Behaviour, Finding, Night, Showing, Timeline
+from bisector.model import Behaviour, Finding, Night, NightResult, Timeline
 
 _NIGHTS, _MOST_DRAWN = 30, 200
 _NO_RESULT, _GUILTY_RANGE = "-", "several commits"
@@ -53,7 +53,7 @@ def _longer(trail: Trail, sample: Sample | None, culprit: str | None) -> Trail:
     )
 
 
-def _showing(trail: Trail, ago: int) -> Showing | None:
+def _showing(trail: Trail, ago: int) -> NightResult | None:
     outcome = _OUTCOMES.get(trail.outcomes[::-1][ago : ago + 1])
     value = trail.values[-1 - ago] if ago < len(trail.values) else None
-    return outcome and Showing(outcome, value, trail.culprits.get(ago))
+    return outcome and NightResult(outcome, value, trail.culprits.get(ago))

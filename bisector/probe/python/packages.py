@@ -23,7 +23,7 @@ _FOLDER, _ACTIVATION = "installer", "activation.json"
 
 
 @dataclass(frozen=True)
-class Plan:
+class InstallPlan:
     # Each is the arguments of one install, since a lock file gives each package its own index.
     pins: list[list[str]] = field(default_factory=list)  # without their dependencies
     wanted: list[str] = field(default_factory=list)  # with theirs
@@ -64,7 +64,7 @@ def activation(root: Path) -> dict[str, str]:
     return json.loads(file.read_text()) if file.exists() else {}
 
 
-def plan(setup: Setup, point: Point) -> Plan | None:
+def plan(setup: Setup, point: Point) -> InstallPlan | None:
     driver, mix = setup.recipe.driver, setup.mix
     own_install = point.source and driver.source and driver.source.install
     names = driver.package if point.driver is not None and not own_install else []
@@ -74,10 +74,10 @@ def plan(setup: Setup, point: Point) -> Plan | None:
     if not names:
         return None
     if point.without == "driver":
-        return Plan(remove=[name.partition("[")[0] for name in names])
+        return InstallPlan(remove=[name.partition("[")[0] for name in names])
     wanted = [f"{name}=={point.driver}" for name in names]
     held = list(map(_name, names))
-    return Plan(wanted=[".", *wanted[1:]] if point.source else wanted, held=held)
+    return InstallPlan(wanted=[".", *wanted[1:]] if point.source else wanted, held=held)
 
 
 def _name(requirement: str) -> str:
@@ -90,7 +90,7 @@ def is_listed(package: str, mix: Mix) -> bool:
     return any(line.name == name and line.kind in ("package", "conda") for line in lines)
 
 
-def _for_mix(setup: Setup, mix: Mix, point: Point, driver: list[str]) -> Plan:
+def _for_mix(setup: Setup, mix: Mix, point: Point, driver: list[str]) -> InstallPlan:
     lines = list(mix.lines(point).values())
     listed = [line for line in lines if line.kind in ("package", "constraint")]
     pins: dict[tuple[str, ...], list[str]] = {}
@@ -104,7 +104,7 @@ def _for_mix(setup: Setup, mix: Mix, point: Point, driver: list[str]) -> Plan:
     between = [point.release.partition("==")[0]] if point.release else []
     tools = [] if mix.layered else _tools(setup.recipe, lines)
     packages = [line for line in listed if line.kind == "package"]
-    return Plan(
+    return InstallPlan(
         list(pins.values()),
         [*(line.spelled for line in packages if is_loose(line)), *driver],
         _common_options(listed),

@@ -17,8 +17,8 @@ from typing import Any, Dict, Iterable, Iterator, List  # noqa: UP035
 HERE = os.path.dirname(os.path.abspath(__file__))
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 _ONLY_FOR_PIP = {"--prefer-binary", "--use-feature"}
-_Plan = Dict[str, Any]  # noqa: UP006
-_Words = List[str]  # noqa: UP006
+_PlanJson = Dict[str, Any]  # noqa: UP006
+_Arguments = List[str]  # noqa: UP006
 
 
 def run(*words: str) -> None:
@@ -26,7 +26,7 @@ def run(*words: str) -> None:
         sys.exit(1)
 
 
-def installer(action: str, packages: _Words) -> _Words:
+def installer(action: str, packages: _Arguments) -> _Arguments:
     """uv is faster, but ignores pip's settings."""
     # As pip does in a requirements file, where a token for an index is often given so.
     packages = [re.sub(r"\$\{(\w+)\}", lambda v: os.getenv(v[1]) or v[0], e) for e in packages]
@@ -47,13 +47,13 @@ def installer(action: str, packages: _Words) -> _Words:
     return [*PIP, action, "--no-warn-conflicts", *options, *packages]
 
 
-def needs_pip(words: _Words) -> bool:
+def needs_pip(words: _Arguments) -> bool:
     settings = subprocess.run([*PIP, "config", "list"], capture_output=True, text=True).stdout
     has_settings = re.search("index|find-links|cert|constraint", settings)
     return bool(has_settings or _ONLY_FOR_PIP.intersection(words))
 
 
-def options_for_uv(words: _Words) -> _Words:
+def options_for_uv(words: _Arguments) -> _Arguments:
     """It is to look where pip would: uv alone stops at the first index that has the name."""
     options = []
     for name in ("index-url", "extra-index-url", "find-links"):
@@ -78,7 +78,7 @@ def installed() -> "dict[str, metadata.Distribution]":
     return {plain(each.metadata["Name"] or ""): each for each in found}
 
 
-def go_on_in_new_environment(folder: str, conda: _Words) -> None:
+def go_on_in_new_environment(folder: str, conda: _Arguments) -> None:
     """It borrows this Python's pip, which stands behind any that the list has."""
     python, pip = os.path.join(folder, "bin", "python"), util.find_spec("pip")
     if os.path.lexists(folder):
@@ -120,7 +120,7 @@ def needs(package: metadata.Distribution, extras: Iterable[str] = ()) -> Iterato
             yield needed
 
 
-def missing(plan: _Plan) -> _Words:
+def missing(plan: _PlanJson) -> _Arguments:
     """What the listed packages need, and neither list says anything about."""
     found, lacking, seen = installed(), [], set()
     waiting = [parsed(each) for each in plan["completed"] if "://" not in each]
@@ -137,7 +137,7 @@ def missing(plan: _Plan) -> _Words:
     return sorted(lacking)
 
 
-def install_with_dependencies(wanted: _Words, plan: _Plan) -> None:
+def install_with_dependencies(wanted: _Arguments, plan: _PlanJson) -> None:
     options, before = plan["options"], installed()
     if plan["constraints"]:
         with open(os.path.join(HERE, "constraints.txt"), "w") as file:
@@ -148,7 +148,7 @@ def install_with_dependencies(wanted: _Words, plan: _Plan) -> None:
         run(*installer("uninstall", strays))
 
 
-def prefer_plain_releases(plan: _Plan) -> None:
+def prefer_plain_releases(plan: _PlanJson) -> None:
     """The pin ==2.0 takes 2.0+cpu where an index has both, but those are two points."""
     found = installed()
     for name, _, version in (pin.partition("==") for pin in plan["wanted"]):
@@ -157,7 +157,7 @@ def prefer_plain_releases(plan: _Plan) -> None:
             subprocess.call(installer("install", [*plan["options"], f"{name}==={version}"]))
 
 
-def check_requirements(plan: _Plan) -> None:
+def check_requirements(plan: _PlanJson) -> None:
     found = installed()
     for name, package in found.items():
         for needed in needs(package):
@@ -173,7 +173,7 @@ def install_project() -> None:
         subprocess.call(installer("install", ["--no-deps", "--editable", "."]))
 
 
-def install(plan: _Plan) -> None:
+def install(plan: _PlanJson) -> None:
     # Even the system's Python is the point's own here: it is a container's.
     os.environ.update(PIP_BREAK_SYSTEM_PACKAGES="1", UV_BREAK_SYSTEM_PACKAGES="1")
     os.environ.update(PIP_ROOT_USER_ACTION="ignore", PIP_REQUIRE_VIRTUALENV="0")
@@ -188,11 +188,11 @@ def install(plan: _Plan) -> None:
         prefer_plain_releases(plan)
 
 
-def held_versions(plan: _Plan) -> "dict[str, str]":
+def held_versions(plan: _PlanJson) -> "dict[str, str]":
     return {name: each.version for name, each in installed().items() if name in plan["held"]}
 
 
-def main(plan: _Plan) -> None:
+def main(plan: _PlanJson) -> None:
     record = os.path.join(HERE, "held.json")
     if sys.argv[1:] == ["--after-build"]:
         with open(record) as file:

@@ -31,7 +31,9 @@ class PrivateCopy:
         self.links: dict[str, str] = {}  # the symbolic ones, with their targets
         self._follow_links()
         for number in count():
-            self._entry = cache.Entry("pythons", keys.digest(python.prefix, python.sites, number))
+            self._entry = cache.CacheEntry(
+                "pythons", keys.digest(python.prefix, python.sites, number)
+            )
             if held := locks.try_lock(self._entry.path.with_suffix(".held")):
                 self._held = held
                 break

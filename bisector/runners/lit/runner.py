@@ -12,11 +12,11 @@ from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
 from bisector.recipe import scripts
 from bisector.runners.base import (
-    Call,
-    Entry,
     Finished,
-    Listing,
+    ListingCall,
+    NamedTest,
     Runner,
+    RunnerCall,
     Transcript,
     absent,
     with_retries,
@@ -44,7 +44,7 @@ class Lit(Runner):
     log_words = " :: ", " Tests (", "-- Testing: "
     argument_room = 50_000  # the filter is one argument, and escapes can double it
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         show = "--show-all" if self.settings.metric else "--verbose"
         options = *self.selection(tests), "--output", report, show
         is_one_case = len(tests) == 1 and googletest.is_case(tests[0])
@@ -137,10 +137,10 @@ class Lit(Runner):
     def unit(self, test: str) -> str:
         return test
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         return self.with_arguments("--show-tests", *self._suites(workdir))
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         tests = (test for chunk in text.chunks(listing.log) for test in _LISTED.findall(chunk))
         return list(dict.fromkeys(googletest.program_of(test) or test for test in tests))
 
@@ -173,7 +173,7 @@ class Lit(Runner):
         return [f"**/{_path_of(test)}"]
 
     @staticmethod
-    def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+    def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
         """A shard is left out if the summary names the cases that failed in its program."""
         entries = list(_failures(lines))
         cases = [entry.test for entry in entries if not googletest.program_of(entry.test)]
@@ -183,29 +183,31 @@ class Lit(Runner):
                 yield entry
 
     @staticmethod
-    def read_case(case: Case) -> Entry:
+    def read_case(case: Case) -> NamedTest:
         """The classname is SUITE.folder, or SUITE.SUITE at the top."""
         suite, _, folder = case.classname.partition(".")
         folder = re.sub(r"(?<![^/])_/", "./", folder)  # lit writes each dot as an underscore
-        return Entry(f"{suite} :: {case.name if folder == suite else f'{folder}/{case.name}'}", 0)
+        return NamedTest(
+            f"{suite} :: {case.name if folder == suite else f'{folder}/{case.name}'}", 0
+        )
 
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:
         return [entry] if re.fullmatch(r"(\w[\w .+-]* :: )?[\w./*?+=@-]+", entry) else None
 
 
-def _failures(lines: Sequence[str]) -> Iterator[Entry]:
+def _failures(lines: Sequence[str]) -> Iterator[NamedTest]:
     under_heading = False
     for number, line in enumerate(lines, 1):
         if under_heading and " :: " in line:
-            yield Entry(line.strip(), number)
+            yield NamedTest(line.strip(), number)
             continue
         under_heading = bool(re.search(_HEADING, line))
         end = _RESULT_LINE.match(line)
         if end and end[1] in ("FAIL", "XPASS", "UNRESOLVED", "TIMEOUT"):
-            yield Entry(end[2], number)
+            yield NamedTest(end[2], number)
         elif banner := _BANNER.search(line):
-            yield Entry(banner[1], number)
+            yield NamedTest(banner[1], number)
 
 
 def _is_googletest(test: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Call, Finished, Listing
+from bisector.runners.base import Finished, ListingCall, RunnerCall
 from bisector.runners.pytest import ids
 from bisector.runners.pytest.runner import Pytest
 from bisector.runners.python_ids import file_of
@@ -26,12 +26,12 @@ tests "$@\""""
 class PytestBenchmark(Pytest):
     """Its tests are those that use the `benchmark` fixture."""
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         call = super().call(tests, workdir, report)
         options = "--benchmark-enable", f"--benchmark-json={report}.json"
         return replace(call, args=(*options, *call.args))
 
-    def _call(self, verbosity: int, *args: str) -> Call:
+    def _call(self, verbosity: int, *args: str) -> RunnerCall:
         call = super()._call(verbosity, *args)
         return replace(call, script=_WITHOUT_WORKERS.format(script=call.script))
 
@@ -46,12 +46,12 @@ class PytestBenchmark(Pytest):
             for each in super().results(process)
         ]
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
         """A plan names each test's fixtures, and runs none of them."""
         targets = self._targets(selectors, workdir)
         return None if targets is None else self._call(-1, "--setup-plan", *targets)
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         found = [test for chunk in text.chunks(listing.log) for test in _PLANNED.findall(chunk)]
         targets = self._targets(listing.selectors, listing.workdir) or []
         return ids.listed_from(listing.workdir, list(map(file_of, targets)), found)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from bisector.runners.base import Entry
+from bisector.runners.base import NamedTest
 from bisector.runners.pytest.ids import without_group
 from bisector.runners.python_ids import failure_kind
 
@@ -38,8 +38,8 @@ _DEATH = re.compile(r"Fatal Python error: |\+{3} Timeout \+{3}|^Timeout \(\d")
 _TEST_FRAME = re.compile(r'File "([^"]*/?test[^"/]*\.py|[^"]*_test\.py)", line \d+,? in (test\w*)')
 
 
-def read_log(lines: Sequence[str]) -> Iterator[Entry]:
-    running: dict[str, Entry] = {}
+def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
+    running: dict[str, NamedTest] = {}
     # Outside the list of progress, a line that starts with an ID is something else.
     in_progress = side_by_side = dying = False
     named = None  # by such a line. In an excerpt of a log, what follows may show that it started.
@@ -56,25 +56,25 @@ def read_log(lines: Sequence[str]) -> Iterator[Entry]:
             running.pop(test := without_group(test), None)
             if re.match(_BAD, summary[1]):
                 cut_short = message.endswith("...") and not re.search("[: ]", message)
-                yield Entry(test, number, None if cut_short else failure_kind(message))
+                yield NamedTest(test, number, None if cut_short else failure_kind(message))
         elif progress := _PROGRESS.match(line):
             test, rest = without_group(progress[1]), progress[2] or ""
             result = re.match(rf"({_RESULT})(?: +[\[(].*)?$", rest) or _LATE_RESULT.search(rest)
             in_progress |= bool(result or _DEATH.search(rest))
-            named = None if in_progress else Entry(test, number)
+            named = None if in_progress else NamedTest(test, number)
             if in_progress and not side_by_side:
                 running.clear()
             if in_progress and not result:
-                running[test] = Entry(test, number)
+                running[test] = NamedTest(test, number)
             elif result and re.match(_BAD, result[1]):
-                yield Entry(test, number)
+                yield NamedTest(test, number)
         elif running and not side_by_side and (result := _LATE_RESULT.search(line)):
             _, entry = running.popitem()
             if re.match(_BAD, result[1]):
                 yield entry
         elif dying and not is_unittest and (frame := _TEST_FRAME.search(line)):
             dying = False
-            yield Entry(f"{frame[1]}::{frame[2]}", number)
+            yield NamedTest(f"{frame[1]}::{frame[2]}", number)
         side_by_side |= line.startswith(("[gw", "scheduling tests via "))
         # Without -v, only the traceback says which test died.
         dying = (dying or bool(_DEATH.search(line))) and not running and not side_by_side

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from bisector import text
 from bisector.errors import UsageError
 from bisector.model import IMPORT_PREFIX, Observation, Outcome
-from bisector.runners.base import Call, Finished, Listing, Transcript, with_retries
+from bisector.runners.base import Finished, ListingCall, RunnerCall, Transcript, with_retries
 from bisector.runners.pytest import ids, logs
 from bisector.runners.python_ids import PythonRunner, failure_kind, file_of
 from bisector.runners.reports import Case, read_cases
@@ -43,7 +43,7 @@ class Pytest(PythonRunner):
     read_log = staticmethod(logs.read_log)
     read_order = staticmethod(logs.read_order)
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         options = ["--maxfail=0", f"--junitxml={report}", "-rfER"]
         if self.settings.metric:  # xdist's workers have no terminal, so -s would lose their output
             options += ["--capture=fd", "--show-capture=all", "--tb=short", "-rfERP"]
@@ -53,7 +53,7 @@ class Pytest(PythonRunner):
             options.append("--runxfail")
         return self._call(1, *options, *tests)
 
-    def _call(self, verbosity: int, *args: str) -> Call:
+    def _call(self, verbosity: int, *args: str) -> RunnerCall:
         options = ["--color=no", f"--verbosity={verbosity}", f"-overbosity_test_cases={verbosity}"]
         # With -c, the rootdir is that file's folder, and tests outside it lose their path.
         if re.search(r"pytest\b.* (-c|--config-file)\b", self.script):
@@ -128,7 +128,7 @@ class Pytest(PythonRunner):
     def is_query(self, selector: str) -> bool:
         return bool(_QUERY.match(selector))
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
         targets = self._targets(selectors, workdir)
         return None if targets is None else self._call(-1, "--collect-only", *targets)
 
@@ -141,7 +141,7 @@ class Pytest(PythonRunner):
             return [".", *existing] if existing else []
         return existing or None
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         """A module that cannot be imported is listed in place of its tests."""
         found = []
         for chunk in text.chunks(listing.log):

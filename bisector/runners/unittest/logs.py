@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from bisector.runners.base import Entry
+from bisector.runners.base import NamedTest
 from bisector.runners.python_ids import (
     failure_kind,
     file_of,
@@ -38,7 +38,7 @@ _GOOGLETEST = re.compile(r"\[={10}\] |\[ +(OK|FAILED) +\] .* \(\d+ ms\)")
 _FRAME = re.compile(r'File "(.+\.py)", line \d+,? in (test\w*)')
 
 
-def read_log(lines: Sequence[str]) -> Iterator[Entry]:
+def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
     """Headings say the most, but a run that dies or is cut off has only its lines of progress."""
     headed = list(_headed(lines))
     known = {_last_parts(entry.test) for entry in headed}
@@ -70,7 +70,7 @@ def of_absltest(lines: Sequence[str]) -> list[bool]:
     return owned + [has_begun] * (len(lines) - len(owned))
 
 
-def _headed(lines: Sequence[str]) -> Iterator[Entry]:
+def _headed(lines: Sequence[str]) -> Iterator[NamedTest]:
     headings = {n: found for n, line in enumerate(lines) if (found := _HEADING.match(line))}
     seen = set()
     for start, end in zip(headings, [*list(headings)[1:], len(lines)], strict=False):
@@ -81,16 +81,16 @@ def _headed(lines: Sequence[str]) -> Iterator[Entry]:
         # Of several subtests, the first gives the kind. A module's failure has other names.
         if test and test not in seen:
             seen.add(test)
-            yield Entry(test, start + 1, _raised(body) if "::" in test else None)
+            yield NamedTest(test, start + 1, _raised(body) if "::" in test else None)
 
 
-def _from_progress(lines: Sequence[str]) -> Iterator[Entry]:
+def _from_progress(lines: Sequence[str]) -> Iterator[NamedTest]:
     running = None
     for number, line in enumerate(lines, 1):
         # A test with a docstring has that on a second line, and the dots after it.
         has_dots = " ..." in line or any(" ..." in below for below in lines[number : number + 1])
         if has_dots and (named := _PROGRESS.match(line)):
-            running = Entry(_id(*named.groups()), number)
+            running = NamedTest(_id(*named.groups()), number)
         if running and (result := _RESULT.search(line)):
             if running.test and result[1] in ("FAIL", "ERROR", "unexpected success"):
                 yield running
@@ -101,11 +101,11 @@ def _from_progress(lines: Sequence[str]) -> Iterator[Entry]:
         yield running
 
 
-def _from_statuses(lines: Sequence[str]) -> Iterator[Entry]:
+def _from_statuses(lines: Sequence[str]) -> Iterator[NamedTest]:
     running = None  # a test with a subtest that failed or skipped has no line for its end
     for number, (line, is_own) in enumerate(zip(lines, of_absltest(lines), strict=True), 1):
         if is_own and (status := _STATUS.search(line)):
-            entry = Entry(_in_class(status[2], without_parameters(status[3])), number)
+            entry = NamedTest(_in_class(status[2], without_parameters(status[3])), number)
             running = entry if status[1] == "RUN" else None
             if status[1] == "FAILED":
                 yield entry
@@ -118,14 +118,14 @@ def _from_statuses(lines: Sequence[str]) -> Iterator[Entry]:
         yield running
 
 
-def _from_fatal_error(lines: Sequence[str]) -> list[Entry]:
+def _from_fatal_error(lines: Sequence[str]) -> list[NamedTest]:
     """Without -v, only the traceback says which test died."""
     if not any("unittest/main.py" in line for line in lines):
         return []
     deaths = (number for number, line in enumerate(lines) if "Fatal Python error: " in line)
     start = next(deaths, len(lines))
     frames = filter(None, map(_FRAME.search, lines[start:]))
-    return [Entry(f"{frame[1]}::{frame[2]}", start + 1) for frame in frames][-1:]
+    return [NamedTest(f"{frame[1]}::{frame[2]}", start + 1) for frame in frames][-1:]
 
 
 def _id(name: str, place: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, Observation, Outcome
-from bisector.runners.base import Call, Finished, Listing, Transcript, absent
+from bisector.runners.base import Finished, ListingCall, RunnerCall, Transcript, absent
 from bisector.runners.python_ids import PythonRunner, failure_kind, file_of, without_parameters
 from bisector.runners.reports import Case
 from bisector.runners.unittest import logs
@@ -56,10 +56,10 @@ class Unittest(PythonRunner):
     def _program(self) -> Program:
         return Program.of(self.script, is_default=not self.settings.run)
 
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> Call:
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         file = file_of(tests[-1])  # if tests of other files are to run before it, they cannot
         env = self._variables(tests, report) | {"BISECTOR_TEST_FILE": file}
-        return Call(_PREPARE + self._recorded(), self._program.words(file, workdir), env)
+        return RunnerCall(_PREPARE + self._recorded(), self._program.words(file, workdir), env)
 
     def _recorded(self) -> str:
         return self._program.script('"$BISECTOR_RECORDER"', self._program.named, '"$@"')
@@ -146,16 +146,16 @@ class Unittest(PythonRunner):
     def excuses_exit(self, process: Finished) -> bool:
         return any(event.event == "xpass" for event in _events(process.report))
 
-    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> Call | None:
+    def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
         program = self._program
         files = [file_of(selectors[0])] if program.named else files_for(selectors, workdir)
         if not files:
             return None
         each = [shlex.join([file, *program.words(file, workdir)]) for file in files]
         script = _PREPARE + _LIST.format(script=self._recorded())
-        return Call(script, each, self._variables((), report))
+        return RunnerCall(script, each, self._variables((), report))
 
-    def listed(self, listing: Listing) -> list[str]:
+    def listed(self, listing: ListingCall) -> list[str]:
         """A file that cannot be imported is listed in place of its tests."""
         events = _events(listing.report)
         return [event.test for event in events if event.event in ("listed", "fail", "skip")]
