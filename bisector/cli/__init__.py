@@ -1,12 +1,13 @@
 """The command line: parse, call one command, print.
 
-Each imports its module of `commands` when it runs, so that `--help` and completion stay quick.
+A command imports its module of `commands` only when it runs, to keep `--help` and completion quick.
 """
 
 import sys
 
 
 def main() -> None:
+    """Runs the program. It is the entry point of `bisector` and `python -m bisector`."""
     # Ctrl-C may come during the imports, so they are in here.
     try:
         from bisector.cli import signals, streams

@@ -10,10 +10,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from bisector import __version__, redaction, text
-from bisector.cli import searches, shrink, tools
+from bisector.cli import searches, tools
+from bisector.cli.shared_options import CheckCommand, FollowUpCommand, SearchCommand
 from bisector.errors import Fault, UsageError
 
-# Set when we run from a git hook, they would point every checkout at the user's own index.
+# Git sets these for its hooks. They would point each of our checkouts at the user's own index.
 _GIT_LOCATIONS = "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY"
 
 app = typer.Typer(
@@ -23,13 +24,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    *(searches.commits, searches.drivers, searches.env, searches.order, searches.triage),
-    *(searches.compiler, searches.passes, shrink.shrink),
-    *(searches.watch, searches.run, searches.verify),
-    *(tools.status, tools.mark, tools.report, tools.init, tools.check, tools.clean, tools.demo),
-):
-    app.command()(command)
+app.command(cls=SearchCommand)(searches.commits)
+app.command(cls=SearchCommand)(searches.drivers)
+app.command(cls=SearchCommand)(searches.env)
+app.command(cls=SearchCommand)(searches.order)
+app.command(cls=SearchCommand)(searches.triage)
+app.command(cls=SearchCommand)(searches.compiler)
+app.command(cls=SearchCommand)(searches.passes)
+app.command(cls=FollowUpCommand)(searches.shrink)
+app.command(cls=SearchCommand)(searches.watch)
+app.command(cls=SearchCommand)(searches.run)
+app.command(cls=FollowUpCommand)(searches.verify)
+app.command()(tools.status)
+app.command()(tools.mark)
+app.command()(tools.report)
+app.command()(tools.init)
+app.command(cls=CheckCommand)(tools.check)
+app.command()(tools.clean)
+app.command()(tools.demo)
 
 
 def _show_version(asked: bool) -> None:
@@ -54,6 +66,7 @@ _program = typer.main.get_command(app)
 
 
 def run() -> None:
+    """Runs the command that was typed, and turns our errors into a message and an exit status."""
     # Imports and long histories make many objects and little garbage.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -63,11 +76,11 @@ def run() -> None:
         try:
             _program(prog_name="bisector")
         finally:
-            sys.stdout.flush()  # while a failure can still be told
+            sys.stdout.flush()  # so that a failure to write is reported below
     except UsageError as error:
         _exit(2, f"error: {error}")
     except (Fault, OSError) as error:
-        _exit(3, f"infrastructure fault: {error}\nOnce that is mended, the same command resumes.")
+        _exit(3, f"infrastructure fault: {error}\nOnce that is fixed, the same command resumes.")
 
 
 def _exit(status: int, message: str) -> NoReturn:

@@ -15,35 +15,41 @@ from bisector.report import Format, as_json, as_markdown, as_text
 from bisector.report.view import view_of
 from bisector.storage.view import JournalView
 
-Command = Callable[[Invocation], JournalView | Preview]
+CommandFunction = Callable[[Invocation], JournalView | Preview]
 
 
 @contextmanager
 def invoked(options: Options, tests: Sequence[str], *, live: bool = True) -> Iterator[Invocation]:
-    """Cleans up after the block. If neither raises, what it printed counts as delivered."""
+    """Gives the block an `Invocation`, and afterwards releases all that the command has acquired.
+
+    If neither the block nor the clean-up raises, the journal records the answer as delivered.
+    """
     with showing_progress(live=live) as progress, ExitStack() as notice, ExitStack() as resources:
         try:
-            signals.heed(True)
+            signals.allow_stop(True)
             yield Invocation(options, tests, progress, resources)
         finally:
             # A second Ctrl-C must not leave containers behind, or skip the `restore` hook.
-            signals.heed(False)
+            signals.allow_stop(False)
             progress.finish()
             notice.enter_context(waiting("the clean-up: probes, workspaces and any restore hook"))
 
 
-def search(options: Options, tests: Sequence[str] | None, command: Command) -> int:
-    """Returns the exit status. The report comes before the clean-up, which can take minutes."""
+def search(options: Options, tests: Sequence[str] | None, command: CommandFunction) -> int:
+    """Runs the command, prints its report, and returns the exit status.
+
+    The report comes before the clean-up, which can take minutes.
+    """
     with invoked(options, tests or (), live=not options.ask) as invocation:
         try:
             result = command(invocation)
         except AlreadyAnswered as earlier:
             result = earlier.journal
         invocation.progress.finish()
-        return _deliver(result, options)
+        return _print_report(result, options)
 
 
-def _deliver(result: JournalView | Preview, options: Options) -> int:
+def _print_report(result: JournalView | Preview, options: Options) -> int:
     style = as_json if options.json else as_text
     if isinstance(result, Preview):
         print(style.render_preview(result))
@@ -52,7 +58,9 @@ def _deliver(result: JournalView | Preview, options: Options) -> int:
     print(style.render(view), flush=True)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         as_markdown.add_to_step_summary(view, summary)
-    return 3 if view.conclusion.fault else 0 if view.succeeded else 1
+    if view.conclusion.fault:
+        return 3
+    return 0 if view.succeeded else 1
 
 
 def render(journal: JournalView, style: Format) -> str:

@@ -14,17 +14,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _REPEAT_INTERVAL = 0.1
-_heeding = False
-_raised = False
+_may_stop = False
+_has_stopped = False
 
 
 class Stopped(BaseException):
-    """Not KeyboardInterrupt, which Typer would turn into its own exit status."""
+    """A signal has arrived. Typer would turn a KeyboardInterrupt into its own exit status."""
 
 
 @contextmanager
 def stopping() -> Iterator[None]:
-    """A stop leaves the block as KeyboardInterrupt. After the block, signals are ignored."""
+    """Lets a signal end the block with KeyboardInterrupt. After the block, signals are ignored."""
     stops = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as nohup leaves it
         stops.append(signal.SIGHUP)
@@ -36,28 +36,32 @@ def stopping() -> Iterator[None]:
         signal.signal(stop, _handle)
     threading.Thread(target=_repeat, args=[arrivals], daemon=True).start()
     try:
-        heed(True)
+        allow_stop(True)
         yield
     except (Stopped, Exception) as error:
-        if _raised:  # a library may have wrapped it, or have tripped over it
+        if _has_stopped:  # a library may have wrapped it, or have tripped over it
             raise KeyboardInterrupt from error
         raise
     finally:
-        heed(False)
+        allow_stop(False)
         for stop in stops:
             signal.signal(stop, signal.SIG_IGN)
 
 
-def heed(on: bool) -> None:
-    """Unlike SIG_IGN, turning this off does not pass on to the hooks that we start."""
-    global _heeding
-    _heeding = on
+def allow_stop(allowed: bool) -> None:
+    """Says whether a signal stops the program.
+
+    This is a flag and not SIG_IGN, because the hooks that we start would inherit SIG_IGN.
+    """
+    global _may_stop
+    _may_stop = allowed
 
 
 def _handle(*_: object) -> None:
-    global _raised
-    if _heeding and not _is_stop(sys.exception()):  # else it would cut a `finally` short
-        _raised = True
+    global _has_stopped
+    # Raising while an earlier `Stopped` is handled would cut a `finally` short.
+    if _may_stop and not _is_stop(sys.exception()):
+        _has_stopped = True
         raise Stopped
 
 
@@ -66,9 +70,10 @@ def _is_stop(error: BaseException | None) -> bool:
 
 
 def _repeat(arrivals: int) -> None:
+    """Once a signal has arrived, keeps sending it to the main thread until the clean-up begins."""
     while os.read(arrivals, 1024):  # each repeat arrives here too
         time.sleep(_REPEAT_INTERVAL)
-        if _heeding:
+        if _may_stop:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 

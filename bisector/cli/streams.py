@@ -9,17 +9,21 @@ from bisector.errors import Fault
 
 
 def reopen() -> None:
-    """A stream that the user has closed acts as /dev/null."""
+    """Replaces the standard streams with ours. One that the user has closed acts as /dev/null."""
     # Otherwise a journal or a lock would be opened under its number.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
     os.close(spare)
     sys.stdin = sys.stdin or os.fdopen(0, closefd=False)
-    sys.stdout, sys.stderr = _writer(1, sys.stdout), _writer(2, sys.stderr)
+    sys.stdout = _writer(1, sys.stdout)
+    sys.stderr = _writer(2, sys.stderr)
 
 
 class _Output(io.FileIO):
-    """Losing the report is a fault. Losing the progress is no reason to stop a search."""
+    """Standard output or error, for when writing to it fails.
+
+    Losing the report is a fault. Losing the progress is no reason to stop a search.
+    """
 
     def write(self, data: Any) -> int:
         try:

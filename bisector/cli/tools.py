@@ -1,36 +1,34 @@
 """The commands that run no search of the user's: reports, marks, templates and upkeep."""
 
 from contextlib import chdir
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, cast, get_args
+from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from bisector import redaction, text
-from bisector.cli.options import SearchId, with_options
-from bisector.config.options import POINT_OPTIONS, Options
+from bisector.cli.arguments import SearchIdArgument
+from bisector.config.options import Options
 from bisector.errors import UsageError
 from bisector.model import MarkKind
 from bisector.report import Format
 
-Style = Annotated[Format, Option("--format", help="How to write it.")]
-Json = Annotated[bool, Option("--json", help="The same as --format json.")]
+FormatOption = Annotated[Format, Option("--format", help="The format to print.")]
+JsonOption = Annotated[bool, Option("--json", help="The same as --format json.")]
 _SUFFIXES = {Format.TEXT: "txt", Format.MARKDOWN: "md"}
-_Say = StrEnum("_Say", get_args(MarkKind))  # type: ignore[misc]
 
 
 def report(
-    search: SearchId = None,
-    style: Style = Format.TEXT,
-    json: Json = False,
+    search: SearchIdArgument = None,
+    style: FormatOption = Format.TEXT,
+    json: JsonOption = False,
     bundle: Annotated[
         Path | None,
         Option(metavar="DIR", help="Write all that a colleague needs into this new folder."),
     ] = None,
 ) -> None:
-    """Print the report of a search, or bundle it with all that reproduces it."""
+    """Print a search's report, or bundle it for a colleague."""
     from bisector.cli.output import render
     from bisector.storage import journal
 
@@ -48,11 +46,11 @@ def report(
 
 
 def status(
-    search: Annotated[str | None, Argument(metavar="[ID]", help="Default: list them.")] = None,
-    style: Style = Format.TEXT,
-    json: Json = False,
+    search: Annotated[str | None, Argument(metavar="ID", help="Leave it out to list all.")] = None,
+    style: FormatOption = Format.TEXT,
+    json: JsonOption = False,
 ) -> None:
-    """List the running and recent searches, or show how far one has come."""
+    """List the recent searches, or show how far one has come."""
     from bisector.report import listing
     from bisector.storage import journal
 
@@ -64,15 +62,15 @@ def status(
 
 def mark(
     point: Annotated[str, Argument(metavar="POINT", help="A commit, a version, or a label.")],
-    say: Annotated[_Say, Argument(metavar="good|bad|skip|forget", show_default=False)],
+    verdict: Annotated[MarkKind, Argument(metavar="VERDICT", help="What you say about the point.")],
     search: Annotated[
         str | None, Option(metavar="ID", help="Default: the running search, or else the latest.")
     ] = None,
 ) -> None:
-    """Give your own verdict on a point, or strike out its probes."""
+    """Give your own verdict on a point, or discard its results."""
     from bisector.commands.mark import mark
 
-    print(text.inert(mark(point, cast(MarkKind, say.value), search)))
+    print(text.inert(mark(point, verdict, search)))
 
 
 def init(
@@ -84,32 +82,34 @@ def init(
     if template is None:
         for name, (summary, _) in templates.TEMPLATES.items():
             print(f"{name:<12} {summary}")
-        print(f"\nGoing by the files here: bisector init {templates.suggest(Path.cwd())}")
+        print(f"\nThe files in this folder suggest: bisector init {templates.suggest(Path.cwd())}")
         return
     written = " and ".join(file.name for file in templates.write(template, Path.cwd()))
-    print(f"Wrote {written}. Fit them to your project, then: bisector check")
+    print(f"Wrote {written}. Adapt them to your project, and then run: bisector check")
 
 
-@with_options(*POINT_OPTIONS)
-def check(options: Options) -> None:
-    """Check the recipe, the repository, the steps' files, the engine and the images."""
+def check(context: Context) -> None:
+    """Find mistakes in the recipe and the set-up before a search."""
     from bisector.cli.progress import showing_progress
     from bisector.commands.check import check
 
     statuses = set()
     with showing_progress(live=False) as progress:
-        for result in check(options, progress):
+        for result in check(context.obj, progress):
             statuses.add(result.status)
             message = text.inert(redaction.redact(result.message)).replace("\n", "\n" + " " * 20)
             print(f"{result.status:<8} {result.subject:<10} {message}", flush=True)
-    raise Exit(2 if "error" in statuses else 3 if "fault" in statuses else 0)
+    if "error" in statuses:
+        raise Exit(2)
+    if "fault" in statuses:
+        raise Exit(3)
 
 
 def clean(
     searches: Annotated[bool, Option("--searches", help="Remove journals and logs too.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what there is.")] = False,
 ) -> None:
-    """Show and free the caches, and remove what killed searches left."""
+    """Free the caches, and remove what killed searches left."""
     from bisector.cli.progress import showing_progress
     from bisector.commands.clean import clean
     from bisector.progress import waiting
