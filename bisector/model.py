@@ -1,5 +1,10 @@
-"""The plain values that the layers pass to each other, and that the journal stores."""
+"""The plain values that describe a point and what happened there.
 
+The layers pass these to each other, and the journal stores them by their fields' names. What a
+search concludes from them is in `conclusions`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
@@ -13,31 +18,38 @@ AxisKind = Literal["commits", "drivers", "env", "order", "compiler", "passes"]
 Change = Literal["broke", "fixed"]
 Verdict = Literal["found", "range", "no_change", "untestable", "undecided"]
 Behaviour = Literal["pass", "fail", "flaky"]
-MarkKind = Literal["good", "bad", "skip", "forget"]  # what a person can say of a point
+MarkKind = Literal["good", "bad", "skip", "forget"]  # what `bisector mark` can say of a point
 Unit = Literal["", "s", "B"]  # of a metric
-Remedy = Literal["cures", "does_not_cure", "conflicts", "unknown"]  # what a revert does
-TakenAway = Literal["", "files", "driver", "packages"]  # what a control goes without
-# How a probe came by its build. "kept": an earlier probe of the same point left it.
+Remedy = Literal["cures", "does_not_cure", "conflicts", "unknown"]  # a revert's effect
+TakenAway = Literal["", "files", "driver", "packages"]  # what is removed for a control run
+# Where a probe's build came from. "shared" is the same commit's build for another driver, and
+# "kept" is a build that an earlier probe of the same point left in its workspace.
 Origin = Literal["clean", "incremental", "shared", "cached", "prebuilt", "kept"]
 
-# Failure signatures with a meaning of their own.
+# These signatures of failures have a meaning of their own.
 TIMEOUT = "timeout"
-IMPORT_PREFIX = "on import: "
+IMPORT_PREFIX = "on import: "  # the test's module could not be imported
 EXIT_PREFIX = "at exit: "  # the test said that it passed, and then its process failed
-RETRIED = "retried"  # a runner tried it again, and kept no record of how it had failed
+RETRIED = "retried"  # the runner ran the test again, and kept no record of its failure
 NOT_A_NUMBER = "not a number"  # a metric is nan or infinite
-DIFFERS = "output differs"  # from the reference of --compare
-READS_TERMINAL = "reads the terminal"  # of a run that gave no result
+DIFFERS = "output differs"  # an output is not the same as the reference of --compare
+READS_TERMINAL = "reads the terminal"  # the test asked for input, and so gave no result
 
-WHOLE_SUITE = "*"
-STDOUT = "stdout"  # among the outputs of --compare
-BUILD_TEST = "build"  # the one "test" of --build-only
-LINK = "link"  # among the source files of `compiler`
-WHOLE_BUILD = "*"
+WHOLE_SUITE = "*"  # in place of a test ID
+BUILD_TEST = "build"  # the ID of the one "test" that --build-only has
+STDOUT = "stdout"  # in place of a file that --compare looks at
+LINK = "link"  # in place of a source file, for `compiler`
+WHOLE_BUILD = "*"  # in place of a source file, for `compiler`: every file and the link
+
+_CONTROLS = {
+    "files": "without the changed files",
+    "driver": "without that driver",
+    "packages": "without the packages that differ",
+}
 
 
 class Hold(NamedTuple):
-    """A dependency at another revision than the commit records: a submodule, or a pin file."""
+    """A submodule or a pinned dependency, held at another revision than the commit records."""
 
     path: str
     commit: str
@@ -47,31 +59,31 @@ class Culprit(NamedTuple):
     """A commit to revert."""
 
     commit: str
-    submodule: str = ""  # the path of the submodule that it belongs to
-    by_force: bool = False  # where later commits changed its lines, those changes are undone too
-    brought_by: str = ""  # the outer commit that moved its submodule to it
+    submodule: str = ""  # the path of the submodule that it belongs to, if any
+    by_force: bool = False  # also undo what later commits have changed in its lines
+    brought_by: str = ""  # the outer commit that moved the submodule to it
 
 
 class Compiling(NamedTuple):
-    """Which compiler makes each part of a build: a source file, or the link. GOOD by default."""
+    """Says which of the two compilers makes each part of a build: a source file, or the link."""
 
-    by_bad: tuple[str, ...] = ()
+    by_bad: tuple[str, ...] = ()  # the parts that BAD makes; GOOD makes the others
     guilty: str = ""  # a part, or the whole build, that BAD makes with `flags` in place of its own
     flags: tuple[str, ...] = ()
     surveys: bool = False  # BAD compiles each file as well, to show which objects differ
 
 
 class Setting(NamedTuple):
-    """A variable that a point sets."""
+    """An environment variable that a point sets."""
 
     name: str
     value: str
-    separator: str = ""  # between the value that it has anyway and this one; empty: replace that
-    for_build: bool = False  # and not only for the tests
+    separator: str = ""  # with one, the value is appended to the variable's; else it replaces it
+    for_build: bool = False  # the build gets it too, and not only the tests
 
 
 class Input(NamedTuple):
-    """A file of the checkout with another content."""
+    """A file of the checkout whose content `shrink` has replaced. The digest names that content."""
 
     path: str
     digest: str
@@ -79,32 +91,39 @@ class Input(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """All that varies between probes. Stored by field name, so a new field can take a default."""
+    """One thing that can be built and tested: everything that can differ between two probes.
+
+    A new field needs a default, so that older journals can still be read.
+    """
 
     commit: str | None = None
     driver: str | None = None
-    tree: str = ""
-    patches: tuple[int, ...] = ()  # positions in the recipe's list
+    tree: str = ""  # the hash of the commit's files
+    patches: tuple[int, ...] = ()  # the recipe's patches that apply here, by their positions
     holds: tuple[Hold, ...] = ()
     source: str | None = None  # the commit that the driver is built from
-    changes: tuple[str, ...] = ()  # `env`: the names of the lines that are as BAD has them
-    release: str | None = None  # `env`: name==version, in place of that package's line
+    changes: tuple[str, ...] = ()  # for `env`: the lines that are as in BAD, by their keys
+    release: str | None = None  # for `env`: name==version, in place of that package's line
     after: tuple[str, ...] | None = None  # each test gets a process in which just these run first
     reverts: tuple[Culprit, ...] = ()
-    in_place: int = 0  # not 0: the nth build of the proof that is made by changing a kept one
+    in_place: int = 0  # numbers the proof's builds that are made by changing a kept one; else 0
     without: TakenAway = ""
-    put_back: str = ""  # the commits that the build before it, in the same place, had reverted
+    put_back: str = ""  # the commits that the previous build in the same workspace had reverted
     compiling: Compiling | None = None
     settings: tuple[Setting, ...] = ()
     input: Input | None = None
-    variant: str = field(default="", compare=False)  # those three in words, for its label
+    # These two only word the label. `variant` describes `compiling`, `settings` and `input`.
+    # `name`, such as "GOOD", takes the place of the commit, the driver and the changes.
+    variant: str = field(default="", compare=False)
+    name: str = field(default="", compare=False)
 
     @property
     def content(self) -> "Point":
-        """Points with equal content are one experiment, and share their results."""
+        """The point without its commit's hash. Points with equal content share their results."""
         return _without_commit(self)
 
     def has_build_of(self, other: "Point") -> bool:
+        """Says whether the two differ at most in which tests run first."""
         return replace(self.content, after=other.after) == other.content
 
     @property
@@ -114,21 +133,31 @@ class Point:
 
     @property
     def label(self) -> str:
-        parts = [(self.commit or "")[:12], *(f"{h.path}@{h.commit[:12]}" for h in self.holds)]
-        if self.driver is not None:
-            parts.append(f"driver {self.driver}" + (f"@{self.source[:12]}" if self.source else ""))
-        if self.release or self.changes:
-            parts.append(f"with {self.release or _several(self.changes) + ' changed'}")
+        """The point in words, such as "4f1c09d2a7be driver 914.27"."""
+        parts = [self.name] if self.name else self._coordinates()
         if self.after is not None:
-            parts.append(f"after {_several(self.after)}" if self.after else "alone")
+            parts.append(order_label(self.after))
         if self.reverts:
             parts.append(f"with {self.reverted} reverted")
-        parts.append(self.variant)
+        if self.variant:
+            parts.append(self.variant)
         if self.in_place:
             parts.append(f"with {self.put_back} put back" if self.put_back else "rebuilt in place")
         if self.without:
-            parts.append("as a control")
-        return " ".join(filter(None, parts)) or "the folder"
+            parts.append(_CONTROLS[self.without])
+        return " ".join(parts) or "your folder"
+
+    def _coordinates(self) -> list[str]:
+        parts = [self.commit[:12]] if self.commit else []
+        parts += (f"{hold.path}@{hold.commit[:12]}" for hold in self.holds)
+        if self.driver is not None:
+            source = f"@{self.source[:12]}" if self.source else ""
+            parts.append(f"driver {self.driver}{source}")
+        if self.release:
+            parts.append(f"with {self.release}")
+        elif self.changes:
+            parts.append(f"with {several(self.changes, 'changes')}")
+        return parts
 
 
 @lru_cache(maxsize=1 << 12)  # the loop asks for the same few, thousands of times
@@ -136,11 +165,21 @@ def _without_commit(point: Point) -> Point:
     return replace(point, commit=None)
 
 
-def _several(names: tuple[str, ...]) -> str:
-    return names[-1] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+def order_label(earlier: Sequence[str]) -> str:
+    """Says in words which tests run before a test, in its process."""
+    return f"after {several(earlier, 'tests')}" if earlier else "alone"
+
+
+def several(names: Sequence[str], plural: str) -> str:
+    """Gives "a and b", or for more than two names "5 tests (a, ..., e)"."""
+    if len(names) <= 2:
+        return " and ".join(names)
+    return f"{len(names)} {plural} ({names[0]}, ..., {names[-1]})"
 
 
 class Outcome(StrEnum):
+    """How one run of a test ended. Only the first two say anything about the point."""
+
     PASS = "pass"
     FAIL = "fail"
     ABSENT = "absent"
@@ -154,9 +193,9 @@ LineNumbers = dict[str, tuple[int, ...]]  # by the name of an output
 
 @dataclass(frozen=True)
 class Reference:
-    """The outputs that `--compare` holds all others against."""
+    """The outputs that `--compare` compares all others with."""
 
-    search: str  # the ID of the one that keeps their files
+    search: str  # the ID of the search that keeps their files
     point: Point
     left_out: dict[str, LineNumbers]  # for each test, the lines that vary at that point
 
@@ -165,19 +204,21 @@ class Reference:
 class Difference:
     """How the outputs of one run compare with the reference."""
 
-    first: str = ""  # in words; empty if they count as equal
+    first: str = ""  # the first difference, in words; empty if the outputs count as equal
     absolute: float = 0.0  # the largest error of a number, even within the tolerance
     relative: float = 0.0
     renamed: str = ""  # the first line in which a small number was taken for the point's name
     # These are kept only at the reference's own point.
-    lines: LineNumbers = field(default_factory=dict)  # those that differ
+    lines: LineNumbers = field(default_factory=dict)  # the lines that differ
     beyond_lines: str = ""  # the first difference that is not one of a line, such as an array's
 
     def size(self) -> tuple[bool, float]:
+        """A key by which the largest difference sorts last."""
         return bool(self.first), self.absolute
 
     @property
     def largest_error(self) -> str:
+        """The error in words, or "" if there is none."""
         relative = f" (relative: {self.relative:.3g})" if self.relative else ""
         return f"largest error {self.absolute:.3g}{relative}" if self.absolute else ""
 
@@ -197,12 +238,14 @@ class Observation:
     after_failure: bool = False  # another test had already failed in its process
     unit: Unit = ""
     symptom: str = ""  # the failing statement and its message, without numbers and paths
-    cases: tuple[int, int] = (0, 0)  # that passed and were skipped, if the test is a runner itself
+    cases: tuple[int, int] = (0, 0)  # its inner cases that passed, and that were skipped
     difference: Difference | None = None  # if its outputs were compared
 
 
 @dataclass(frozen=True)
 class Machine:
+    """The machine that a probe ran on."""
+
     name: str
     cpu: str = ""
     gpu: str = ""
@@ -219,47 +262,50 @@ class Probe:
     batch: tuple[str, ...] = ()  # the tests that were asked to share a process
     listed: dict[str, tuple[str, ...]] | None = None  # the test IDs that each selector stands for
     problem: str = ""  # why the point could not be prepared
-    build_failure: str = ""  # its signature, if that is the problem
+    build_failure: str = ""  # the signature of the build's failure, if that is the problem
     troubled: bool = False  # the problem reads as if the machine or the network had caused it
     origin: Origin = "clean"
     clean: bool = True  # nothing of another commit went into the build
-    prebuilt: bool = False  # it is an artifact, and no build of ours
-    build: str = ""  # equal where probes ran on the very same build; empty with no build step
-    install: str = ""  # the same for the install of its driver or packages
-    straight: bool = True  # no other point's steps can have touched what this one installed
+    prebuilt: bool = False  # the build was downloaded as an artifact
+    build: str = ""  # an ID that probes of the very same build share; "" with no build step
+    install: str = ""  # such an ID for the install of its driver or packages
+    straight: bool = True  # the tests ran straight after their build, with no other in between
     notes: tuple[str, ...] = ()  # what the user should know about how it was prepared
     patched: tuple[str, ...] = ()  # the patches that changed something
-    reads: tuple[str, ...] = ()  # the checkout's files that the build and tests read, if noted
+    reads: tuple[str, ...] = ()  # the checkout's files that the build and tests were seen to read
     image_name: str = ""
     image: str = ""  # the digest that the name stood for
     build_seconds: float = 0.0
     test_seconds: float = 0.0
     environment: str = ""  # a digest of the variables that the search was started with
-    era: int = 0  # how often those had changed since the search began
+    era: int = 0  # how often those variables had changed since the search began
 
     @property
     def sample(self) -> str:
+        """An ID for the build and the install together. See `sample_of`."""
         return sample_of(self.build, self.install)
 
 
 def sample_of(build: str, install: str) -> str:
-    """Equal where runs share all that could have gone wrong in preparing them."""
+    """Returns an ID that two runs share only if one bad build or install would spoil both."""
     return f"{build}+{install}" if install else build
 
 
 @dataclass(frozen=True)
 class Commit:
+    """What a report says about a commit."""
+
     hash: str
     author: str
     subject: str
     url: str | None = None
-    pull_request: str | None = None  # its link
-    files: tuple[str, ...] = ()  # that it changes
+    pull_request: str | None = None  # a link to it
+    files: tuple[str, ...] = ()  # the files that it changes
 
 
 @dataclass(frozen=True)
 class Side:
-    """What one test did at one point."""
+    """What a test did at the culprit, or at the point before it."""
 
     point: Point
     label: str
@@ -267,35 +313,37 @@ class Side:
     runs: int
     median: float | None = None
     unit: Unit = ""
-    judged: MarkKind | None = None  # a person's verdict stands in for the runs
+    judged: MarkKind | None = None  # a person's verdict, which takes the place of the runs
     logs: tuple[str, ...] = ()  # the folders with its build and a run
     uncounted: tuple[int, int] = (0, 0)  # the fails and runs there that the verdict leaves aside
 
 
 @dataclass(frozen=True)
 class ProbedPoint:
-    """A probed point on a strip."""
+    """What a test did at one of the points that a strip shows."""
 
-    position: int
+    position: int  # its index on the axis
     label: str
     passes: int
     fails: int
-    unusable: int
-    values: tuple[float, ...] = ()
-    difference: Difference | None = None  # the largest there
+    unusable: int  # the runs that gave no result
+    values: tuple[float, ...] = ()  # of the metric
+    difference: Difference | None = None  # the largest that --compare saw there
 
 
 @dataclass(frozen=True)
 class Strip:
-    """The axis that a test's verdict was reached on, for drawing."""
+    """The axis that a test's verdict was reached on, as the HTML report draws it."""
 
-    size: int
+    size: int  # the number of its points
     marks: tuple[ProbedPoint, ...]
     # (after, up to, probability): the chance that the change lies in that stretch
     chances: tuple[tuple[int, int, float], ...] = ()
 
 
 class NoteKind(StrEnum):
+    """What a note is about, so that a command can leave out those that do not suit it."""
+
     ROUTE = "route"  # how the search got from the ends to this answer
     COVERAGE = "coverage"  # what was ruled out, set aside or left unchecked
     OBSTACLE = "obstacle"  # why points gave no result
@@ -307,13 +355,15 @@ class NoteKind(StrEnum):
 
 
 class Note(NamedTuple):
+    """A sentence or two that the reader of a finding should know."""
+
     kind: NoteKind
     text: str
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The answer for one test and one change."""
+    """The answer for one test and one change. docs/json.md describes most of its fields."""
 
     test: str
     verdict: Verdict
@@ -332,11 +382,11 @@ class Finding:
     before: Side | None = None
     after: Side | None = None
     signature: str | None = None
-    ratio: float | None = None  # of a metric, from the sides measured in turn
+    ratio: float | None = None  # the metric after the change, divided by the metric before
     ratio_interval: tuple[float, float] | None = None
     first_failure: str | None = None  # set where the failure changed its form
     first_matching_failure: str | None = None
-    cause: str | None = None  # triage: commit, driver, either or both
+    cause: str | None = None  # for `triage`: commit, driver, either or both
     notes: tuple[Note, ...] = ()
     excerpt: str = ""
     logs: str | None = None
@@ -344,18 +394,20 @@ class Finding:
     strip: Strip | None = None
     build_command: str | None = None
     test_command: str | None = None  # as one would type it in a checkout
-    remedy: Remedy | None = None  # of reverting the culprit on the newer end
-    patch: str | None = None  # that revert, among the logs
-    guilty_pass: str | None = None  # this and `function`: as the compiler prints them
+    remedy: Remedy | None = None  # what came of reverting the culprit on the newer end
+    patch: str | None = None  # the name of the file among the logs that holds that revert
+    diff: str | None = None  # the same for the culprit's own diff
+    subjects: dict[str, str] = field(default_factory=dict)  # of the probed commits, by hash
+    guilty_pass: str | None = None  # this and `function` are as the compiler prints them
     function: str | None = None
-    flags: tuple[str, ...] | None = None  # the fewest of BAD's that carry the failure
-    workaround: str | None = None  # flags or variables that were seen to cure the newer end
-    shrunk: str | None = None  # the smallest input, among the logs
+    flags: tuple[str, ...] | None = None  # the fewest of BAD's flags that cause the failure
+    workaround: str | None = None  # flags or variables that were seen to fix the newer end
+    shrunk: str | None = None  # the name of the file among the logs with the smallest input
 
 
 @dataclass(frozen=True)
 class Known:
-    """A failure that an earlier tick of `watch` has reported."""
+    """A failure that an earlier run of `watch` has reported."""
 
     test: str
     since: str
@@ -374,7 +426,7 @@ class Cleared:
 
 
 class Night(NamedTuple):
-    """A tick of `watch`."""
+    """One scheduled run of `watch`."""
 
     date: str
     commit: str | None
@@ -391,6 +443,8 @@ class NightResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
+    """What one test did in each of the recent nights."""
+
     test: str
     showings: tuple[NightResult | None, ...]  # one for each of the conclusion's nights
     unit: Unit = ""
@@ -401,7 +455,7 @@ class Conclusion:
     """How a command ended."""
 
     findings: tuple[Finding, ...] = ()
-    finished: bool = True
+    finished: bool = True  # False if the same command would go on
     notes: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()  # `run` and `watch`: the tests that were asked for
     grid: tuple[str, ...] = ()  # `drivers --all`: the versions, in order
@@ -422,5 +476,5 @@ class Preview:
     title: str
     tests: tuple[str, ...]
     points: int
-    builds: int  # to expect for one steady change
+    builds: int  # how many to expect for a failure that shows in every run
     commits: int | None = None

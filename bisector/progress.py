@@ -11,8 +11,9 @@ _waits: dict[object, tuple[str, float]] = {}
 
 @contextmanager
 def waiting(what: str) -> Iterator[None]:
-    """Around all that may take long, in any thread. If it does, the user reads what it is for."""
-    _waits[token := object()] = f"Waiting for {what}", time.monotonic()
+    """Wraps something that may take long, in any thread. If it does, the user is told of it."""
+    token = object()
+    _waits[token] = f"Waiting for {what}", time.monotonic()
     try:
         yield
     finally:
@@ -20,28 +21,28 @@ def waiting(what: str) -> Iterator[None]:
 
 
 def waits() -> list[tuple[str, float]]:
-    """The words for each wait that is under way in this process, and when it began."""
+    """Returns the words for each wait that is under way in this process, and when it began."""
     return list(_waits.copy().values())
 
 
 class Progress:
-    """This base class tells nobody."""
+    """Is told of a search's events. This base class ignores them; `cli.progress` shows them."""
 
     def note(self, message: str) -> None:
-        """Something that the user should read."""
+        """Shows the user a message."""
 
     def step(self, point: Point, step: str) -> None:
-        """A probe has begun a step. Empty: it has none under way. May come from any thread."""
+        """Records the step that a probe has begun, or "" for none. Any thread may call this."""
 
     def probed(self, probe: Probe) -> None:
-        """A probe is in the journal."""
+        """Shows the result of a probe that has ended."""
 
     def outlook(self, candidates: int, seconds: float | None) -> None:
-        """What is left."""
+        """Records how many points may still be the culprit, and how long the search may take."""
 
     def ask(self, question: str) -> str | None:
-        """A line that the person types. None if there is no terminal."""
+        """Returns a line that the person types, or None if there is no terminal."""
         return None
 
     def finish(self) -> None:
-        """The report comes next. Only notes follow it."""
+        """Clears the way for the report. After this, only notes are shown."""

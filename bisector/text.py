@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ _SCALES: dict[str, dict[str, float]] = {
     "s": {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
     "B": {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10},
 }
+# A line in which a compiler, a linker, CMake or a sanitizer reports an error.
 _ERROR = re.compile(
     r"(^|: )((fatal|internal compiler|Fatal Python) )?error(\[\w+\]| C?\d+)?: |^CMake Error"
     r"|^(==\d+==)?(LLVM )?ERROR: |WARNING: \w+Sanitizer|undefined reference to "
@@ -28,14 +30,17 @@ _ESCAPES = re.compile(
     r"(?:\x1b|\^\[)(?:\[[0-?]*[ -/]*[@-~]|\(B|[]_][^\x07\x1b\n^]*(?:\x07|\^G|(?:\x1b|\^\[)\\)?)"
 )
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A sentence may end in something to copy, as in "To go on: bisector compiler 14 15".
+_TO_COPY = re.compile(r"(?<=:) (?=bisector |--\w)")
 
 
 def decode(data: bytes) -> str:
+    """Returns the text of a file in UTF-8, UTF-16 or UTF-32."""
     return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def chunks(log: Path) -> Iterator[str]:
-    """The log in pieces that end at the end of a line, unless that line is huge."""
+    """Yields the log in pieces. Each ends with a whole line, unless that line is huge."""
     with log.open(errors="replace") as file:
         while chunk := file.read(_CHUNK):
             yield chunk + file.readline(_CHUNK)
@@ -52,7 +57,11 @@ def tail(log: Path, size: int = 16_384) -> str:
 
 
 def excerpt(output: str, most: int = _EXCERPT_LINES) -> str:
-    """The last lines, where failures explain themselves, after the first error if that is above."""
+    """Returns at most `most` lines that explain a failure, with secrets hidden.
+
+    These are the last lines of the output. If an error is reported further up, half of the lines
+    are taken from there.
+    """
     lines = plain(output).rstrip().splitlines()
     errors = (number for number, line in enumerate(lines[:-most]) if _ERROR.search(line))
     head = []
@@ -67,7 +76,7 @@ def excerpt(output: str, most: int = _EXCERPT_LINES) -> str:
 
 
 def explanation(log: Path) -> str:
-    """A parallel build goes on long after its first error."""
+    """Returns an excerpt of a log. It looks far back, as a build can go on after an error."""
     return excerpt(tail(log, _CHUNK))
 
 
@@ -80,7 +89,7 @@ def strip_colour(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Without anything that a terminal would act on."""
+    """Removes everything that a terminal would act on."""
     return _CONTROLS.sub("", strip_colour(text))
 
 
@@ -89,15 +98,18 @@ def one_line(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """Safe to print in a CI job, whose runner looks for commands in the output."""
+    """Makes text safe to print in a CI job, whose runner looks for commands in the output."""
     text = re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", plain(text))
     return re.sub(r"##(?=\w*\[)", "# #", text)
 
 
 def parse_duration(text: str) -> float:
+    """Returns the seconds in a duration such as "1h30m". A bare number is seconds."""
     spelled = text.replace(" ", "")
+    if spelled.replace(".", "").isdigit():
+        spelled += "s"
     with suppress(durationpy.DurationError):
-        duration = durationpy.from_str(spelled + "s" * spelled.replace(".", "").isdigit())
+        duration = durationpy.from_str(spelled)
         if (seconds := duration.total_seconds()) >= 0:
             return seconds
     raise ValueError(f"{text!r} is not a duration; write it like 90s, 5m or 1h30m")
@@ -111,6 +123,7 @@ def format_duration(seconds: float) -> str:
 
 
 def quantity(value: float, unit: str, digits: int = 4) -> str:
+    """Writes a measurement in the unit that suits its size, as in "12.5 ms"."""
     scales = _SCALES.get(unit, {"": 1})
     name = next((name for name in scales if abs(value) >= scales[name]), list(scales)[-1])
     rounded = float(f"{value / scales[name]:.{digits}g}")
@@ -118,13 +131,34 @@ def quantity(value: float, unit: str, digits: int = 4) -> str:
 
 
 def short(name: str) -> str:
-    """A hash as people quote it. A version stays whole."""
+    """Abbreviates a commit's hash. Any other name, such as a version, stays whole."""
     return name[:12] if re.fullmatch(r"[0-9a-f]{40,64}", name) else name
 
 
 def abridged(items: Sequence[str], most: int) -> list[str]:
+    """Returns the first `most` items, and then one that counts the rest."""
     return [*items[:most], f"and {len(items) - most} more"] if len(items) > most else list(items)
 
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def wrapped(prose: str, width: int) -> list[str]:
+    """Breaks prose into lines. A path stays whole, and so does a command at its end."""
+    if len(prose) <= width:
+        return [prose]
+    words, *command = _TO_COPY.split(prose, maxsplit=1)
+    return textwrap.wrap(words, width, break_long_words=False, break_on_hyphens=False) + command
+
+
+def at(label: str) -> str:
+    """Makes a point's label a place: "at 914.27". Some are one already, as is "after test_a"."""
+    return label if label == "alone" or label.startswith(("after ", "with ")) else f"at {label}"
+
+
+def at_both(one: str, other: str) -> str:
+    """The same for two labels: "at both v1 and v2", or "both alone and after test_a"."""
+    if at(one) == one:
+        return f"both {one} and {at(other)}"
+    return f"at both {one} and {other}"

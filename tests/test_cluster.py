@@ -36,7 +36,7 @@ DEBIANS_PYTHON = "/usr/bin/python3.11"
 
 
 def as_documented(command, address):
-    line = re.search(rf"(?m)^dask {command} .*", (ROOT / "docs/speed.md").read_text())[0]
+    line = re.search(rf"(?m)^dask {command} .*", (ROOT / "docs/cluster.md").read_text())[0]
     words = shlex.split(line.replace("tcp://127.0.0.1:8786", address), comments=True)
     return ["-m", *words, *LOOPBACK]
 

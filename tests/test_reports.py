@@ -11,6 +11,8 @@ import pytest
 from markdown_it import MarkdownIt
 from support import CHECK, FAIL, PASS, needs, span
 
+from bisector import text
+
 pytestmark = pytest.mark.quick
 
 MARKUP = (
@@ -40,8 +42,54 @@ def test_the_text_report_and_its_command(repo, bisector):
     again = bisector.text(*command)
     assert again.status == 1
     assert "FAIL       a b" in again.out
-    assert bisector.text("report", report.split()[-1]).out == report
+    assert bisector.text("report", re.search(r"Search (\S+):", report)[1]).out == report
     assert bisector.text("report", "1999").status == 2
+
+
+def test_the_answer_comes_last(repo, bisector):
+    commits = repo.states((3, PASS), (3, FAIL))
+    report = bisector.text("commits", span(commits), "--run", CHECK).out
+    answer = report.split("\n\n")[-1]
+    assert answer.startswith(f"Broke at commit {commits[3][:12]}\n  subject    Commit 3")
+
+
+def test_many_answers_end_in_a_summary_that_fits_a_screen(repo, bisector):
+    tests = [f"case{number}" for number in range(1, 10)]
+    run = '[ "$BISECTOR_DRIVER" -lt "${BISECTOR_TEST#case}" ]'
+    report = bisector.text("drivers", "0", "9", "--run", run, *tests).out
+    assert all(f"Broke at driver {number}" in report for number in range(1, 10))
+    summary = report.split("\n\n")[-1].splitlines()
+    assert summary[1:3] == ["Broke at driver 1", "  test       case1"]
+    assert len(summary) <= 22
+
+
+def test_a_terminal_gets_whole_words_and_whole_commands():
+    command = "bisector commits ..v1 --run 'python model.py --batch 4' --timeout 90s"
+    lines = text.wrapped(f"If it ever passed, look further back: {command}", 30)
+    assert lines == ["If it ever passed, look", "further back:", command]
+
+
+def test_the_page_has_every_probed_commit_and_the_diff(repo, bisector):
+    commits = repo.states((9, PASS), (9, FAIL))
+    progress = bisector.text("commits", span(commits), "--run", CHECK).err
+    page = bisector.text("report", "--format=html").out
+    probed = [number for number, commit in enumerate(commits) if commit[:12] in progress]
+    assert len(probed) > 2
+    assert set(re.findall(r"<td>Commit (\d+)</td>", page)) == set(map(str, probed))
+    assert f"with {commits[9][:12]} reverted</code>" in page
+    assert f'<span class="added">+{FAIL}</span>' in unescape(page)
+
+
+def test_the_diff_hides_secrets_and_is_cut_short(repo, bisector):
+    old, new = ("Zm9v" * 8 + f"QmFy{number}" for number in (1111, 2222))
+    key = "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n".format
+    good = repo.commit({"state": PASS, "a.pem": key(old), "b.env": f"API_TOKEN={old[::-1]}\n"})
+    bad = repo.commit({"state": FAIL, "a.pem": key(new), "b.env": "", "z": "line\n" * 99_999})
+    bisector.text("commits", f"{good}..{bad}", "--run", CHECK)
+    page = bisector.text("report", "--format=html").out
+    assert "BEGIN PRIVATE KEY" in page
+    assert not any(secret in page for secret in (old, new, old[::-1]))
+    assert f"`git show {bad}` has all of it" in page
 
 
 def test_no_terminal_escape_or_workflow_command_gets_through(bisector, hostile):

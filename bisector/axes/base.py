@@ -98,6 +98,10 @@ class Axis:
         """Where a change lies, to follow "broke"."""
         return f"at {self.kind.removesuffix('s')} {self.label(index)}"
 
+    def span(self, before: int, after: int) -> str:
+        """Says where a change between these two points lies, in words that can follow "broke"."""
+        return f"after {self.label(before)}, up to {self.label(after)}"
+
     def candidates(self, before: int, after: int) -> Sequence[str]:
         """All that may be the culprit, if the change lies between these two points."""
         return self.names[before + 1 : after + 1]
@@ -110,6 +114,10 @@ class Axis:
 
     def changed_files(self, index: int) -> Sequence[str]:
         return ()
+
+    def diff(self, index: int) -> str:
+        """Returns what the step to this point changes, if it is a commit, for people to read."""
+        return ""
 
     def weights(self, test: str, failure: str, reads: frozenset[str]) -> Sequence[float] | None:
         """How likely the step to each point is to be the culprit. None: all alike.

@@ -21,6 +21,7 @@ from bisector.sources.diffs import is_source
 from bisector.sources.graph import Graph
 from bisector.sources.project import Sources
 from bisector.sources.repository import GITLINK, HASH, GitError, Repository, Revision
+from bisector.sources.shown_diff import shown_diff
 from bisector.sources.test_text import TestText
 
 
@@ -193,6 +194,9 @@ class CommitAxis(Axis):
     def changed_files(self, index: int) -> Sequence[str]:
         """Sources first."""
         return sorted(self._changed_files(self.names[index]), key=is_source, reverse=True)
+
+    def diff(self, index: int) -> str:
+        return shown_diff(self._repository, self.names[index], self.changed_files(index))
 
     def weights(self, test: str, failure: str, reads: frozenset[str]) -> Sequence[float]:
         clues, scope = Clues(test, self._history.read_test(test), failure), self._history.scope

@@ -1,4 +1,4 @@
-"""A compiler's pipeline as a line: each point runs one more pass than the point before it."""
+"""Lays a compiler's passes out as an axis: each point runs one more than the point before it."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,15 +9,16 @@ from bisector.compilers.passes import Pass
 from bisector.model import AxisKind, Point
 from bisector.recipe.schema import Passes
 
-WithOptions = Callable[[str, str], Point]  # from the compiler's options, and words for a label
+# Makes a point from options for the compiler, and from the words for its label.
+WithOptions = Callable[[str, str], Point]
 
 
 class PassAxis(Axis):
-    """The last point is `whole`, which has no option of ours."""
+    """Point n runs the first n passes. The last point is `whole`, the user's own compilation."""
 
     noun = "step"
     has_a_past = False
-    further_back = "It also fails with every pass off that can be, so none of those is to blame."
+    further_back = "The test also fails with all optional passes off, so none of them is to blame."
 
     def __init__(
         self,
@@ -27,15 +28,16 @@ class PassAxis(Axis):
         with_options: WithOptions,
         whole: Point,
     ) -> None:
-        self.kind, self.pipeline = kind, pipeline
+        self.kind = kind
+        self.pipeline = pipeline
         self.shares_one_build = kind == "passes" and not compiler.in_build
 
         def point_at(count: int) -> Point:
             if count == len(pipeline):
                 return whole
-            options = passes.limiting(compiler, count) or passes.disabling(
-                compiler, pipeline[count:]
-            )
+            options = passes.limiting(compiler, count)
+            if not options:
+                options = passes.disabling(compiler, pipeline[count:])
             return with_options(options, f"with {count} of {len(pipeline)} passes")
 
         names = ["no pass", *(each.name for each in pipeline)]
@@ -43,8 +45,14 @@ class PassAxis(Axis):
 
     def label(self, index: int) -> str:
         if index in (-1, len(self.pipeline)):
-            return "the last pass"
-        return f"pass {index} ({self.names[index]})" if index else "the start"
+            return "with every pass"
+        return f"after pass {index} ({self.names[index]})" if index else "with no optional pass"
+
+    def span(self, before: int, after: int) -> str:
+        if after == before + 1:
+            return self.place(after)
+        first, last = self.names[before + 1], self.names[after]
+        return f"between pass {before + 1} ({first}) and pass {after} ({last})"
 
     def place(self, index: int) -> str:
         return f"after the pass {self.names[index]}"

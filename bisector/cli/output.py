@@ -1,6 +1,8 @@
 """Runs a command under a progress display, and prints what comes of it."""
 
 import os
+import shutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -12,7 +14,7 @@ from bisector.config.options import Options
 from bisector.model import Preview
 from bisector.progress import waiting
 from bisector.report import Format, as_json, as_markdown, as_text
-from bisector.report.view import view_of
+from bisector.report.view import View, view_of
 from bisector.storage.view import JournalView
 
 CommandFunction = Callable[[Invocation], JournalView | Preview]
@@ -50,12 +52,11 @@ def search(options: Options, tests: Sequence[str] | None, command: CommandFuncti
 
 
 def _print_report(result: JournalView | Preview, options: Options) -> int:
-    style = as_json if options.json else as_text
     if isinstance(result, Preview):
-        print(style.render_preview(result))
+        print((as_json if options.json else as_text).render_preview(result))
         return 0
     view = view_of(result)
-    print(style.render(view), flush=True)
+    print(for_screen(view, Format.JSON if options.json else Format.TEXT), flush=True)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         as_markdown.add_to_step_summary(view, summary)
     if view.conclusion.fault:
@@ -63,5 +64,13 @@ def _print_report(result: JournalView | Preview, options: Options) -> int:
     return 0 if view.succeeded else 1
 
 
-def render(journal: JournalView, style: Format) -> str:
-    return str(import_module(f"bisector.report.as_{style}").render(view_of(journal)))
+def for_screen(view: View, style: Format) -> str:
+    """Returns a report for standard output. On a terminal, text is wrapped to its width."""
+    if style is Format.TEXT and sys.stdout.isatty():
+        return as_text.render(view, shutil.get_terminal_size().columns)
+    return render(view, style)
+
+
+def render(view: View, style: Format) -> str:
+    """Returns a report for a file."""
+    return str(import_module(f"bisector.report.as_{style}").render(view))

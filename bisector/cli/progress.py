@@ -1,7 +1,6 @@
 """Progress on standard error: plain lines, and on a terminal a live line below them."""
 
 import sys
-import textwrap
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,15 +19,25 @@ if TYPE_CHECKING:
 _REPEAT_INTERVAL = 30  # seconds between the lines about repeats
 _PATIENCE = 3  # seconds after which a wait or a step says what it is
 _REMINDERS = 60, 600  # the shortest and longest pause before it says so again
-_TICK = 0.25
+_POLL_INTERVAL = 0.25
 _MOST_METRICS = 4
 _FAILURE_LINES = 4
+_LONG_STEPS = ("building", "fetching its artifact", "installing the driver")  # announced at once
+_VERBS = {  # for one test, and for several
+    Outcome.PASS: ("passes", "pass"),
+    Outcome.FAIL: ("fails", "fail"),
+    Outcome.ABSENT: ("does not exist", "do not exist"),
+    Outcome.SKIPPED: ("is skipped", "are skipped"),
+    Outcome.NO_RESULT: ("gives no result", "give no result"),
+    Outcome.UNBUILT: ("was not built", "were not built"),
+}
 
 
 class Lines(Progress):
-    """A line for each build and its result. Repeats are counted up, and told now and then.
+    """Progress for a CI log: a line for each build, and one for its result.
 
-    Any other step, and any wait, gets a line once it has taken long, and reminders after that.
+    Repeats of a test are summed up in a line now and then. Any other step, and any wait, gets a
+    line once it has taken long, and reminders after that.
     """
 
     _steps_are_shown = False
@@ -37,7 +46,7 @@ class Lines(Progress):
         self._lock = RLock()
         self._outlook = ""
         self._last_line = time.monotonic()
-        self._unreported: dict[Point, list[Observation]] = {}
+        self._repeats: dict[Point, list[Observation]] = {}
         self._seen: set[Point] = set()
         self._has_shown_a_failure = False
         self._steps: dict[Point, tuple[str, float]] = {}
@@ -52,29 +61,28 @@ class Lines(Progress):
         activity = f"{point.label}: {step}"
         with self._lock:
             self._steps.pop(point, None)
-            self._steps |= {point: (activity, time.monotonic())} if step else {}
-            if (
-                step in ("building", "fetching its artifact", "installing the driver")
-                and not self._steps_are_shown
-            ):
+            if step:
+                self._steps[point] = activity, time.monotonic()
+            if step in _LONG_STEPS and not self._steps_are_shown:
                 self._next_reminder[activity] = time.monotonic() + _REMINDERS[0]
                 self.note(activity + self._outlook)
 
     def probed(self, probe: Probe) -> None:
         if probe.problem:
-            self.note(f"{probe.point.label}: untestable: {text.headline(probe.problem)}")
+            self.note(f"{probe.point.label}: cannot be tested: {text.headline(probe.problem)}")
         elif probe.observations and (probe.origin != "kept" or probe.point not in self._seen):
             self._seen.add(probe.point)
-            self.note(f"{probe.point.label}: {_told(probe.observations)}")
+            self.note(f"{probe.point.label}: {_results_in_words(probe.observations)}")
             self._show_first_failure(probe.observations)
         elif probe.observations:
-            self._unreported.setdefault(probe.point, []).extend(probe.observations)
+            self._repeats.setdefault(probe.point, []).extend(probe.observations)
             if time.monotonic() - self._last_line > _REPEAT_INTERVAL:
                 self._tell_repeats()
 
     def outlook(self, candidates: int, seconds: float | None) -> None:
         wait = f", about {text.format_duration(seconds)}" if seconds and seconds > 1 else ""
-        self._outlook = f" ({text.count(candidates, 'candidate')} left{wait})" * bool(candidates)
+        left = f" ({text.count(candidates, 'candidate')} left{wait})"
+        self._outlook = left if candidates else ""
 
     def ask(self, question: str) -> str | None:
         if not sys.stdin.isatty():
@@ -82,11 +90,10 @@ class Lines(Progress):
         print(text.one_line(question), end="", file=sys.stderr, flush=True)
         return sys.stdin.readline() or None
 
-    def finish(self) -> None:
-        self._tell_repeats()
-
     def tell_delays(self) -> None:
-        now, (shortest, longest) = time.monotonic(), _REMINDERS
+        """Prints a line for each step or wait that has taken long, at growing intervals."""
+        now = time.monotonic()
+        shortest, longest = _REMINDERS
         with self._lock:
             steps = () if self._steps_are_shown else self._steps.values()
             for activity, since in [*waits(), *steps]:
@@ -95,23 +102,24 @@ class Lines(Progress):
                     self.note(f"{activity} ({text.format_duration(now - since)} so far)")
 
     def _show_first_failure(self, runs: Sequence[Observation]) -> None:
-        """If the reason is a trivial one, the user need not wait for the report to learn it."""
+        """Shows how the test fails, once, so that the user sees a trivial mistake at the start."""
         output = next((run.detail for run in runs if run.outcome is Outcome.FAIL), "").strip()
         if output and not self._has_shown_a_failure:
             self._has_shown_a_failure = True
-            self.note(textwrap.indent(text.excerpt(output, _FAILURE_LINES), "  | "))
+            lines = text.excerpt(output, _FAILURE_LINES).splitlines()
+            self.note("\n".join(f"  | {line}" for line in lines))
 
     def _tell_repeats(self) -> None:
-        for point, runs in self._unreported.items():
-            self.note(f"{point.label}: repeats: {_counted(runs)}")
-        self._unreported.clear()
+        for point, runs in self._repeats.items():
+            self.note(f"{point.label}: {_counted(runs, 'more run')}")
+        self._repeats.clear()
 
     def _write(self, message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
 class Terminal(Lines):
-    """Shows the steps under way below the lines, from its creation until `finish`."""
+    """Progress for a terminal, which also has a live line for each step that is under way."""
 
     _steps_are_shown = True
 
@@ -125,8 +133,9 @@ class Terminal(Lines):
         self._live.start()
 
     def finish(self) -> None:
-        super().finish()
-        self._live.stop()
+        if self._live.is_started:
+            self._live.stop()
+            self._console.line()  # between the progress and the report
 
     def __rich__(self) -> "Text":
         from rich.text import Text
@@ -139,18 +148,24 @@ class Terminal(Lines):
         return Text("\n".join(lines) + self._outlook, style="bold", no_wrap=True)
 
     def _write(self, message: str) -> None:
-        self._console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        for line in message.splitlines():
+            is_quoted = line.startswith(" ")  # such as a program's output, or a command to copy
+            for row in [line] if is_quoted else text.wrapped(line, self._console.width):
+                self._console.print(row, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
 def showing_progress(*, live: bool = True) -> Iterator[Progress]:
-    progress, over = Terminal() if live and sys.stderr.isatty() else Lines(), Event()
+    """Shows progress during the block. `live` is off where something else needs the terminal."""
+    progress = Terminal() if live and sys.stderr.isatty() else Lines()
+    over = Event()
 
     def watch_for_delays() -> None:
-        while not over.wait(_TICK):
+        while not over.wait(_POLL_INTERVAL):
             progress.tell_delays()
 
-    (watcher := Thread(target=watch_for_delays, daemon=True)).start()
+    watcher = Thread(target=watch_for_delays, daemon=True)
+    watcher.start()
     try:
         yield progress
     finally:
@@ -159,27 +174,33 @@ def showing_progress(*, live: bool = True) -> Iterator[Progress]:
         progress.finish()
 
 
-def _told(runs: Sequence[Observation]) -> str:
+def _results_in_words(runs: Sequence[Observation]) -> str:
     if len(runs) > 1:
-        return _counted(runs)
-    seen = runs[0]
-    if seen.value is not None:
-        return text.quantity(seen.value, seen.unit)
-    return f"{seen.outcome} ({seen.signature})" if seen.signature else seen.outcome
+        each_ran_once = len({run.test for run in runs}) == len(runs)
+        return _counted(runs, "test" if each_ran_once else "run")
+    (run,) = runs
+    if run.value is not None:
+        return f"the test measures {text.quantity(run.value, run.unit)}"
+    words = f"the test {_VERBS[run.outcome][0]}"
+    return f"{words} ({run.signature})" if run.signature else words
 
 
-def _counted(runs: Sequence[Observation]) -> str:
-    """Each metric's median, and how often each other outcome came."""
-    values: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for seen in runs:
-        if seen.value is not None:
-            values[seen.test, seen.unit].append(seen.value)
-    medians = [
-        f"{test} " * (len(values) > 1)
-        + text.quantity(median(each), unit)
-        + f" (median of {len(each)})" * (len(each) > 1)
-        for (test, unit), each in values.items()
-    ]
-    outcomes = Counter(seen.outcome for seen in runs if seen.value is None).most_common()
-    counts = (f"{number} {outcome}" for outcome, number in outcomes)
-    return ", ".join([*text.abridged(medians, _MOST_METRICS), *counts])
+def _counted(runs: Sequence[Observation], noun: str) -> str:
+    """Gives each metric's median, and counts the other outcomes: "2 tests pass, 1 test fails"."""
+    parts = text.abridged(list(_medians(runs)), _MOST_METRICS)
+    outcomes = Counter(run.outcome for run in runs if run.value is None)
+    for outcome, number in outcomes.most_common():
+        singular, plural = _VERBS[outcome]
+        parts.append(f"{text.count(number, noun)} {singular if number == 1 else plural}")
+    return ", ".join(parts)
+
+
+def _medians(runs: Sequence[Observation]) -> Iterator[str]:
+    by_test: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for run in runs:
+        if run.value is not None:
+            by_test[run.test, run.unit].append(run.value)
+    for (test, unit), values in by_test.items():
+        subject = test if len(by_test) > 1 else "the test"
+        words = f"{subject} measures {text.quantity(median(values), unit)}"
+        yield f"{words} (median of {len(values)})" if len(values) > 1 else words

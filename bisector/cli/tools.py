@@ -29,11 +29,12 @@ def report(
     ] = None,
 ) -> None:
     """Print a search's report, or bundle it for a colleague."""
-    from bisector.cli.output import render
+    from bisector.cli.output import for_screen, render
+    from bisector.report.view import view_of
     from bisector.storage import journal
 
     if bundle is None:
-        print(render(journal.find(search), Format.JSON if json else style))
+        print(for_screen(view_of(journal.find(search)), Format.JSON if json else style))
         return
     if json or style is not Format.TEXT:
         raise UsageError("a bundle has the report in every format: drop --format and --json")
@@ -41,7 +42,9 @@ def report(
 
     # The user may well have tried the finding with `run` or `verify` since.
     found = journal.find(search, lambda each: each.header.command not in ("run", "verify"))
-    reports = {f"report.{_SUFFIXES.get(each, each)}": render(found, each) for each in Format}
+    reports = {
+        f"report.{_SUFFIXES.get(each, each)}": render(view_of(found), each) for each in Format
+    }
     print(text.inert("\n".join(write_bundle(found, reports, bundle))))
 
 

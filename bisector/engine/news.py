@@ -15,15 +15,10 @@ _MOST_CANDIDATES = 300  # of a range that is still open
 def range_left(
     axis: Axis, tests: Sequence[str], so_far: Answer, shares: Mapping[int, float]
 ) -> RangeLeft:
+    """Describes the open range for `status`. `shares` are the chances of its likeliest points."""
     sides = so_far.before, so_far.after
     count = axis.count_candidates(*sides)
     alike = what_ends_do(so_far)
-    suspects = (
-        Suspect(
-            axis.names[at], round(share, 4), each.subject if (each := axis.describe(at)) else ""
-        )
-        for at, share in shares.items()
-    )
     return RangeLeft(
         tuple(tests),
         axis.kind,
@@ -31,13 +26,18 @@ def range_left(
         axis.label(so_far.after),
         count,
         tuple(axis.candidates(*sides)) if count <= _MOST_CANDIDATES else (),
-        () if alike else tuple(suspects),
+        () if alike else tuple(_suspect(axis, index, share) for index, share in shares.items()),
         alike,
     )
 
 
+def _suspect(axis: Axis, index: int, share: float) -> Suspect:
+    commit = axis.describe(index)
+    return Suspect(axis.names[index], round(share, 4), commit.subject if commit else "")
+
+
 def what_ends_do(so_far: Answer) -> str:
-    """Empty unless both have been run, and nothing tells them apart."""
+    """Returns a verb such as "pass" if both ends have been run and behave alike, or else ""."""
     ends = [so_far.seen.get(end, Seen()) for end in (so_far.before, so_far.after)]
     if so_far.change or not all(end.runs for end in ends):
         return ""
@@ -52,12 +52,12 @@ def what_ends_do(so_far: Answer) -> str:
 
 def out_of_budget(flag: str) -> str:
     if flag == "--ask":
-        return "It waits for a person's verdict."
-    return f"The budget ran out. The same command with a larger {flag} goes on."
+        return "The search waits for a person's verdict."
+    return f"The budget ran out. To go on, run the same command with a larger {flag}."
 
 
 def unchecked_reuse(so_far: Answer, runs: Runs) -> str:
-    """Empty unless a side of the range has been seen in reused builds alone."""
+    """Returns a warning if a side of the range was only tested on reused builds, or else ""."""
     reused = {run.at for run in runs if not run.clean} - {run.at for run in runs if run.clean}
     if reused.isdisjoint([so_far.before, so_far.after]):
         return ""
@@ -71,46 +71,54 @@ def disagreement(label: str, answer: Answer) -> str:
 
 
 def ruling_out(axis: Axis, tests: Sequence[str], so_far: Answer, question: Question) -> str:
-    """Why the same points are run again and again."""
-    subject, ends = _named(tests), f"{axis.label(so_far.before)} and {axis.label(so_far.after)}"
+    """Explains why the same points are run again and again."""
+    subject = _named(tests)
+    at_ends = text.at_both(axis.label(so_far.before), axis.label(so_far.after))
     if question.metric:
-        return f"{subject}: measuring {ends} in turn, until a shift shows or is ruled out."
-    seen = so_far.seen.values()
-    fails, passes = sum(each.fails for each in seen), sum(each.passes for each in seen)
-    if so_far.change and min(fails, passes) != 1:
-        return f"{subject}: repeating the side that passes, since the failure may be rare."
+        return f"Measuring {subject} {at_ends} in turn, until a shift shows or is ruled out."
     if so_far.change:
-        return f"{subject}: one run went another way than the rest. Repeating, to see if it recurs."
+        fails = sum(seen.fails for seen in so_far.seen.values())
+        passes = sum(seen.passes for seen in so_far.seen.values())
+        if min(fails, passes) == 1:
+            return (
+                f"One run went another way than the rest. Repeating {subject}, to see if it recurs."
+            )
+        return f"Repeating {subject} on the side that passes, since the failure may be rare."
     old, new = (so_far.seen.get(end, Seen()) for end in (so_far.before, so_far.after))
     if old.fails + new.fails and old.passes + new.passes:
-        return f"{subject}: both passes and fails. Repeating {ends}, to compare their rates."
+        return f"Some runs pass and some fail. Repeating {subject} {at_ends}, to compare the rates."
+
     rate = question.min_build_rate if so_far.per_build else question.min_rate
     done = old.builds + new.builds if so_far.per_build else old.runs + new.runs
     left = max(1, 2 * runs_to_rule_out(rate, question.confidence) - done)
     more = text.count(left, "more build" if so_far.per_build else "more run")
-    verb, rare = ("fails", "pass") if new.fails else ("passes", "failure")
-    message = (
-        f"{subject} {verb} at both {ends}. Up to {more} rule out a {rare} rate of {rate * 100:g}%."
-    )
+    usual, rare = ("fails", "pass") if new.fails else ("passes", "failure")
+    aim = "make sure" if rate == 1 else f"rule out a {rare} rate of {rate * 100:g}%"
+    message = f"So far, {subject} {usual} {at_ends}. Up to {more} will {aim}."
     return f"{message} {axis.further_back}".strip() if new.fails else message
 
 
 def likely(result: Result, tests: Sequence[str]) -> str:
-    """The answer, before the builds that confirm it."""
+    """Announces the likely answer, before the proof."""
     axis, answer, subject = result.axis, result.answer, _named(tests)
-    before, after = axis.label(answer.before), axis.label(answer.after)
     if answer.verdict == "found":
         commit = axis.describe(answer.after)
-        what = f"Likely culprit: {after}" + (f" ({commit.subject})" if commit else "")
-        what += f", for {subject}"
+        culprit = text.short(axis.names[answer.after])
+        if commit:
+            culprit += f" ({commit.subject})"
+        news = f"Likely culprit: {culprit}, for {subject}"
     elif answer.change:
-        what = f"{subject} most likely changed after {before}, up to {after}"
+        news = f"Most likely, {subject} changed {axis.span(answer.before, answer.after)}"
     elif answer.verdict == "untestable":
-        what = f"{subject} cannot be tested between {before} and {after}"
+        news = f"It seems that {subject} cannot be tested {axis.span(answer.before, answer.after)}"
     else:
-        what = f"{subject} shows no change between {before} and {after}"
-    return f"{what}. Experiments follow, to make sure."
+        at_ends = text.at_both(axis.label(answer.before), axis.label(answer.after))
+        news = f"It seems that {subject} behaves the same {at_ends}"
+    return f"{news}. Experiments follow, to make sure."
 
 
 def _named(tests: Sequence[str]) -> str:
-    return tests[0] + (f" and {len(tests) - 1} more" if len(tests) > 1 else "")
+    """Names the tests in the singular, so that one verb suits any number of them."""
+    if len(tests) == 1:
+        return f"the test {tests[0]}"
+    return f"each of {len(tests)} tests ({tests[0]} and others)"

@@ -3,12 +3,14 @@
 import shlex
 from pathlib import Path
 
-from bisector import redaction
+from bisector import redaction, text
 from bisector.config.config import Config
 from bisector.findings import by_hand
 from bisector.model import WHOLE_SUITE, Point, Reference
 from bisector.storage import keys
 
+_MOST_EARLIER_TESTS = 10
+# The search's options that a suggested command must repeat, to build and test in the same way.
 _PASSED_ON = (
     *("recipe", "run", "runner", "build", "image", "package", "source"),
     *("timeout", "metric", "better", "rtol", "atol", "no_container", "build_only"),
@@ -23,37 +25,47 @@ def reproduce(
     mix: Path | None = None,
     reference: Reference | None = None,
 ) -> str:
-    """The `bisector run` that prepares and tests a point as the search did."""
+    """Returns the `bisector run` that prepares and tests a point as the search did."""
     pairs: list[tuple[str, object]] = [*point_options(point), ("env", mix)]
-    pairs += [("repeat", repeat > 1 and repeat), ("reference", reference and reference.search)]
+    if repeat > 1:
+        pairs.append(("repeat", repeat))
+    if reference:
+        pairs.append(("reference", reference.search))
     return _command(config, ["run"], pairs, [*(point.after or ()), test])
 
 
 def point_options(point: Point) -> list[tuple[str, str | None]]:
-    """The options of `bisector run` that choose its commit, driver and submodules."""
+    """Returns the options of `bisector run` that choose a point's commit, driver and submodules."""
     driver = f"{point.driver}@{point.source}" if point.source else point.driver
     holds = (("submodule", f"{hold.path}={hold.commit}") for hold in point.holds)
     return [("commit", point.commit), ("driver", driver), *holds]
 
 
 def build_command(config: Config, point: Point | None = None) -> str | None:
-    """For a checkout's root, without this program. A point adds its own variables."""
+    """Returns the build command as a person would type it in the root of a checkout."""
     command = (config.recipe.build.run or "").strip()
     return by_hand.with_setup(config, point, command) if command else None
 
 
 def test_command(config: Config, test: str, point: Point | None = None) -> str | None:
-    """As `build_command`. Each of the two works without the other's variables and overlays."""
+    """Returns the test command as a person would type it in the root of a checkout.
+
+    It repeats the variables and overlays of the build command, so that it works by itself.
+    """
     if config.options.build_only or not config.runner.script:
         return None
     workdir = config.recipe.test.workdir
     command = config.runner.by_hand(test, config.sources.worktree / workdir)
     if workdir != ".":
         command = f"cd {shlex.quote(workdir)} && {command}"
+    if point and point.after:
+        earlier = text.one_line(", ".join(text.abridged(point.after, _MOST_EARLIER_TESTS)))
+        command = f"# Run these first, in the same process: {earlier}\n{command}"
     return by_hand.with_setup(config, point, command)
 
 
 def further_back(config: Config, good: str, driver: str | None) -> str:
+    """Suggests the search that looks for a good commit before `good`, which fails too."""
     options = config.options
     pairs: list[tuple[str, object]] = [("driver", driver), ("match", options.match)]
     pairs += [("tests_from", name) for name in options.tests_from]
@@ -63,7 +75,7 @@ def further_back(config: Config, good: str, driver: str | None) -> str:
 
 
 def mix_file(logs: Path, point: Point) -> Path:
-    """Where `env` leaves the list that a point stands for."""
+    """Returns where `env` saves the packages and variables of a point."""
     return logs / f"env-{keys.digest(point.changes, point.release)[:8]}.txt"
 
 
@@ -76,8 +88,11 @@ def _command(
     pairs += [("compare", output) for output in options.compare]
     words = ["bisector", *start]
     for name, value in [*pairs, *own]:
-        if value:
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        option = f"--{name.replace('_', '-')}"
+        if value is True:
+            words.append(option)
+        elif value:
+            words += [option, str(value)]
     if tests != [config.runner.unnamed_test] and not options.build_only:
         words += ["--", *tests] if any(test.startswith("-") for test in tests) else tests
     return redaction.redact(shlex.join(words))

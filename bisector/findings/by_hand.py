@@ -12,34 +12,38 @@ from bisector.errors import UsageError
 from bisector.model import Point
 from bisector.recipe.variables import expand
 
+# ${NAME} or ${NAME:-default}, perhaps escaped by a second dollar sign.
 _REFERENCE = re.compile(r"(\$?\$\{\w+(?::-[^}]*)?\})")
 _MOST_FILES = 10
 
 
 def with_setup(config: Config, point: Point | None, command: str) -> str:
+    """Puts the lines that copy the overlays and set the variables before a command."""
     lines = [*_overlays(config), *_variables(config, point or Point(), command), command]
     return "\n".join(map(redaction.redact, lines))
 
 
 def _overlays(config: Config) -> Iterator[str]:
-    sources, copied = config.sources, []
+    sources = config.sources
     if not sources.repository:  # a plain folder has them already
         return
     specs = [expand(spec, config.variables) for spec in config.recipe.overlay]
     for spec in config.options.overlay:
         rev, relative, path = spec.partition(":./")
-        specs.append(
-            f"{rev}:{current_folder(sources) / path}" if relative else from_root(sources, spec)
-        )
+        if relative:
+            specs.append(f"{rev}:{current_folder(sources) / path}")
+        else:
+            specs.append(from_root(sources, spec))
+    copied = []
     for spec in specs:
-        rev, _, path = (
-            ("", "", spec) if (sources.worktree / spec).exists() else spec.rpartition(":")
-        )
+        rev, _, path = spec.rpartition(":")
+        if (sources.worktree / spec).exists():  # a file's own name may have a colon in it
+            rev, path = "", spec
         if not rev:
             copied.append(path)
             continue
         try:
-            commit = sources.repository.resolve(rev)[:12]  # HEAD is another one in that checkout
+            commit = sources.repository.resolve(rev)[:12]  # HEAD differs in the reader's checkout
         except UsageError:  # the branch was deleted during the search
             commit = shlex.quote(rev)
         # Uncommitted work is listed, and not overwritten.
@@ -50,15 +54,15 @@ def _overlays(config: Config) -> Iterator[str]:
 
 
 def _variables(config: Config, point: Point, command: str) -> Iterator[str]:
-    """In the order in which a step gets them, since each may use those before it."""
+    """Yields an `export` for each variable. The order is a step's, since one may use another."""
     recipe, worktree = config.recipe, config.sources.worktree
     chosen = [*recipe.driver.versions.get(point.driver or "", {}).items(), *recipe.env.items()]
     folder = shlex.quote(str(config.recipe_dir))
     if config.recipe_dir.is_relative_to(worktree):
         inside = os.path.relpath(config.recipe_dir, worktree)
         folder = '"$PWD"' if inside == "." else f'"$PWD"/{shlex.quote(inside)}'
-    ours = {"RECIPE_DIR": folder, "DRIVER": point.driver and shlex.quote(point.driver)}
-    ours["COMMIT"] = point.commit
+    driver = point.driver and shlex.quote(point.driver)
+    ours = {"RECIPE_DIR": folder, "DRIVER": driver, "COMMIT": point.commit}
     uses = " ".join([command, *(value for _, value in chosen)])
     for name, word in ours.items():
         if word and re.search(rf"\bBISECTOR_{name}\b", uses):
@@ -81,10 +85,10 @@ def _export(name: str, value: str, word: str) -> str:
 
 
 def _shell_word(value: str) -> str:
-    """The shell fills in the recipe's ${NAME} and ${NAME:-default}. All else stays text."""
+    """Quotes a recipe's value, so that the shell fills in its ${NAME} and nothing else."""
     pieces = []
     for number, piece in enumerate(_REFERENCE.split(value)):
-        if number % 2 == 0:
+        if number % 2 == 0:  # the text between two references
             pieces.append(piece and shlex.quote(piece))
         elif piece.startswith("$$"):
             pieces.append(shlex.quote(piece[1:]))

@@ -17,7 +17,7 @@ _MOST_LISTED = 5
 
 
 def largest_difference(journal: JournalView, point: Point, test: str) -> Difference | None:
-    """As clean builds have shown it, if there are any: a reused one may be stale."""
+    """Returns the worst run's difference. Clean builds go first, as a reused one may be stale."""
     runs = [(probe, seen.difference) for probe, seen in journal.runs_at(point, test)]
     found = [each for probe, each in runs if each and probe.clean]
     found = found or [each for _, each in runs if each]
@@ -27,12 +27,15 @@ def largest_difference(journal: JournalView, point: Point, test: str) -> Differe
 
 
 def qualified(journal: JournalView, settings: Compare, test: str, result: Result) -> Result:
-    """With what was left out, and undecided where the answer may lie in that."""
+    """Adds notes on the lines that were left out of the comparison.
+
+    The result becomes undecided if the true answer may be hidden in those lines.
+    """
     if not (reference := journal.reference):
         return result
     notes = [Note(NoteKind.COVERAGE, each) for each in _left_out(reference, test)]
     if notes and result.answer.verdict == "found":
-        earlier = "A result that stands in such a line may have changed earlier."
+        earlier = "If such a line also holds a result, that result may have changed earlier."
         notes.append(Note(NoteKind.COVERAGE, earlier))
     if doubt := _doubt(journal, reference, settings, test, result):
         answer = replace(result.answer, verdict="undecided", confidence=None, ruled_out="")
@@ -56,6 +59,7 @@ def _left_out(reference: Reference, test: str) -> Iterator[str]:
 def _doubt(
     journal: JournalView, reference: Reference, settings: Compare, test: str, result: Result
 ) -> str:
+    """Returns why the comparison may have missed the true change, or "" if there is no reason."""
     answer, points = result.answer, result.axis.points
     good, bad = (largest_difference(journal, points[at], test) for at in (answer.good, answer.bad))
     if answer.verdict == "found" and good and bad and bad.first.startswith(f"{good.renamed}:"):

@@ -1,9 +1,14 @@
-"""The files that carry a test to an end that lacks it."""
+"""Works out which files to --overlay, so that a test also runs at an end that lacks it.
+
+It starts from the file that has the test. If that is new and compiled, the build file that names it
+is needed too, and so are the other new files that either of them names. This only words a hint.
+"""
 
 import posixpath
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import islice
 
 from bisector.config.config import Config
 from bisector.model import Point
@@ -14,6 +19,7 @@ _PROSE = (".md", ".rst")
 
 
 def advise(config: Config, test: str, having: Point, lacking: Point) -> str | None:
+    """Returns advice on how to carry the test from one commit to the other, if it can be found."""
     if not (having.commit and lacking.commit) or config.recipe.test.repo:
         return None
     trees = _Trees(config, having.commit, lacking.commit)
@@ -34,13 +40,14 @@ class _Trees:
     """The files of a commit that has the test, and of one that lacks it."""
 
     def __init__(self, config: Config, having: str, lacking: str) -> None:
-        self._history, self._runner, self._commit = config.sources.history, config.runner, having
-        self._files, old = (
-            {entry.path for entry in self._history.entries(commit)} for commit in (having, lacking)
-        )
-        self._new = self._files - old
+        self._history = config.sources.history
+        self._runner = config.runner
+        self._commit = having
+        self._files = {entry.path for entry in self._history.entries(having)}
+        self._new = self._files - {entry.path for entry in self._history.entries(lacking)}
 
     def holders(self, test: str) -> Iterator[str]:
+        """Yields the files that may define the test, the likeliest first."""
         if not (paths := self._runner.paths(test)):
             symbol = self._runner.symbol(test)
             hits = self._history.ask("grep", "-lzwF", "-e", symbol, self._commit, "--") or ""
@@ -54,29 +61,31 @@ class _Trees:
                 yield file
 
     def needed_with(self, holder: str) -> list[str]:
-        """With the new files that these name, and the build files that name new ones of these."""
+        """Returns the test's file, and all the files that must be carried along with it."""
         files = [holder]
-        for file in files:  # it grows
+        for file in files:  # the list grows during the loop
             if not (file.endswith(_COMPILED) or _is_build_file(file)):
                 continue
             folder = posixpath.dirname(file)
             words = re.findall(r"[\w+-][\w./+-]*", self._text(file))
-            named = [
-                _joined(folder, word, *rest) for word in words for rest in ((), _BUILD_FILES[:1])
-            ]
+            named = []
+            for word in words:  # it may name a file or, in add_subdirectory(), a folder
+                named += [_joined(folder, word), _joined(folder, word, "CMakeLists.txt")]
             more = [path for path in named if path in self._new]
-            more += [*self._build_files_naming(file)][:1] if file in self._new else []
+            if file in self._new:
+                more += islice(self._build_files_naming(file), 1)
             files += [path for path in dict.fromkeys(more) if path not in files]
         return files
 
     def is_for_tests(self, file: str, holder: str) -> bool:
+        """Says whether a file belongs to the tests or the build, and not to the product."""
         lines = re.findall(r"(?i).*test.*", self._text(holder)) if _is_build_file(holder) else []
         stem = posixpath.basename(file).partition(".")[0]
         named = any(re.search(rf"\b{re.escape(stem)}\b", line) for line in lines)
         return file == holder or _is_build_file(file) or "test" in file.lower() or named
 
     def _build_files_naming(self, file: str) -> Iterator[str]:
-        """Nearest first. A build file is named by its folder."""
+        """Yields the build files that name this file, or a build file's folder. Nearest first."""
         path = posixpath.dirname(file) if _is_build_file(file) else file
         folder = path
         while folder:

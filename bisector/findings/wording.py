@@ -1,24 +1,26 @@
-"""Words an answer of the search as a finding that a person can act on."""
+"""Turns the search's result for a test into a finding, with all that a report shows about it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cache
 from math import ceil
 
 from bisector import text
 from bisector.config.config import Config
-from bisector.engine.news import what_ends_do
 from bisector.engine.result import Result, Results
 from bisector.engine.runs import failure_of
 from bisector.findings import advice, outputs
+from bisector.findings.headline import headline
 from bisector.findings.notes import Notes
 from bisector.model import (
-    DIFFERS,
     RETRIED,
     Commit,
     Finding,
+    MarkKind,
     NoteKind,
     Observation,
     Outcome,
+    Point,
     Probe,
     ProbedPoint,
     Side,
@@ -27,56 +29,61 @@ from bisector.model import (
 from bisector.search.terms import Seen
 from bisector.storage.view import JournalView
 
-_BEHAVIOURS = {"pass": "passes", "fail": "fails", "flaky": "is flaky", None: "measures the same"}
-_RUNS_TO_MEASURE = 5
+_RUNS_TO_MEASURE = 5  # in the command that reproduces a slowdown
 _MOST_FILES = 100
 _SUREST = 0.9999  # no number of runs makes an answer certain
-_FAILURES_TO_EXPECT = 3  # in the runs of the command that reproduces a flaky one
+_FAILURES_TO_EXPECT = 3  # the command that reproduces a flaky failure has runs enough for these
 
 
 def findings_of(
     config: Config, journal: JournalView, results: Results, without: Collection[NoteKind] = ()
 ) -> list[Finding]:
-    if compare := config.recipe.test.compare:
-        results = {t: outputs.qualified(journal, compare, t, each) for t, each in results.items()}
-    return [_Wording(config, journal, *each).finding(without) for each in results.items()]
+    """Returns a finding for each test. Notes of the kinds in `without` are left out."""
+
+    @cache
+    def subject_of(commit: str) -> str:
+        return config.sources.history.describe(commit).subject
+
+    findings = []
+    for test, result in results.items():
+        if compare := config.recipe.test.compare:
+            result = outputs.qualified(journal, compare, test, result)
+        findings.append(_Wording(config, journal, test, result).finding(without, subject_of))
+    return findings
 
 
 class _Wording:
-    """One test's result, and the journal to take its examples from."""
+    """Makes the finding for one test's result. The journal gives it the examples."""
 
     def __init__(self, config: Config, journal: JournalView, test: str, result: Result) -> None:
-        self._config, self._journal, self._test = config, journal, test
-        self._axis, self._answer, self._verdict = result.axis, result.answer, result.answer.verdict
-        self._other_edge, self._needs, self._smallest = (
-            result.other_edge,
-            result.needs,
-            result.smallest,
-        )
+        self._config = config
+        self._journal = journal
+        self._test = test
         self._result = result
-        self._notes = Notes(config, journal, test, result)
+        self._axis = result.axis
+        self._answer = result.answer
+        self._verdict = result.answer.verdict
 
-    def finding(self, without: Collection[NoteKind]) -> Finding:
-        axis, answer, found = self._axis, self._answer, self._verdict == "found"
-        point, unsure = axis.points[answer.after], self._verdict in ("range", "undecided")
-        candidates = axis.candidates(answer.before, answer.after) if unsure else ()
-        are_too_many = axis.most_candidates and len(candidates) > axis.most_candidates
-        bad = answer.bad
+    def finding(self, without: Collection[NoteKind], subject_of: Callable[[str], str]) -> Finding:
+        axis, answer, bad = self._axis, self._answer, self._answer.bad
+        found = self._verdict == "found"
+        point = axis.points[answer.after]
         excerpt, signature, probe = self._example(bad)
-        first_failure, first_matching_failure = self._edges()
+        first_failure, first_matching_failure = self._first_failures()
+        notes = Notes(self._config, self._journal, self._test, self._result)
         return Finding(
             self._test,
             self._verdict,
             axis.kind,
-            self._summary(len(candidates)),
+            headline(self._journal, self._test, self._result, signature),
             answer.change,
             culprit=axis.names[answer.after] if found else None,
-            candidates=() if are_too_many else tuple(candidates),
+            candidates=self._candidates(),
             confidence=answer.confidence and min(round(answer.confidence, 4), _SUREST),
             commit=point.commit,
             driver=point.driver,
             via=axis.via,
-            needs=self._needs,
+            needs=self._result.needs,
             details=self._details() if found else None,
             behaviour=answer.behaviour,
             before=self._side(answer.before),
@@ -86,33 +93,71 @@ class _Wording:
             ratio_interval=answer.ratio.interval if answer.ratio else None,
             first_failure=first_failure,
             first_matching_failure=first_matching_failure,
-            notes=tuple(note for note in self._notes if note.kind not in without),
+            notes=tuple(note for note in notes if note.kind not in without),
             excerpt=excerpt,
             logs=probe.logs if probe else None,
             reproduce=self._reproduce(bad),
             strip=self._strip(),
-            build_command=advice.build_command(self._config, axis.points[bad]),
-            test_command=advice.test_command(self._config, self._test, axis.points[bad]),
+            build_command=advice.build_command(self._config, self._failing_point()),
+            test_command=advice.test_command(self._config, self._test, self._failing_point()),
             remedy=self._result.remedy,
             patch=self._result.patch,
+            diff=self._save_diff() if found else None,
+            subjects=self._subjects(subject_of),
         )
+
+    def _candidates(self) -> tuple[str, ...]:
+        if self._verdict not in ("range", "undecided"):
+            return ()
+        candidates = self._axis.candidates(self._answer.before, self._answer.after)
+        most = self._axis.most_candidates
+        return () if most and len(candidates) > most else tuple(candidates)
+
+    def _save_diff(self) -> str | None:
+        """Writes the culprit's diff among the logs, if it has one, and returns the file's name."""
+        if not (commit := self._axis.describe(self._answer.after)):
+            return None
+        file = self._journal.logs / f"culprit-{text.short(commit.hash)}.diff"
+        if not file.exists():  # many tests can share a culprit
+            file.write_text(self._axis.diff(self._answer.after))
+        return file.name
+
+    def _subjects(self, subject_of: Callable[[str], str]) -> dict[str, str]:
+        """Returns the subject of each probed commit, if this is a search of commits."""
+        on_axis = filter(None, map(self._axis.describe, self._answer.seen))
+        subjects = {commit.hash: commit.subject for commit in on_axis}
+        if subjects:  # the axis may be a merged branch or a submodule, which other probes led to
+            for probe in self._journal.probes:
+                if probe.point.commit and probe.point.commit not in subjects:
+                    subjects[probe.point.commit] = subject_of(probe.point.commit)
+        return subjects
 
     def _details(self) -> Commit | None:
         commit = self._axis.describe(self._answer.after)
         files = text.abridged(self._axis.changed_files(self._answer.after), _MOST_FILES)
         return commit and replace(commit, files=tuple(files))
 
-    def _reproduce(self, bad: int) -> str:
-        point = self._axis.points[bad]
-        if self._smallest and (self._answer.change == "broke" or self._axis.kind != "env"):
-            point = self._smallest
-        mix = advice.mix_file(self._journal.logs, point) if self._config.mix else None
-        reference, repeat = self._journal.reference, self._runs_to_see(bad)
-        return advice.reproduce(self._config, point, self._test, repeat, mix, reference)
+    def _failing_point(self) -> Point:
+        """Returns the bad side or, in a set, the fewest changes that show the failure."""
+        smallest = self._result.smallest
+        if smallest and (self._answer.change == "broke" or self._axis.kind != "env"):
+            return smallest
+        return self._axis.points[self._answer.bad]
 
-    def _edges(self) -> tuple[str | None, str | None]:
-        """Where it first fails at all, and where it first fails in the way asked about."""
-        names, answer, other = self._axis.names, self._answer, self._other_edge
+    def _reproduce(self, bad: int) -> str:
+        point = self._failing_point()
+        mix = advice.mix_file(self._journal.logs, point) if self._config.mix else None
+        repeat = self._runs_to_see(bad)
+        return advice.reproduce(
+            self._config, point, self._test, repeat, mix, self._journal.reference
+        )
+
+    def _first_failures(self) -> tuple[str | None, str | None]:
+        """Returns where the test first fails at all, and where first in the way asked about.
+
+        Both are None unless the failure changed its form.
+        """
+        names, answer, other = self._axis.names, self._answer, self._result.other_edge
         if other and answer.change == "broke":
             first = answer.before if answer.behaviour else answer.after
             return names[first], other.axis.names[other.answer.after]
@@ -121,85 +166,37 @@ class _Wording:
         hidden = names[min(answer.other_failures)] if answer.change == "broke" else None
         return hidden, names[answer.after] if self._seen(answer.after).fails else None
 
-    def _summary(self, candidates: int) -> str:
-        axis, answer = self._axis, self._answer
-        before, after = axis.label(answer.before), axis.label(answer.after)
-        last = after.removeprefix("all up to ")
-        verb: str = answer.change or "changed"
-        if answer.measured and answer.change:
-            verb = "got worse" if answer.change == "broke" else "got better"
-        elif answer.change == "broke" and self._example(answer.bad)[1] == DIFFERS:
-            verb = "output changed"
-        if without := self._result.control:
-            start = "no change" if self._verdict == "no_change" else self._verdict
-            behaviour = _BEHAVIOURS[answer.behaviour]
-            return (
-                f"{start}: it {behaviour} at both {before} and {after}, and also without {without}"
-            )
-        match self._verdict:
-            case "found":
-                return f"{verb} {axis.place(answer.after)}"
-            case "range" if answer.gradual:
-                return f"{verb} gradually after {before}, up to {last}: no one {axis.noun} did it"
-            case "range" if why := self._why_it_stops_running():
-                return f"stops running {axis.place(answer.unusable[0])} ({why})"
-            case "range" if self._other_edge and answer.behaviour:
-                return f"fails as today since {after}, and in another way as far back as {before}"
-            case "range" if candidates == 1 and answer.behaviour == "fail":
-                return f"fails at {after}, and cannot be tested before it"
-            case "range":
-                points = text.count(candidates, axis.noun)
-                verb = "may have broken" if answer.behaviour else verb
-                return f"{verb} in one of {points} after {before}, up to {last}"
-            case "no_change":
-                return f"no change: it {_BEHAVIOURS[answer.behaviour]} at both {before} and {after}"
-            case "untestable":
-                return f"untestable: too few {axis.noun}s gave a result"
-            case "undecided" if answer.change:
-                verb = verb.removeprefix("output ")
-                return f"undecided: it most likely {verb} after {before}, up to {last}"
-            case _ if not (self._seen(answer.before).runs and self._seen(answer.after).runs):
-                return f"undecided: {before} and {after} have not both been tested yet"
-            case _ if what_ends_do(answer):
-                return f"undecided: no difference seen so far between {before} and {after}"
-            case _:
-                return f"undecided: the runs do not yet show whether {before} and {after} differ"
-
-    def _why_it_stops_running(self) -> str | None:
-        """It passes up to a point, and at the very next one the runner does not run it."""
-        axis, answer = self._axis, self._answer
-        if answer.behaviour != "pass" or not answer.unusable:
-            return None
-        if len(axis.candidates(answer.before, edge := answer.unusable[0])) > 1:
-            return None
-        obstacle = self._journal.obstacle(axis.points[edge], self._test)
-        unrun = Outcome.SKIPPED, Outcome.ABSENT, Outcome.NO_RESULT
-        return obstacle.brief if obstacle and obstacle.brief in unrun else None
-
     def _seen(self, index: int) -> Seen:
         return self._answer.seen.get(index, Seen())
 
     def _side(self, index: int) -> Side:
-        axis, seen = self._axis, self._seen(index)
-        point, is_bad = axis.points[index], self._answer.judged.get(index)
+        seen = self._seen(index)
+        point = self._axis.points[index]
         runs = self._journal.runs_at(point, self._test)
-        telling = [p for p, run in runs if (run.outcome is Outcome.FAIL) == bool(seen.fails)]
-        probes = *self._journal.probes_at(point)[:1], *telling[:1]
+        # The first probe has the build's log. The other has a run that is typical of this side.
+        typical = [
+            probe for probe, run in runs if (run.outcome is Outcome.FAIL) == bool(seen.fails)
+        ]
+        probes = [*self._journal.probes_at(point)[:1], *typical[:1]]
         fails = sum(run.outcome is Outcome.FAIL for _, run in runs)
         uncounted = (max(0, fails - seen.fails), max(0, len(runs) - seen.runs))
+        judged: MarkKind | None = None
+        if index in self._answer.judged:
+            judged = "bad" if self._answer.judged[index] else "good"
         return Side(
             point,
-            axis.label_as_tested(index),
+            self._axis.label_as_tested(index),
             seen.fails,
             seen.runs,
             seen.median,
             unit=next((run.unit for _, run in runs if run.unit), ""),
-            judged=None if is_bad is None else "bad" if is_bad else "good",
+            judged=judged,
             logs=tuple(dict.fromkeys(probe.logs for probe in probes)),
             uncounted=(0, 0) if self._answer.measured else uncounted,
         )
 
     def _runs_to_see(self, index: int) -> int:
+        """Returns how often a person must run the test at this point to see the failure."""
         if self._answer.measured:
             return _RUNS_TO_MEASURE
         # All points on the bad side share one rate, and the culprit alone has few runs.
@@ -209,23 +206,28 @@ class _Wording:
         return ceil(_FAILURES_TO_EXPECT * runs / fails) if 0 < fails < runs else 1
 
     def _example(self, index: int) -> tuple[str, str | None, Probe | None]:
-        """A failure of the kind asked about; or else what kept a point from giving a result."""
+        """Returns an excerpt to show for this point, its failure's signature, and its probe.
+
+        The best example is a failure of the kind asked about. Without a failure, it shows what
+        kept a point in the range from giving a result.
+        """
         wanted, points = self._answer.failure, self._axis.points
         runs = self._journal.runs_at(points[index], self._test)
+        good_runs = self._journal.runs_at(points[self._answer.good], self._test)
+        old_flakes = {seen.symptom for _, seen in good_runs if seen.outcome is Outcome.FAIL}
 
-        elsewhere = self._journal.runs_at(points[self._answer.good], self._test)
-        old_flakes = {seen.symptom for _, seen in elsewhere if seen.outcome is Outcome.FAIL}
+        def is_meant(seen: Observation) -> bool:
+            return wanted is not None and wanted.covers(failure_of(self._journal, seen))
 
-        def rank(run: tuple[Probe, Observation]) -> tuple[bool, ...]:
-            seen = run[1]
-            is_meant = wanted and wanted.covers(failure_of(self._journal, seen))
+        def flaws(run: tuple[Probe, Observation]) -> tuple[bool, ...]:
+            _, seen = run
             is_old = seen.symptom in old_flakes
-            return not is_meant, seen.after_failure, seen.signature == RETRIED, is_old
+            return not is_meant(seen), seen.after_failure, seen.signature == RETRIED, is_old
 
-        failures = [run for run in runs if run[1].outcome is Outcome.FAIL]
-        if failures and (self._seen(index).fails or not rank(min(failures, key=rank))[0]):
-            probe, seen = min(failures, key=rank)
-            return seen.detail, seen.signature, probe
+        if failures := [(probe, seen) for probe, seen in runs if seen.outcome is Outcome.FAIL]:
+            probe, seen = min(failures, key=flaws)
+            if self._seen(index).fails or is_meant(seen):
+                return seen.detail, seen.signature, probe
         if self._verdict in ("range", "untestable"):
             for unusable in reversed(self._answer.unusable):
                 if obstacle := self._journal.obstacle(points[unusable], self._test):
@@ -234,7 +236,7 @@ class _Wording:
 
     def _strip(self) -> Strip:
         axis, answer = self._axis, self._answer
-        marks = (
+        probed = (
             ProbedPoint(
                 at,
                 axis.label(at),
@@ -246,5 +248,6 @@ class _Wording:
             )
             for at, seen in answer.seen.items()
         )
-        chances = ((low, high, round(chance, 4)) for low, high, chance in answer.chances)
-        return Strip(len(axis.points), tuple(marks), tuple(each for each in chances if each[2]))
+        rounded = ((low, high, round(chance, 4)) for low, high, chance in answer.chances)
+        chances = tuple((low, high, chance) for low, high, chance in rounded if chance)
+        return Strip(len(axis.points), tuple(probed), chances)

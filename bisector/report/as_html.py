@@ -11,21 +11,25 @@ from bisector import text
 from bisector.model import Finding, ProbedPoint, Strip, Timeline
 from bisector.report.as_text import cell
 from bisector.report.drift import Drift
+from bisector.report.probed import probed_rows
 from bisector.report.view import View
 
 _LEFT, _WIDTH = 60, 780
 _ROW = 26  # the height of a row of marks
 _MARK_ROOM = 56  # marks that are closer than this go on separate rows
-_PLOT = 110
+_PLOT = 110  # the height of a plot
+_MOST_TICKS = 5
 _NIGHT, _NIGHT_PLOT = 27, 56  # the width of a night, and the height of a metric's line
 
 
 @dataclass(frozen=True)
 class Placed:
+    """Where a probed point is drawn on the strip."""
+
     mark: ProbedPoint
     x: float
     row: int
-    decisive: bool
+    decisive: bool  # it is one of the two sides
 
     @property
     def kind(self) -> str:
@@ -43,13 +47,14 @@ class Chart:
         self._size = strip.size
         sides = {side.label for side in (finding.before, finding.after) if side}
         self.marks: list[Placed] = []
-        row_ends: list[float] = []
+        row_ends: list[float] = []  # the x of the last point in each row
         for mark in strip.marks:
             x = self.x(mark.position)
-            row = next(
-                (r for r, end in enumerate(row_ends) if x - end >= _MARK_ROOM), len(row_ends)
-            )
-            row_ends[row : row + 1] = [x]
+            with_room = (row for row, end in enumerate(row_ends) if x - end >= _MARK_ROOM)
+            row = next(with_room, len(row_ends))
+            if row == len(row_ends):
+                row_ends.append(x)
+            row_ends[row] = x
             self.marks.append(Placed(mark, x, row, mark.label in sides))
         self.rows = len(row_ends)
         self.bars = [
@@ -62,7 +67,7 @@ class Chart:
         return _x_of(position, self._size)
 
     def y(self, value: float) -> float:
-        """Logarithmic where the values allow it, so that one outlier flattens nothing."""
+        """Places a value, on a logarithmic scale if it can, so that an outlier flattens nothing."""
         scale = log if self.values[0] > 0 else float
         low, high = scale(self.values[0]), scale(self.values[-1])
         return round(_PLOT * (1 - (scale(value) - low) / (high - low) if high > low else 0.5), 1)
@@ -74,8 +79,10 @@ class DriftChart:
     left, right, floor = _LEFT, _LEFT + _WIDTH, _PLOT + _ROW
 
     def __init__(self, drift: Drift) -> None:
-        self._size, self._decades = drift.size, drift.decades
-        self.ticks = [10.0**power for power in self._decades[:: ceil(len(self._decades) / 5) or 1]]
+        self._size = drift.size
+        self._decades = drift.decades
+        stride = max(1, ceil(len(self._decades) / _MOST_TICKS))
+        self.ticks = [10.0**power for power in self._decades[::stride]]
 
     def x(self, position: int) -> float:
         return _x_of(position, self._size)
@@ -97,7 +104,7 @@ class NightChart:
         measured = [(at, each.value) for at, each in nights if each.value is not None]
         values = [value for _, value in measured]
         self.right = self.left + _NIGHT * len(timeline.showings)
-        # A fifth of the value at least, so that noise does not look like news.
+        # The scale spans a fifth of the value at least, so that noise does not look like a change.
         margin = max(0, abs(max(values)) / 5 - (max(values) - min(values))) / 2 if values else 0
         self.bounds = [min(values) - margin, max(values) + margin] if values else []
         self.floor = _NIGHT_PLOT + 16 if values else 22
@@ -120,6 +127,13 @@ def _x_of(position: int, size: int) -> float:
     return round(_LEFT + _WIDTH * position / max(1, size - 1), 1)
 
 
+def _kind_of_line(line: str) -> str:
+    """Returns the CSS class of a line of a diff."""
+    if line.startswith(("diff ", "index ", "--- ", "+++ ", "@@")):
+        return "faint"
+    return {"+": "added", "-": "removed"}.get(line[:1], "")
+
+
 def render(view: View) -> str:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -131,4 +145,5 @@ def render(view: View) -> str:
     environment.globals.update(abridged=text.abridged, short=text.short, cell=cell, median=median)
     environment.globals.update(quantity=text.quantity, Chart=Chart)
     environment.globals.update(DriftChart=DriftChart, NightChart=NightChart)
+    environment.globals.update(probed_rows=probed_rows, kind_of_line=_kind_of_line)
     return text.inert(environment.get_template("page.html").render(view=view))

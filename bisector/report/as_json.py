@@ -36,7 +36,8 @@ def render_preview(preview: Preview) -> str:
 
 
 def _result(view: View, finding: Finding) -> dict[str, Any]:
-    details, sides = finding.details, {"before": finding.before, "after": finding.after}
+    details = finding.details
+    sides = {"before": finding.before, "after": finding.after}
     reference = view.journal.reference
     copied = (
         "test verdict axis change culprit candidates confidence commit driver via summary "
@@ -83,11 +84,9 @@ def _side(side: Side | None) -> dict[str, Any] | None:
         return None
     point = {"commit": side.point.commit, "driver": side.point.driver}
     counts = {"fails": side.fails, "runs": side.runs, "median": side.median}
-    if any(side.uncounted):
-        return (
-            point | counts | {"left_aside": {"fails": side.uncounted[0], "runs": side.uncounted[1]}}
-        )
-    return point | counts
+    fails, runs = side.uncounted
+    left_aside = {"left_aside": {"fails": fails, "runs": runs}} if fails or runs else {}
+    return {**point, **counts, **left_aside}
 
 
 def _tested(tested: Tested, problem: str) -> dict[str, Any]:

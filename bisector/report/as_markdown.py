@@ -16,12 +16,13 @@ _CUT = "_Cut short. `bisector report` has the rest._"
 
 
 def render(view: View, limit: int = ISSUE_LIMIT) -> str:
-    """At most `limit` bytes. Blocks are left out whole, so that no fence stays open."""
+    """Returns at most `limit` bytes. Blocks are left out whole, so that no fence stays open."""
     footer = f"{view.cost}. Fingerprint: `bisector-{view.fingerprint}`"
     blocks: list[str] = []
     room = limit - len(footer) - len(_CUT) - 8
     for block in map(text.inert, _blocks(view)):
-        if (room := room - len(block.encode()) - 2) < 0:
+        room -= len(block.encode()) + 2
+        if room < 0:
             blocks.append(_CUT)
             break
         blocks.append(block)
@@ -29,6 +30,7 @@ def render(view: View, limit: int = ISSUE_LIMIT) -> str:
 
 
 def add_to_step_summary(view: View, path: str) -> None:
+    """Appends as much of the report as still fits to the step summary of GitHub Actions."""
     with Path(path).open("ab") as summary:
         if (room := STEP_SUMMARY_LIMIT - summary.tell()) > 1000:
             summary.write(render(view, room - 2).encode() + b"\n\n")
@@ -47,14 +49,15 @@ def _blocks(view: View) -> Iterator[str]:
         )
         yield "\n".join(f"- **{name.capitalize()}:** {value}" for name, value in facts)
     if view.verdicts:
-        yield f"**By a person:** {', '.join(map(code, view.verdicts))}"
+        yield f"**Marked by a person:** {', '.join(map(code, view.verdicts))}"
     if view.scripts:
-        yield f"**Needed, but not in the repository:** {', '.join(map(code, view.scripts))}"
+        yield f"**To reproduce this, you also need:** {', '.join(map(code, view.scripts))}"
     if view.problem:
         yield _fence(view.problem)
     for each in view.tested:
         yield f"- **{each.outcome}** {code(each.test)}: {each.tally}"
-        yield from [_fence(each.detail)] * bool(each.detail)
+        if each.detail:
+            yield _fence(each.detail)
     if view.grid:
         yield from _grid(view)
     if conclusion.known:
@@ -67,7 +70,8 @@ def _blocks(view: View) -> Iterator[str]:
 
 
 def _group(view: View, group: Group) -> Iterator[str]:
-    lead, facts = group.lead, {}
+    lead = group.lead
+    facts = {}
     if commit := lead.details:
         link = (
             f"[{commit.hash[:12]}]({quote(commit.url, safe=':/')})" if commit.url else commit.hash
@@ -110,7 +114,7 @@ def _grid(view: View) -> Iterator[str]:
 
 
 def _prose(sentence: str) -> str:
-    """Our sentences quote users' words. If any could be markup or a mention, all goes as code."""
+    """Sets a sentence as code if the users' words in it could be markup or a mention."""
     line = text.one_line(sentence)
     harmless = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 .,;%()'/:-]*", line) and not re.search(
         r":\S|www\.|GH-\d", line, re.I
@@ -119,14 +123,15 @@ def _prose(sentence: str) -> str:
 
 
 def code(value: str) -> str:
+    """Sets any text as inline code, in which Markdown sees no markup."""
     line = text.one_line(value) or " "
     ticks = _longer_than_any_ticks(line, 1)
-    padding = " " * ("`" in line)
+    padding = " " if "`" in line else ""
     return f"{ticks}{padding}{line}{padding}{ticks}"
 
 
 def _hash_or_code(value: str) -> str:
-    """A forge links a hash only where it stands bare."""
+    """Sets a value as code, unless it is a hash, which GitHub links only if it stands bare."""
     return value if re.fullmatch(r"[0-9a-f]{40,64}", value) else code(value)
 
 

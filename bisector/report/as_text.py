@@ -1,9 +1,15 @@
-"""The report for a terminal or a CI log."""
+"""The report for a terminal or a CI log.
+
+A reader starts at the bottom of the screen, so the answers come last. Above them are the failures,
+logs and commands. If the answers do not fit on one screen, a summary follows that does.
+"""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
+from math import ceil
 
 from bisector import text
 from bisector.model import Cleared, Known, Preview
@@ -14,26 +20,25 @@ SYMBOLS = {"pass": "ok", "fail": "FAIL", "flaky": "FLAKY", "untestable": "-"}
 
 _MOST_ROWS = 10
 _EXCERPT_LINES = 8
+_INDENT = 13  # of a field's values
+_SCREEN_COLUMNS, _SCREEN_ROWS = 80, 22  # two more rows are left for the shell's prompt
+_PROSE_FIELDS = ("subject", "evidence", "note", "files", "so far", "unproved", "time left")
+
+_Block = list[str]  # the lines of a paragraph
 
 
-def render(view: View) -> str:
-    blocks = [
-        _grid(view),
-        *(_group(view, group) for group in view.groups),
-        _single_point(view),
-        [] if view.groups else [view.status],
-        [line for fact in view.standing.facts for line in _field(*fact)] if view.standing else [],
-        _field("by person", view.verdicts),
-        [f"Needed, but not in the repository: {', '.join(view.scripts)}"] if view.scripts else [],
-        _known(view),
-        view.conclusion.notes,
-        [f"{view.cost}. Search {view.header.id}"],
-    ]
-    paragraphs = ("\n".join(map(text.one_line, block)) for block in blocks)
-    return text.inert("\n\n".join(filter(None, paragraphs)))
+def render(view: View, width: int | None = None) -> str:
+    """Returns the report. Sentences are wrapped at `width`; in a log, they stay easy to search."""
+    report = _TextReport(view, width or sys.maxsize)
+    answers = report.answers()
+    blocks = [*report.details(), *answers]
+    if _rows_on_screen(answers) > _SCREEN_ROWS:
+        blocks.append(report.summary())
+    return text.inert("\n\n".join("\n".join(block) for block in blocks))
 
 
 def render_preview(preview: Preview) -> str:
+    """Returns what --dry-run prints."""
     counts = f"{text.count(preview.points, 'point')}, {text.count(len(preview.tests), 'test')}"
     lines = [f"{preview.title}: {counts}", *(f"  {test}" for test in preview.tests)]
     if preview.points > 1:
@@ -44,47 +49,136 @@ def render_preview(preview: Preview) -> str:
     return text.inert("\n".join(map(text.one_line, lines)))
 
 
-def _group(view: View, group: Group) -> Iterator[str]:
-    lead = group.lead
-    yield group.headline
-    if lead.details:
-        yield from _field("commit", [lead.details.hash, *filter(None, [lead.details.url])])
-        yield from _field("author", [lead.details.author])
-        yield from _field("subject", [lead.details.subject])
-        yield from _field("pull req.", list(filter(None, [lead.details.pull_request])))
-        yield from _field("files", text.abridged(lead.details.files, _MOST_ROWS))
-    yield from _field("via", lead.via)
-    for heading, value in view.causes(lead).items():
-        yield from _field(heading, [value])
-    yield from _field("needs", text.abridged(lead.needs, _MOST_ROWS))
-    yield from _field(
-        "tests" if len(group.tests) > 1 else "test", text.abridged(group.tests, _MOST_ROWS)
-    )
-    if lead.verdict == "range":
-        yield from _field("candidates", text.abridged(lead.candidates, _MOST_ROWS))
-    yield from _field("evidence", list(filter(None, [group.evidence])))
-    yield from _field("outputs", list(_outputs(view.drift(lead))))
-    yield from _field("note", text.abridged(group.notes, _MOST_ROWS))
-    excerpt = [f"| {line}" for line in text.excerpt(lead.excerpt, _EXCERPT_LINES).splitlines()]
-    yield from _field(
-        "failure" if lead.signature else "output", [*filter(None, [lead.signature]), *excerpt]
-    )
-    yield from _field("logs", [str(view.logs(lead))])
-    if patch := view.patch(lead):
-        yield from _field("patch", [patch])
-    if lead.change and lead.test_command != lead.test:
-        yield from _field("command", (lead.test_command or "").splitlines())
-    yield from _field("reproduce", [_on_one_line(group.reproduce)] if group.reproduce else [])
+class _TextReport:
+    """Lays the paragraphs of a report out for one width."""
+
+    def __init__(self, view: View, width: int) -> None:
+        self._view = view
+        self._width = width
+
+    def details(self) -> list[_Block]:
+        view = self._view
+        blocks = [
+            _grid(view),
+            *map(self._details_of, view.groups),
+            _single_point(view),
+            _known(view),
+            self._scripts(),
+            [f"Search {view.header.id}: {view.cost}."],
+        ]
+        return _paragraphs(blocks)
+
+    def answers(self) -> list[_Block]:
+        view = self._view
+        facts = view.standing.facts if view.standing else ()
+        blocks = [
+            *map(self._answer_of, view.groups),
+            [] if view.groups else [view.status],
+            [line for name, values in facts for line in self._field(name, values)],
+            self._field("your marks", view.verdicts),
+            [line for note in view.conclusion.notes for line in self._prose(note)],
+        ]
+        return _paragraphs(blocks)
+
+    def summary(self) -> _Block:
+        """Returns each answer in two or three lines, for as many as fit on the screen."""
+        groups = self._view.groups
+        lines = ["In short (the notes and the evidence are above):"]
+        for shown, group in enumerate(groups):
+            more = self._brief(group)
+            if shown and _rows_on_screen([[*lines, *more]]) >= _SCREEN_ROWS:
+                return [*lines, f"See above for {text.count(len(groups) - shown, 'more answer')}."]
+            lines += more
+        return lines if groups else [self._view.status]
+
+    def _brief(self, group: Group) -> _Block:
+        lead = group.lead
+        lines = list(self._prose(group.headline))
+        if lead.details:
+            lines += self._field("subject", [lead.details.subject])
+        for heading, value in self._view.causes(lead).items():
+            lines += self._field(heading, [value])
+        lines += self._field("needs", [", ".join(text.abridged(lead.needs, 3))])
+        return [
+            *lines,
+            *self._field(_tests_heading(group), [", ".join(text.abridged(group.tests, 1))]),
+        ]
+
+    def _answer_of(self, group: Group) -> Iterator[str]:
+        lead = group.lead
+        yield from self._prose(group.headline)
+        if commit := lead.details:
+            yield from self._field("subject", [commit.subject])
+            yield from self._field("author", [commit.author])
+            yield from self._field("commit", [commit.hash, commit.url])
+            yield from self._field("pull req.", [commit.pull_request])
+            yield from self._field("files", [", ".join(text.abridged(commit.files, _MOST_ROWS))])
+        yield from self._field("via", lead.via)
+        for heading, value in self._view.causes(lead).items():
+            yield from self._field(heading, [value])
+        yield from self._field("needs", text.abridged(lead.needs, _MOST_ROWS))
+        yield from self._field(_tests_heading(group), text.abridged(group.tests, _MOST_ROWS))
+        if lead.verdict == "range":
+            yield from self._field("candidates", text.abridged(lead.candidates, _MOST_ROWS))
+        yield from self._field("failure", [lead.signature])
+        yield from self._field("evidence", [group.evidence])
+        for note in text.abridged(group.notes, _MOST_ROWS):
+            yield from self._field("note", [note])
+
+    def _details_of(self, group: Group) -> Iterator[str]:
+        view, lead = self._view, group.lead
+        yield f"Details for {' '.join(text.abridged(group.tests, 1))}"
+        excerpt = text.excerpt(lead.excerpt, _EXCERPT_LINES)
+        yield from self._field("output", [f"| {line}" for line in excerpt.splitlines()])
+        yield from self._field("compared", list(_outputs(view.drift(lead))))
+        yield from self._field("logs", [str(view.logs(lead))])
+        yield from self._field("revert", [view.patch(lead)])
+        if lead.change and lead.test_command and lead.test_command != lead.test:
+            yield from self._field("by hand", lead.test_command.splitlines())
+        yield from self._field("reproduce", [_on_one_line(group.reproduce)])
+
+    def _scripts(self) -> Iterator[str]:
+        if scripts := self._view.scripts:
+            yield from self._prose(f"To reproduce this, you also need: {', '.join(scripts)}")
+
+    def _field(self, name: str, values: Iterable[str | None]) -> Iterator[str]:
+        """Yields a line for each value that is not empty, with the name beside the first."""
+        lines = [text.one_line(value) for value in values if value]
+        if name in _PROSE_FIELDS:
+            lines = [row for line in lines for row in text.wrapped(line, self._width - _INDENT)]
+        for position, line in enumerate(lines):
+            heading = f"  {name} " if position == 0 else ""
+            yield f"{heading:<{_INDENT}}{line}"
+
+    def _prose(self, sentence: str) -> list[str]:
+        line = text.one_line(sentence)
+        is_command = line.startswith(" ")
+        return [line] if is_command else text.wrapped(line, self._width)
+
+
+def _paragraphs(blocks: Iterable[Iterable[str]]) -> list[_Block]:
+    """Drops the empty blocks, and keeps users' text from starting a line of its own."""
+    cleaned = (list(map(text.one_line, block)) for block in blocks)
+    return [block for block in cleaned if block]
+
+
+def _rows_on_screen(blocks: Sequence[_Block]) -> int:
+    rows = sum(ceil(len(line) / _SCREEN_COLUMNS) for block in blocks for line in block)
+    return rows + len(blocks) - 1
+
+
+def _tests_heading(group: Group) -> str:
+    return "tests" if len(group.tests) > 1 else "test"
 
 
 def _outputs(drift: Drift) -> Iterator[str]:
-    """Neighbours that say the same share a line."""
+    """Yields what --compare saw at each point. Neighbours with the same result share a line."""
     for words, alike in groupby(drift.points, key=lambda each: each.words):
         yield f"{', '.join(each.label for each in alike)}: {words}"
 
 
 def _on_one_line(command: str) -> str:
-    """A script of several lines is handed over by printf, which any shell has."""
+    """Rewrites a command so that its line breaks are made by printf, which any shell has."""
     if "\n" not in command:
         return command
 
@@ -99,30 +193,22 @@ def _on_one_line(command: str) -> str:
     return command
 
 
-def _field(name: str, values: Sequence[str]) -> Iterator[str]:
-    for position, value in enumerate(values):
-        yield f"  {'' if position else name:<10} {value}"
-
-
 def _single_point(view: View) -> Iterator[str]:
+    """Yields the results of `run`."""
     yield from (f"| {line}" for line in view.problem.splitlines())
     for each in view.tested:
         tally = f"  ({each.tally})" if len(each.runs) > 1 or each.median is not None else ""
         yield f"{each.outcome.upper():<10} {each.test}{tally}"
-        lines = each.detail.splitlines()
-        yield from (
-            f"  | {line}"
-            for line in [
-                *lines[:1],
-                *text.excerpt("\n".join(lines[1:]), _EXCERPT_LINES).splitlines(),
-            ]
-        )
+        if each.detail:
+            signature, _, output = each.detail.partition("\n")
+            excerpt = text.excerpt(output, _EXCERPT_LINES)
+            yield from (f"  | {line}" for line in [signature, *excerpt.splitlines()])
     if view.tested:
         yield f"Logs: {view.logs()}"
 
 
 def _grid(view: View) -> Iterator[str]:
-    """Versions run down the page, since there are usually more of them than of tests."""
+    """Yields the grid of `drivers --all`. It has a row for each version, as they are the many."""
     if not view.grid:
         return
     tests = [each.test for each in next(iter(view.grid.values()))]
@@ -135,6 +221,7 @@ def _grid(view: View) -> Iterator[str]:
 
 
 def cell(tested: Tested) -> str:
+    """Returns what a grid shows for one test at one version."""
     return SYMBOLS[tested.outcome] if tested.median is None else tested.measurement
 
 
@@ -149,10 +236,12 @@ def _known(view: View) -> Iterator[str]:
 
 
 def history_of(known: Known, quote: Callable[[str], str] = str) -> str:
+    """Says since when a known failure has failed. `quote` makes users' text safe for the format."""
     culprit = f", from {quote(text.short(known.culprit))}" if known.culprit else ""
     return f"failing since {quote(known.since)}{culprit}; {known.fails}/{known.runs} runs fail"
 
 
 def proof_of(cleared: Cleared, quote: Callable[[str], str] = str) -> str:
+    """Says why a skip-list entry counts as passing."""
     since = f" since driver {quote(cleared.since_driver)}" if cleared.since_driver else ""
     return f"{cleared.runs} passes in a row{since}"

@@ -10,6 +10,8 @@ from bisector.model import Difference, Finding, Observation
 
 
 class Compared(NamedTuple):
+    """The largest difference at one point."""
+
     position: int
     label: str
     difference: Difference
@@ -41,12 +43,16 @@ class Drift:
 
 
 def along_strip(finding: Finding) -> Drift:
-    marks = finding.strip.marks if finding.strip else ()
-    points = [Compared(m.position, m.label, m.difference) for m in marks if m.difference]
-    return Drift(finding.strip.size if finding.strip else 0, sorted(points, key=lambda p: p[0]))
+    """Returns the drift over the points that a search has probed."""
+    if not finding.strip:
+        return Drift(0, [])
+    probed = sorted(finding.strip.marks, key=lambda each: each.position)
+    points = [Compared(p.position, p.label, p.difference) for p in probed if p.difference]
+    return Drift(finding.strip.size, points)
 
 
 def along_versions(runs: Mapping[str, Sequence[Observation]]) -> Drift:
+    """Returns the drift over every version, for `drivers --all`."""
     points = []
     for position, (version, here) in enumerate(runs.items()):
         if differences := [seen.difference for seen in here if seen.difference]:

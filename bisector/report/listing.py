@@ -13,6 +13,7 @@ RECENT = 10
 
 
 def render(journals: Iterable[JournalView], style: Format) -> str:
+    """Returns the list, with the running searches first."""
     views = sorted(map(view_of, journals), key=lambda view: view.state != "running")
     if style is Format.JSON:
         return as_json.dump({"searches": list(map(_as_json, views))})
@@ -32,7 +33,7 @@ def render(journals: Iterable[JournalView], style: Format) -> str:
         lines = [
             f"{name}  {state:<8}  {title}\n    {summary}" for name, state, title, summary in rows
         ]
-        lines += ["", "For one in detail: bisector status ID"]
+        lines += ["", "To see one in detail: bisector status ID"]
     return text.inert("\n".join(lines))
 
 

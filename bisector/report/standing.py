@@ -13,12 +13,15 @@ from bisector.storage.view import JournalView
 
 _MOST_RANGES = 5
 _NOUNS = {"commits": "commit", "drivers": "version", "env": "change", "order": "earlier test"}
-_NOUNS |= {"compiler": "step", "passes": "step"}
 
 
 class StandingView:
+    """The ranges that are left, the steps under way and the time left."""
+
     def __init__(self, journal: JournalView) -> None:
-        self._logs, self._now, standing = journal.logs, time.time(), journal.standing
+        standing = journal.standing
+        self._logs = journal.logs
+        self._now = time.time()
         self.running = journal.is_running and not journal.conclusion
         self.ranges = standing.ranges if standing else ()
         self._reuses_builds = any(not probe.clean for probe in journal.probes)
@@ -45,7 +48,8 @@ class StandingView:
             since = text.format_duration(self._now - step.started)
             yield "under way", [f"{step.point}: {step.step}, for {since}"]
             yield "its log", [str(self._log_of(step))]
-        if not all(left.alike for left in self.ranges):
+        is_overdue = self.seconds_left == 0 and not self.running
+        if not is_overdue and not all(left.alike for left in self.ranges):
             yield "time left", [self._time_left]
 
     @property
@@ -68,17 +72,20 @@ class StandingView:
 
     @staticmethod
     def words_for(left: RangeLeft) -> str:
-        return f"{text.count(left.size, _NOUNS[left.axis])} after {left.before}, up to {left.after}"
+        count = text.count(left.size, _NOUNS.get(left.axis, "candidate"))
+        if left.axis in ("commits", "drivers"):
+            return f"{count} after {left.before}, up to {left.after}"
+        return ": ".join(filter(None, [count, ", ".join(text.abridged(left.candidates, 3))]))
 
     @property
     def _time_left(self) -> str:
         if self.seconds_left is None:
             return "not known until a build has been timed"
         if not self.seconds_left:
-            return "more than was expected"
+            return "not known: the search is taking longer than was expected"
         return f"about {text.format_duration(self.seconds_left)}, if the failure is steady"
 
     def _log_of(self, step: RunningStep) -> Path:
-        """The file that was written last, or else the probe's folder."""
+        """Returns the step's log that was written last, or else the probe's folder."""
         folder = self._logs / step.logs
         return max(folder.glob("*.log"), key=lambda log: log.stat().st_mtime_ns, default=folder)

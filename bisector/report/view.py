@@ -22,7 +22,7 @@ _AXES: dict[str, AxisKind] = {kind: kind for kind in get_args(AxisKind)}  # by c
 
 @dataclass(frozen=True)
 class Group:
-    """Tests with one answer. The first stands for them all where they could differ."""
+    """The findings of the tests that have the same answer. A report shows the first's details."""
 
     findings: list[Finding]
 
@@ -44,6 +44,7 @@ class Group:
 
     @property
     def evidence(self) -> str:
+        """The runs on each side and the confidence, in one line."""
         lead = self.lead
         if not (lead.before and lead.after):
             return ""
@@ -59,6 +60,7 @@ class Group:
 
     @property
     def reproduce(self) -> str:
+        """The first test's `bisector run` command, with the next few tests added."""
         command = self.lead.reproduce or ""
         if not command.endswith(shlex.quote(self.lead.test)):
             return command
@@ -97,6 +99,7 @@ class Tested:
 
     @property
     def detail(self) -> str:
+        """The signature and the excerpt of the first run that did not pass."""
         odd = (run for run in self.runs if run.outcome is not Outcome.PASS)
         return next((f"{run.signature or run.outcome}\n{run.detail}" for run in odd), "").strip()
 
@@ -148,29 +151,30 @@ class View:
 
     @property
     def verdicts(self) -> list[str]:
-        """What a person has said, and struck out."""
+        """The person's marks, in words."""
         said = [f"{text.short(each.name)} {each.say}" for each in self.journal.verdicts]
         forgotten = (each for each in self.journal.judgements if each.voids)
         return said + [
-            f"{text.short(each.name)} struck out, to be tested anew" for each in forgotten
+            f"{text.short(each.name)} discarded, to be tested again" for each in forgotten
         ]
 
     @property
     def scripts(self) -> Sequence[str]:
-        """The untracked ones, where there is something to reproduce."""
-        wanted = self.journal.call and any(f.reproduce and f.change for f in self.findings)
-        return self.journal.call.scripts if wanted and self.journal.call else ()
+        """The untracked scripts that a colleague needs, if there is something to reproduce."""
+        if self.journal.call and any(each.reproduce and each.change for each in self.findings):
+            return self.journal.call.scripts
+        return ()
 
     @property
     def status(self) -> str:
-        """For a report with no findings to lead with."""
+        """The headline of a report that has no findings."""
         if self.conclusion.finished:
             return self._summary()
         return "Running" if self.state == "running" else "Not finished"
 
     @property
     def fingerprint(self) -> str:
-        """The same for the same news, whenever and wherever it is found."""
+        """A digest of the culprits, by which a CI job can tell that it has reported them before."""
         news = [f for f in self.findings if f.change and f.verdict != "undecided"] or self.findings
         causes = {repr((f.change, f.culprit or f.candidates or (f.test, f.commit))) for f in news}
         return keys.repr_digest(sorted(causes))[:16]
@@ -185,11 +189,17 @@ class View:
     def patch(self, finding: Finding) -> str | None:
         return finding.patch and str(self.journal.logs / finding.patch)
 
+    def diff(self, finding: Finding) -> str:
+        """Returns the culprit's diff, or "" if it has none or the logs are gone."""
+        if not finding.diff or not (file := self.journal.logs / finding.diff).is_file():
+            return ""
+        return file.read_text(errors="replace")
+
     def shrunk(self, finding: Finding) -> str | None:
         return finding.shrunk and str(self.journal.logs / finding.shrunk)
 
     def causes(self, finding: Finding) -> dict[str, str]:
-        """What is known below the culprit, by its heading."""
+        """Returns what is known about the cause inside the culprit, by its heading."""
         known = {
             "flags": " ".join(finding.flags or ()),
             "pass": finding.guilty_pass,
@@ -200,12 +210,14 @@ class View:
         return {heading: value for heading, value in known.items() if value}
 
     def drift(self, finding: Finding) -> Drift:
+        """Returns what --compare saw at each point."""
         if not self.grid:
             return along_strip(finding)
         cells = ((version, each) for version, column in self.grid.items() for each in column)
         return along_versions({v: each.runs for v, each in cells if each.test == finding.test})
 
     def environment(self, finding: Finding | None = None) -> dict[str, str]:
+        """Returns the image, driver and hardware of the finding's probe, or else of the last."""
         probes = self.journal.probes
         if not probes:
             return {}
@@ -218,6 +230,7 @@ class View:
         return f"Nothing newly broken among {text.count(len(self.conclusion.tests), 'test')}"
 
     def _unfinished(self) -> Sequence[Finding]:
+        """Returns an undecided finding for each test of a search that has no conclusion."""
         if self.standing is None:
             return []
         ranges = {test: left for left in self.standing.ranges for test in left.tests}
@@ -234,6 +247,8 @@ class View:
 
 
 class _DriversView(View):
+    """Adds the grid of `drivers --all`."""
+
     def __init__(self, journal: JournalView) -> None:
         super().__init__(journal)
         tests = [finding.test for finding in self.findings]
@@ -248,9 +263,12 @@ class _DriversView(View):
 
 
 class _RunView(View):
+    """The results at the single point of `run`."""
+
     def __init__(self, journal: JournalView) -> None:
         super().__init__(journal)
-        self.findings, self.tested = (), _tested(self.conclusion.tests, journal.probes)
+        self.findings = ()
+        self.tested = _tested(self.conclusion.tests, journal.probes)
         self.problem = next((probe.problem for probe in journal.probes if probe.problem), "")
 
     @property
@@ -263,6 +281,8 @@ class _RunView(View):
 
 
 class _WatchView(View):
+    """Adds the known failures and the skip-list entries of `watch`."""
+
     def __init__(self, journal: JournalView) -> None:
         super().__init__(journal)
         self.findings = self.conclusion.findings
@@ -282,13 +302,15 @@ def view_of(journal: JournalView) -> View:
 
 def _tested(tests: Sequence[str], probes: Sequence[Probe]) -> list[Tested]:
     runs: dict[str, list[Observation]] = {test: [] for test in tests}
-    for seen in (seen for probe in probes for seen in probe.observations):
-        runs.get(seen.test, []).append(seen)
+    for probe in probes:
+        for seen in probe.observations:
+            if seen.test in runs:
+                runs[seen.test].append(seen)
     return [Tested(test, each) for test, each in runs.items()]
 
 
 def metric_ratio(finding: Finding) -> float | None:
-    """From the medians, where the journal has no ratio."""
+    """Returns the ratio that the search measured, or else the ratio of the sides' medians."""
     if finding.ratio is not None:
         return finding.ratio
     old, new = (side.median if side else None for side in (finding.before, finding.after))
@@ -308,8 +330,8 @@ def _counted(side: Side) -> str:
     if side.judged:
         return f"a person judged {side.label} {side.judged}"
     if not side.runs:
-        return f"no result at {side.label}"
+        return f"no result {text.at(side.label)}"
     if side.median is not None:
         median = text.quantity(side.median, side.unit)
-        return f"median {median} in {text.count(side.runs, 'run')} at {side.label}"
-    return f"{side.fails}/{side.runs} runs fail at {side.label}"
+        return f"median {median} in {text.count(side.runs, 'run')} {text.at(side.label)}"
+    return f"{side.fails}/{side.runs} runs fail {text.at(side.label)}"
