@@ -1,1 +1,1 @@
-"""What can be installed: registry tags, index releases, package lists and artifacts."""
+"""Finds out what can be installed: versions, image tags, package lists and prebuilt commits."""

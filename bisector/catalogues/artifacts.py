@@ -1,4 +1,4 @@
-"""The commits that someone else has built already."""
+"""Prebuilt artifacts: builds that exist already, such as CI's, and that save us from building."""
 
 import re
 from dataclasses import dataclass
@@ -14,27 +14,39 @@ from bisector.sources.repository import Repository
 
 @dataclass(frozen=True)
 class Artifacts:
-    commits: frozenset[str] = frozenset()
-    are_all_there_is: bool = False  # the recipe cannot build
+    """The commits for which the recipe's `build.prebuilt` can fetch a finished build."""
+
+    commits: frozenset[str] = frozenset()  # full hashes
+    are_all_there_is: bool = False  # the recipe has no `build.run`, so nothing else can be built
 
     def cover(self, point: Point) -> bool:
-        """An artifact lacks our patches, and has the dependencies that its commit records."""
-        patched = point.patches and not self.are_all_there_is
-        is_changed = point.holds or point.reverts or point.in_place or patched
-        return point.commit in self.commits and not is_changed
+        """Returns whether an artifact can take the place of building this point.
+
+        An artifact was built from the plain commit, so it does not fit a point that changes the
+        sources or the dependencies. Patches are overlooked if there is no other way to get a build.
+        """
+        needs_patches = point.patches and not self.are_all_there_is
+        needs_own_build = point.holds or point.reverts or point.in_place or needs_patches
+        return point.commit in self.commits and not needs_own_build
 
     def rule_out(self, point: Point) -> bool:
+        """Returns whether the point is untestable: no artifact fits, and we cannot build."""
         return self.are_all_there_is and not self.cover(point)
 
 
 def listed_commits(
     repository: Repository, script: str, folder: Path, env: dict[str, str]
 ) -> frozenset[str]:
-    """By the first word of each line. A store may well hold commits that this clone lacks."""
+    """Runs `build.prebuilt.list`, and returns the full hashes of the commits that it prints.
+
+    The first word of each line names a commit. Unknown names are ignored, because an artifact
+    store may well hold commits that this clone lacks.
+    """
     with waiting("build.prebuilt.list to print the commits"):
         lines = faults.persist(lambda: printed_lines("build.prebuilt.list", script, folder, env))
     names = (f"{line.split()[0]}^{{commit}}" for line in lines)
     found = repository.git("cat-file", "--batch-check", lines=names)
+    # git prints "<hash> commit <size>" for a commit that it has, and otherwise "<name> missing".
     commits = re.findall(r"(?m)^(\w+) commit ", found)
     if lines and not commits:
         raise UsageError(f"build.prebuilt.list printed no commit of this repository: {lines[0]!r}")

@@ -1,4 +1,4 @@
-"""Whole numbers as versions. There may be billions, so they are never listed."""
+"""Whole numbers as driver versions, for a recipe that lists no versions."""
 
 import re
 from collections.abc import Sequence
@@ -8,10 +8,13 @@ _NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")  # the search's floats hold 15 digit
 
 
 def is_number(name: object) -> bool:
+    """Returns whether `name` is a whole number with no leading zeros and at most 15 digits."""
     return isinstance(name, str) and bool(_NUMBER.fullmatch(name))
 
 
 class Numbers(Sequence[str]):
+    """A range of whole numbers as strings. There may be billions, so they are never listed."""
+
     def __init__(self, values: range) -> None:
         self.values = values
 

@@ -1,4 +1,4 @@
-"""Lists the tags of an image, by the OCI distribution API."""
+"""Lists the tags of a container image, by asking its registry through the OCI distribution API."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,18 +14,19 @@ from bisector import faults
 from bisector.errors import Fault, UsageError
 from bisector.progress import waiting
 
-PAGE_SIZE = 100
-_TIMEOUT = 60
+PAGE_SIZE = 100  # the number of tags to ask for in one request
+_TIMEOUT = 60  # seconds, for each request
 _DOCKER_HUB_API = "registry-1.docker.io"
 
 
 def list_tags(image: str) -> list[str]:
+    """Returns all tags of an image such as `registry.example/ci`. Network faults are retried."""
     with waiting(f"the registry to list the tags of {image}"):
         return faults.persist(lambda: _Registry(image).tags())
 
 
 class _Registry:
-    """One HTTP session with a registry, which logs in as `docker login` has set up."""
+    """An HTTP session with one image's registry. It uses the credentials of `docker login`."""
 
     def __init__(self, image: str) -> None:
         self._image = image
@@ -39,6 +40,7 @@ class _Registry:
         self._session = requests.Session()
 
     def tags(self) -> list[str]:
+        """Fetches every page of tags, and returns each tag once, in the registry's order."""
         try:
             with self._session:
                 response = self._first_page()
@@ -47,11 +49,11 @@ class _Registry:
                 while True:
                     page = response.json().get("tags") or []
                     tags |= dict.fromkeys(page)
-                    following = _next_page(response, page, asked)
-                    if not following or following in asked:
+                    next_url = _next_page_url(response, page, asked)
+                    if not next_url or next_url in asked:
                         return list(tags)
-                    asked.add(following)
-                    response = self._get(following)
+                    asked.add(next_url)
+                    response = self._get(next_url)
         except requests.RequestException as error:
             raise Fault(f"cannot list the tags of {self._image}: {error}") from error
 
@@ -59,19 +61,25 @@ class _Registry:
         try:
             return self._get(self._url)
         except requests.exceptions.SSLError:
-            # As for Docker itself, a registry on loopback may speak plain HTTP.
+            # Like Docker, we allow plain HTTP for a registry on this machine, and for no other.
             if not re.fullmatch(r"localhost|127(\.\d+){3}|::1", urlsplit(self._url).hostname or ""):
                 raise
             return self._get(self._url.replace("https:", "http:", 1))
 
     def _get(self, url: str) -> requests.Response:
+        """Fetches a URL. If the registry asks for a login, logs in and tries once more."""
         response = self._session.get(url, timeout=_TIMEOUT)
         if response.status_code == requests.codes.unauthorized:  # also when a token has expired
             self._log_in(response.headers.get("WWW-Authenticate", ""))
             response = self._session.get(url, timeout=_TIMEOUT)
-        return self._checked(response)
+        return self._require_success(response)
 
     def _log_in(self, challenge: str) -> None:
+        """Authenticates the session in the way that a WWW-Authenticate header asks for.
+
+        `Bearer realm="https://auth.example/token",service="registry"` means that a token must be
+        fetched from that realm. Any other challenge is answered with the user name and password.
+        """
         scheme, _, parameters = challenge.partition(" ")
         stored = self._credentials()
         login = (stored["username"], stored["password"]) if stored.get("password") else None
@@ -81,19 +89,18 @@ class _Registry:
         query = {"scope": self._scope, **parse_dict_header(parameters)}
         realm = query.pop("realm", None) or ""
         query.pop("error", None)
-        if identity := stored.get("identitytoken"):
-            oauth = {"grant_type": "refresh_token", "refresh_token": identity}
-            reply = requests.post(
-                realm, query | oauth | {"client_id": "bisector"}, timeout=_TIMEOUT
-            )
-            if reply.status_code == requests.codes.bad_request:  # OAuth's word for an expired one
+        if token := stored.get("identitytoken"):
+            oauth = {"grant_type": "refresh_token", "refresh_token": token, "client_id": "bisector"}
+            reply = requests.post(realm, query | oauth, timeout=_TIMEOUT)
+            if reply.status_code == requests.codes.bad_request:  # how OAuth rejects expired tokens
                 raise self._no_access()
         else:
             reply = requests.get(realm, params=query, auth=login, timeout=_TIMEOUT)
-        grant = self._checked(reply).json()
-        self._session.auth = _Bearer(grant.get("token") or grant.get("access_token"))
+        grant = self._require_success(reply).json()
+        self._session.auth = _BearerAuth(grant.get("token") or grant.get("access_token"))
 
     def _credentials(self) -> dict[str, str]:
+        """Returns what `docker login` has stored for this registry, with keys in lower case."""
         try:
             stored = auth.load_config().resolve_authconfig(self._host) or {}
         except DockerException as error:
@@ -105,7 +112,7 @@ class _Registry:
             f"no access to the tags of {self._image}; run `docker login {self._host}`"
         )
 
-    def _checked(self, response: requests.Response) -> requests.Response:
+    def _require_success(self, response: requests.Response) -> requests.Response:
         if response.status_code in (requests.codes.unauthorized, requests.codes.forbidden):
             raise self._no_access()
         if response.status_code == requests.codes.not_found:
@@ -115,8 +122,8 @@ class _Registry:
 
 
 @dataclass
-class _Bearer(AuthBase):
-    """As a plain header, it would give way to an entry in ~/.netrc."""
+class _BearerAuth(AuthBase):
+    """Sends a bearer token. As a plain header, it would be overridden by an entry in ~/.netrc."""
 
     token: str = field(repr=False)
 
@@ -125,13 +132,19 @@ class _Bearer(AuthBase):
         return request
 
 
-def _next_page(response: requests.Response, page: list[str], asked: set[str]) -> str | None:
+def _next_page_url(response: requests.Response, page: list[str], asked: set[str]) -> str | None:
+    """Returns the URL of the next page of tags, or None after the last page.
+
+    `page` holds the tags of this response, and `asked` holds the URLs that were followed so far.
+    """
     if "next" in response.links:
-        # Only the path is followed, so that credentials stay with this registry.
+        # Ignore the link's host, so that the credentials go to no other server.
         link = urlsplit(response.links["next"]["url"])
         return urljoin(response.url, f"{link.path}?{link.query}")
     if len(page) != PAGE_SIZE:
         return None
-    # A full page need not come with a link. A registry that ignores `last` is asked for all.
-    following = urljoin(response.url, f"?{urlencode({'n': PAGE_SIZE, 'last': page[-1]})}")
-    return following.partition("?")[0] if following in asked else following
+    # Some registries send a full page without a link, so ask for what follows its last tag.
+    url = urljoin(response.url, f"?{urlencode({'n': PAGE_SIZE, 'last': page[-1]})}")
+    if url in asked:  # this registry ignores `last`, so ask for all tags at once
+        return url.partition("?")[0]
+    return url

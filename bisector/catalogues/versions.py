@@ -1,4 +1,4 @@
-"""The ordered list of driver versions."""
+"""Lists the driver's versions, puts them in order, and finds the one that the user means."""
 
 import difflib
 import re
@@ -15,29 +15,40 @@ from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
 from bisector.sources.version_names import meant_by
 
-_LIST_TIMEOUT = 600
+_LIST_TIMEOUT = 600  # seconds, for a command of the recipe that prints versions or commits
+# The stages of a release, earliest first, each with its spellings. "" is the release itself.
 _STAGES = ("dev nightly snapshot", "alpha a", "beta b", "rc preview pre c", "", "post")
-_RANKS = {word: rank for rank, words in enumerate(_STAGES) for word in words.split(" ")}
-_WORDS = "|".join(word for word in _RANKS if len(word) > 1)
-# A lone letter is a stage in 1.0a1, but not in 1.1.1a or 1.0-a100. Nor is `dev` in 12.4-devel.
+_STAGE_RANKS = {word: rank for rank, words in enumerate(_STAGES) for word in words.split(" ")}
+_STAGE_WORDS = "|".join(word for word in _STAGE_RANKS if len(word) > 1)
+# A stage and its number, such as the `rc2` of 1.1.0rc2 or the `-dev.5` of 1.1-dev.5. A lone letter
+# is a stage in 1.0a1, but not in 1.1.1a or 1.0-a100. The `dev` of 12.4-devel is not one either.
 _STAGE = re.compile(
-    rf"[-_.]?({_WORDS}|(?<=\d)[abc](?=\d))(?![a-z])(?:[-_.]?(\d+))?", re.ASCII | re.IGNORECASE
+    rf"[-_.]?({_STAGE_WORDS}|(?<=\d)[abc](?=\d))(?![a-z])(?:[-_.]?(\d+))?", re.ASCII | re.IGNORECASE
 )
+# A dotted number with all its stages, such as 1.1.0rc2.post1.
 _RELEASE = re.compile(rf"(\d+(?:\.\d+)*)((?:{_STAGE.pattern})*)", _STAGE.flags)
 
 
 def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> list[str]:
-    """Oldest first. Empty if the recipe lists none; those of a package are in `index`."""
+    """Returns the versions of `driver.tags`, `driver.list` or `driver.versions`, oldest first.
+
+    The list is empty if the recipe has none of these. `index.releases` lists those of a package.
+    """
     driver = recipe.driver
     if driver.tags and recipe.container and recipe.container.image:
-        return _from_tags(recipe.container.image, driver.tags, env)
+        return _versions_from_tags(recipe.container.image, driver.tags, env)
     if driver.list:
         with waiting("driver.list to print the versions"):
-            return faults.persist(partial(_listed, driver.list, recipe_dir, env))
+            run = partial(printed_lines, "driver.list", driver.list, recipe_dir, env, "versions")
+            return faults.persist(run)
     return list(driver.versions)
 
 
 def between(old: str, new: str, versions: Sequence[str]) -> Sequence[str]:
+    """Returns the versions from `old` to `new`, both included.
+
+    If `versions` is empty and the ends are whole numbers, each number between them is a version.
+    """
     if versions:
         first, last = (versions.index(known_as(end, versions)) for end in (old, new))
     elif is_number(old) and is_number(new):
@@ -53,61 +64,78 @@ def between(old: str, new: str, versions: Sequence[str]) -> Sequence[str]:
     if first > last:
         raise UsageError(
             f"{old} comes after {new}: give the older version first. "
-            "Whether it is the one that passes is detected."
+            "bisector finds out by itself which of the two passes."
         )
     return versions[first : last + 1]
 
 
 def known_as(version: str, versions: Sequence[str]) -> str:
-    """As the list spells it."""
+    """Returns the list's own spelling of a version, such as 2024.1.0 for a typed 2024.01.0.
+
+    Raises `UsageError` if the version is ambiguous or is not in the list.
+    """
     if version in versions:
         return version
     if isinstance(versions, Numbers):
-        raise UsageError(f"{version!r} is no whole number from {versions[0]} to {versions[-1]}")
-    if len(meant := meant_by(version, versions)) > 1:
-        raise UsageError(f"the version {version} is ambiguous: give {' or '.join(meant)}")
-    if meant:
-        return meant[0]
-    ordered = natural_order([*versions, version])
-    place = ordered.index(version)
-    nearest = {
-        *ordered[max(0, place - 1) : place + 2],
-        *difflib.get_close_matches(version, versions, 1),
-    }
+        raise UsageError(f"{version!r} is not a whole number from {versions[0]} to {versions[-1]}")
+    matches = meant_by(version, versions)
+    if len(matches) > 1:
+        raise UsageError(f"the version {version} is ambiguous: give {' or '.join(matches)}")
+    if matches:
+        return matches[0]
     raise UsageError(
         f"unknown driver version {version!r}; the nearest known: "
-        f"{', '.join(v for v in versions if v in nearest)}. "
+        f"{', '.join(_nearest_versions(version, versions))}. "
         "If a recipe lists the versions, add it under `driver` there."
     )
 
 
+def _nearest_versions(unknown: str, versions: Sequence[str]) -> list[str]:
+    """Returns the versions just before and after an unknown one, and the most similar spelling."""
+    ordered = natural_order([*versions, unknown])
+    position = ordered.index(unknown)
+    neighbours = ordered[max(0, position - 1) : position + 2]
+    nearest = {*neighbours, *difflib.get_close_matches(unknown, versions, 1)}
+    return [version for version in versions if version in nearest]
+
+
 def natural_order(versions: Sequence[str]) -> list[str]:
-    """Numbers count by value. A release comes after its candidates, and before its `post`s."""
+    """Sorts versions as a person would: 1.9, 1.10rc1, 1.10, 1.10.post1."""
     from natsort import natsorted
 
     return natsorted(sorted(versions), key=partial(_RELEASE.sub, _with_stages_as_numbers))
 
 
 def _with_stages_as_numbers(release: re.Match[str]) -> str:
-    """1.1.0rc2 becomes `1.1 3 2 4 0`, and 1.1.0 becomes `1.1 4 0`."""
-    words = [re.sub(r"(\.0+)+$", "", release[1])]
+    """Rewrites a release so that a natural sort puts its stages in order.
+
+    Each stage becomes its rank and its number, and the rank of a final release comes last. So
+    1.1.0rc2 becomes `1.1 3 2 4 0`, which sorts before `1.1 4 0`, the form of 1.1.0.
+    """
+    words = [re.sub(r"(\.0+)+$", "", release[1])]  # 1.1.0 is the same as 1.1
     for stage in _STAGE.finditer(release.string, *release.span(2)):
-        words += [str(_RANKS[stage[1].lower()]), stage[2] or "0"]
-    return " ".join([*words, str(_RANKS[""]), "0"])
+        words += [str(_STAGE_RANKS[stage[1].lower()]), stage[2] or "0"]
+    return " ".join([*words, str(_STAGE_RANKS[""]), "0"])
 
 
-def _from_tags(image: str, pattern: str, env: dict[str, str]) -> list[str]:
-    """What ${BISECTOR_DRIVER} stands for in each tag that fits `image` and matches `pattern`."""
+def _versions_from_tags(image: str, pattern: str, env: dict[str, str]) -> list[str]:
+    """Returns the versions that the registry has a tag for, in natural order.
+
+    With the image `cuda:${BISECTOR_DRIVER}-devel`, the tag `12.4-devel` gives the version `12.4`.
+    A version counts only if `pattern` matches either it or its whole tag.
+    """
     from bisector.catalogues.registry import list_tags  # the Docker SDK is slow to import
 
-    name, _, tag = expand(image, {**env, "BISECTOR_DRIVER": "\0"}).rpartition(":")
-    if tag.count("\0") != 1 or "/" in tag:
+    placeholder = "\0"  # marks the version's place, since no image name can contain it
+    name, _, tag = expand(image, {**env, "BISECTOR_DRIVER": placeholder}).rpartition(":")
+    if tag.count(placeholder) != 1 or "/" in tag:
         raise UsageError("driver.tags needs ${BISECTOR_DRIVER} once in the tag of container.image")
-    shape = re.compile("(.+)".join(map(re.escape, tag.split("\0"))))
+    tag_shape = re.compile("(.+)".join(map(re.escape, tag.split(placeholder))))
     tags = list_tags(name)
-    fitting = filter(None, map(shape.fullmatch, tags))
     versions = [
-        fit[1] for fit in fitting if re.search(pattern, fit[0]) or re.search(pattern, fit[1])
+        match[1]
+        for match in map(tag_shape.fullmatch, tags)
+        if match and (re.search(pattern, match[0]) or re.search(pattern, match[1]))
     ]
     if not versions:
         sample = ", ".join(natural_order(tags)[-5:]) or "none"
@@ -117,14 +145,14 @@ def _from_tags(image: str, pattern: str, env: dict[str, str]) -> list[str]:
     return natural_order(versions)
 
 
-def _listed(script: str, folder: Path, env: dict[str, str]) -> list[str]:
-    return printed_lines("driver.list", script, folder, env, needed="versions")
-
-
 def printed_lines(
     key: str, script: str, folder: Path, env: dict[str, str], needed: str = ""
 ) -> list[str]:
-    """Of the host command under this key of the recipe. `needed`: what it must print some of."""
+    """Runs a command of the recipe on the host, and returns its non-empty lines, each once.
+
+    `key` names the command in errors. If `needed` is given, such as "versions", it is an error for
+    the command to print nothing, and the message says what was needed.
+    """
     try:
         done = subprocess.run(
             ["sh", "-ec", script],
@@ -136,11 +164,11 @@ def printed_lines(
         )
     except subprocess.TimeoutExpired as error:
         raise UsageError(f"{key} did not end within {_LIST_TIMEOUT} seconds") from error
-    complaint = text.excerpt(done.stderr.decode(errors="replace"))
+    stderr = text.excerpt(done.stderr.decode(errors="replace"))
     lines = (line.strip() for line in text.decode(done.stdout).splitlines())
     printed = list(dict.fromkeys(filter(None, lines)))
     if done.returncode or (needed and not printed):
-        faults.raise_if_network_down(complaint)
+        faults.raise_if_network_down(stderr)
         what = f"exited with {done.returncode}" if done.returncode else f"printed no {needed}"
-        raise UsageError(f"{key} {what}\n{complaint}".strip())
+        raise UsageError(f"{key} {what}\n{stderr}".strip())
     return printed

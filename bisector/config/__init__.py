@@ -1,1 +1,1 @@
-"""The options and the recipe, resolved into one frozen value."""
+"""Combines the command line's options with the recipe into one frozen `Config`."""

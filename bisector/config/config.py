@@ -1,4 +1,4 @@
-"""All that a command knows before it starts, and what follows from that."""
+"""`Config`: all that a command knows before its search starts, and what follows from that."""
 
 import os
 from collections.abc import Sequence
@@ -29,145 +29,190 @@ from bisector.storage import keys
 
 @dataclass(frozen=True)
 class Config:
-    """Made by `loading.load_config`. What takes the network or the disk is derived on first use."""
+    """The options, the recipe, the sources and the tests of one command.
+
+    `loading.load_config` makes it. Whatever needs the network or the disk, such as the list of
+    versions, is worked out on first use.
+    """
 
     options: Options
     recipe: Recipe  # with the options applied
-    recipe_dir: Path
-    variables: dict[str, str]  # for ${NAME} on the host
+    recipe_dir: Path  # the current folder, if there is no recipe file
+    variables: dict[str, str]  # the values for expanding ${NAME} on the host
     sources: Sources
     runner: Runner
     selectors: list[str]  # the tests as the user named them, each once
-    id_files: Sequence[IdFile]
-    commit: str | None  # the one to pin, or the newer end, as typed
-    mix: Mix | None = None  # the two environments of `env`
-    compilers: tuple[End, End] | None = None  # GOOD and BAD of `compiler`
+    id_files: Sequence[IdFile]  # the files of --tests-from
+    commit: str | None  # as typed: the newer end of a range, or else the commit to stay at
+    mix: Mix | None = None  # the two environments that `bisector env` compares
+    compilers: tuple[End, End] | None = None  # the two that `bisector compiler` compares
 
     @cached_property
     def revision(self) -> Revision | None:
-        """None for a plain folder."""
+        """The revision that `commit` names, or HEAD by default. None for a folder without git."""
         if self.sources.repository is None and not self.commit:
             return None
         return self.sources.history.revision(self.sources.history.resolve(self.commit or "HEAD"))
 
     @cached_property
     def versions(self) -> list[str]:
-        if self._has_releases:
+        """All known versions of the driver, oldest first."""
+        if self._versions_come_from_index:
             return self.releases(self.recipe.driver.package)
         return versions.known_versions(self.recipe, self.recipe_dir, self.variables)
 
     def versions_between(self, old: str, new: str) -> Sequence[str]:
+        """Returns the driver versions to search, from `old` to `new` inclusive."""
         chosen = versions.between(old, new, self.versions)
-        return index.without_prereleases(chosen) if self._has_releases else chosen
+        return index.without_prereleases(chosen) if self._versions_come_from_index else chosen
 
     def releases(self, packages: Sequence[str], options: Sequence[str] = ()) -> list[str]:
-        """Those that fit the Python of the steps. `options`: pip's, such as for another index."""
+        """Returns the releases of the packages that fit the Python in which the steps run.
+
+        `options` are passed on to pip, for example to name another index.
+        """
         if self.recipe.container:
             target = []
-            if not self.options.cluster:  # whose workers alone need have an engine
+            # On a cluster only the workers need a container engine, so we cannot ask the image.
+            if not self.options.cluster:
                 point = self.sources.point(self.revision, None)
                 target = steps_python.pip_options(self.setup, self.sources, point)
             options = [*options, *(target or ["--ignore-requires-python"])]
         return index.releases(packages, options)
 
     @property
-    def _has_releases(self) -> bool:
+    def _versions_come_from_index(self) -> bool:
         driver = self.recipe.driver
         return bool(driver.package and not (driver.versions or driver.list or driver.tags))
 
     @cached_property
     def artifacts(self) -> Artifacts:
+        """The commits that have a prebuilt artifact, according to `build.prebuilt.list`."""
         build = self.recipe.build
         if not build.prebuilt:
             return Artifacts()
-        script, history = build.prebuilt.list, self.sources.history
-        commits = listed_commits(history, script, self.recipe_dir, self.variables)
+        script = build.prebuilt.list
+        commits = listed_commits(self.sources.history, script, self.recipe_dir, self.variables)
         if not (commits or build.run):
             raise UsageError("build.prebuilt.list printed no commit, and there is no build.run")
         return Artifacts(commits, are_all_there_is=not build.run)
 
     def driver(self, wanted: str | None) -> str | None:
-        """The version to pin: the one asked for, the recipe's default, or the newest."""
+        """Returns the driver version to stay at: `wanted`, the recipe's default, or the newest.
+
+        None means that the search has no driver.
+        """
         version = wanted or expand(self.recipe.driver.default or "", self.variables)
         if version and self.versions:
             return versions.known_as(version, self.versions)
-        if self._has_releases:
+        if self._versions_come_from_index:
             return index.newest(self.recipe.driver.package, self.versions)
-        installs_mix = self.mix and self.mix.handed_over
-        if not (version or self.versions or installs_mix) and self.recipe.driver.install:
+        if version:
+            return version
+        if self.versions:
+            return self.versions[-1]
+        installs_mix = self.mix and self.mix.handed_over  # which takes no version
+        if self.recipe.driver.install and not installs_mix:
             raise UsageError("driver.install needs a version: give --driver, or driver.versions")
-        return version or (self.versions[-1] if self.versions else None)
+        return None
 
     def behind(self, tests: Sequence[str]) -> "Config":
-        """For a search in which these tests run first at every point."""
+        """Returns a copy for a search in which these tests run first at every point."""
         return replace(self, sources=self.sources.behind(tests))
 
     def variables_of(self, chosen: Sequence[str]) -> dict[str, dict[str, str]]:
+        """Returns each chosen version with the variables that the recipe gives it.
+
+        This goes into a search's key. A range of numbers may be huge, so it is a single entry.
+        """
         if isinstance(chosen, Numbers):
             return {f"{chosen[0]}..{chosen[-1]}": {}}
-        variables: dict[str, dict[str, str]] = dict.fromkeys(chosen, {})  # noqa: RUF024 (only read)
-        return variables | {
-            v: own for v, own in self.recipe.driver.versions.items() if v in variables
-        }
+        return {version: self.recipe.driver.versions.get(version, {}) for version in chosen}
 
     def spelled(self, point: Point) -> dict[str, str]:
-        """Each selector, and how the runner must be given it at this point."""
+        """Maps each selector to the spelling that the runner needs at this point."""
         return self.runner.respell(self.selectors, lambda: self.sources.files(point))
 
     @cached_property
     def signatures(self) -> dict[str, str]:
-        """How the logs say that each test failed. A crash has other names in other runs."""
-        entries = (entry for file in self.id_files for entry in file.entries)
-        known = {e.test: e.signature for e in entries if e.signature and e.signature != "crash"}
-        # Among mixes, failed imports are told apart by more than a log says.
-        return {t: s for t, s in known.items() if not (self.mix and s.startswith(IMPORT_PREFIX))}
+        """How each test failed, according to the logs of --tests-from."""
+        logged = {
+            entry.test: entry.signature
+            for file in self.id_files
+            for entry in file.entries
+            # A crash is left out, because our own runs would give it another name.
+            if entry.signature and entry.signature != "crash"
+        }
+        if not self.mix:
+            return logged
+        # `env` tells failed imports apart in more detail than a log gives.
+        return {test: kind for test, kind in logged.items() if not kind.startswith(IMPORT_PREFIX)}
 
     def failure_of(self, selector: str) -> Failure | None:
+        """Returns the failure to look for in this test, if a log showed how the test fails."""
         return Failure(self.signatures[selector]) if selector in self.signatures else None
 
     @cached_property
     def question(self) -> Question:
-        """The part of it that is the same on every axis."""
+        """The settings for the search that are the same on every axis."""
         options, test, build = self.options, self.recipe.test, self.recipe.build
-        if options.ask:  # each point is judged once
+        if options.ask:  # a person judges each point once, so there are no runs to weigh
             return Question(ask=True, confirm_clean=False, proves=True)
-        metric, mixes = test.metric, bool(build.prebuilt and build.run)
+
+        metric = test.metric
+        builds = bool(build.run)
         proves = build.confirm and not options.trust_ends
-        is_safe = proves and bool(build.run) and not (options.build_only or metric)
-        along_commits = is_safe if build.incremental is None else build.incremental
-        reuses = along_commits or bool(build.inputs) or mixes
+        incremental = build.incremental
+        if incremental is None:
+            # An incremental build can be wrong, so it is the default only where clean builds
+            # will check the verdict.
+            incremental = proves and builds and not (options.build_only or metric)
+        has_both_kinds_of_build = bool(build.prebuilt and build.run)
+        reuses_builds = incremental or bool(build.inputs) or has_both_kinds_of_build
+        # A measurement of an artifact and one of our own build cannot be compared at all.
+        measures_both_kinds = bool(metric) and has_both_kinds_of_build
+
+        failure = None
+        if test.match:
+            failure = MATCHED
+        elif options.any_failure:
+            failure = ANY_FAILURE
         return Question(
             confidence=options.confidence,
             min_rate=options.min_rate or Question.min_rate,
-            failure=MATCHED if test.match else ANY_FAILURE if options.any_failure else None,
+            failure=failure,
             others="hide" if test.match else "fail",
             metric=MetricRules(metric.better == "lower", metric.min_shift) if metric else None,
             min_build_rate=options.min_rate or Question.min_build_rate,
             build_only=options.build_only,
-            builds=bool(build.run),
-            incremental=along_commits,
-            builds_vary=bool(build.varies and build.run),
-            second_build=proves and bool(build.run),
-            second_install=proves and self._installs,
-            doubts_builds=proves and bool(build.run) and build.varies is None,
-            # A measurement of an artifact and one of our own build cannot be compared at all.
-            confirm_clean=(build.confirm and reuses) or (bool(metric) and mixes),
+            builds=builds,
+            incremental=incremental,
+            builds_vary=bool(build.varies) and builds,
+            second_build=proves and builds,
+            second_install=proves and self._has_install_step,
+            doubts_builds=proves and builds and build.varies is None,
+            confirm_clean=(build.confirm and reuses_builds) or measures_both_kinds,
             proves=proves,
         )
 
     @property
-    def _installs(self) -> bool:
+    def _has_install_step(self) -> bool:
         driver = self.recipe.driver
         return bool(driver.install or driver.package or (self.mix and self.mix.has_packages))
 
     @cached_property
     def setup(self) -> Setup:
+        """What every probe of the search needs to know, here or on a cluster's worker."""
         try:
             files = list(scripts.recipe_files(self.recipe, self.recipe_dir))
         except FileNotFoundError as error:
             raise UsageError(f"container.dockerfile: {error.filename} does not exist") from error
         referred = {name for _, name, _ in references(self.recipe)} - PROVIDED
         repository = self.sources.repository
+        # The untracked files that only the tests need, and that the build may make by itself.
+        carried_for_tests = tuple(
+            file for file in self.sources.overlays if not self.sources.carried.get(file.path, True)
+        )
         return Setup(
             self.recipe,
             self.recipe_dir,
@@ -182,7 +227,5 @@ class Config:
             mix=self.mix,
             compilers=self.compilers,
             artifacts=self.artifacts,
-            carried=tuple(
-                f for f in self.sources.overlays if not self.sources.carried.get(f.path, True)
-            ),
+            carried=carried_for_tests,
         )

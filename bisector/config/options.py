@@ -12,7 +12,7 @@ VERIFY_OPTIONS = ("min_rate", "max_time", "max_runs", "jobs", "cluster", "fresh"
 
 @dataclass(frozen=True)
 class Options:
-    """One field for each option, under its name. A journal stores those that were given."""
+    """The shared options, each in a field of its name. A journal stores those that were given."""
 
     recipe: Path | None = None
     run: str | None = None

@@ -1,4 +1,7 @@
-"""What a journal keeps of the way in which its search was asked for."""
+"""Records in a journal how a search was started, so that later commands can take it up.
+
+`verify`, `shrink` and `bundle` rebuild the search's options from this record.
+"""
 
 import os
 from collections.abc import Iterator
@@ -15,68 +18,92 @@ from bisector.recipe import scripts
 from bisector.storage import home
 from bisector.storage.entries import SavedInvocation
 
-_MOST_SCRIPTS = 20
-_LONGEST_SCOPE = 10
-_CODE = (*scripts.SCRIPT_SUFFIXES, ".c", ".cc", ".cpp", ".cu", ".hip", ".ll", ".mlir", ".ptx")
+_MAX_SCRIPTS = 20  # how many untracked scripts are recorded at most
+_LONGEST_SCOPE = 10  # no command's scope has more items than this
+_CODE_SUFFIXES = (
+    *scripts.SCRIPT_SUFFIXES,
+    ".c",
+    ".cc",
+    ".cpp",
+    ".cu",
+    ".hip",
+    ".ll",
+    ".mlir",
+    ".ptx",
+)
 
 
 def call_of(
     config: Config, parts: dict[str, str], older: str | None, versions: tuple[str, ...]
 ) -> SavedInvocation:
-    typed = {
-        field.name: value
-        for field in fields(Options)
-        if (value := getattr(config.options, field.name)) != field.default
-    }
-    given = {
-        name: redaction.redact(value) if isinstance(value, str) else value
-        for name, value in typed.items()
-    }
+    """Returns the record of how this search was started, with secrets in its options masked.
+
+    `parts` come from `identity.key_parts`. `older` is the commit at the older end, and `versions`
+    are the driver versions that are searched.
+    """
+    given = {}
+    redacted = []
+    for field in fields(Options):
+        value = getattr(config.options, field.name)
+        if value == field.default:
+            continue
+        given[field.name] = redaction.redact(value) if isinstance(value, str) else value
+        if given[field.name] != value:
+            redacted.append(field.name)
     repository = config.sources.repository
     return SavedInvocation(
         str(Path.cwd()),
         given,
         config.setup.project,
         parts,
-        str(repository.git_dir) if repository else None,
-        (older, config.revision and config.revision.commit),
-        versions,
-        tuple(_untracked_scripts(config)),
-        tuple(name for name in typed if typed[name] != given[name]),
+        git_dir=str(repository.git_dir) if repository else None,
+        span=(older, config.revision.commit if config.revision else None),
+        versions=versions,
+        scripts=tuple(_untracked_scripts(config)),
+        redacted=tuple(redacted),
     )
 
 
 def options_of(call: SavedInvocation) -> Options:
+    """Returns the options with which a recorded search was started."""
     return TypeAdapter(Options).validate_python(call.options)
 
 
 def changed_since(call: SavedInvocation, command: str, config: Config) -> list[str]:
-    """The names of the files, keys and variables that are no longer as the search had them."""
-    method = identity.key_parts(config, command, ())
-    # With any scope, the parts also name the search's range, which we cannot work out again.
-    # With this one, they hold the variables of each driver too.
-    now = identity.key_parts(config, command, (config.recipe.driver.versions,) * _LONGEST_SCOPE)
-    scope = {name for name in now.keys() - method if not name.startswith(identity.OF_A_VERSION)}
-    scope |= {identity.TESTS, identity.FAILURES, "the reference"}
-    return [name for name in identity.differences(call.parts, now) if name not in scope]
+    """Returns the names of the files, recipe keys and variables that changed since a search."""
+    # The search's own scope cannot be worked out again. So make up one that has the recipe's
+    # versions in every position, which gives us the current variables of each version.
+    stand_in_scope = (config.recipe.driver.versions,) * _LONGEST_SCOPE
+    without_scope = identity.key_parts(config, command, ())
+    now = identity.key_parts(config, command, stand_in_scope)
+    # The other parts that come from the made-up scope, such as the range, mean nothing.
+    scope_parts = now.keys() - without_scope
+    ignored = {name for name in scope_parts if not name.startswith(identity.VERSION_VARIABLES)}
+    ignored |= {identity.TESTS, identity.FAILURES, identity.REFERENCE}
+    return [name for name in identity.differences(call.parts, now) if name not in ignored]
 
 
 def _untracked_scripts(config: Config) -> Iterator[str]:
-    """Those that a colleague's clone lacks, by their paths from its root."""
+    """Yields the scripts and the recipe that the search uses, if git does not track them.
+
+    A colleague's clone would lack these. A path starts at the checkout's root, or is absolute if
+    the file lies outside the checkout.
+    """
     sources, recipe = config.sources, config.recipe
     root, repository = sources.worktree, sources.repository
     commands = f"{recipe.build.scripts}\n{config.runner.script}"
     files = [root / file.path for file in sources.overlays]
-    files += (root / file for file in scripts.relative_files(commands, root) if not repository)
+    if not repository:  # in a repository, the untracked ones are among the overlays
+        files += (root / file for file in scripts.relative_files(commands, root))
     files += (config.recipe_dir / path for path in config.setup.scripts)
     wanted = [file.resolve() for file in files if _is_script(file, root)]
     wanted.append((config.options.recipe or DEFAULT_RECIPE).resolve())
-    for file in filter(Path.is_file, list(dict.fromkeys(wanted))[-_MOST_SCRIPTS:]):
+    for file in filter(Path.is_file, list(dict.fromkeys(wanted))[-_MAX_SCRIPTS:]):
         path = str(file.relative_to(root) if file.is_relative_to(root) else file)
         in_git = repository and not os.path.isabs(path) and repository.is_tracked(path)
-        if not in_git and b"\0" not in home.start_of(file):
+        if not in_git and b"\0" not in home.start_of(file):  # a NUL byte marks a binary
             yield path
 
 
 def _is_script(file: Path, root: Path) -> bool:
-    return file.suffix in _CODE or (file.is_relative_to(root) and os.access(file, os.X_OK))
+    return file.suffix in _CODE_SUFFIXES or (file.is_relative_to(root) and os.access(file, os.X_OK))

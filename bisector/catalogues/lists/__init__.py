@@ -1,7 +1,8 @@
-"""Reads what `env` compares: package lists, lock files, variables, and any other list of lines.
+"""Reads the lists that `env` compares: packages, lock files, variables, or any other lines.
 
-A reader returns None for a list that is not of its kind, and raises ValueError for one that is of
-its kind and cannot be read.
+A list is recognised by its content, never by its name. `parse` offers it to one reader after
+another, with the most distinctive formats first. A reader returns None for a list that is not of
+its kind, and raises ValueError for a list that is of its kind but cannot be read.
 """
 
 from pathlib import Path
@@ -24,18 +25,22 @@ from bisector.errors import UsageError
 
 
 def read_list(path: Path, reading: Reading) -> Listing:
+    """Reads a list from a file or a pipe. Errors and notes name the path, and hide any secrets."""
     try:
         listing = parse(pasted.read(path), reading)
     except (ValueError, OSError, yaml.YAMLError) as error:
         raise UsageError(redaction.redact(f"{path}: {error}")) from error
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise UsageError(f"{path}: an entry is missing or of the wrong type: {error}") from error
-    return listing._replace(notes=tuple(redaction.redact(f"{path}: {n}") for n in listing.notes))
+    notes = tuple(redaction.redact(f"{path}: {note}") for note in listing.notes)
+    return listing._replace(notes=notes)
 
 
 def parse(content: str, reading: Reading) -> Listing:
+    """Parses a list with the first reader that recognises it."""
     if "\0" in content:
-        if not (assignments := variables.of_env_0(content)):
+        assignments = variables.parse_env_0(content)
+        if not assignments:
             raise ValueError("it is not text")
         return Listing([variable(*each.split("=", 1)) for each in assignments])
     rows = pasted.rows(content)

@@ -1,4 +1,8 @@
-"""A mix that no other kind of list can express, saved for `run --env`."""
+"""bisector's own format for a mix that no plain list can express, saved for `run --env`.
+
+After a title, each row is a `Line` as a JSON object. `"absent": true` marks a line that must not be
+in effect, such as a variable that is unset.
+"""
 
 import json
 from collections.abc import Sequence
@@ -11,6 +15,7 @@ _TITLE = "# A mix of two environments, for `bisector run --env`."
 
 
 def read(rows: Sequence[str], reading: Reading) -> Listing | None:
+    """Reads a mix that `write` has saved."""
     if rows[0] != _TITLE:
         return None
     lines: list[Line] = []
@@ -22,7 +27,8 @@ def read(rows: Sequence[str], reading: Reading) -> Listing | None:
 
 
 def write(lines: Sequence[Line], absent: Sequence[Line]) -> str:
+    """Returns the text of a saved mix that has `lines` and goes without `absent`."""
     entries = [line._asdict() for line in lines]
     entries += [{"absent": True, **line._asdict()} for line in absent]
-    rows = (json.dumps({k: v for k, v in each.items() if v}) for each in entries)
+    rows = (json.dumps({key: value for key, value in entry.items() if value}) for entry in entries)
     return "\n".join([_TITLE, *rows, ""])
