@@ -1,4 +1,4 @@
-"""Reads a recipe file, and says where each mistake in it is."""
+"""Reads a recipe file, and reports each mistake in it with its line number."""
 
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,15 @@ from bisector.recipe.mistakes import explain, unset_variables
 from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import Key
 
+# These limits keep a wrong or malicious file from exhausting the memory or the stack.
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
 MAX_VALUES = 20_000  # counted with aliases expanded
+_MAX_MISTAKES = 10  # how many are reported at once
 
 
 def load(path: Path) -> Recipe:
+    """Reads and validates a recipe. Raises a `UsageError` that lists any mistakes."""
     document = _Document(path)
     try:
         recipe = Recipe.model_validate(document.data)
@@ -26,17 +29,21 @@ def load(path: Path) -> Recipe:
     else:
         mistakes = list(unset_variables(recipe))
     if mistakes:
-        raise UsageError("\n".join(document.locate(*mistake) for mistake in mistakes[:10]))
+        messages = (document.locate(key, message) for key, message in mistakes[:_MAX_MISTAKES])
+        raise UsageError("\n".join(messages))
     return recipe
 
 
 class _Document:
-    """YAML with every scalar kept as typed, so that 914.20 is not 914.2."""
+    """A parsed YAML file that remembers the line of each key.
+
+    Every scalar stays the text that was typed, so that the version 914.20 does not become 914.2.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lines: dict[Key, int] = {(): 1}
-        self._values = 0
+        self._lines: dict[Key, int] = {(): 1}  # the line number of each key
+        self._value_count = 0
         try:
             with path.open("rb") as file:
                 raw = file.read(MAX_BYTES + 1)
@@ -47,14 +54,21 @@ class _Document:
         self.data = self._convert(self._parse(text.decode(raw)), ())
 
     def locate(self, key: Key, message: str) -> str:
+        """Prefixes a message with its place, as in `bisector.yaml:7: patches[0].file: ...`.
+
+        A key that the file lacks is reported at the nearest enclosing key.
+        """
         while key not in self._lines:
             missing, key = key[-1], key[:-1]
             if message == "Field required":
                 message = f"the key {missing} is required"
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)
-        return f"{self._path}:{self._lines[key]}: {name[1:] + ': ' if key else ''}{message}"
+        if key:
+            message = f"{name[1:]}: {message}"
+        return f"{self._path}:{self._lines[key]}: {message}"
 
     def _parse(self, source: str) -> yaml.Node:
+        """Parses the YAML into nodes. A syntax error is reported with its likely cause."""
         try:
             self._refuse_deep_nesting(source)
             root: yaml.Node | None = yaml.compose(source, yaml.SafeLoader)
@@ -74,19 +88,25 @@ class _Document:
         return root
 
     def _refuse_deep_nesting(self, source: str) -> None:
+        """Checks the depth before PyYAML builds the tree, which it does by recursion."""
         depth = 0
         for event in yaml.parse(source, yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > MAX_DEPTH:
                 line = event.start_mark.line + 1 if event.start_mark else 1
                 raise UsageError(f"{self._path}:{line}: nested more than {MAX_DEPTH} levels deep")
 
     def _convert(self, node: yaml.Node, key: Key) -> Any:
-        self._values += 1
-        if self._values > MAX_VALUES or len(key) > MAX_DEPTH:
+        """Turns a node into lists, dicts, strings and None, and records the line of each key."""
+        self._value_count += 1
+        if self._value_count > MAX_VALUES or len(key) > MAX_DEPTH:
             limits = f"{MAX_VALUES} values and {MAX_DEPTH} levels"
-            raise UsageError(f"{self._path}: with aliases expanded, it passes {limits}")
+            raise UsageError(
+                f"{self._path}: with aliases expanded, it exceeds the limits of {limits}"
+            )
         self._lines.setdefault(key, node.start_mark.line + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*key, index)) for index, item in enumerate(node.value)]
@@ -97,7 +117,7 @@ class _Document:
         return None if node.tag.endswith(":null") else node.value
 
     def _convert_mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
+        merged: dict[str, Any] = {}  # from YAML's merge key `<<`; the mapping's own keys win
         own: dict[str, Any] = {}
         for name_node, value_node in node.value:
             if not isinstance(name_node, yaml.ScalarNode):
@@ -111,11 +131,11 @@ class _Document:
                 merged |= value
             else:
                 own[name] = value
-        # An empty value means the default, except where the key alone says something.
-        if key == ("driver", "versions"):
+        # A key with no value is dropped, so that its default applies. There are three exceptions.
+        if key == ("driver", "versions"):  # a version with no variables is still a version
             return merged | own
-        if not key and own.get("container", "") is None:
-            own["container"] = {}
-        if key == ("env",):
+        if not key and "container" in own and own["container"] is None:
+            own["container"] = {}  # this is reported as a mistake, and does not mean the host
+        if key == ("env",):  # the variable is set to ""
             own = {name: value or "" for name, value in own.items()}
         return {name: value for name, value in (merged | own).items() if value is not None}

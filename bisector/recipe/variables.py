@@ -1,4 +1,7 @@
-"""${NAME} in the fields of a recipe that are not commands, patterns or test IDs."""
+"""Expands ${NAME} in a recipe's values, and finds the variables that a recipe refers to.
+
+Commands, patterns and test IDs are never expanded here, since `$` means something else in them.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,17 +9,28 @@ from collections.abc import Iterator, Mapping
 from bisector.errors import UsageError
 from bisector.recipe.schema import Recipe
 
-Key = tuple[str | int, ...]
+Key = tuple[str | int, ...]  # the place of a value in a recipe, such as ("patches", 0, "file")
 
+# The variables that bisector itself sets for the steps.
 PROVIDED = {
-    f"BISECTOR_{name}"
-    for name in "COMMIT DRIVER DRIVER_DIR CACHE SCRATCH RECIPE_DIR TESTS_DIR ENV_FILE".split()  # noqa: SIM905
+    "BISECTOR_COMMIT",
+    "BISECTOR_DRIVER",
+    "BISECTOR_DRIVER_DIR",
+    "BISECTOR_CACHE",
+    "BISECTOR_SCRATCH",
+    "BISECTOR_RECIPE_DIR",
+    "BISECTOR_TESTS_DIR",
+    "BISECTOR_ENV_FILE",
 }
+# ${NAME}, ${NAME:-default} or $${NAME}. The groups are the second $, the name and the default.
 _REFERENCE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
-    """${NAME}, ${NAME:-default}, and $${NAME} for the text itself."""
+    """Replaces each ${NAME} in the text with its value. An unset variable is a `UsageError`.
+
+    ${NAME:-default} gives the default if NAME is unset or empty. $${NAME} gives the text ${NAME}.
+    """
 
     def value(match: re.Match[str]) -> str:
         escaped, name, default = match.groups()
@@ -32,33 +46,51 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 
 def extends_search_path(name: str) -> bool:
-    """In `PATH: /opt/bin:${PATH}`, the old value is that of the place where the step runs."""
+    """Returns whether this variable is a search path, which `env` may extend.
+
+    In `PATH: /opt/bin:${PATH}`, the old value is that of the place where the step runs, which may
+    be a container. So the caller need not have set it.
+    """
     return name.endswith("PATH")
 
 
 def references(recipe: Recipe) -> Iterator[tuple[Key, str, bool]]:
-    """Each (key, variable, whether it is required) that the recipe refers to."""
-    fields = recipe.model_dump(
+    """Yields (key, variable, whether it must be set) for each ${NAME} in the recipe."""
+    expanded_fields = recipe.model_dump(
         include={
-            **dict.fromkeys(("repo", "folder", "container", "env", "overlay"), True),
-            **dict.fromkeys(("patches", "pins", "slots"), True),
+            "repo": True,
+            "folder": True,
+            "container": True,
+            "env": True,
+            "overlay": True,
+            "patches": True,
+            "pins": True,
+            "slots": True,
             "driver": {"versions": True, "default": True, "source": {"repo", "tag"}},
             "test": {
-                **dict.fromkeys(("workdir", "repo", "rev", "collect"), True),
+                "workdir": True,
+                "repo": True,
+                "rev": True,
+                "collect": True,
                 "compare": {"outputs"},
             },
         }
     )
-    for key, text in _strings(fields, ()):
-        for escaped, name, default in (match.groups() for match in _REFERENCE.finditer(text)):
+    for key, text in _strings(expanded_fields, ()):
+        for match in _REFERENCE.finditer(text):
+            escaped, name, default = match.groups()
             if not escaped:
-                inherited = key == ("env", name) and extends_search_path(name)
-                yield key, name, default is None and not inherited
+                is_inherited = key == ("env", name) and extends_search_path(name)
+                yield key, name, default is None and not is_inherited
 
 
 def _strings(value: object, key: Key) -> Iterator[tuple[Key, str]]:
+    """Yields every string inside nested dicts and lists, with its key."""
     if isinstance(value, str):
         yield key, value
-    elif isinstance(value, dict | list):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+    elif isinstance(value, dict):
+        for name, item in value.items():
             yield from _strings(item, (*key, name))
+    elif isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _strings(item, (*key, position))
