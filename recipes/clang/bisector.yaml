@@ -1,4 +1,4 @@
-# A miscompile by Clang's loop vectorizer, with the releases that Debian 12 has.
+# Finds a miscompile by Clang's loop vectorizer, among the Clang releases that Debian 12 has.
 #   bisector drivers 14 16 -r recipes/clang/bisector.yaml [--no-container]
 #   bisector compiler 14 15 -r recipes/clang/bisector.yaml [--no-container]
 version: 1

@@ -1,4 +1,4 @@
-# ptxas, NVIDIA's GPU assembler, across 22 releases. No GPU is needed.
+# Runs three tests against 22 releases of ptxas, NVIDIA's GPU assembler. No GPU is needed.
 #   bisector drivers 12.0.76 12.9.86 -r recipes/ptxas/bisector.yaml [--no-container]
 version: 1
 folder: .
@@ -8,7 +8,7 @@ driver:
     12.4.99, 12.4.131, 12.5.40, 12.5.82, 12.6.20, 12.6.68, 12.6.77, 12.6.85, 12.8.61, 12.8.93,
     12.9.41, 12.9.86,
   ]
-  # The disassembler stays fixed, so that only the assembler moves.
+  # The disassembler's version is fixed, so that any difference comes from the assembler.
   install: |
     python3 -m pip install --quiet --no-deps --target "$BISECTOR_DRIVER_DIR" \
       "nvidia-cuda-nvcc-cu12==$BISECTOR_DRIVER" nvidia-cuda-nvdisasm==13.5.76

@@ -1,4 +1,4 @@
-# Usage: sh check.sh NAME. Assembles NAME.ptx for the target that it names.
+# Usage: sh check.sh NAME. Assembles NAME.ptx, and for abs_max also checks the machine code.
 target=$(sed -n 's/^\.target //p' "$1.ptx")
 cubin=$BISECTOR_SCRATCH/$1.cubin
 ptxas --gpu-name "$target" --output-file "$cubin" "$1.ptx" || exit 1

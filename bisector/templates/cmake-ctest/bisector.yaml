@@ -1,6 +1,6 @@
-# A CMake project with CTest 3.21 or later, built with this machine's tools.
+# Builds a CMake project with this machine's tools, and tests it with CTest 3.21 or later.
 version: 1
-# container: {dockerfile: bisector.Dockerfile}  # to keep the steps off the host
+# container: {dockerfile: bisector.Dockerfile}  # uncomment to run the steps in a container
 build:
   run: |
     cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=ON

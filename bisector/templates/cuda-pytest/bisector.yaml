@@ -1,11 +1,11 @@
-# A Python project on NVIDIA GPUs, across image tags. The NVIDIA driver stays the host's.
-# Git LFS files are fetched at checkout, which takes git-lfs on the host.
-# To see which waived tests pass now:
+# Tests a Python project on NVIDIA GPUs, against the tags of a CUDA image. The NVIDIA driver
+# comes from the host, and does not change. If you use Git LFS, the host needs git-lfs.
+# To see which tests on your skip list, here waives.txt, pass now:
 #   bisector watch --state state --tests-from waives.txt --write-skiplist waives.txt
 version: 1
 driver:
-  # The part of the tag that varies, oldest first: add yours. With `image` in place of
-  # `dockerfile` below, `tags: REGEX` takes them from the registry.
+  # Add your versions, oldest first. Each is the part of the image's tag that varies. If you use
+  # `image` in place of `dockerfile` below, `tags: REGEX` can list them from the registry instead.
   versions: [12.6.1]
 container:
   dockerfile: bisector.Dockerfile
@@ -17,8 +17,9 @@ container:
   ulimits: {memlock: -1, stack: 67108864}
 env:
   PYTHONPATH: ${BISECTOR_SCRATCH}/site
-  CUDA_CACHE_PATH: ${BISECTOR_SCRATCH}/cuda  # no JIT cache from another point
-# slots: [{CUDA_VISIBLE_DEVICES: 0}, {CUDA_VISIBLE_DEVICES: 1}]  # for -j: one test run on each
+  CUDA_CACHE_PATH: ${BISECTOR_SCRATCH}/cuda  # so that no point reuses another's JIT cache
+# With -j and several GPUs, this runs one test at a time on each:
+# slots: [{CUDA_VISIBLE_DEVICES: 0}, {CUDA_VISIBLE_DEVICES: 1}]
 build:
   run: python3 -m pip install --no-deps --no-build-isolation --target "$BISECTOR_SCRATCH/site" .
   timeout: 3h
@@ -26,4 +27,4 @@ test:
   runner: pytest
   run: python3 -m pytest
   timeout: 30m
-  startup: 10m  # imports and shared fixtures, such as loading a model
+  startup: 10m  # extra time for imports and shared fixtures, such as loading a model

@@ -1,4 +1,4 @@
-# The base must have NVIDIA's package repository set up, as NVIDIA's own images do.
+# The base image must have NVIDIA's package repository set up, as NVIDIA's own images do.
 ARG BASE=nvidia/cuda:12.6.1-cudnn-devel-ubuntu24.04
 FROM ${BASE}
 ENV DEBIAN_FRONTEND=noninteractive \
@@ -9,7 +9,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
 RUN command -v bazel \
     || { apt-get install -y --no-install-recommends npm && npm install --global @bazel/bazelisk; }
 
-# From 9.10, the headers are a package of their own.
+# From cuDNN 9.10 on, the headers are a package of their own.
 ARG CUDNN
 RUN apt-get update \
     && headers=$(apt-cache madison libcudnn9-headers-cuda-12 | grep -F " ${CUDNN:?} " || true) \

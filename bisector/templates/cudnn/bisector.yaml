@@ -1,4 +1,5 @@
-# cuDNN versions under a Bazel project with GoogleTest. The NVIDIA driver stays the host's.
+# Tests a Bazel project with GoogleTest against cuDNN versions. The NVIDIA driver comes from
+# the host, and does not change.
 version: 1
 driver:
   # Package versions, oldest first. `apt-cache madison libcudnn9-cuda-12` lists more.
@@ -19,6 +20,6 @@ build:
   timeout: 2h
 test:
   runner: gtest
-  # Some suites derive their tests' names from the seed.
+  # The seed is fixed, because some suites derive the names of their tests from it.
   run: bazel-bin/$TARGET --gtest_random_seed=1
   timeout: 10m

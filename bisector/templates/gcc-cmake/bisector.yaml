@@ -1,4 +1,4 @@
-# A CMake project across GCC releases from conda-forge, on x86-64.
+# Tests a CMake project against GCC releases from conda-forge, on x86-64.
 version: 1
 driver:
   versions: [7.5.0, 8.4.0, 8.5.0, 9.3.0, 9.4.0, 9.5.0, 10.3.0, 10.4.0, 11.1.0]
@@ -9,7 +9,7 @@ driver:
   verify: test "$("$CC" -dumpfullversion)" = "$BISECTOR_DRIVER"
 container:
   dockerfile: bisector.Dockerfile
-  entrypoint: false  # the base's would activate its own environment
+  entrypoint: false  # the base image's entrypoint would activate its own conda environment
 env:
   CC: ${BISECTOR_DRIVER_DIR}/gcc/bin/x86_64-conda-linux-gnu-gcc
   CXX: ${BISECTOR_DRIVER_DIR}/gcc/bin/x86_64-conda-linux-gnu-g++
@@ -23,7 +23,7 @@ build:
     cmake --build build --parallel "$(nproc)"
   timeout: 2h
 test:
-  # Each ID is a script that compares the program's output with what is expected.
+  # Each test ID is a script that compares the program's output with what is expected.
   # repo: ../your-tests  # a path or URL, if the scripts live in a repository of their own
   run: |
     export BUILD="$PWD/build"

@@ -2,7 +2,7 @@ ARG BASE=ubuntu:22.04
 FROM ${BASE}
 ENV DEBIAN_FRONTEND=noninteractive
 
-# Add what your project builds and runs with here, above the layers that each release changes.
+# Add your project's dependencies here, so that all driver releases share this layer.
 RUN apt-get update && apt-get install -y --no-install-recommends \
     ca-certificates cmake curl g++ git make python3-pip python3-pytest python3-setuptools python3-wheel
 # Ubuntu 22.04's setuptools cannot read pyproject.toml, and would build an empty UNKNOWN-0.0.0.

@@ -1,8 +1,10 @@
-# Intel GPUs. The container swaps the user-mode driver; the kernel module stays the host's.
+# Tests a Python project against releases of Intel's GPU driver. The container swaps the
+# user-mode driver. The kernel module comes from the host, and does not change.
 version: 1
 driver:
-  # Oldest first. To add a release such as 821.35 or 914.27, copy a row and fill it in from
-  # `apt-cache madison PACKAGE`. A pin that the repository lacks makes that release untestable.
+  # The releases, oldest first. To add one, such as 821.35 or 914.27, copy an entry and fill it in
+  # from `apt-cache madison PACKAGE`. If Intel's repository lacks one of the pinned packages,
+  # that release is untestable.
   versions:
     803.29:
       SUITE: jammy/lts/2350
@@ -10,7 +12,7 @@ driver:
         level-zero=1.14.0-744~22.04
       COMPILER: libigc1=1.0.15468.20-803~22.04 libigdfcl1=1.0.15468.20-803~22.04
         libigdgmm12=22.3.15-803~22.04
-    # The compiler's exact versions are not known for these two, so they go by build number.
+    # For the next two, the compiler's exact version is not known, so its build number selects it.
     914.33:
       SUITE: jammy
       RUNTIME: intel-opencl-icd=24.22.29735.27-914~22.04 intel-level-zero-gpu=1.3.29735.27-914~22.04
@@ -21,7 +23,7 @@ driver:
       RUNTIME: intel-opencl-icd=24.26.30049.10-950~22.04 intel-level-zero-gpu=1.3.30049.10-950~22.04
         libze1=1.17.6-950~22.04
       COMPILER: libigc1=*-950~22.04 libigdfcl1=*-950~22.04 libigdgmm12=*-950~22.04
-  # Packages carry the build number only: 914, never 914.33.
+  # A package's version shows only the build number, such as the 914 of release 914.33.
   verify: dpkg-query --show intel-opencl-icd | grep -F -- "-${BISECTOR_DRIVER%%.*}~"
 container:
   dockerfile: bisector.Dockerfile
@@ -41,5 +43,5 @@ build:
   timeout: 2h
 test:
   runner: pytest
-  run: python3 -m pytest  # not a wrapper: one that applies a skip list hides the tests
+  run: python3 -m pytest  # call pytest directly: a wrapper's skip list would hide tests
   timeout: 10m

@@ -1,5 +1,5 @@
-# A Python project across the releases of one wheel. Your other dependencies, and pytest,
-# come from the environment that is active.
+# Tests a Python project against the releases of one package, which PACKAGE names below.
+# Your other dependencies, and pytest, come from the Python environment that is active.
 version: 1
 driver:
   versions: [1.25.0, 2.3.0, 2.4.6]  # oldest first; `pip index versions PACKAGE` lists them all
@@ -9,7 +9,7 @@ driver:
   verify: |
     python3 -c 'import importlib.metadata as m, sys; print(m.version(sys.argv[1]))' "$PACKAGE" |
       grep -Fx "$BISECTOR_DRIVER"
-# container: {dockerfile: bisector.Dockerfile}  # to keep the steps off the host
+# container: {dockerfile: bisector.Dockerfile}  # uncomment to run the steps in a container
 env:
   PACKAGE: numpy
   PYTHONPATH: ${BISECTOR_DRIVER_DIR}:${BISECTOR_SCRATCH}/site

@@ -1,4 +1,5 @@
-# Tenstorrent boards, across image tags. Kernel driver, firmware and hugepages are the host's.
+# Tests a project on Tenstorrent boards, against the tags of your image. The kernel driver,
+# the firmware and the hugepages come from the host.
 version: 1
 driver:
   versions: [previous, current]  # the tags of your image, oldest first
@@ -9,7 +10,7 @@ container:
   devices: [/dev/tenstorrent]
   mounts: [/dev/hugepages-1G:/dev/hugepages-1G]
 env:
-  TT_METAL_CACHE: ${BISECTOR_SCRATCH}/kernels  # no kernel compiled at another point
+  TT_METAL_CACHE: ${BISECTOR_SCRATCH}/kernels  # so that no point reuses another's kernels
   CCACHE_DIR: ${BISECTOR_CACHE}/ccache
   # TT_METAL_WATCHER: 10  # writes the log that is collected below, but can mask a hang
 build:
@@ -24,6 +25,6 @@ test:
   collect: [generated/watcher/*.log]
 hooks:
   reset: tt-smi -r
-  # To search firmware, list its versions above, fix the image's tag, and add:
+  # To search firmware versions, list them under `driver`, give the image a fixed tag, and add:
   # activate_driver: ./flash-firmware.sh "$BISECTOR_DRIVER"
   # restore: ./flash-firmware.sh YOUR_USUAL_VERSION
