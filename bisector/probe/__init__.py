@@ -1,1 +1,1 @@
-"""One point: its checkout, its environment, its build and its tests."""
+"""Checks one point out, builds it in isolation and runs its tests. Start with `prober.py`."""

@@ -1,9 +1,12 @@
-"""Shows that tests which failed after others fail by themselves too, in few processes.
+"""Checks, with few processes, that tests which failed in a batch also fail by themselves.
 
-Only a process's first failure is surely the test's own. So the tests are cut into a few groups,
-which run in reverse order, and a first failure vouches for the others that read the same. That
-holds only while company is seen to make no difference: if any test now passes, or fails in another
-way when it comes first, the tests in doubt get a process each.
+Only the first failure in a process is surely the test's own: it may have wedged the device for all
+later tests. But a process for each of 600 failures would take too long. So they are split into 12
+groups of 50, each of which runs in reverse order. A test that fails first in its group confirms all
+the others that fail with the same message. Of each other message, one test is run alone.
+
+This shortcut holds only while sharing a process seems to make no difference. If any test now
+passes, or fails in another way when it runs alone, the tests still in doubt get a process each.
 """
 
 import re
@@ -14,48 +17,52 @@ from itertools import pairwise
 
 from bisector.model import Observation, Outcome
 
-GROUPS = 12  # up to so many tests, that is a process each
+GROUPS = 12  # so up to 12 tests get a process each
 _VARYING = re.compile(r"\S*/\S*|\w*\d\w*")  # paths, numbers, addresses and numbered names
-_MESSAGE = re.compile(r"(?m)^E +(.*)")
+_MESSAGE = re.compile(r"(?m)^E +(.*)")  # how pytest marks the lines of an error
 
 NOTE = (
-    "Tests that failed after others were checked in groups, not each alone. One that reads the "
-    "same as the rest may still be their victim; test.isolate rules that out."
+    "Tests that failed after other failures were checked in groups, not one by one. A test that "
+    "fails with the same message as the rest may still fail only because of them. Set test.isolate "
+    "to rule that out."
 )
 
-Batch = Callable[[Sequence[str]], list[Observation]]
+RunInOneProcess = Callable[[Sequence[str]], list[Observation]]
 
 
-def run_apart(tests: Sequence[str], run: Batch) -> list[Observation]:
-    """`run` makes one process of its tests."""
+def run_apart(tests: Sequence[str], run: RunInOneProcess) -> list[Observation]:
+    """Returns results for the tests that count as if each test had run alone."""
     cuts = sorted({len(tests) * number // GROUPS for number in range(GROUPS + 1)})
     groups = [tests[start:end][::-1] for start, end in pairwise(cuts)]
-    settled, doubtful = _sorted_out([seen for group in groups for seen in run(group)])
-    company_matters = any(seen.outcome is not Outcome.FAIL for seen in settled)
+    settled, doubtful = _split_by_doubt([seen for group in groups for seen in run(group)])
+    sharing_matters = any(seen.outcome is not Outcome.FAIL for seen in settled)
 
-    kinds: dict[str, list[Observation]] = defaultdict(list)
+    doubtful_by_shape: dict[str, list[Observation]] = defaultdict(list)
     for seen in doubtful:
-        kinds[_shape(seen)].append(seen)
-    vouched = set(map(_shape, settled))
-    for shape, alike in kinds.items():
-        while alike and (company_matters or shape not in vouched):
-            own = run([alike.pop().test])
-            settled += own
-            company_matters |= any(_shape(seen) != shape for seen in own)
-            vouched.add(shape)
+        doubtful_by_shape[_shape(seen)].append(seen)
+    confirmed_shapes = set(map(_shape, settled))
+    for shape, alike in doubtful_by_shape.items():
+        while alike and (sharing_matters or shape not in confirmed_shapes):
+            by_itself = run([alike.pop().test])
+            settled += by_itself
+            if any(_shape(seen) != shape for seen in by_itself):
+                sharing_matters = True
+            confirmed_shapes.add(shape)
         settled += alike
     return [replace(seen, alone=True, after_failure=False) for seen in settled]
 
 
-def _sorted_out(results: list[Observation]) -> tuple[list[Observation], list[Observation]]:
-    """The results that no other failure can have caused, and one of each test's that it can."""
+def _split_by_doubt(results: list[Observation]) -> tuple[list[Observation], list[Observation]]:
+    """Returns the trusted results, and one result for each test that failed after another."""
     doubtful = {seen.test: seen for seen in results if seen.after_failure}
-    return [seen for seen in results if seen.test not in doubtful], list(doubtful.values())
+    trusted = [seen for seen in results if seen.test not in doubtful]
+    return trusted, list(doubtful.values())
 
 
 def _shape(seen: Observation) -> str:
-    """What a failure says, without what differs from test to test."""
-    message = (_MESSAGE.findall(seen.detail) or [seen.detail])[0]
+    """Returns what a failure says, without the names and numbers that differ between tests."""
+    error_line = _MESSAGE.search(seen.detail)
+    message = error_line[1] if error_line else seen.detail
     for name in re.findall(r"\w{4,}", seen.test):
         message = message.replace(name, "")
     return f"{seen.outcome} {seen.signature} {seen.matched} {_VARYING.sub('', message)}"

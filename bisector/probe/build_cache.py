@@ -1,4 +1,4 @@
-"""Builds made in a container, kept for later searches: their files and their image."""
+"""Caches builds that were made in a container, with their files and image, for later searches."""
 
 import shutil
 from contextlib import suppress
@@ -12,8 +12,8 @@ from bisector.runtimes.container import ContainerRuntime
 from bisector.runtimes.engine import Engine
 from bisector.storage import cache, home
 
-_HAS_IMAGE = "has-image"
-_PARTS = ("src", "tests", "home", "scratch", "python")
+_HAS_IMAGE = "has-image"  # this file marks an entry whose container was saved as an image
+_PARTS = ("src", "tests", "home", "scratch", "python")  # the workspace's folders to cache
 
 
 class CachedBuild:
@@ -25,7 +25,7 @@ class CachedBuild:
         self._entry = cache.CacheEntry("builds", key)
 
     def restore(self, root: Path, base: images.Image) -> images.Image | None:
-        """Put the built files into `root`, and return the image to run them in; None on a miss."""
+        """Copies the cached files into `root` and returns their image, or None on a miss."""
         if not self._entry.complete:
             return None
         image: images.Image | None = base
@@ -36,7 +36,7 @@ class CachedBuild:
         return image
 
     def save(self, root: Path, runtime: Runtime, cancel: Event) -> None:
-        """Before any test has run there."""
+        """Stores the build, if it fits in the cache. Call this before any test has run there."""
 
         def fill(folder: Path) -> int:
             assert isinstance(runtime, ContainerRuntime)
@@ -48,7 +48,7 @@ class CachedBuild:
         size = home.tree_size(root)
         if size <= cache.limit():
             cache.trim(cache.limit() - size)
-            # Sockets cannot be copied, and disks fill up. The build stands all the same.
+            # Sockets cannot be copied, and disks fill up. The build is usable all the same.
             with suppress(OSError):
                 self._entry.ensure(fill, cancel)
 
@@ -57,6 +57,7 @@ class CachedBuild:
 
 
 def remove_evicted_images(engine: Engine) -> int:
+    """Removes the images of the builds that have left the cache, and returns their number."""
     kept = {entry.path.name for entry in cache.usage() if entry.kind == "builds"}
     return engine.remove_images(images.BUILDS, kept)
 

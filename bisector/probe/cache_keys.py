@@ -1,6 +1,7 @@
-"""The keys under which driver installs and builds serve later searches.
+"""Computes the keys under which driver installs and builds are cached for later searches.
 
-A key holds everything that its entry depends on: a part left out would be a wrong answer one day.
+A key covers everything that its entry depends on. If it missed a part, a search could one day use
+a stale entry and give a wrong answer.
 """
 
 import os
@@ -23,22 +24,25 @@ _HOST_VARIABLES = re.compile(r"PATH|CC|CXX|VIRTUAL_ENV|CONDA_PREFIX|PYENV_VERSIO
 def driver_key(
     environment: Environment, point: Point, script: str, image_id: str | None, files: Iterable[Path]
 ) -> str:
-    """`files`: those of the checkout that the install script names."""
+    """Returns the key of a driver's install. `files` are the checkout's files that it names."""
     if "BISECTOR_COMMIT" not in script:
         point = replace(point, commit=None)
     named = [(file.name, keys.file_digest(file)) for file in files]
     if image_id:
         return keys.digest(script, named, _surroundings(environment, point), image_id)
+    # On the host, the platform and some of the user's variables take the place of the image.
     used = set(re.findall(r"\$\{?(\w+)", script))
     variables = sorted(
-        item for item in os.environ.items() if item[0] in used or _HOST_VARIABLES.fullmatch(item[0])
+        (name, value)
+        for name, value in os.environ.items()
+        if name in used or _HOST_VARIABLES.fullmatch(name)
     )
     host = platform.system(), platform.machine(), platform.libc_ver(), variables
     return keys.digest(script, named, _surroundings(environment, point), host)
 
 
 def build_key(environment: Environment, point: Point, image_id: str, driver: str | None) -> str:
-    """`driver`: the key of the installed driver."""
+    """Returns the key of a build. `driver` is the key of the driver that is installed for it."""
     setup = environment.setup
     build = setup.recipe.build.run, setup.recipe.hooks.activate_driver
     return keys.digest(
@@ -53,19 +57,25 @@ def build_key(environment: Environment, point: Point, image_id: str, driver: str
 
 
 def _surroundings(environment: Environment, point: Point) -> object:
-    setup, container = environment.setup, environment.setup.recipe.container
+    """Returns what any step depends on: variables, container settings, mounts and scripts."""
+    setup = environment.setup
+    container = setup.recipe.container
     variables = environment.host_variables(point)
     mounted = []
     for spec in container.mounts if container else []:
         source, *_, mode = environment.expand(variables, spec).split(":")
-        if mode == "ro":  # a toolchain, say; what is mounted writable is state
+        if mode == "ro":  # an input, such as a toolchain; a writable mount only holds state
             mounted.append(_fingerprint(setup.recipe_dir / Path(source).expanduser()))
-    settings = container and expand(container.model_dump_json(), {**setup.caller, **variables})
-    installed = point.source, setup.mix and setup.mix.text(point)
+    settings = None
+    if container:
+        settings = expand(container.model_dump_json(), {**setup.caller, **variables})
+    package_list = setup.mix.text(point) if setup.mix else None
+    installed = point.source, package_list
     return sorted(variables.items()), installed, settings, mounted, sorted(setup.scripts.items())
 
 
 def _fingerprint(path: Path) -> str:
+    """Returns a digest of the names, sizes and times of all files at or below `path`."""
     files = [path, *(Path(parent, name) for parent, _, names in os.walk(path) for name in names)]
     stats = ((file, file.lstat()) for file in sorted(files) if os.path.lexists(file))
     return keys.digest([(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in stats])

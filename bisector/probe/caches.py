@@ -18,11 +18,12 @@ _JIT_VARIABLES = (
     *("NEO_CACHE_DIR", "SYCL_CACHE_DIR", "AMD_COMGR_CACHE_DIR", "MIOPEN_CUSTOM_CACHE_DIR"),
     *("VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE", "TILELANG_CACHE_DIR", "WARP_CACHE_PATH"),
 )
-_ENVIRONMENTS = ("HATCH_DATA_DIR",)  # or one would stay behind in the user's home for each point
+# Hatch keeps its environments here. By default, each point would leave one in the user's home.
+_ENVIRONMENTS = ("HATCH_DATA_DIR",)
 _ONLY_IF_SET = ("JAX_COMPILATION_CACHE_DIR",)  # setting it would turn the cache on
 VARIABLES = ("XDG_CACHE_HOME", *_JIT_VARIABLES, *_ENVIRONMENTS, *_ONLY_IF_SET)
 
-# These hold downloads, or are keyed by all that goes into an entry.
+# These folders of ~/.cache stay shared. They hold downloads, or key each entry by all its inputs.
 _STORES = (
     *("pip", "uv", "pypoetry/cache", "pypoetry/artifacts", "yarn", "ms-playwright", "bazelisk"),
     *("huggingface", "torch/hub", "whisper", "clip", "modelscope", "kagglehub"),
@@ -30,17 +31,20 @@ _STORES = (
 )
 
 
-def empty(folder: Path, spare_stores: Path | None) -> None:
-    """`spare_stores` holds the stores that the user has none of. None: link no stores."""
+def empty(folder: Path, fallback_stores: Path | None) -> None:
+    """Makes `folder` a set of empty caches, with links to the shared stores of downloads.
+
+    A store that the user lacks is made in `fallback_stores`. If that is None, no store is linked.
+    """
     home.remove_tree(folder)
     for name in VARIABLES:
         (folder / name.lower()).mkdir(parents=True)
-    if spare_stores is None:
+    if fallback_stores is None:
         return
     for store in _STORES:
         target = platformdirs.user_cache_path() / store
         if not os.path.isdir(target):
-            target = spare_stores / store
+            target = fallback_stores / store
             target.mkdir(parents=True, exist_ok=True)
         link = folder / "xdg_cache_home" / store
         link.parent.mkdir(exist_ok=True)
@@ -48,7 +52,10 @@ def empty(folder: Path, spare_stores: Path | None) -> None:
 
 
 def variables(folder: str, *, on_host: bool) -> dict[str, str]:
-    """A container's ~/.cache is its own already, and its image may have put models there."""
+    """Returns the variables that send each cache into `folder`.
+
+    A container keeps its ~/.cache, which is private already and may hold its image's models.
+    """
     names = list(_JIT_VARIABLES)
     if on_host:
         names += ["XDG_CACHE_HOME", *_ENVIRONMENTS, *filter(os.environ.get, _ONLY_IF_SET)]

@@ -1,4 +1,10 @@
-"""Ends what one point leaves running, such as a server, before another point is built or tested."""
+"""Ends what one point leaves running, such as a server, before another is built or tested.
+
+Say that a test starts a server on port 8000 and leaves it running. The next point's test would talk
+to that server, and so test the wrong commit. With -j, the tests of several points therefore run
+side by side only until one of them leaves a process behind. From then on they take turns, and the
+tests that overlapped with that one are run again.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -16,63 +22,78 @@ _GRACE = 0.5  # seconds for helpers to exit after their test, as multiprocessing
 
 
 class Disturbed(Exception):
-    """The tests may have been served by another point's process. From now on, they cannot be."""
+    """Another point's process may have answered the tests. It is safe to run them again."""
 
 
 class Daemons:
-    """Tests run side by side until one of them leaves a process, and take turns from then on."""
+    """Keeps one point's leftover processes away from the tests of other points. Thread-safe."""
 
     def __init__(self, recipe: Recipe, lock_file: Path) -> None:
-        self._lock_file = lock_file
-        self._ends_them = not RUNNERS[recipe.test.runner].has_server
+        self._lock_file = lock_file  # held while tests run: shared, until they take turns
+        # A runner's own server, such as Bazel's, serves only its checkout and is left alone.
+        self._ends_leftovers = not RUNNERS[recipe.test.runner].has_server
         container = recipe.container
-        self._are_reachable = not container or container.network == "host" or recipe.test.on_host
-        self._resting: set[Workspace] = set()  # their tests are over
-        self._begun = self._ended = 0  # test runs
-        self._take_turns = self._was_clean = False
+        self._points_share_network = (
+            not container or container.network == "host" or recipe.test.on_host
+        )
+        self._idle: set[Workspace] = set()  # their tests are over, but processes may be left
+        self._runs_begun = 0
+        self._runs_ended = 0
+        self._take_turns = False
+        self._has_undisturbed_run = False
         self._lock = Lock()
 
-    def rest(self, workspace: Workspace) -> None:
+    def note_idle(self, workspace: Workspace) -> None:
+        """Records that the workspace's processes may be ended when another workspace is used."""
         with self._lock:
-            self._resting.add(workspace)
+            self._idle.add(workspace)
 
     def make_way_for(self, workspace: Workspace | None) -> None:
+        """Ends the processes of all idle workspaces but this one."""
         with self._lock:
-            for other in self._resting - {workspace} if self._ends_them else ():
-                other.end_processes()
-            self._resting.clear()
+            if self._ends_leftovers:
+                for other in self._idle - {workspace}:
+                    other.end_processes()
+            self._idle.clear()
 
     @contextmanager
     def testing(self, workspace: Workspace, cancel: Event) -> Iterator[Callable[[], bool]]:
-        """Yields a function that says whether other tests have run meanwhile. See `Disturbed`."""
+        """Guards a run of tests, and yields a function that says whether other runs overlapped.
+
+        Raises `Disturbed` after the block if this run overlapped while a process was left behind.
+        """
         alone = self._take_turns
         with locks.lock(self._lock_file, cancel, shared=not alone, what="another point's tests"):
             self.make_way_for(workspace)
             with self._lock:
-                had_company, self._begun = self._begun > self._ended, self._begun + 1
-                number = self._begun
+                overlapped = self._runs_begun > self._runs_ended
+                self._runs_begun += 1
+                number = self._runs_begun
             before = workspace.test_runtime.running()
             try:
-                yield lambda: had_company or self._begun > number
-                if self._ends_them and self._are_reachable:
+                yield lambda: overlapped or self._runs_begun > number
+                if self._ends_leftovers and self._points_share_network:
+                    # Do this under the lock, since the next tests may be waiting for it.
                     self._end_leftovers(workspace, before)
             finally:
                 with self._lock:
-                    self._ended += 1
-                    self._resting.add(workspace)
-                    had_company |= self._begun > number
-        if had_company and not alone:
-            if not self._was_clean:  # the others have yet to show what they leave
+                    self._runs_ended += 1
+                    self._idle.add(workspace)
+                    overlapped |= self._runs_begun > number
+        if overlapped and not alone:
+            if not self._has_undisturbed_run:  # wait for the other runs, to see what they leave
                 locks.lock(self._lock_file, cancel, what="another point's tests").close()
             if self._take_turns:
                 raise Disturbed
-        self._was_clean = True
+        self._has_undisturbed_run = True
 
     def _end_leftovers(self, workspace: Workspace, before: frozenset[int]) -> None:
-        """Before the lock is given up, since the next tests may be waiting for it."""
-        runtime, overdue = workspace.test_runtime, after(_GRACE)
+        """If the tests have left new processes, ends them and makes later tests take turns."""
+        runtime = workspace.test_runtime
+        overdue = after(_GRACE)
         while not self._take_turns and runtime.running() - before and not overdue():
             time.sleep(0.01)
         if runtime.running() - before:
             self._take_turns = True
-            workspace.end_processes()  # all, since the new ones may be workers of the build's
+            # End the build's processes too, since the new ones may be their workers.
+            workspace.end_processes()

@@ -1,4 +1,4 @@
-"""Where a point's steps run, and with which variables: the host, or a container of its image."""
+"""Provides what steps run with: their variables, their images and their containers."""
 
 import os
 import shlex
@@ -26,28 +26,33 @@ if TYPE_CHECKING:
 
 
 class Environment:
-    """Owns the shared cache folder and the resolved images, and opens a runtime for a point."""
+    """What all workspaces of a search share on one machine, such as images and cache folders."""
 
     def __init__(self, setup: Setup, folder: WorkFolder, logs: Path) -> None:
         self.setup = setup
         self.folder = folder
         self.logs = logs
-        self.shared = cache.CacheEntry("shared", setup.project)
+        self.shared = cache.CacheEntry("shared", setup.project)  # $BISECTOR_CACHE
         self.shared.ensure(lambda _: None)
+        # Holds the download caches, such as pip's, that the user does not have already.
         self.stores = cache.CacheEntry("shared", keys.digest("stores of downloads"))
         self.stores.ensure(lambda _: None)
         self.user = UserSetup(setup)
         self.builds = BuildOrder()
-        self.made_by_builds: set[str] = set()  # of the files that we would carry
-        self.changed_by_tests: set[str] = set()  # so each build saves a copy of them
-        self._skipped_entrypoints: set[str] = set()  # by their images' IDs
-        self._images: dict[str, Image] = {}
+        self.made_by_builds: set[str] = set()  # the paths of `setup.carried` that a build has made
+        self.changed_by_tests: set[str] = set()  # each later build saves a copy of these files
+        self._skipped_entrypoints: set[str] = set()  # the IDs of images whose entrypoint stops
+        self._images: dict[str, Image] = {}  # by name
         self._image_locks: dict[str, Lock] = {}
 
     def variables(
         self, point: Point, paths: Mapping[str, str], inherited: Mapping[str, str]
     ) -> dict[str, str]:
-        """Ours, then the version's own, then the recipe's `env`; each may use those before it."""
+        """Returns the variables to set for a point's steps, on top of the `inherited` ones.
+
+        First come bisector's own, including `paths`, then the driver version's, and then the
+        recipe's `env`. Each may refer to those before it.
+        """
         recipe = self.setup.recipe
         own = {"BISECTOR_COMMIT": point.commit or "", "BISECTOR_DRIVER": point.driver or ""}
         own |= paths
@@ -58,40 +63,48 @@ class Environment:
             extended = {name: inherited.get(name, "")} if extends_search_path(name) else {}
             own[name] = expand(value, ChainMap(own, extended, dict(self.setup.caller)))
         if mix := self.setup.mix:
-            own |= {e.name: e.value for e in mix.lines(point).values() if e.kind == "variable"}
-            if removed := [e.name for e in mix.removed(point) if e.kind == "variable"]:
+            for line in mix.lines(point).values():
+                if line.kind == "variable":
+                    own[line.name] = line.value
+            if removed := [line.name for line in mix.removed(point) if line.kind == "variable"]:
                 own[UNSET] = " ".join(removed)
         source = recipe.driver.source
         if point.source and source and source.install and recipe.driver.package:
+            # The package is built from source into the driver's folder, so import it from there.
             rest = own.get("PYTHONPATH", inherited.get("PYTHONPATH"))
             own["PYTHONPATH"] = os.pathsep.join(filter(None, [paths["BISECTOR_DRIVER_DIR"], rest]))
         return own
 
     def chosen_variables(self, point: Point) -> list[str]:
-        """The names of those that the recipe or the point chooses."""
-        recipe, mix = self.setup.recipe, self.setup.mix
-        lines = mix.lines(point).values() if mix else ()
-        return [
-            *(["BISECTOR_DRIVER", "BISECTOR_DRIVER_DIR"] if point.driver else []),
-            *recipe.driver.versions.get(point.driver or "", {}),
-            *recipe.env,
-            *(line.name for line in lines if line.kind == "variable"),
-        ]
+        """Returns the names of the variables that the recipe or the point sets."""
+        recipe = self.setup.recipe
+        names = ["BISECTOR_DRIVER", "BISECTOR_DRIVER_DIR"] if point.driver else []
+        names += recipe.driver.versions.get(point.driver or "", {})
+        names += recipe.env
+        if mix := self.setup.mix:
+            names += [line.name for line in mix.lines(point).values() if line.kind == "variable"]
+        return names
 
     def expand(self, variables: Mapping[str, str], template: str) -> str:
+        """Fills in each ${NAME} of the template, from `variables` or else from the user's own."""
         return expand(template, {**self.setup.caller, **variables})
 
     def host_variables(self, point: Point) -> dict[str, str]:
-        """For what is settled before there is a workspace: hooks, images, container settings."""
+        """Returns the variables for hooks, image names and container settings.
+
+        Those are needed before there is a workspace, so the paths of its folders are empty.
+        """
         paths = {
             "BISECTOR_RECIPE_DIR": str(self.setup.recipe_dir),
             "BISECTOR_CACHE": str(self.shared.path),
             **dict.fromkeys(("BISECTOR_DRIVER_DIR", "BISECTOR_SCRATCH", "BISECTOR_TESTS_DIR"), ""),
-            **({"BISECTOR_ENV_FILE": ""} if self.setup.mix else {}),
         }
+        if self.setup.mix:
+            paths["BISECTOR_ENV_FILE"] = ""
         return self.variables(point, paths, os.environ)
 
     def image_name(self, point: Point) -> str:
+        """Returns the name of the point's image, or an empty string if steps run on the host."""
         container = self.setup.recipe.container
         if container is None:
             return ""
@@ -103,46 +116,58 @@ class Environment:
         return f"{container.dockerfile}#{keys.repr_digest(self._build_args(point))[:12]}"
 
     def image(self, job: Job, context: Context) -> "Image | None":
-        """Each name is resolved once, so a tag that moves cannot change the search under way."""
+        """Pulls or builds the point's image. Returns None if steps run on the host.
+
+        Each name is resolved only once, so a tag that moves cannot change a search under way.
+        """
         container = self.setup.recipe.container
         if container is None:
             return None
         from bisector.runtimes import images
 
-        name, engine = self.image_name(job.point), self.folder.engine
-        timeout, log = self.setup.recipe.build.timeout, context.logs / "image.log"
+        name = self.image_name(job.point)
+        engine = self.folder.engine
+        timeout = self.setup.recipe.build.timeout
+        log = context.logs / "image.log"
         transfer = images.Transfer(self.folder.name, timeout, log, context.cancel)
         if name not in self._images:
             context.announce("building the image" if container.dockerfile else "pulling the image")
         with self._image_locks.setdefault(name, Lock()):
-            known, recorded = self._images.get(name), job.images.get(name)
+            known = self._images.get(name)
+            recorded = job.images.get(name)  # the digest that earlier probes of the search used
             if known and recorded in (None, known.digest):
                 return known
             if container.dockerfile:
-                image = (recorded and images.inspect(engine, recorded)) or images.build(
-                    engine,
-                    self.setup.recipe_dir / container.dockerfile,
-                    self._build_args(job.point),
-                    container.network and self.expand({}, container.network),
-                    transfer,
-                )
+                image = images.inspect(engine, recorded) if recorded else None
+                if not image:
+                    image = images.build(
+                        engine,
+                        self.setup.recipe_dir / container.dockerfile,
+                        self._build_args(job.point),
+                        container.network and self.expand({}, container.network),
+                        transfer,
+                    )
             else:
                 image = images.obtain(engine, recorded or name, transfer)
             self._images[name] = image
             return image
 
     def warnings(self, image: "Image | None") -> list[str]:
+        """Returns what the user should know about how the image's containers were started."""
         if not image or image.id not in self._skipped_entrypoints:
             return []
         return [
             f"The image's ENTRYPOINT, {shlex.join(image.entrypoint)}, was skipped, since it did "
-            "not go on to its command. To see why, set container.entrypoint to true."
+            "not run the command that it was given. To see why, set container.entrypoint to true."
         ]
 
     def open_container(
         self, point: Point, image: "Image", root: Path, borrowed: Sequence[Path]
     ) -> Runtime:
-        """One that sees `root`. Its paths are the same for every point."""
+        """Starts a container with the workspace `root` mounted at the same path for every point.
+
+        `borrowed` are the folders of git objects that the checkout reads from other repositories.
+        """
         container = self.setup.recipe.container
         assert container
         from bisector.runtimes.container import ContainerRuntime, Share
@@ -151,7 +176,7 @@ class Environment:
 
         drivers = home.cache_dir() / "drivers"
         home.make_private(drivers.parent)
-        drivers.mkdir(exist_ok=True)  # the container's user must get through it
+        drivers.mkdir(exist_ok=True)  # not private: the container's user must be able to enter it
         shares = [
             Share(root, "/bisector/work"),
             Share(self.logs, "/bisector/logs"),
@@ -186,12 +211,15 @@ class Environment:
         return start(entrypoint=False)
 
     def close(self) -> None:
+        """Releases the shared cache entries, and records their sizes."""
         self.user.close()
         for entry in (self.shared, self.stores):
             entry.measure()
             entry.close()
 
     def _build_args(self, point: Point) -> dict[str, str]:
-        container, variables = self.setup.recipe.container, self.host_variables(point)
+        """Returns the Dockerfile's build arguments for this point."""
+        container = self.setup.recipe.container
+        variables = self.host_variables(point)
         args = container.args if container else {}
         return {name: self.expand(variables, value) for name, value in args.items()}

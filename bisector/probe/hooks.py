@@ -1,4 +1,4 @@
-"""The recipe's hooks. They run on the host, in the recipe's folder."""
+"""Runs the recipe's hooks, always on the host and in the recipe's folder."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,8 +14,8 @@ from bisector.runtimes.base import Command, after
 from bisector.runtimes.host import HostRuntime
 from bisector.storage import locks
 
-_TIMEOUT = 1800
-_NO_SUCH_DRIVER = 125
+_TIMEOUT = 1800  # seconds, for any one hook
+_NO_SUCH_DRIVER = 125  # with this status, activate_driver says that the point is untestable
 
 
 class HookRunner:
@@ -23,26 +23,31 @@ class HookRunner:
 
     def __init__(self, environment: Environment) -> None:
         self.active_driver: str | None = None
-        self.activations = 0
+        self.activations = 0  # how often the driver has been switched
         self._environment = environment
         self._scripts = environment.setup.recipe.hooks
         self.can_reset = bool(self._scripts.reset)
-        # Not the work folder's own mark: a service that a hook restarts must outlive the search.
+        # Processes with the work folder's own tag are killed when the search ends. Hooks get
+        # another tag, since a service that a hook restarts must keep running.
         self._host = HostRuntime(f"hook-{environment.folder.name}")
         self._driver_lock: locks.Lock | None = None
+        # The restore hook belongs to no point, so it gets the variables of the last one.
         self._last_variables = {"BISECTOR_RECIPE_DIR": str(environment.setup.recipe_dir)}
 
     def activate(self, point: Point, context: Context) -> None:
+        """Switches the host to the point's driver, if the recipe has a hook for that."""
         self._last_variables = self._environment.host_variables(point)
         if not self._scripts.activate_driver or point.driver in (None, self.active_driver):
             return
-        logs, cancel = context.logs, context.cancel
         context.announce("activating the driver")
         # The host has one driver, so other searches that switch it wait until this one ends.
-        self._driver_lock = self._driver_lock or locks.lock(locks.machine_lock("driver"), cancel)
+        if not self._driver_lock:
+            self._driver_lock = locks.lock(locks.machine_lock("driver"), context.cancel)
         self.active_driver = None
         self.activations += 1
-        status, complaint = self._run("activate_driver", self._last_variables, logs, cancel)
+        status, complaint = self._run(
+            "activate_driver", self._last_variables, context.logs, context.cancel
+        )
         if status == _NO_SUCH_DRIVER:
             raise Untestable(complaint)
         if complaint:
@@ -50,17 +55,22 @@ class HookRunner:
         self.active_driver = point.driver
 
     def reset(self, env: Mapping[str, str], logs: Path) -> None:
-        """Never cancelled: a device left wedged would spoil whatever runs next."""
-        if complaint := self._run("reset", env, logs, Event())[1]:
+        """Resets the device. This cannot be cancelled: a wedged device would spoil later runs."""
+        _, complaint = self._run("reset", env, logs, Event())
+        if complaint:
             raise Fault(complaint)
 
-    def sickness(self, env: Mapping[str, str], logs: Path, cancel: Event) -> str:
-        return self._run("health", env, logs, cancel)[1]
+    def health_problem(self, env: Mapping[str, str], logs: Path, cancel: Event) -> str:
+        """Runs the health hook, and returns its complaint, which is empty if all is well."""
+        _, complaint = self._run("health", env, logs, cancel)
+        return complaint
 
     def restore(self) -> str:
-        """Returns a complaint if it fails."""
+        """Runs the restore hook and unlocks the driver. Returns a complaint if the hook fails."""
         try:
-            return self._run("restore", self._last_variables, self._environment.logs, Event())[1]
+            logs = self._environment.logs
+            _, complaint = self._run("restore", self._last_variables, logs, Event())
+            return complaint
         finally:
             if self._driver_lock:
                 self._driver_lock.close()
@@ -68,6 +78,7 @@ class HookRunner:
     def _run(
         self, name: str, env: Mapping[str, str], logs: Path, cancel: Event
     ) -> tuple[int | None, str]:
+        """Runs a hook if the recipe has it. Returns its status, and a complaint if it failed."""
         script: str | None = getattr(self._scripts, name)
         if not script:
             return 0, ""

@@ -1,4 +1,8 @@
-"""Installs a point's driver and Python packages, and tells its steps where they are."""
+"""Installs a point's driver and Python packages, and tells its steps where they are.
+
+A driver is installed by the recipe's script into a cache entry, which serves other points and later
+searches too. Packages, for `--package` and `env`, go into the point's own Python.
+"""
 
 import os
 import re
@@ -27,19 +31,22 @@ from bisector.storage import cache, home
 if TYPE_CHECKING:
     from bisector.runtimes.images import Image
 
-_LIST = "env.txt"
-_NEEDS_ITS_PYTHON = ".bisector-needs-its-python"  # in a driver's folder that cannot serve others
+_PACKAGE_LIST = "env.txt"  # $BISECTOR_ENV_FILE, in the workspace
+# This file marks a cached driver that works only with the Python of the point that installed it.
+_NEEDS_ITS_PYTHON = ".bisector-needs-its-python"
 
 
 class Installs:
-    """Of one workspace. Owns the cache entry of its driver."""
+    """The driver and packages of the workspace at `root`. Owns the driver's cache entry."""
 
     def __init__(self, environment: Environment, root: Path) -> None:
         self.has_packages = False
-        self.id = ""  # as in Probe.install
-        self._environment, self._setup, self._root = environment, environment.setup, root
-        self._host_python: str | None = None  # the environment that packages went into
-        self._pythons: dict[Runtime, list[str]] = {}  # that have the point's packages
+        self.id = ""  # equal for workspaces that use the very same install
+        self._environment = environment
+        self._setup = environment.setup
+        self._root = root
+        self._host_python: str | None = None  # the host's environment that the packages went into
+        self._pythons: dict[Runtime, list[str]] = {}  # the interpreters that have the packages
         self._driver: cache.CacheEntry | None = None
         self._driver_dir = root / "driver"
 
@@ -48,33 +55,41 @@ class Installs:
         return self._driver.path.name if self._driver else None
 
     def variables(self, point: Point, runtime: Runtime, root: Path | None = None) -> dict[str, str]:
-        environment, root, on_host = (
-            self._environment,
-            root or self._root,
-            isinstance(runtime, HostRuntime),
-        )
+        """Returns the variables for a step of the point. `root` replaces the workspace's folder."""
+        paths = self._path_variables(runtime, root or self._root)
+        own = self._environment.variables(point, paths, runtime.inherited)
+        for name, value, separator, _ in point.settings:
+            usual = own.get(name, runtime.inherited.get(name)) if separator else None
+            own[name] = f"{usual}{separator}{value}" if usual else value
+        return self._with_python_active(own, point, runtime)
+
+    def _path_variables(self, runtime: Runtime, root: Path) -> dict[str, str]:
+        """Returns the variables that name our folders, by the paths that the runtime sees."""
+        on_host = isinstance(runtime, HostRuntime)
         folders = {
             "BISECTOR_DRIVER_DIR": self._driver_dir,
-            "BISECTOR_CACHE": environment.shared.path,
+            "BISECTOR_CACHE": self._environment.shared.path,
             "BISECTOR_SCRATCH": root / "scratch",
             "BISECTOR_RECIPE_DIR": self._setup.recipe_dir,
             "BISECTOR_TESTS_DIR": root / "tests",
         }
         if self._setup.mix:
-            folders["BISECTOR_ENV_FILE"] = root / _LIST
+            folders["BISECTOR_ENV_FILE"] = root / _PACKAGE_LIST
         container = self._setup.recipe.container
         if container and not on_host and not container.user and os.getuid():
-            folders["HOME"] = root / "home"  # the image has none for the caller's user
+            folders["HOME"] = root / "home"  # steps run as our user, who has no home in the image
         paths = {name: runtime.path(folder) for name, folder in folders.items()}
-        paths |= caches.variables(runtime.path(root / "caches"), on_host=on_host)
-        own = environment.variables(point, paths, runtime.inherited)
-        for name, value, separator, _ in point.settings:
-            usual = own.get(name, runtime.inherited.get(name)) if separator else None
-            own[name] = f"{usual}{separator}{value}" if usual else value
-        # The point's Python stays in effect, even if a list or the recipe replaces the PATH.
-        plan, python = packages.plan(self._setup, point), self._host_python if on_host else None
+        return paths | caches.variables(runtime.path(root / "caches"), on_host=on_host)
+
+    def _with_python_active(
+        self, own: dict[str, str], point: Point, runtime: Runtime
+    ) -> dict[str, str]:
+        """Activates the point's Python, even if a package list or the recipe replaces the PATH."""
+        plan = packages.plan(self._setup, point)
+        python = self._host_python if isinstance(runtime, HostRuntime) else None
         if plan and plan.from_nothing:
-            python = own["VIRTUAL_ENV"] = python or runtime.path(self._root / "python")
+            python = python or runtime.path(self._root / "python")
+            own["VIRTUAL_ENV"] = python
             if plan.conda:
                 own = packages.activation(self._root) | own
                 own |= {"CONDA_PREFIX": python, "CONDA_DEFAULT_ENV": python}
@@ -83,7 +98,7 @@ class Installs:
             own["PATH"] = f"{python}/bin{os.pathsep}{path}"
         return own
 
-    def step(
+    def run_step(
         self,
         point: Point,
         runtime: Runtime,
@@ -92,52 +107,64 @@ class Installs:
         context: Context,
         more_variables: Mapping[str, str],
     ) -> tuple[Exit, str]:
+        """Runs a build step in the checkout. Returns its exit, and an excerpt if it failed."""
         point = replace(point, settings=tuple(each for each in point.settings if each.for_build))
         variables = {**self.variables(point, runtime), **more_variables}
         command = Command(script, self._root / "src", variables, context.logs / f"{name}.log")
         return steps.run(runtime, command, self._setup.recipe.build.timeout, context.cancel)
 
-    def write_list(self, point: Point, root: Path) -> None:
+    def write_package_list(self, point: Point, root: Path) -> None:
+        """Writes the point's mix of packages to the file that $BISECTOR_ENV_FILE names."""
         if mix := self._setup.mix:
-            (root / _LIST).write_text(mix.text(point))
+            (root / _PACKAGE_LIST).write_text(mix.text(point))
 
     def install_packages(
         self, point: Point, runtime: Runtime, isolation: Isolation | None, context: Context
     ) -> None:
-        """On the host into the point's environments; in a container into its own Python."""
-        if not (plan := packages.plan(self._setup, point)):
+        """Installs the packages that the point asks for, if it asks for any.
+
+        On the host they go into the point's environments, and in a container into its own Python.
+        """
+        plan = packages.plan(self._setup, point)
+        if not plan:
             return
         context.announce("installing packages")
         program = runtime.path(plan.write(self._root))
-        targets = [("python3", runtime.path(self._root / "python"))]
         if isolation:
-            targets = [
-                (
-                    str(p.user.executable if plan.from_nothing else p.path / "bin/python"),
-                    str(p.path),
-                )
-                for p in isolation.pythons
-            ]
-        if not targets:
-            raise UsageError("there is no python3 on the PATH to install the packages for")
-        if isolation:
-            self._host_python = targets[0][1]
-        if isolation and plan.from_nothing:  # a mix is one environment, under each of their names
-            targets = targets[:1]
-            for other in isolation.pythons[1:]:
-                home.remove_tree(other.path)
-                other.path.parent.mkdir(parents=True, exist_ok=True)
-                other.path.symlink_to(isolation.pythons[0].path)
+            targets = self._prepare_host_targets(plan, isolation)
+        else:
+            targets = [("python3", runtime.path(self._root / "python"))]
         for python, environment in targets:
             self._run_plan(point, plan, runtime, [python, "-B", program, environment], context)
         self._pythons[runtime] = [
             f"{environment}/bin/python" if plan.from_nothing else python
             for python, environment in targets
         ]
-        self.has_packages, self.id = True, secrets.token_hex(6)
+        self.has_packages = True
+        self.id = secrets.token_hex(6)
+
+    def _prepare_host_targets(
+        self, plan: packages.InstallPlan, isolation: Isolation
+    ) -> list[tuple[str, str]]:
+        """Returns each environment to install into, after the interpreter that is to do it."""
+        if not isolation.pythons:
+            raise UsageError("there is no python3 on the PATH to install the packages for")
+        first, *others = isolation.pythons
+        self._host_python = str(first.path)
+        if not plan.from_nothing:
+            return [(str(each.path / "bin/python"), str(each.path)) for each in isolation.pythons]
+        # A mix is a single new environment, so the point's other environments become links to it.
+        for other in others:
+            home.remove_tree(other.path)
+            other.path.parent.mkdir(parents=True, exist_ok=True)
+            other.path.symlink_to(first.path)
+        return [(str(first.user.executable), str(first.path))]
 
     def hold_packages(self, point: Point, runtime: Runtime, context: Context) -> None:
-        """A build that runs `uv sync` or `pip install .` may replace the versions under test."""
+        """Makes sure that the versions under test are still installed after a build.
+
+        A build that runs `uv sync` or `pip install .` may have replaced them.
+        """
         plan = packages.plan(self._setup, point)
         if not (plan and plan.held):
             return
@@ -153,8 +180,10 @@ class Installs:
         words: list[str],
         context: Context,
     ) -> None:
+        """Runs the program that carries out an install plan. `words` is its command line."""
         folder = self._root / (DRIVER if point.source else "src")
-        variables, log = self.variables(point, runtime), context.logs / "packages.log"
+        variables = self.variables(point, runtime)
+        log = context.logs / "packages.log"
         command = Command('exec "$@"', folder, variables, log, words, as_root=not plan.from_nothing)
         self._run(runtime, command, context)
 
@@ -167,15 +196,14 @@ class Installs:
         context: Context,
         anew: bool,
     ) -> None:
-        """By the recipe's script, which sees only what its key covers. `anew`: past the cache."""
-        driver, mix, checkout = self._setup.recipe.driver, self._setup.mix, self._root / "src"
-        script = driver.install if point.driver is not None or (mix and mix.handed_over) else None
-        files = list(scripts.relative_files(script or "", checkout))
-        if point.source and driver.source:
-            script, files = driver.source.install, []
+        """Installs the point's driver with the recipe's script, or takes it from the cache.
+
+        With `anew`, the script runs even if the cache has that driver.
+        """
+        script, files = self._driver_script(point)
         if not script or point.without == "driver":
             return
-        named = (checkout / file for file in files)
+        named = (self._root / "src" / file for file in files)
         key = cache_keys.driver_key(
             self._environment, point, script, image.id if image else None, named
         )
@@ -183,14 +211,17 @@ class Installs:
             key = secrets.token_hex(12)
         self.close()
         self._driver = cache.CacheEntry("drivers", key)
-        self._driver_dir, has_run = self._driver.path, False
+        self._driver_dir = self._driver.path
+        has_run = False
         pythons = isolation.pythons if isolation and not image else []
-        pythons = [python for python in pythons if python.site.exists()]  # conda's may be another
+        # conda may have made the environment with another Python, whose packages lie elsewhere.
+        pythons = [python for python in pythons if python.site.exists()]
 
         def install(folder: Path) -> None:
             nonlocal has_run
             context.announce("installing the driver")
-            stage, has_run = self._stage(point, files), True
+            stage = self._make_stage(point, files)
+            has_run = True
             before = [python.packages() for python in pythons]
             if image:
                 runtime = self._environment.open_container(point, image, stage, borrowed)
@@ -206,16 +237,19 @@ class Installs:
                     self._run(runtime, Command(script, stage / "src", variables, log), context)
             finally:
                 home.remove_tree(stage)
-            is_tied = pythons and not _untie(folder, self._root)
-            if is_tied or before != [python.packages() for python in pythons]:
-                (folder / _NEEDS_ITS_PYTHON).touch()
+            if pythons:
+                _make_scripts_portable(folder, self._root)
+                is_linked = _links_to_python_in(folder, self._root)
+                if is_linked or before != [python.packages() for python in pythons]:
+                    (folder / _NEEDS_ITS_PYTHON).touch()
 
         if not self._driver.complete:
             context.announce("waiting for the driver's install")
         self._driver.ensure(install, context.cancel)
         if anew:
-            cache.discard("drivers", key)  # no later search can find it
+            cache.discard("drivers", key)  # its key is random, so no later search could find it
         if not has_run and (self._driver_dir / _NEEDS_ITS_PYTHON).exists():
+            # The cached install belongs to another point's Python, so make a private one.
             self._driver_dir = self._root / "driver"
             home.remove_tree(self._driver_dir)
             self._driver_dir.mkdir()
@@ -223,11 +257,25 @@ class Installs:
         if not self.has_packages:
             self.id = key
 
+    def _driver_script(self, point: Point) -> tuple[str | None, list[Path]]:
+        """Returns the script that installs the driver, and the checkout's files that it names."""
+        driver = self._setup.recipe.driver
+        if point.source and driver.source:
+            return driver.source.install, []
+        mix = self._setup.mix
+        recipe_installs_mix = mix and mix.handed_over
+        script = driver.install if point.driver is not None or recipe_installs_mix else None
+        return script, list(scripts.relative_files(script or "", self._root / "src"))
+
     def close(self) -> None:
         if self._driver:
             self._driver.close()
 
-    def _stage(self, point: Point, files: Sequence[Path]) -> Path:
+    def _make_stage(self, point: Point, files: Sequence[Path]) -> Path:
+        """Makes a temporary folder for the install script to run in.
+
+        The folder holds only what the cache key covers, so the script can depend on nothing else.
+        """
         stage = self._root.with_suffix(".install")
         for folder in ("src", "scratch", "home", *(f"src/{file.parent}" for file in files)):
             (stage / folder).mkdir(parents=True, exist_ok=True)
@@ -236,10 +284,11 @@ class Installs:
             shutil.copy2(self._root / "src" / file, stage / "src" / file)
         if point.source:
             shutil.copytree(self._root / DRIVER, stage / "src", symlinks=True, dirs_exist_ok=True)
-        self.write_list(point, stage)
+        self.write_package_list(point, stage)
         return stage
 
     def _run(self, runtime: Runtime, command: Command, context: Context) -> None:
+        """Runs an install, and raises `Untestable` if it fails."""
         exit, output = steps.run(runtime, command, self._setup.recipe.build.timeout, context.cancel)
         if exit.status == 0:
             return
@@ -249,15 +298,15 @@ class Installs:
         raise Untestable(f"the driver does not install ({exit.signature}):\n{output}")
 
 
-def _untie(driver: Path, workspace: Path) -> bool:
-    """Let its scripts run in any point's Python. False if it needs this workspace's even so."""
+def _make_scripts_portable(driver: Path, workspace: Path) -> None:
+    """Changes the driver's scripts that name this workspace's Python to use any point's."""
+    shebang = os.fsencode(f"#!{workspace}/")
     for script in driver.glob("bin/*"):
-        if (
-            home.start_of(script).startswith(os.fsencode(f"#!{workspace}/"))
-            and not script.is_symlink()
-        ):
+        if home.start_of(script).startswith(shebang) and not script.is_symlink():
             script.write_bytes(re.sub(rb"\A.*", b"#!/usr/bin/env python3", script.read_bytes()))
+
+
+def _links_to_python_in(driver: Path, workspace: Path) -> bool:
+    """Whether the driver has a virtual environment that was made from this workspace's Python."""
     links = (link for pattern in ("bin/python*", "*/bin/python*") for link in driver.glob(pattern))
-    return not any(
-        link.is_symlink() and link.readlink().is_relative_to(workspace) for link in links
-    )
+    return any(link.is_symlink() and link.readlink().is_relative_to(workspace) for link in links)

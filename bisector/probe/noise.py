@@ -1,4 +1,4 @@
-"""Tells whether a metric needs the machine to itself. An accuracy or a size does not."""
+"""Learns whether a metric needs the machine to itself. An accuracy or a size does not."""
 
 from collections.abc import Iterable
 
@@ -7,14 +7,20 @@ from bisector.recipe.schema import Metric
 
 
 class Noise:
-    """A time is known to vary. Any other number is, once two runs at one point have differed."""
+    """Watches a metric's values for signs of noise.
+
+    A time always needs a quiet machine. Any other number does once two runs at one point differ.
+    """
 
     def __init__(self, metric: Metric | None) -> None:
         self.needs_quiet = metric is not None and metric.pattern in ("duration", "benchmark")
-        self._first: dict[tuple[Point, str], float] = {}
+        self._first: dict[
+            tuple[Point, str], float
+        ] = {}  # the first value of each test at each point
 
     def add(self, point: Point, runs: Iterable[Observation]) -> None:
         for run in runs:
             if run.value is not None:
                 first = self._first.setdefault((point.content, run.test), run.value)
-                self.needs_quiet |= run.value != first
+                if run.value != first:
+                    self.needs_quiet = True

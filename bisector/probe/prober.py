@@ -1,4 +1,22 @@
-"""Makes probes on one machine: brings a workspace to the point, then runs the tests there."""
+"""Makes probes on one machine: builds a point, runs its tests and returns what happened.
+
+`Prober.probe` turns a `Job` into a `Probe` in three stages.
+
+1. Get a workspace, which is a private folder with a checkout and its build. Builds are expensive,
+   so a pool keeps the workspaces of earlier probes. If the pool has one for commit A, another probe
+   of A uses it as it is, and a probe of B may *move* it: change the files to B's and build on top.
+   If no workspace will do, or the build on top fails, the point is built in a new one.
+2. Wait until the tests may run, since they may need a device or a quiet machine, and run them.
+3. Give the workspace back to the pool.
+
+A point that does not build is an ordinary result: a `Probe` that has a `problem`. If the machine
+may have caused the failure, as when a download fails, the point is first tried again. Trouble that
+says nothing about the point, such as a full disk, is raised as a `Fault`.
+
+Probes run in parallel threads. On the host, one point's build can overwrite what another's has
+installed. A probe is called *straight* if that cannot have happened between its build and its
+tests. A job can ask for a straight probe, and no other probe then runs on the host.
+"""
 
 import errno
 import time
@@ -13,7 +31,7 @@ from threading import Event
 from bisector import faults, redaction, text
 from bisector.errors import BuildFailed, Fault, NotFetched, TryAgain, Untestable
 from bisector.model import BUILD_TEST, Observation, Origin, Outcome, Probe
-from bisector.probe import apart, moves, repeats, steps
+from bisector.probe import apart, move_history, repeats, steps
 from bisector.probe.daemons import Daemons, Disturbed
 from bisector.probe.environment import Environment
 from bisector.probe.hooks import HookRunner
@@ -29,46 +47,52 @@ from bisector.probe.workspace import Workspace
 from bisector.runners.symptoms import symptom_of
 from bisector.storage import cache, keys, locks
 
-_TRIES_IF_KILLED = 3
-_TRIES_IF_TROUBLED = 2
+# How often to try to prepare a point before calling it untestable.
+_TRIES_IF_KILLED = 3  # a signal or a lack of memory ended a step
+_TRIES_IF_TROUBLED = 2  # a step's output points to the machine or the network
+# A build that ends so says "skip this point" (125), or its command could not be run (126, 127).
+_NO_VERDICT_ON_BUILD = ("exit 125", "exit 126", "exit 127")
+# No point has this build key. So the pool keeps the workspace, but only to build on top of it.
+_UNFINISHED_BUILD = "unfinished"
 
 
 class Prober:
-    """Owns one search's environment, hooks and workspaces on this machine. Thread-safe."""
+    """Makes all of one search's probes on this machine. Thread-safe."""
 
     def __init__(self, setup: Setup, work_folder: WorkFolder, logs: Path) -> None:
         self._recipe = setup.recipe
-        self._environment = Environment(setup, work_folder, logs)
-        self._hooks = HookRunner(self._environment)
-        self._pool = Pool(setup.recipe)
+        self._environment = Environment(setup, work_folder, logs)  # images and variables
+        self._hooks = HookRunner(self._environment)  # switches the host's driver, resets devices
+        self._pool = Pool(setup.recipe)  # the workspaces of earlier probes
+        # Ends the processes, such as servers, that one point leaves running for the next.
         self._daemons = Daemons(setup.recipe, work_folder.path / "testing.lock")
-        self._noise = Noise(self._recipe.test.metric)
-        self._repeats = repeats.Repeats()
-        self._moves = moves.Moves()
-        self._probing = work_folder.path / "probing.lock"
+        # These three learn from earlier probes how later ones must be made.
+        self._noise = Noise(self._recipe.test.metric)  # does a measurement need a quiet machine?
+        self._repeats = repeats.Repeats()  # does one run of a test spoil the next?
+        self._moves = move_history.MoveHistory()  # does building on top of a build ever work?
+        # Every probe holds this lock: shared as a rule, and exclusively if it must run alone.
+        self._probing_lock = work_folder.path / "probing.lock"
 
     @property
     def kept(self) -> list[KeptBuild]:
-        """The builds that can run tests at once, with no switch of the host's driver."""
-        switches = self._recipe.hooks.activate_driver
-        idle = [
-            workspace.build
-            for workspace in list(self._pool.idle)
-            if workspace.ready
-            and workspace.is_sound
-            and (not switches or workspace.point.driver in (None, self._hooks.active_driver))
-        ]
-        return [*self._pool.spares.lent.copy().values(), *idle]
+        """The builds that can run tests with no rebuild and no switch of the host's driver."""
+        idle = [each.build for each in list(self._pool.idle) if self._can_test_at_once(each)]
+        # A point that has no build step and has lent its files to another is quick to get back.
+        lent = self._pool.spares.lent.copy().values()
+        return [*lent, *idle]
 
     def probe(self, job: Job, context: Context) -> Probe:
+        """Builds the job's point and runs its tests. Raises `Fault` if the machine fails."""
         try:
-            return self._probe(job, context)
+            self._begin(job, context)
+            return self._probe_with_retries(job, context)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise Fault(f"the disk is full: {error}") from error
             raise Fault(str(error)) from error
 
     def shell(self, job: Job, context: Context) -> int:
+        """Builds the point, opens a shell where its tests would run, and returns the status."""
         self._begin(job, context)
         with self._workspace(job, context) as (workspace, _):
             tests = TestRun(workspace, self._hooks, {}, job, context)
@@ -77,56 +101,64 @@ class Prober:
             return workspace.test_runtime.shell(folder, tests.env)
 
     def close(self) -> str:
-        """Returns what the user should know about the state that the machine is left in."""
+        """Cleans up, and returns any warnings about the state that the machine is left in."""
         with ExitStack() as stack:
             stack.callback(self._trim_caches)
             stack.callback(self._environment.close)
-            notes = self._environment.user.warnings()
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(Workspace.close, self._pool.idle))
-            return "\n".join(filter(None, [*notes, self._hooks.restore()]))
+            warnings = self._environment.user.warnings()
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(Workspace.close, self._pool.idle))
+            if complaint := self._hooks.restore():
+                warnings.append(complaint)
+            return "\n".join(warnings)
+
+    # One probe, and what happens if its point cannot be prepared.
 
     def _begin(self, job: Job, context: Context) -> None:
+        """Drops the cache entries that the job distrusts, and activates the point's driver."""
         context.logs.mkdir(parents=True, exist_ok=True)
-        for build, _, install in (sample.partition("+") for sample in job.distrusted):
+        for sample in job.distrusted:
+            build, _, install = sample.partition("+")
             if build:
                 cache.discard("builds", build)
             if install:
                 cache.discard("drivers", install)
         self._hooks.activate(job.point, context)
 
-    def _probe(self, job: Job, context: Context) -> Probe:
-        self._begin(job, context)
-        troubles: list[str] = []
-        fallback: list[str] = []
+    def _probe_with_retries(self, job: Job, context: Context) -> Probe:
+        """Attempts the probe until it succeeds, or until the point itself must be to blame."""
+        troubles: list[str] = []  # a note for each attempt that the machine may have spoilt
+        fetch_notes: list[str] = []
         while True:
             started = time.monotonic()
+            # A retry runs alone, so that no other build of ours takes the memory that it needs.
+            alone = bool(troubles) or (job.straight and not self._recipe.container)
             try:
-                # After trouble, with no other build of ours to take the memory.
-                alone = bool(troubles) or (job.straight and not self._recipe.container)
                 with locks.lock(
-                    self._probing, context.cancel, shared=not alone, what="other probes to end"
+                    self._probing_lock, context.cancel, shared=not alone, what="other probes to end"
                 ):
                     probe = self._attempt(job, context)
-            except TryAgain:
+            except TryAgain:  # a step wrote into Python packages that points shared until now
                 continue
-            except NotFetched as error:
+            except NotFetched as error:  # the artifact is missing, so build the point instead
                 job = replace(job, prebuilt=False)
-                fallback = [f"{job.point.label} was built, since {text.headline(str(error))}."]
+                fetch_notes = [f"{job.point.label} was built, since {text.headline(str(error))}."]
             except Untestable as error:
-                sign = "" if job.point.without else steps.sign_of_trouble(error, context.logs)
+                is_control = bool(job.point.without)  # it lacks something on purpose
+                sign = "" if is_control else steps.sign_of_trouble(error, context.logs)
                 troubles.append(f"{job.point.label}: {sign}, and was tried again.")
                 tries = _TRIES_IF_KILLED if isinstance(error, Killed) else _TRIES_IF_TROUBLED
                 if not sign or len(troubles) >= tries:
-                    probe = self._unprepared(job, error, context, started)
+                    probe = self._failed_probe(job, error, context, started)
                     return replace(probe, troubled=bool(sign))
                 job = replace(job, clean=True)
                 faults.pause(len(troubles), context.cancel)
             else:
-                notes = *probe.notes, *fallback, *troubles[:1]
+                notes = [*probe.notes, *fetch_notes, *troubles[:1]]
                 return replace(probe, notes=tuple(map(redaction.redact, notes)))
 
     def _attempt(self, job: Job, context: Context) -> Probe:
+        """Gets a built workspace, records how it was built, and runs the tests in it."""
         started = time.monotonic()
         with self._workspace(job, context) as (workspace, origin):
             probe = Probe(
@@ -148,120 +180,54 @@ class Prober:
             )
             with suppress(Disturbed):
                 return self._test(probe, job, workspace, context)
+            # Another point's server may have answered those tests, so discard their results.
+            # Points take turns to test from now on, so it cannot happen a second time.
             workspace.reset(job, context)
             workspace.first_results = {}
             return self._test(probe, job, workspace, context)
 
-    def _unprepared(self, job: Job, error: Untestable, context: Context, started: float) -> Probe:
+    def _failed_probe(self, job: Job, error: Untestable, context: Context, started: float) -> Probe:
+        """Returns the probe of a point that could not be checked out, installed or built."""
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch, build=job.logs)
         probe = replace(probe, build_seconds=time.monotonic() - started)
-        if job.point.input and job.incremental and not job.clean:
+        if job.may_fail_incrementally:
             probe = replace(probe, origin="incremental", clean=False)
         if job.prebuilt:
             probe = replace(probe, origin="prebuilt", prebuilt=True)
         if isinstance(error, BuildFailed):
             probe = replace(probe, build_failure=error.signature)
             if self._environment.setup.build_only:
-                return replace(probe, observations=(self._build_failure(error, context),))
+                return replace(probe, observations=(self._build_as_failed_test(error, context),))
         return replace(probe, problem=redaction.redact(str(error)).strip())
 
-    def _test(self, probe: Probe, job: Job, workspace: Workspace, context: Context) -> Probe:
-        if self._environment.setup.build_only:
-            return replace(probe, observations=(Observation(BUILD_TEST, Outcome.PASS, alone=True),))
-        for stale in context.logs.glob("test-*.*"):  # of an attempt that did not count
-            stale.unlink()
-        context.announce("waiting for its turn")
-        with (
-            self._slot(context.cancel) as slot,
-            self._daemons.testing(workspace, context.cancel) as had_company,
-        ):
-            context.announce("listing tests" if job.selectors else "testing")
-            started = time.monotonic()
-            if job.selectors:
-                listed = TestRun(workspace, self._hooks, slot, job, context).expand(job.selectors)
-                return replace(probe, listed=listed)
-            run = partial(self._run_tests, job, workspace, slot, context)
-            is_plain = job.point.after is None and not job.apart and (job.batch or job.alone)
-            results = self._repeats.run(workspace, job, context, run) if is_plain else run()
-            seconds = time.monotonic() - started
-            self._noise.add(job.point, results)
-            was_disturbed = had_company() and not self._recipe.container
-            straight = probe.straight and workspace.straight and not was_disturbed
-        notes = list(probe.notes)
-        if job.apart and job.point.after is None and len(job.alone) > apart.GROUPS:
-            notes.append(apart.NOTE)
-        if self._repeats.resets:
-            notes.append(repeats.NOTE)
-        if self._moves.always_fail:
-            notes.append(moves.NOTE)
-        if probe.origin != "kept":
-            notes += self._environment.user.warnings()
-        return replace(
-            probe,
-            observations=tuple(results),
-            straight=straight,
-            notes=tuple(notes),
-            reads=workspace.reads() if job.notes_reads else (),
-            test_seconds=seconds,
-        )
-
-    def _run_tests(
-        self, job: Job, workspace: Workspace, slot: Mapping[str, str], context: Context
-    ) -> list[Observation]:
-        tests, results = TestRun(workspace, self._hooks, slot, job, context), []
-        workspace.before_tests()
-        if job.point.after is not None:
-            for victim in (*job.batch, *job.alone):
-                with workspace.forgetting_new_files():
-                    results += tests.run_after(job.point.after, victim)
-        elif job.apart:
-            results = tests.run_apart(job.alone)
-        else:
-            results = tests.run(job.batch, job.alone)
-        if results:
-            workspace.after_tests(results, tests.workdir)
-        return results
-
-    def _build_failure(self, error: BuildFailed, context: Context) -> Observation:
-        match, log = self._recipe.test.match, context.logs / "build.log"
-        if error.signature in ("exit 125", "exit 126", "exit 127"):
+    def _build_as_failed_test(self, error: BuildFailed, context: Context) -> Observation:
+        """Describes a failed build as a run of the one "test" that --build-only has."""
+        if error.signature in _NO_VERDICT_ON_BUILD:
             return Observation(BUILD_TEST, Outcome.NO_RESULT, detail=str(error), alone=True)
         failure = Observation(BUILD_TEST, Outcome.FAIL, error.signature, str(error), alone=True)
-        symptom = symptom_of(error.signature, str(error).partition("\n")[2])
-        return replace(failure, symptom=symptom, matched=bool(match and last_match(match, log)))
+        _, _, output = str(error).partition("\n")
+        symptom = symptom_of(error.signature, output)
+        pattern = self._recipe.test.match
+        matched = bool(pattern and last_match(pattern, context.logs / "build.log"))
+        return replace(failure, symptom=symptom, matched=matched)
 
-    @contextmanager
-    def _slot(self, cancel: Event) -> Iterator[Mapping[str, str]]:
-        """Wait for a slot and, to measure, for the whole machine."""
-        recipe = self._recipe
-        has_device = recipe.needs_device or recipe.hooks.reset or recipe.hooks.health
-        slots = recipe.slots or ([{}] if has_device else [])
-        with ExitStack() as stack:
-            position = None
-            if slots:
-                paths = [locks.machine_lock(f"slot-{keys.digest(slot)}") for slot in slots]
-                position, held = locks.lock_any(paths, cancel)
-                stack.enter_context(held)
-            stack.enter_context(locks.at_work(cancel, alone=self._noise.needs_quiet))
-            yield {} if position is None else slots[position]
+    # Getting a workspace, and giving it back.
 
     @contextmanager
     def _workspace(self, job: Job, context: Context) -> Iterator[tuple[Workspace, Origin]]:
+        """Yields a workspace that is built at the job's point, and where its build came from."""
         workspace = self._pool.claim(job, context)
         try:
             self._daemons.make_way_for(workspace)
-            with locks.at_work(context.cancel):
-                origin = workspace and self._reuse(workspace, job, context)
-                if not (workspace and origin):
+            with locks.at_work(context.cancel):  # so as not to build during a measurement
+                origin = self._reuse(workspace, job, context) if workspace else None
+                if workspace is None or origin is None:
                     if workspace:
-                        old, workspace = workspace, None
-                        self._pool.retire([old], context)
+                        unsuitable = workspace
+                        workspace = None  # it must not go back to the pool, whatever happens
+                        self._pool.retire([unsuitable], context)
                     workspace = Workspace(self._environment, job)
-                    with self._pool.room_for_a_build(self._environment.folder, context):
-                        origin = workspace.prepare(job, context, self._pool.spare_for(workspace))
-                    self._moves.built_clean(job.point)
-                    if self._pool.spares.lent.pop(job.build_key, None) and not job.rebuild:
-                        origin = "kept"
+                    origin = self._build_from_nothing(workspace, job, context)
             workspace.activations = self._hooks.activations
             yield workspace, origin
         except Fault:
@@ -269,26 +235,15 @@ class Prober:
                 self._pool.faulted.add(workspace)
             raise
         finally:
-            if workspace:
-                self._daemons.rest(workspace)
-            # A build that is whole is kept, even if its point lacks a driver.
-            self._pool.release(
-                job, workspace if workspace and workspace.build_key else None, context
-            )
-            if workspace and not workspace.build_key:
-                self._pool.faulted.discard(workspace)
-                self._pool.retire([workspace], context)
+            self._give_back(workspace, job, context)
 
     def _reuse(self, workspace: Workspace, job: Job, context: Context) -> Origin | None:
-        if not workspace.is_sound:
+        """Brings a workspace from the pool to the job's point. Returns None if it will not do."""
+        if not _is_suitable(workspace, job):
             return None
-        if not workspace.can_start_from(job.start):
-            if job.rebuild or (job.clean and not workspace.clean):
-                return None
-            if job.straight and not workspace.straight and not job.reinstall:
-                return None
         if workspace.activations != self._hooks.activations:
-            workspace.runtime.restart()  # NVIDIA's runtime mounts the host's libraries at the start
+            # The host's driver has changed, and a container mounts its libraries only as it starts.
+            workspace.runtime.restart()
         if workspace.ready and workspace.point.has_build_of(job.point) and not job.reinstall:
             workspace.point = job.point
             return "kept"
@@ -296,20 +251,153 @@ class Prober:
             return None
         try:
             origin = workspace.move(job, context)
-        except BuildFailed:  # it may be the leftovers' fault, so a clean build follows
-            # But many of shrink's inputs cannot build, and its result is proven on clean builds.
-            if job.point.input and self._moves.have_worked:
-                workspace.build_key = "unfinished"  # no point shares it; the next starts from it
+        except BuildFailed:
+            if job.expects_build_failures and self._moves.have_worked:
+                workspace.build_key = _UNFINISHED_BUILD
                 raise
+            # What the earlier build left may be to blame, so let a clean build decide.
             self._moves.failed_at(job.point)
             return None
-        self._moves.have_worked |= origin == "incremental"
+        if origin == "incremental":
+            self._moves.have_worked = True
         return origin
 
+    def _build_from_nothing(self, workspace: Workspace, job: Job, context: Context) -> Origin:
+        """Checks the point out in a new workspace, and builds it there."""
+        with self._pool.room_for_a_build(self._environment.folder, context):
+            origin = workspace.prepare(job, context, self._pool.spare_for(workspace))
+        self._moves.built_clean(job.point)
+        # A point that only lent its files was reported as kept, so this is no new build of it.
+        had_lent_its_files = self._pool.spares.lent.pop(job.build_key, None) is not None
+        if had_lent_its_files and not job.rebuild:
+            return "kept"
+        return origin
+
+    def _give_back(self, workspace: Workspace | None, job: Job, context: Context) -> None:
+        """Ends the job's claim on the pool, which keeps the workspace if that holds a build."""
+        if workspace:
+            self._daemons.note_idle(workspace)
+        # The build is worth keeping even if the probe failed, as when a driver did not install.
+        to_keep = workspace if workspace and workspace.build_key else None
+        self._pool.release(job, to_keep, context)
+        if workspace and not workspace.build_key:
+            self._pool.faulted.discard(workspace)
+            self._pool.retire([workspace], context)
+
+    def _can_test_at_once(self, workspace: Workspace) -> bool:
+        if not (workspace.ready and workspace.has_intact_python):
+            return False
+        if not self._recipe.hooks.activate_driver:
+            return True
+        return workspace.point.driver in (None, self._hooks.active_driver)
+
+    # Running the tests.
+
+    def _test(self, probe: Probe, job: Job, workspace: Workspace, context: Context) -> Probe:
+        """Runs or lists the job's tests, and returns `probe` with the results filled in."""
+        if self._environment.setup.build_only:
+            return replace(probe, observations=(Observation(BUILD_TEST, Outcome.PASS, alone=True),))
+        for stale_log in context.logs.glob("test-*.*"):  # left by an attempt that was discarded
+            stale_log.unlink()
+        context.announce("waiting for its turn")
+        with (
+            self._slot(context.cancel) as slot,
+            self._daemons.testing(workspace, context.cancel) as other_tests_overlapped,
+        ):
+            context.announce("listing tests" if job.selectors else "testing")
+            started = time.monotonic()
+            if job.selectors:
+                listed = TestRun(workspace, self._hooks, slot, job, context).expand(job.selectors)
+                return replace(probe, listed=listed)
+            run = partial(self._run_tests, job, workspace, slot, context)
+            is_ordinary_run = job.point.after is None and not job.apart
+            if is_ordinary_run and (job.batch or job.alone):
+                # This makes more runs if it suspects that an earlier run has spoilt this one.
+                results = self._repeats.run(workspace, job, context, run)
+            else:
+                results = run()
+            seconds = time.monotonic() - started
+            self._noise.add(job.point, results)
+            shared_the_host = other_tests_overlapped() and not self._recipe.container
+            straight = probe.straight and workspace.straight and not shared_the_host
+        return replace(
+            probe,
+            observations=tuple(results),
+            straight=straight,
+            notes=(*probe.notes, *self._notes_for_user(job, probe.origin)),
+            reads=workspace.reads() if job.notes_reads else (),
+            test_seconds=seconds,
+        )
+
+    def _run_tests(
+        self, job: Job, workspace: Workspace, slot: Mapping[str, str], context: Context
+    ) -> list[Observation]:
+        """Runs the job's tests once, in the way that the job asks for."""
+        tests = TestRun(workspace, self._hooks, slot, job, context)
+        workspace.before_tests()
+        results: list[Observation] = []
+        if job.point.after is not None:  # `order`: each test runs after the point's other tests
+            for victim in (*job.batch, *job.alone):
+                with workspace.removing_new_files():
+                    results += tests.run_after(job.point.after, victim)
+        elif job.apart:  # do tests that failed in a batch also fail by themselves?
+            results = tests.run_apart(job.alone)
+        else:
+            results = tests.run(job.batch, job.alone)
+        if results:
+            workspace.after_tests(results, tests.workdir)
+        return results
+
+    @contextmanager
+    def _slot(self, cancel: Event) -> Iterator[Mapping[str, str]]:
+        """Waits for a free slot, such as one GPU of several, and yields the slot's variables.
+
+        A measurement that is sensitive to noise also waits until it has the machine to itself.
+        """
+        recipe = self._recipe
+        slots = recipe.slots
+        if not slots and (recipe.needs_device or recipe.hooks.reset or recipe.hooks.health):
+            slots = [{}]  # there is a device, so the tests must take turns on it
+        with ExitStack() as stack:
+            variables: Mapping[str, str] = {}
+            if slots:
+                paths = [locks.machine_lock(f"slot-{keys.digest(slot)}") for slot in slots]
+                position, held = locks.lock_any(paths, cancel)
+                stack.enter_context(held)
+                variables = slots[position]
+            stack.enter_context(locks.at_work(cancel, alone=self._noise.needs_quiet))
+            yield variables
+
+    def _notes_for_user(self, job: Job, origin: Origin) -> list[str]:
+        """Returns what the report should say about how the point was built and tested."""
+        notes = []
+        if job.apart and job.point.after is None and len(job.alone) > apart.GROUPS:
+            notes.append(apart.NOTE)
+        if self._repeats.resets_before_each_run:
+            notes.append(repeats.NOTE)
+        if self._moves.always_fail:
+            notes.append(move_history.NOTE)
+        if origin != "kept":  # a build may have changed the user's own Python environment
+            notes += self._environment.user.warnings()
+        return notes
+
     def _trim_caches(self) -> None:
+        """Shrinks the cache to its limit, and removes the images of the builds that it drops."""
         cache.trim(cache.limit())
         if self._recipe.container and self._recipe.build.run:
+            # Imported late, since the Docker SDK would slow down every search on the host.
             from bisector.probe.build_cache import remove_evicted_images
 
             with suppress(Fault):
                 remove_evicted_images(self._environment.folder.engine)
+
+
+def _is_suitable(workspace: Workspace, job: Job) -> bool:
+    """Whether the job may use the workspace's build, either as it is or to build on top of."""
+    if not workspace.has_intact_python:
+        return False
+    if workspace.can_start_from(job.start):  # the job asks for this very build
+        return True
+    if job.rebuild or (job.clean and not workspace.clean):
+        return False
+    return not job.straight or workspace.straight or job.reinstall

@@ -1,8 +1,8 @@
 """Tells from access times which files of a checkout have been read since they were written.
 
-Linux updates a file's access time at least when that is no later than its modification time, as is
-so for a new file. That works for any program, on the host and in containers, and costs nothing.
-On a file system that is mounted `noatime`, no file seems read, and so nothing is learnt.
+Linux updates a file's access time on a read at least if that time is no later than the modification
+time, as is the case for a new file. This works for any program, on the host and in containers, and
+costs nothing. On a file system that is mounted `noatime`, no file seems read, so nothing is learnt.
 """
 
 import os
@@ -15,17 +15,18 @@ from typing import NamedTuple
 
 from bisector.storage import inventory
 
-_SMALL_INDEX = 16_000  # bytes, for about 200 files; what they could teach is not worth a wait
+_SMALL_INDEX = 16_000  # bytes, or about 200 files: too few to be worth a second's wait
 
 
 class Access(NamedTuple):
-    """Paths from the checkout. Both are empty where access times say nothing."""
+    """A checkout's files, by whether they were read. Both sets are empty if that is unknown."""
 
     read: frozenset[str] = frozenset()
     unread: frozenset[str] = frozenset()
 
 
 def access_in(checkout: Path) -> Access:
+    """Sorts the files of a checkout by whether they have been read. Paths are from its root."""
     stamps = inventory.stamps(checkout, _was_read, without={".git"})
     files = {path: stamp[0] for path, stamp in stamps.items() if stamp}
     read = frozenset(path for path, was_read in files.items() if was_read)
@@ -33,10 +34,11 @@ def access_in(checkout: Path) -> Access:
 
 
 def keep_git_from_reading(checkouts: Iterable[Path]) -> None:
-    """Many builds ask git whether their checkout is dirty, for a version string.
+    """Stops `git status` from reading the files of new checkouts, which would mark them as read.
 
-    Git then reads every file that was written in the same second as its index. So the index gets
-    a later time, once that second is over.
+    Many builds ask git whether their checkout is dirty, for a version string. Git then reads every
+    file that was written in the same second as its index. So this waits until that second is over,
+    and gives the index a later time.
     """
     for index in (checkout / ".git/index" for checkout in checkouts):
         status = index.stat()
@@ -47,10 +49,11 @@ def keep_git_from_reading(checkouts: Iterable[Path]) -> None:
 
 
 def copy_unnoticed(source: str, target: str) -> None:
-    """As `shutil.copy2`, but it does not count as a read. Only a file's owner may ask for that."""
+    """Copies a file like `shutil.copy2`, but without marking the source as read."""
     status = os.stat(source)
     if not stat.S_ISREG(status.st_mode):
         raise shutil.SpecialFileError(source)
+    # Only a file's owner may ask for O_NOATIME.
     unnoticed = getattr(os, "O_NOATIME", 0) if status.st_uid == os.geteuid() else 0
     with open(os.open(source, os.O_RDONLY | unnoticed), "rb") as old, open(target, "wb") as new:
         shutil.copyfileobj(old, new)
@@ -58,4 +61,5 @@ def copy_unnoticed(source: str, target: str) -> None:
 
 
 def _was_read(status: os.stat_result) -> tuple[bool]:
+    """Returns a stamp for `inventory.stamps` that says whether the file has been read."""
     return (status.st_atime_ns > status.st_mtime_ns,)

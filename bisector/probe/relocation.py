@@ -1,4 +1,4 @@
-"""Respells the paths by which commands and scripts name the user's Python or checkout."""
+"""Replaces paths of the user's Python or checkout, in commands and scripts, with a point's."""
 
 import os
 import re
@@ -10,33 +10,39 @@ from bisector.storage import home
 
 
 class Relocation:
-    """Call it with any text, to get that with one point's paths in place of the user's."""
+    """A set of path replacements. Call it with any text to apply them."""
 
     def __init__(self) -> None:
-        self._places: dict[str, str] = {}
+        self._places: dict[str, str] = {}  # the point's path for each spelling of the user's
         self._endings: dict[str, str] = {}  # what must not follow each spelling, as a pattern
-        self._pattern = re.compile("(?!)")
+        self._pattern = re.compile("(?!)")  # matches nothing
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub(lambda found: self._places[found[0]], text)
 
     def add(self, places: Mapping[str, str], *, with_all_below: bool = False) -> None:
+        """Adds replacements. With `with_all_below`, they also apply to the paths below each."""
         self._places |= places
         # The other environments lie below conda's base environment, and are no part of it.
         ending = r"[\w.-]|/(?:envs|pkgs)\b" if with_all_below else r"[\w./-]"
         self._endings |= dict.fromkeys(places, ending)
         longest_first = sorted(self._places, key=len, reverse=True)
-        if known := "|".join(f"{re.escape(s)}(?!{self._endings[s]})" for s in longest_first):
+        known = "|".join(f"{re.escape(s)}(?!{self._endings[s]})" for s in longest_first)
+        if known:
+            # A path starts a word, or follows -I, -L or the ":-" of ${NAME:-default}.
             self._pattern = re.compile(rf"(?:(?<![\w./~-])|(?<=-[IL]|:-))(?:{known})")
 
     def rewrite(self, script: Path) -> None:
-        """For a file of the point's own."""
+        """Applies the replacements to a script of the point's own, in place."""
         content = os.fsdecode(script.read_bytes())
         if self(content) != content:
             script.write_bytes(os.fsencode(self(content)))
 
     def stand_in(self, script: Path, spelling: str, folder: Path) -> None:
-        """For a script of the user's: a copy in `folder`, beside links to its neighbours."""
+        """Puts a relocated copy of the user's script in `folder`, and sends `spelling` there.
+
+        The copy gets links to the script's neighbours, so that it still finds its helpers.
+        """
         home.remove_tree(folder)
         folder.mkdir(parents=True)
         for neighbour in script.parent.iterdir():

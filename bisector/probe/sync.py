@@ -1,4 +1,8 @@
-"""Moves a built checkout to another point. Unchanged files keep their times, for make's sake."""
+"""Updates a built checkout to another point's files, and touches only those that differ.
+
+Unchanged files keep their times, so `make` redoes only the rest. The build's outputs are in no
+manifest, and so they stay.
+"""
 
 import os
 import stat
@@ -12,7 +16,10 @@ Manifest = dict[str, tuple[Stamp, str]]  # each file's stamp, and a digest of it
 
 
 def manifest(root: Path, known: Manifest) -> Manifest:
-    """Of a fresh layout. A .git folder counts as one file, which is always new."""
+    """Lists the files of a fresh layout, reusing the digests in `known` where they still hold.
+
+    A .git folder is listed as one file, which always counts as changed.
+    """
     files: Manifest = {}
     for name, stamp in inventory.stamps(root).items():
         if "/.git/" in name:
@@ -27,12 +34,15 @@ def manifest(root: Path, known: Manifest) -> Manifest:
 
 
 def move(root: Path, current: Manifest, fresh_layout: Path) -> Manifest:
-    """Bring the laid-out files of `root` to those of `fresh_layout`, which loses some of them."""
+    """Makes the files of `root` match `fresh_layout`, and returns their new manifest.
+
+    The files that differ are moved, not copied, so `fresh_layout` loses them.
+    """
     wanted = manifest(fresh_layout, current)
     _clear_way_for_folders(root, {*current, *wanted})
     for name in current.keys() - wanted.keys():
         home.remove_tree(root / name)
-        # A folder that only removed files were in would still import as a Python package.
+        # Remove the folders that this empties, which would still import as Python packages.
         for folder in (root / parent for parent in Path(name).parents[:-2]):
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
@@ -47,25 +57,30 @@ def move(root: Path, current: Manifest, fresh_layout: Path) -> Manifest:
 
 
 def changed(before: Manifest, after: Manifest) -> set[str]:
-    """The files that are new, differ or are gone, without git's own."""
-    contents = [
-        {(name, content) for name, (_, content) in each.items()} for each in (before, after)
-    ]
-    return {name for name, _ in contents[0] ^ contents[1] if not name.endswith("/.git")}
+    """Returns the files that are new, different or gone, without git's own."""
+    old = {(name, content) for name, (_, content) in before.items()}
+    new = {(name, content) for name, (_, content) in after.items()}
+    return {name for name, _ in old ^ new if not name.endswith("/.git")}
 
 
 def _clear_way_for_folders(root: Path, files: Iterable[str]) -> None:
-    """A step may have put a link where these have a folder, and nothing may go through that."""
-    folders = {str(each) for name in set(map(os.path.dirname, files)) for each in _way_to(name)}
+    """Removes any link or file that a step has put where these files need a folder.
+
+    Otherwise the move could write or delete through a link, outside the workspace.
+    """
+    parents = {os.path.dirname(name) for name in files}
+    folders = {str(folder) for parent in parents for folder in _with_ancestors(parent)}
     for path in map(root.joinpath, sorted(folders)):  # parents first
         if path.is_symlink() or path.is_file():
             path.unlink()
 
 
-def _way_to(folder: str) -> list[Path]:
+def _with_ancestors(folder: str) -> list[Path]:
+    """Returns a/b and a for the relative path a/b."""
     return [Path(folder), *Path(folder).parents][:-1]
 
 
 def _content(file: Path) -> str:
+    """Returns a string that changes with the file's bytes, its mode, or a link's target."""
     mode = file.lstat().st_mode
     return f"link {file.readlink()}" if stat.S_ISLNK(mode) else f"{mode} {keys.file_digest(file)}"

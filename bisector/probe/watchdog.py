@@ -6,14 +6,14 @@ from pathlib import Path
 
 from bisector.runners.base import Runner, Transcript
 
-_CHUNK = 1 << 20
-_LONGEST_LINE = 8192
-_TIME_TO_BUILD = 4 * 3600  # for a runner that keeps time itself
-_READING_TIME = 0.5  # a test that prints without end must not keep us from the clock
+_CHUNK = 1 << 20  # bytes to read at a time
+_LONGEST_LINE = 8192  # bytes; the rest of a longer line is ignored
+_TIME_TO_BUILD = 4 * 3600  # extra seconds for a runner that may build, and has its own timeouts
+_READING_TIME = 0.5  # seconds for each look at the log, so that endless output still times out
 
 
 class Watchdog:
-    """Owns the transcript and the deadlines of one runner process."""
+    """Tracks which tests one runner process has started and ended, and their deadlines."""
 
     def __init__(self, runner: Runner, tests: Sequence[str], log: Path) -> None:
         self.seen = Transcript(tests)
@@ -23,22 +23,28 @@ class Watchdog:
         self._log = log
         self._offset = 0
         self._unfinished_line = b""
-        self._started = self._last_news = time.monotonic()
+        self._started = time.monotonic()
+        self._last_test_ended = self._started
 
     def overdue(self) -> bool:
+        """Whether the process has run out of time. If a test is to blame, `late` then names it."""
         self.catch_up(time.monotonic() + _READING_TIME)
-        settings, now = self._runner.settings, time.monotonic()
-        # With no news of single tests, the whole batch has the time of all its tests.
-        allowed = settings.timeout * (1 if self._runner.markers else len(self.seen.tests))
-        allowed += _TIME_TO_BUILD * self._runner.keeps_time
+        settings = self._runner.settings
+        now = time.monotonic()
+        allowed = settings.timeout
+        if not self._runner.markers:  # it does not announce its tests, so time the batch as a whole
+            allowed *= len(self.seen.tests)
+        if self._runner.keeps_time:
+            allowed += _TIME_TO_BUILD
         oldest = min(self.seen.running, key=self.seen.running.__getitem__, default=None)
-        since = self.seen.running[oldest] if oldest else self._last_news
+        since = self.seen.running[oldest] if oldest else self._last_test_ended
         if now <= max(since, self._started + settings.startup) + allowed:
             return False
         self.late = oldest
         return True
 
     def catch_up(self, deadline: float = float("inf")) -> None:
+        """Reads what the log has gained into `seen`, but stops at the deadline."""
         if not self._markers or not self._log.exists():
             return
         ended = len(self.seen.ended)
@@ -53,7 +59,8 @@ class Watchdog:
                 for line in filter(self._is_marked, [*lines, self._unfinished_line]):
                     self._runner.follow(line[:_LONGEST_LINE].decode(errors="replace"), self.seen)
         if len(self.seen.ended) > ended:
-            self._last_news = time.monotonic()
+            self._last_test_ended = time.monotonic()
 
     def _is_marked(self, output: bytes) -> bool:
+        """Whether the output may tell of a test's start or end."""
         return any(marker in output for marker in self._markers)

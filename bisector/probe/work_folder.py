@@ -1,4 +1,4 @@
-"""The folder that holds one search's workspaces, and the clearing up after searches that died."""
+"""Manages the folder of one search's workspaces, and clears up after searches that died."""
 
 import secrets
 from contextlib import suppress
@@ -13,7 +13,7 @@ from bisector.storage import home, locks, ownership
 if TYPE_CHECKING:
     from bisector.runtimes.engine import Engine
 
-_USED_ENGINE = "used-engine"
+_USED_ENGINE = "used-engine"  # this file marks a search that may have left containers
 _REMOVAL_WAIT = 60  # seconds; a removal may itself be waiting for a measurement
 
 
@@ -24,7 +24,7 @@ class WorkFolder:
         self.name = secrets.token_hex(6)
         self.path = home.work_dir() / self.name
         self.lock_file = self.path.with_suffix(".lock")
-        self._lock = locks.lock(self.lock_file)
+        self._lock = locks.lock(self.lock_file)  # shows others that the search is alive
         ownership.make(self.path)
         self._engine: Engine | None = None
         self._connecting = Lock()
@@ -34,7 +34,7 @@ class WorkFolder:
 
     @property
     def engine(self) -> "Engine":
-        """Connected on first use: importing the SDK would slow every search on the host."""
+        """The container engine, connected on first use, since its SDK is slow to import."""
         from bisector.runtimes.engine import Engine
 
         with self._connecting:
@@ -46,10 +46,10 @@ class WorkFolder:
             return self._engine
 
     def discard(self, folder: Path) -> None:
-        """Remove a folder of this one in the background. Its name must not be used again."""
+        """Removes a subfolder in the background. Its name must not be used again."""
 
         def remove() -> None:
-            # Not during a measurement. What is left goes with the whole folder.
+            # The lock keeps this from disturbing a measurement. `close` removes whatever is left.
             with suppress(Cancelled, OSError), locks.at_work(self._closing):
                 home.remove_tree(folder)
 
@@ -58,7 +58,7 @@ class WorkFolder:
         self._removals.append(removal)
 
     def finish_removals(self) -> bool:
-        """Wait a while for those under way. False if none of them has ended meanwhile."""
+        """Waits a while for the removals under way, and returns whether any of them ended."""
         pending = [removal for removal in self._removals if removal.is_alive()]
         for removal in pending:
             removal.join(_REMOVAL_WAIT)
@@ -73,6 +73,7 @@ class WorkFolder:
 
 
 def clear_abandoned_folders() -> int:
+    """Clears the work folders of searches that have died, and returns their number."""
     cleared = 0
     for path in ownership.folders_in(home.work_dir()):
         if orphaned := locks.try_lock(path.with_suffix(".lock")):
@@ -83,11 +84,12 @@ def clear_abandoned_folders() -> int:
 
 
 def _clear(path: Path, engine: "Engine | None") -> None:
+    """Ends the processes and containers of a work folder, and deletes the folder."""
     ProcessTag(path.name).kill_all()
     if (path / _USED_ENGINE).exists():
         from bisector.runtimes.engine import Engine
 
-        with suppress(Fault):  # whoever reaches the engine next finds them by their label
+        with suppress(Fault):  # the next search to reach the engine will remove the containers
             (engine or Engine()).remove_orphans(also=path.with_suffix(".lock"))
     ownership.remove(path)
     path.with_suffix(".lock").unlink(missing_ok=True)
