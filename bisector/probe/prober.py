@@ -280,7 +280,7 @@ class Prober:
         # The build is worth keeping even if the probe failed, as when a driver did not install.
         to_keep = workspace if workspace and workspace.build_key else None
         self._pool.release(job, to_keep, context)
-        if workspace and not workspace.build_key:
+        if workspace and not to_keep:  # once it is released, another thread may change it
             self._pool.faulted.discard(workspace)
             self._pool.retire([workspace], context)
 
