@@ -1,1 +1,4 @@
-"""Ordered lists of points to search. A new kind is a subclass of `base.Axis`."""
+"""Axes: the ordered lists of points that a search runs along, such as commits or driver versions.
+
+Each kind of axis is a subclass of `base.Axis`.
+"""

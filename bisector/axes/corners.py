@@ -1,4 +1,4 @@
-"""Triage's way from the old commit and driver to the new ones, moving one of them at a time."""
+"""The axis with which `triage` tells whether the commit or the driver is to blame."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,16 @@ from bisector.model import AxisKind, Point
 
 
 class CornerAxis(Axis):
-    kind = "commits"  # JSON has no name for a change that neither axis is known to hold
+    """Three points: the old commit and driver, one of the two moved on, and both moved on."""
+
+    kind = "commits"  # the JSON has no kind for a change that may lie in either
     noun = "corner"
 
     def __init__(self, old: Point, between: Point, new: Point) -> None:
         super().__init__([old, between, new], [point.label for point in (old, between, new)])
 
     def moves(self, after: int) -> AxisKind:
+        """Return whether the step to `after` moves the commit or the driver."""
         old, new = self.points[after - 1 : after + 1]
         return "commits" if old.driver == new.driver else "drivers"
 

@@ -1,4 +1,4 @@
-"""The points of a long axis, of which a search ever looks at only a few."""
+"""A list of points that are made on demand, since a search looks at few of a long axis's."""
 
 from collections.abc import Callable, Sequence
 from typing import overload
@@ -7,8 +7,11 @@ from bisector.model import Point
 
 
 class LazyPoints(Sequence[Point]):
+    """A sequence that calls `point_at(index)` each time that a point is asked for."""
+
     def __init__(self, length: int, point_at: Callable[[int], Point]) -> None:
-        self._indices, self._point_at = range(length), point_at
+        self._indices = range(length)
+        self._point_at = point_at
 
     def __len__(self) -> int:
         return len(self._indices)

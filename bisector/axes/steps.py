@@ -1,4 +1,7 @@
-"""What each step along a line of commits brings in, and what follows from that for the search."""
+"""The commits that each step along a line brings in: one, or a whole branch for a merge.
+
+They decide how likely a step is to be the culprit, and how much it takes to rebuild.
+"""
 
 from array import array
 from collections.abc import Collection, Iterator, Sequence
@@ -11,35 +14,40 @@ from bisector.sources.diffs import Diff, read_diffs
 from bisector.sources.graph import Graph
 from bisector.sources.repository import Repository
 
-MOST_READ = 20_000  # commits, which take from seconds to a few minutes; more are only counted
-_SUSPECTED, _IN_PATHS = 2, 50  # the odds that the user is right
-_READ = 30  # the odds that the culprit changes a file that was seen to be read; a guess
-_LEAST = 0.01  # of a mean commit's weight, for a step that brings none
+# Reading the diffs of this many commits takes up to a few minutes. More commits are only counted.
+_MOST_DIFFS = 20_000
+_SUSPECT_ODDS = 2  # the odds that the culprit is among the user's --suspect commits
+_PATH_ODDS = 50  # the odds that it changes a file under the user's --path
+_READ_FILE_ODDS = 30  # the odds that it changes a file that the build or test read; a guess
+_EMPTY_STEP_WEIGHT = 0.01  # of a step that brings no commit, as a share of a mean commit's weight
 
 
 class Steps:
-    """Step i leads to `line[i]`. The first entry of the line is its start."""
+    """The steps along a line of commits. Step i leads to `line[i]`, and `line[0]` is the start."""
 
     def __init__(self, repository: Repository, graph: Graph, line: Sequence[str]) -> None:
-        self._repository, self._graph = repository, graph
+        self._repository = repository
+        self._graph = graph
         self._commits: list[str] = []
-        self._bounds = array("L", [0])  # of each step's part of those
+        self._bounds = array("L", [0])  # step i brings _commits[_bounds[i] : _bounds[i + 1]]
         for step in graph.brought(line):
             self._commits += step
             self._bounds.append(len(self._commits))
 
     @property
     def commits(self) -> Sequence[str]:
+        """All the commits that the steps bring."""
         return self._commits
 
     def count(self, before: int, after: int) -> int:
-        """The commits that the steps after one entry bring, up to another."""
+        """Return how many commits the steps from `line[before]` to `line[after]` bring."""
         return self._bounds[after + 1] - self._bounds[before + 1]
 
     def bringing(self, commits: frozenset[str]) -> list[int]:
-        """The steps that bring any of these."""
-        steps = enumerate(self._brought()) if commits else ()
-        return [index for index, step in steps if not commits.isdisjoint(step)]
+        """Return the steps that bring any of these commits."""
+        if not commits:
+            return []
+        return [index for index, step in enumerate(self._steps()) if not commits.isdisjoint(step)]
 
     def weights(
         self,
@@ -48,52 +56,65 @@ class Steps:
         in_paths: Collection[str],
         inputs: Inputs | None,
     ) -> list[float]:
-        """A merge weighs as much as the commits that it brings."""
+        """Return how likely each step is to be the culprit: the sum of its commits' weights."""
         if not (self._diffs or suspects or in_paths):
-            return [len(step) or _LEAST for step in self._brought()]
-        own = self._suspicion.weights(clues) if self._diffs else dict.fromkeys(self._commits, 1.0)
-        if inputs and self._diffs:
-            mattering = {
-                c: own[c] for c, diff in self._diffs.items() if inputs.can_matter(diff.paths)
-            }
-            own = mixture((1, own), (_READ, mattering))
-        weights = mixture(
-            (1, own),
-            (_IN_PATHS, {commit: own[commit] for commit in in_paths if commit in own}),
-        )
-        weights = mixture((1, weights), (_SUSPECTED, {c: 1 for c in suspects if c in own}))
-        least = _LEAST / max(1, len(own))
-        return [sum(map(weights.__getitem__, step)) or least for step in self._brought()]
+            return [len(step) or _EMPTY_STEP_WEIGHT for step in self._steps()]
+        guessed = self._guessed_weights(clues, inputs)
+        under_paths = {commit: guessed[commit] for commit in in_paths if commit in guessed}
+        suspected = {commit: 1 for commit in suspects if commit in guessed}
+        weights = mixture((1, guessed), (_PATH_ODDS, under_paths))
+        weights = mixture((1, weights), (_SUSPECT_ODDS, suspected))
+        least = _EMPTY_STEP_WEIGHT / max(1, len(guessed))
+        return [sum(map(weights.__getitem__, step)) or least for step in self._steps()]
 
-    def rebuilding(self, inputs: Inputs) -> list[float] | None:
+    def rebuild_shares(self, inputs: Inputs) -> list[float] | None:
+        """Return the share of a clean build that each step redoes, if the diffs have been read."""
         if not self._diffs:
             return None
-        changed = (
-            {path for c in step for path in self._diffs[c].paths} for step in self._brought()
-        )
-        return list(map(inputs.share_to_rebuild, changed))
+        shares = []
+        for step in self._steps():
+            changed = {path for commit in step for path in self._diffs[commit].paths}
+            shares.append(inputs.share_to_rebuild(changed))
+        return shares
 
-    def open_to_mending(self, branch: range) -> list[int]:
-        """The steps of a branch that change a file which a later step of it changes again."""
-        later: set[str] = set()
+    def possibly_fixed_later(self, branch: range) -> list[int]:
+        """Return the steps of a branch that change a file which a later step of it changes again.
+
+        A step whose files are unknown counts too.
+        """
+        changed_later: set[str] = set()
         found = []
         for index in reversed(branch):
-            own = [c for c in self._step(index) if len(self._graph.parents[c]) < 2]
-            paths = {path for commit in own for path in self._diffs.get(commit, Diff()).paths}
-            if index != branch[-1] and (not paths or paths & later):
+            non_merges = [c for c in self._step(index) if len(self._graph.parents[c]) < 2]
+            paths = {path for c in non_merges for path in self._diffs.get(c, Diff()).paths}
+            if index != branch[-1] and (not paths or paths & changed_later):
                 found.append(index)
-            later |= paths
+            changed_later |= paths
         return found
+
+    def _guessed_weights(self, clues: Clues, inputs: Inputs | None) -> dict[str, float]:
+        """Weigh each commit by its diff alone, without the user's hints."""
+        if not self._diffs:
+            return dict.fromkeys(self._commits, 1.0)
+        weights = self._suspicion.weights(clues)
+        if not inputs:
+            return weights
+        changing_inputs = {
+            commit: weights[commit]
+            for commit, diff in self._diffs.items()
+            if inputs.can_matter(diff.paths)
+        }
+        return mixture((1, weights), (_READ_FILE_ODDS, changing_inputs))
 
     def _step(self, index: int) -> list[str]:
         return self._commits[self._bounds[index] : self._bounds[index + 1]]
 
-    def _brought(self) -> Iterator[list[str]]:
+    def _steps(self) -> Iterator[list[str]]:
         return map(self._step, range(len(self._bounds) - 1))
 
     @cached_property
     def _diffs(self) -> dict[str, Diff]:
-        if len(self._commits) > MOST_READ:
+        if len(self._commits) > _MOST_DIFFS:
             return {}
         with waiting("the changes of the commits to be read"):
             return read_diffs(self._repository, self._commits)

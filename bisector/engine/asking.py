@@ -1,4 +1,4 @@
-"""With --ask, a person judges each point."""
+"""The dialogue of --ask, in which a person judges each point in place of a test."""
 
 import shlex
 from collections.abc import Callable
@@ -10,46 +10,59 @@ from bisector.model import READS_TERMINAL, MarkKind, Outcome, Point, Probe
 from bisector.progress import Progress
 from bisector.storage.view import JournalView
 
-_SAYS: tuple[MarkKind, ...] = "good", "bad", "skip"
-_LINES = 40
+_ANSWERS: tuple[MarkKind, ...] = "good", "bad", "skip"
+_LINES_SHOWN = 40  # of each test's output
 
 
 def ask(
-    progress: Progress, probe: Probe, logs: Path, shell: Callable[[], object]
+    progress: Progress, probe: Probe, logs: Path, open_shell: Callable[[], object]
 ) -> MarkKind | None:
-    """None if there is nobody to answer."""
+    """Show what a probe's tests did, and ask whether its point is good, bad or to be skipped.
+
+    Return None if the person quits, or if there is nobody to answer.
+    """
+    _show_results(progress, probe, logs)
     label = probe.point.label
-    for log in sorted(logs.glob("test-*.log")):
-        if output := text.excerpt(text.tail(log), _LINES):
-            progress.note(f"{label} printed:\n{output}")
-    for seen in probe.observations:
-        if seen.signature == READS_TERMINAL:
-            progress.note("The test command reads the terminal, so run it in the shell.")
-        elif seen.outcome is not Outcome.PASS:
-            progress.note(f"{seen.test}: {seen.outcome} {seen.signature}".strip())
     question = f"{label}: is it [g]ood or [b]ad? Or [s]kip it, open a s[h]ell, [q]uit: "
     while (typed := progress.ask(question)) is not None:
         word = typed.strip().lower()
         if word in ("q", "quit"):
             break
         if word in ("h", "shell"):
-            shell()
-        elif say := next((say for say in _SAYS if word in (say, say[0])), None):
-            return say
+            open_shell()
+        for answer in _ANSWERS:
+            if word in (answer, answer[0]):
+                return answer
     return None
 
 
-def how_to_go_on(point: Point, search: str) -> tuple[str, ...]:
-    marks = (f"  bisector mark {shlex.quote(point.label)} {s} --search {search}" for s in _SAYS)
-    return f"{point.label} waits for your verdict. Give one, and run the same command:", *marks
+def _show_results(progress: Progress, probe: Probe, logs: Path) -> None:
+    for log in sorted(logs.glob("test-*.log")):
+        if output := text.excerpt(text.tail(log), _LINES_SHOWN):
+            progress.note(f"{probe.point.label} printed:\n{output}")
+    for run in probe.observations:
+        if run.signature == READS_TERMINAL:
+            progress.note("The test command reads the terminal, so run it in the shell.")
+        elif run.outcome is not Outcome.PASS:
+            progress.note(f"{run.test}: {run.outcome} {run.signature}".strip())
 
 
-def refuse_terminal(probe: Probe, journal: JournalView) -> None:
-    """Once tests have given results, a point that waits for input is just one that gives none."""
-    reading = [seen for seen in probe.observations if seen.signature == READS_TERMINAL]
-    if reading and len(reading) == len(probe.observations) and not journal.runs:
-        last_words = reading[0].detail.rpartition("\n")[2]
+def how_to_go_on(point: Point, search_id: str) -> tuple[str, ...]:
+    """Return the lines that tell the user how to judge a point later, with `bisector mark`."""
+    name = shlex.quote(point.label)
+    commands = (f"  bisector mark {name} {answer} --search {search_id}" for answer in _ANSWERS)
+    return f"{point.label} waits for your verdict. Give one, and run the same command:", *commands
+
+
+def refuse_interactive_test(probe: Probe, journal: JournalView) -> None:
+    """Raise an error if every test of the search's first runs waits for input from the terminal.
+
+    Once there have been other runs, such a point is merely one that gives no result.
+    """
+    waiting = [run for run in probe.observations if run.signature == READS_TERMINAL]
+    if waiting and len(waiting) == len(probe.observations) and not journal.runs:
+        last_line = waiting[0].detail.rpartition("\n")[2]
         raise UsageError(
-            "the test command reads the terminal, which it does not get. To judge each point "
-            f"yourself, use --ask.\n{last_words}"
+            "the test command reads the terminal, but bisector runs it without one. To judge each "
+            f"point yourself, use --ask.\n{last_line}"
         )

@@ -1,4 +1,4 @@
-"""What probes have cost lately, and what the next one at each point is likely to."""
+"""Estimates how long the next build and run will take, from those that the search has made."""
 
 from collections.abc import Callable, Collection, Sequence
 from math import exp
@@ -7,40 +7,52 @@ from typing import NamedTuple
 
 from bisector.model import Probe
 
-_RECENT_BUILDS, _RECENT_RUNS = 5, 20  # costs are means over so many, since they drift along an axis
-_FETCHES_A_BUILD = 20  # what a build is taken to cost until one has been timed; a guess
-_WORTH_SAVING = 3  # seconds; with a quicker build, chance would decide which probe seems cheapest
-_ALWAYS_REDONE = 0.05  # of a clean build, such as configuring and linking; a guess
+# Costs drift along an axis, so only this many of the latest are averaged.
+_RECENT_BUILDS = 5
+_RECENT_RUNS = 20
+_FETCHES_PER_BUILD = 20  # a build is assumed to cost this many fetches until one is timed; a guess
+# With a quicker clean build than this, chance would decide which probe seems the cheapest.
+_SECONDS_WORTH_SAVING = 3
+_ALWAYS_REDONE = 0.05  # the share of a clean build that any rebuild takes, such as linking; a guess
 
 
 class Costs(NamedTuple):
-    """In seconds."""
+    """Mean times in seconds. Each is zero while nothing is known about it."""
 
-    build: float
+    build: float  # clean or not
     clean_build: float
     fetch: float  # of an artifact
     run: float
 
     @classmethod
     def of(cls, probes: Sequence[Probe]) -> "Costs":
-        new = [p for p in probes if p.origin != "kept" and not p.problem]
-        builds = [p.build_seconds for p in new if not p.prebuilt][-_RECENT_BUILDS:]
-        clean = [p.build_seconds for p in new if p.origin == "clean"][-_RECENT_BUILDS:]
-        fetches = [p.build_seconds for p in new if p.prebuilt][-_RECENT_BUILDS:]
+        prepared = [probe for probe in probes if probe.origin != "kept" and not probe.problem]
+        builds = [p.build_seconds for p in prepared if not p.prebuilt][-_RECENT_BUILDS:]
+        clean_builds = [p.build_seconds for p in prepared if p.origin == "clean"][-_RECENT_BUILDS:]
+        fetches = [p.build_seconds for p in prepared if p.prebuilt][-_RECENT_BUILDS:]
         runs = [p.test_seconds for p in probes[-_RECENT_RUNS:] if p.test_seconds]
-        untried = [_FETCHES_A_BUILD * fetch for fetch in fetches]
-        return cls(*(fmean(each or [0]) for each in (builds or untried, clean, fetches, runs)))
+        if not builds:
+            builds = [_FETCHES_PER_BUILD * fetch for fetch in fetches]
+        return cls(_mean(builds), _mean(clean_builds), _mean(fetches), _mean(runs))
 
     def by_position(
-        self, rebuilding: Sequence[float], starts: Collection[int]
+        self, rebuild_sums: Sequence[float], built: Collection[int]
     ) -> Callable[[int], float] | None:
-        """For builds that start from the nearest of `starts`. `rebuilding` is as in `Positions`."""
-        if not starts or self.clean_build < _WORTH_SAVING:
+        """Return a function that estimates the seconds for a first probe of a position.
+
+        Its build starts from the nearest of the `built` positions, where distance is measured in
+        `Positions.rebuild_sums`. Return None if nothing is built, or builds are quick anyway.
+        """
+        if not built or self.clean_build < _SECONDS_WORTH_SAVING:
             return None
 
         def seconds(position: int) -> float:
-            distance = min(abs(rebuilding[position] - rebuilding[start]) for start in starts)
-            redone = 1 - exp(-distance)  # steps often change the same files
+            distance = min(abs(rebuild_sums[position] - rebuild_sums[start]) for start in built)
+            redone = 1 - exp(-distance)  # less than the sum, as steps often change the same files
             return self.run + self.clean_build * (_ALWAYS_REDONE + redone)
 
         return seconds
+
+
+def _mean(seconds: Sequence[float]) -> float:
+    return fmean(seconds) if seconds else 0.0

@@ -1,4 +1,8 @@
-"""Turns the files, names and patterns that the user gave into test IDs, once."""
+"""Expands the user's selectors, which are files, names and patterns, into test IDs.
+
+The runner lists the tests, and that may take a build. So they are listed once, and where possible
+at a point that the search would build anyway.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,37 +24,43 @@ Expansion = dict[str, tuple[str, ...]]  # the test IDs of each selector
 
 
 def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = False) -> Tests:
-    """With `--compare`, their outputs at the older end become the reference."""
-    tests = _listed_on(session, config, axis, trust_ends)
+    """Return the tests to search an axis for. With --compare, also record their reference."""
+    tests = with_failures(config, _expand_on(session, config, axis, trust_ends))
     if config.recipe.test.compare:
         take_reference(session, axis.points[0], tests)
     return tests
 
 
-def _listed_on(session: Session, config: Config, axis: Axis, trust_ends: bool) -> Tests:
-    """At the first point that the search would build anyway."""
+def _expand_on(session: Session, config: Config, axis: Axis, trust_ends: bool) -> Expansion:
+    """Expand the selectors at the newer end, or else at the older end or in the middle.
+
+    Trusted ends are not built, so the search's first probe is tried before them.
+    """
     situation = Situation(free_slots=session.executor.capacity)
     positions = Positions(axis)
-    question = positions.question(
-        replace(session.question, trust_ends=trust_ends), session.said(axis)
-    )
+    question = replace(session.question, trust_ends=trust_ends)
+    question = positions.question(question, session.marks(axis))
     opening = decide({}, question, situation)
     first = list(map(positions.point, opening.indices)) if isinstance(opening, Request) else []
+
     if trust_ends and first:
         expansion = expand(session, config, first[:1], prebuild=first[1:])
         listing = next((p.listed for p in session.journal.probes_at(first[0]) if p.listed), None)
-        # Anything but an ID may stand for more tests at the newer end.
-        if listing and all(listed == (name,) for name, listed in listing.items()):
-            return with_failures(config, expansion)
-    last = len(axis.points) - 1
-    ends = [axis.points[end] for end in (last, 0) if end not in axis.skipped]
+        # Any selector but a test's own ID may stand for more tests at the newer end.
+        if listing and all(listed == (selector,) for selector, listed in listing.items()):
+            return expansion
+
+    ends = [axis.points[end] for end in (len(axis.points) - 1, 0) if end not in axis.skipped]
     inside = question.between(0, question.size - 1)
-    middle = [positions.point(i) for i in inside[len(inside) // 2 :][:1]]
-    return with_failures(config, expand(session, config, [*ends, *middle], prebuild=first[1:]))
+    middle = [positions.point(inside[len(inside) // 2])] if inside else []
+    return expand(session, config, [*ends, *middle], prebuild=first[1:])
 
 
 def with_failures(config: Config, expansion: Expansion) -> Tests:
-    return {test: config.failure_of(name) for name, each in expansion.items() for test in each}
+    """Pair each test with the failure that the user means by its selector, if that is known."""
+    return {
+        test: config.failure_of(selector) for selector, tests in expansion.items() for test in tests
+    }
 
 
 def expand(
@@ -61,42 +71,51 @@ def expand(
     prebuild: Sequence[Point] = (),
     may_be_empty: bool = False,
 ) -> Expansion:
-    """From the first of `points` that has any. A selector that has none stands for itself."""
-    spelled, runner = config.spelled(points[0] if points else Point()), config.runner
+    """Return each selector's test IDs, from the first of `points` at which it has any.
+
+    A selector that has none stands for itself. Free slots meanwhile build the `prebuild` points.
+    Unless `may_be_empty`, it is an error if the whole suite has no tests.
+    """
+    runner = config.runner
+    spelled = config.spelled(points[0] if points else Point())
     has_patterns = any(map(is_pattern, spelled.values()))
-    lists = runner.lists_cheaply or (runner.takes_batches and has_patterns)
-    if config.options.build_only or not lists:
+    is_worth_listing = runner.lists_cheaply or (runner.takes_batches and has_patterns)
+    if config.options.build_only or not is_worth_listing:
         return {selector: (name,) for selector, name in spelled.items()}
 
     found: Expansion = {}
     for tried, point in enumerate(points):
-        hiding = [
-            each for listed in found.values() for each in listed if runner.is_placeholder(each)
-        ]
         missing = [name for name in spelled.values() if not found.get(name)]
+        # A placeholder stands for tests that could not be listed at an earlier point.
+        placeholders = [t for tests in found.values() for t in tests if runner.is_placeholder(t)]
         # Only where neither end builds is a third point worth a build of its own.
-        if not (missing or hiding) or (tried > 1 and found) or session.spent:
+        has_tried_enough = tried > 1 and found
+        if not (missing or placeholders) or has_tried_enough or session.spent:
             break
-        listing = _listed(session, point, tuple(dict.fromkeys([*missing, *hiding])), prebuild)
-        for name, listed in found.items():
-            found[name] = tuple(test for each in listed for test in listing.get(each) or [each])
+        wanted = tuple(dict.fromkeys([*missing, *placeholders]))
+        listing = _list_at(session, point, wanted, prebuild)
+        for name, tests in found.items():
+            found[name] = tuple(test for each in tests for test in listing.get(each) or [each])
         found |= {name: listing[name] for name in missing if name in listing}
     if found.get(WHOLE_SUITE) == () and not may_be_empty:
         raise UsageError(f"the runner lists no tests; its output is in {session.journal.logs}")
     return {selector: found.get(name) or (name,) for selector, name in spelled.items()}
 
 
-def _listed(
+def _list_at(
     session: Session, point: Point, selectors: tuple[str, ...], prebuild: Sequence[Point]
 ) -> Expansion:
-    """Slots that the listing leaves free start on the builds that come next."""
+    """List the selectors' tests at one point, unless the journal has that listing already."""
     probes_at = session.journal.probes_at
 
-    def listings() -> list[Expansion]:
-        known = (probe.listed for probe in probes_at(point) if probe.listed is not None)
-        return [each for each in known if each.keys() >= {*selectors}]
+    def recorded_listing() -> Expansion | None:
+        for probe in probes_at(point):
+            if probe.listed is not None and probe.listed.keys() >= set(selectors):
+                return probe.listed
+        return None
 
-    if not (listings() or any(probe.problem for probe in probes_at(point))):
-        extra = [each for each in prebuild if not probes_at(each)][: session.free_slots - 1]
-        session.probe_all([Job(point, selectors=selectors), *map(Job, extra)])
-    return next(iter(listings()), {})
+    if recorded_listing() is None and not any(probe.problem for probe in probes_at(point)):
+        unbuilt = [each for each in prebuild if not probes_at(each)]
+        builds = map(Job, unbuilt[: session.free_slots - 1])
+        session.probe_all([Job(point, selectors=selectors), *builds])
+    return recorded_listing() or {}

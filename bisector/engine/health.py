@@ -1,9 +1,14 @@
-"""Tells a sick machine from a bad point, by trying points that have worked.
+"""Tells a sick machine from a bad point, by trying points that have worked before.
 
-Two things put the machine in doubt. A point cannot be prepared, and either it could before or its
-output speaks of the network, memory or disk. Or a test keeps failing where it has only ever passed.
-If another point still works, the failure is the point's own. If none does, the probes since the
-last good one are struck out, and the search stops.
+Two things put the machine in doubt:
+
+- A point cannot be prepared, and either it could be before, or its output speaks of the network,
+  the memory or the disk.
+- A test keeps failing at points where it had only ever passed.
+
+Suppose that the network goes down, and a build fails to download something. bisector builds a point
+that worked a minute ago. If that build works, the failure was the first point's own. If three such
+builds fail, the probes since the last good one are discarded, and the search stops.
 """
 
 from collections import Counter
@@ -16,25 +21,35 @@ from bisector.probe.job import Job
 from bisector.runners.symptoms import symptom_of
 from bisector.storage.view import JournalView
 
-_FAILED_BUILDS = 3  # of points that have worked, in a row
-_FAILED_RUNS = 4  # in a row, at each point that is asked
-_POINTS_ASKED = 3
+# What it takes to call the machine sick.
+_FAILED_BUILDS = 3  # in a row, of points that have worked
+_FAILED_RUNS = 4  # in a row, at each of the points that are tried again
+_POINTS_TRIED = 3  # the most points at which a test is tried again
+
+_ProbeAndRun = tuple[Probe, Observation]
 
 
 class Sickness(NamedTuple):
+    """The finding that the machine is at fault."""
+
     why: str
-    probes: Sequence[Probe]  # those that it may have spoilt
+    probes: Sequence[Probe]  # the probes that it may have spoilt
 
 
 def check(journal: JournalView, probe: Probe) -> Job | Sickness | None:
-    """The job that tells more, if this probe has put the machine in doubt."""
-    if probe.point.without or not journal.probes or journal.probes[-1] is not probe:
+    """See whether the journal's latest probe puts the machine in doubt.
+
+    Return None if it does not, a job if another probe would tell more, and else the `Sickness`.
+    """
+    is_latest = bool(journal.probes) and journal.probes[-1] is probe
+    if probe.point.without or not is_latest:  # a control is meant to fail
         return None
     if _is_unprepared(probe):
         return _check_builds(journal.probes)
-    failures = (seen for seen in probe.observations if _is_surprise(journal, probe, seen))
-    checks = (_check_runs(journal, probe, seen) for seen in failures)
-    return next(filter(None, checks), None)
+    for run in probe.observations:
+        if _is_surprise(journal, probe, run) and (doubt := _check_runs(journal, probe, run)):
+            return doubt
+    return None
 
 
 def _is_unprepared(probe: Probe) -> bool:
@@ -42,76 +57,109 @@ def _is_unprepared(probe: Probe) -> bool:
 
 
 def _check_builds(probes: Sequence[Probe]) -> Job | Sickness | None:
-    lately = list(takewhile(lambda p: _is_unprepared(p) or p.origin == "kept", reversed(probes)))
-    earlier, failed = probes[: -len(lately)], list(filter(_is_unprepared, lately))
-    unreliable = {probe.point.content for probe in earlier if _is_unprepared(probe)}
-    worked = {
+    """Check the machine after the last of `probes` could not be prepared."""
+    # A run on a kept build does not show that builds work, so it does not end the streak.
+    streak = list(takewhile(lambda p: _is_unprepared(p) or p.origin == "kept", reversed(probes)))
+    earlier = probes[: -len(streak)]
+    failed = list(filter(_is_unprepared, streak))
+    latest = failed[0]
+
+    worked = _reliable_points(earlier)
+    # A complaint that was followed by a healthy build before is no longer a sign.
+    is_familiar = any(p.troubled and _complaint(p) == _complaint(latest) for p in earlier)
+    is_suspicious = latest.point.content in worked or (latest.troubled and not is_familiar)
+    if not worked or not is_suspicious:
+        return None
+
+    tries = Counter(probe.point.content for probe in failed if probe.point.content in worked)
+    if tries.total() >= _FAILED_BUILDS:
+        why = f"{latest.point.label} could be prepared before, but now {_problem_of(latest)}"
+        return Sickness(why, failed)
+    least_tried = min(reversed(worked), key=lambda content: tries[content])
+    return Job(worked[least_tried], clean=True, rebuild=True, reinstall=True)
+
+
+def _reliable_points(probes: Sequence[Probe]) -> dict[Point, Point]:
+    """Return the points that were prepared from scratch and never failed to be, by content."""
+    unreliable = {probe.point.content for probe in probes if _is_unprepared(probe)}
+    return {
         probe.point.content: probe.point
-        for probe in earlier
+        for probe in probes
         if probe.point.content not in unreliable
         and not (probe.point.in_place or probe.point.without)
         and (probe.clean or probe.prebuilt)  # a reused build may have left out the broken part
     }
-    tries = Counter(probe.point.content for probe in failed if probe.point.content in worked)
-    # What has been seen before a healthy build is no longer a sign.
-    is_known = any(p.troubled and _complaint(p) == _complaint(failed[0]) for p in earlier)
-    if not worked or not (
-        failed[0].point.content in worked or (failed[0].troubled and not is_known)
-    ):
-        return None
-    if tries.total() >= _FAILED_BUILDS:
-        why = f"{failed[0].point.label} could be prepared before, but now {_said(failed[0])}"
-        return Sickness(why, failed)
-    point = worked[min(reversed(worked), key=lambda content: tries[content])]
-    return Job(point, clean=True, rebuild=True, reinstall=True)
 
 
-def _said(probe: Probe) -> str:
+def _problem_of(probe: Probe) -> str:
     return probe.problem or probe.observations[0].detail
 
 
 def _complaint(probe: Probe) -> str:
-    return symptom_of("", _said(probe))
+    """Return a probe's problem without its numbers and paths, so that two can be compared."""
+    return symptom_of("", _problem_of(probe))
 
 
-def _is_surprise(journal: JournalView, probe: Probe, seen: Observation) -> bool:
-    if seen.outcome is not Outcome.FAIL or seen.after_failure or not probe.straight:
+def _is_surprise(journal: JournalView, probe: Probe, run: Observation) -> bool:
+    """Whether a test failed by itself at a point where its first run had passed."""
+    if run.outcome is not Outcome.FAIL or run.after_failure or not probe.straight:
         return False
-    return journal.runs_at(probe.point, seen.test)[0][1].outcome is Outcome.PASS
+    _, first_run = journal.runs_at(probe.point, run.test)[0]
+    return first_run.outcome is Outcome.PASS
 
 
-def _check_runs(journal: JournalView, probe: Probe, seen: Observation) -> Job | Sickness | None:
-    runs = [
-        (each, run)
-        for each in journal.probes
-        if each.era == probe.era and not (each.point.without or each.point.in_place)
-        for run in each.observations
-        if run.test == seen.test and run.outcome in (Outcome.PASS, Outcome.FAIL)
-    ]
-    lately = list(takewhile(lambda run: run[1].outcome is Outcome.FAIL, reversed(runs)))
-    passed: dict[Point, Point] = {}
-    failed: set[Point] = set()
-    for each, run in runs[: len(runs) - len(lately)]:
-        if run.outcome is Outcome.PASS:
-            passed.setdefault(each.point.content, each.point)
-        elif not run.after_failure:
-            failed.add(each.point.content)
-    failures = Counter(each.point.content for each, _ in lately if each.point.content in passed)
+def _check_runs(journal: JournalView, probe: Probe, failure: Observation) -> Job | Sickness | None:
+    """Check the machine after a test has failed at a point where it used to pass."""
+    earlier, streak = _split_off_failures(journal, failure.test, probe.era)
+    passed, failed = _points_by_outcome(earlier)
+    failures = Counter(each.point.content for each, _ in streak if each.point.content in passed)
     is_flaky = not failed.isdisjoint(passed)
-    # One point alone may be flaky, unless it fails as nothing did before.
-    known = {(run.signature, run.symptom) for _, run in runs[: len(runs) - len(lately)]}
-    is_new = bool(failed) and (seen.signature, seen.symptom) not in known
-    if is_flaky or len(passed) < (1 if is_new else 2) or failures.total() < _FAILED_RUNS:
+    # A single point may just be flaky, unless it now fails in a way that no earlier failure did.
+    known_ways = {(run.signature, run.symptom) for _, run in earlier}
+    is_new_way = bool(failed) and (failure.signature, failure.symptom) not in known_ways
+    points_needed = 1 if is_new_way else 2
+    if is_flaky or len(passed) < points_needed or failures.total() < _FAILED_RUNS:
         return None
 
+    batch = () if failure.alone else probe.batch
+    alone = (failure.test,) if failure.alone else ()
+    failing_builds = {each.build for each, _ in streak if each.point.content in passed}
+    if len(passed) == 1 and probe.build and failing_builds == {probe.build}:
+        # All the failures come from one build, which may be corrupt.
+        return Job(probe.point, batch, alone, rebuild=True, straight=True)
+
     first = next(iter(passed))  # its pass cannot be left over from another point's build
-    asked = list(dict.fromkeys([probe.point.content, first, *failures, *passed]))[:_POINTS_ASKED]
-    batch, alone = ((), (seen.test,)) if seen.alone else (probe.batch, ())
-    builds = {each.build for each, _ in lately if each.point.content in passed}
-    if len(passed) == 1 and builds == {probe.build} and probe.build:
-        return Job(probe.point, batch, alone, rebuild=True, straight=True)  # it may be corrupt
-    if (short := next((at for at in asked if failures[at] < _FAILED_RUNS), None)) is None:
-        labels = " and ".join(passed[content].label for content in asked)
-        why = f"{seen.test} passed at {labels}, but now fails there every time:\n{seen.detail}"
-        return Sickness(why, [each for each, _ in lately])
-    return Job(passed[short], batch, alone, rebuild=not failures[short], straight=True)
+    to_try = list(dict.fromkeys([probe.point.content, first, *failures, *passed]))[:_POINTS_TRIED]
+    for content in to_try:
+        if failures[content] < _FAILED_RUNS:
+            return Job(passed[content], batch, alone, rebuild=not failures[content], straight=True)
+    labels = " and ".join(passed[content].label for content in to_try)
+    why = f"{failure.test} passed at {labels}, but now fails there every time:\n{failure.detail}"
+    return Sickness(why, [each for each, _ in streak])
+
+
+def _split_off_failures(
+    journal: JournalView, test: str, era: int
+) -> tuple[list[_ProbeAndRun], list[_ProbeAndRun]]:
+    """Return a test's runs up to its last pass, and its failures since then, latest first."""
+    runs = [
+        (probe, run)
+        for probe in journal.probes
+        if probe.era == era and not (probe.point.without or probe.point.in_place)
+        for run in probe.observations
+        if run.test == test and run.outcome in (Outcome.PASS, Outcome.FAIL)
+    ]
+    streak = list(takewhile(lambda pair: pair[1].outcome is Outcome.FAIL, reversed(runs)))
+    return runs[: len(runs) - len(streak)], streak
+
+
+def _points_by_outcome(runs: list[_ProbeAndRun]) -> tuple[dict[Point, Point], set[Point]]:
+    """Return the points where the test passed, by content, and the contents where it failed."""
+    passed: dict[Point, Point] = {}
+    failed: set[Point] = set()
+    for probe, run in runs:
+        if run.outcome is Outcome.PASS:
+            passed.setdefault(probe.point.content, probe.point)
+        elif not run.after_failure:
+            failed.add(probe.point.content)
+    return passed, failed

@@ -1,114 +1,144 @@
-"""Is it the commit, or the build? The good side's two builds may both have been lucky.
+"""Checks that the good side of a culprit did not pass just because its builds were lucky.
 
 Suppose that a bug shows in 70% of builds. A commit after the true culprit then passes twice in a
 row one time in eleven, and its neighbour is blamed. So the good side must pass on further builds.
-A cure counts as one. The others are made by taking the commit out of the bad side's build, putting
-it back and taking it out again, which is cheap and holds all else still. Where that cannot be done,
-is dear, or does not follow the commit, as with a Makefile that lacks a dependency, they are clean.
+
+A revert that cured the newer end counts as one of them. The others are made *in place*: the commit
+is taken out of the bad side's build, put back, and taken out again. That is cheap, and holds all
+else still. Clean builds are used instead where that cannot be done, where it is expensive, or where
+the test does not follow the commit, as with a Makefile that lacks a dependency.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from bisector.engine.result import Due, Result
-from bisector.engine.trial import Trial
+from bisector.engine.trial import Trial, TrialOutcome
 from bisector.model import Note, NoteKind, Point
 from bisector.probe.job import Job
 from bisector.search import constants as tuned
 from bisector.search.terms import Doubt, Question, SetAside
 
-_DEAR_SECONDS = 3  # below this, a build is cheap however it is made
-_SPARE_BUILDS = 2  # that may show nothing clear before the proof makes do
+_USUAL_BUILDS = 2  # that each side has had before these: one in the search, and one in the proof
+_SPARE_BUILDS = 2  # that may show nothing clear before the proof stops asking for more
+_CHEAP_SECONDS = 3  # a quicker build is cheap, however it is made
+_MISLED = "A build in place did not follow the commit, so only clean builds count."
+
+
+class _InPlaceProgress(NamedTuple):
+    """How far the builds in place have come."""
+
+    passes: int  # how often the test passed once the commit was taken out
+    misled: bool = False  # the test did not follow one of the changes
+    next_job: Job | None = None
 
 
 def proof_builds(question: Question) -> int:
-    """To expect for one steady culprit."""
-    second = 2 if question.second_build else 0
-    return second + (tuned.LUCKY_BUILDS if second and question.doubts_builds else 0)
+    """Return how many builds the proof of one steady culprit is expected to take."""
+    if not question.second_build:
+        return 0
+    both_sides = 2
+    return both_sides + tuned.LUCKY_BUILDS if question.doubts_builds else both_sides
 
 
 def with_more_builds(trial: Trial, result: Result) -> Result:
-    answer, question = result.answer, trial.session.question
-    good, bad = (result.axis.points[at] for at in (answer.good, answer.bad))
-    made = [{p.build for p in trial.journal.probes_at(side)} for side in (good, bad)]
-    if not question.doubts_builds or answer.per_build or made[0] & made[1]:
+    """Add the good side's next build to what is due, unless enough of its builds have passed."""
+    answer, axis = result.answer, result.axis
+    good, bad = axis.points[answer.good], axis.points[answer.bad]
+    if not trial.session.question.doubts_builds or answer.per_build:
+        return result
+    if _build_ids(trial, good) & _build_ids(trial, bad):  # one build served both sides
         return result
 
-    wanted = 2 + tuned.LUCKY_BUILDS - _passing_builds_at_the_newer_end(trial, result)
-    builds = trial.builds_at(good)
-    showings = [trial.showing(probes, tuned.BUILD_ODDS) for probes in builds]
-    passing = showings.count("passes")
-    is_one_commit = result.axis.kind == "commits" and answer.verdict == "found"
-    if SetAside.REUSED_BUILD in answer.set_aside:  # it may have been no staleness, but luck
+    wanted = _USUAL_BUILDS + tuned.LUCKY_BUILDS
+    if _newer_end_counts_as_one(trial, result):
+        wanted -= 1
+    outcomes = [trial.outcome(probes, tuned.BUILD_ODDS) for probes in trial.builds_at(good)]
+    passing = outcomes.count("passes")
+    is_one_commit = axis.kind == "commits" and answer.verdict == "found"
+    if SetAside.REUSED_BUILD in answer.set_aside:  # what looked like a stale build may be luck
         wanted += 1
-    elif is_one_commit and not result.axis.moves_installs:
-        changes = _ChangesInPlace(trial, good, bad, wanted - 2)
-        if changes.due:
-            return replace(result, due=(*result.due, Due(Doubt.BUILDS_VARY, changes.due)))
-        passing += changes.removals
-        wanted += 2 * changes.misled  # that was either staleness, or the luck that is looked for
-        result = result.noted(changes.note)
-    if passing >= wanted or len(builds) >= wanted + _SPARE_BUILDS:
+    elif is_one_commit and not axis.moves_installs:
+        in_place = _build_in_place(trial, good, bad, wanted - _USUAL_BUILDS)
+        if in_place.next_job:
+            return result.with_due(Due(Doubt.BUILDS_VARY, in_place.next_job))
+        passing += in_place.passes
+        if in_place.misled:
+            wanted += 2  # the build was either stale, or shows the very luck that is looked for
+            result = result.noted(Note(NoteKind.COVERAGE, _MISLED))
+    if passing >= wanted or len(outcomes) >= wanted + _SPARE_BUILDS:
         return result
-    is_open = showings[-1:] == ["open"] and trial.session.is_kept(good)
-    reinstall = result.axis.moves_installs and not is_open
-    job = trial.job(good, clean=True, rebuild=not is_open, reinstall=reinstall)
-    return replace(result, due=(*result.due, Due(Doubt.BUILDS_VARY, job)))
+
+    if outcomes and outcomes[-1] == "open" and trial.session.is_kept(good):
+        job = trial.job(good, clean=True)  # the latest build needs more runs
+    else:
+        job = trial.job(good, clean=True, rebuild=True, reinstall=axis.moves_installs)
+    return result.with_due(Due(Doubt.BUILDS_VARY, job))
 
 
-def _passing_builds_at_the_newer_end(trial: Trial, result: Result) -> int:
-    """That of the cure, unless an earlier one of it failed; or for a fix, that end's second."""
+def _build_ids(trial: Trial, point: Point) -> set[str]:
+    return {probe.build for probe in trial.journal.probes_at(point)}
+
+
+def _newer_end_counts_as_one(trial: Trial, result: Result) -> bool:
+    """Whether a passing build at the newer end can stand for one build of the good side.
+
+    For a fix, that is the end's second build. For a break, it is the revert that cured the test,
+    unless some probe of that revert failed.
+    """
     if result.answer.change == "fixed":
-        return int(result.answer.good < len(result.axis.points) - 1)
-    cures = [probe for probe in trial.journal.probes if probe.point.reverts]
-    cures = [probe for probe in cures if probe.point.reverts[0].commit == trial.bad.commit]
-    is_spotless = all(trial.showing([probe], tuned.BUILD_ODDS) != "fails" for probe in cures)
-    return int(result.is_the_cause and is_spotless)
+        return result.answer.good < len(result.axis.points) - 1
+    has_failed = any(
+        trial.outcome([probe], tuned.BUILD_ODDS) == "fails"
+        for probe in trial.journal.probes
+        if probe.point.reverts and probe.point.reverts[0].commit == trial.bad.commit
+    )
+    return result.is_the_cause and not has_failed
 
 
-class _ChangesInPlace:
-    """How far it has got to change the bad side's build into the good side's, and back."""
+def _build_in_place(trial: Trial, good: Point, bad: Point, removals: int) -> _InPlaceProgress:
+    """See how far the bad side's build has been changed to the good side and back, and go on."""
+    passes = 0
+    start = bad
+    for point, expected in _changes_in_place(good, bad, removals):
+        probes = trial.probes_at(point)
+        if not probes:
+            if not _can_be_changed(trial, start):
+                break
+            job = trial.job(point, start=start.content, rebuild=True)
+            return _InPlaceProgress(passes, next_job=job)
+        outcome = trial.outcome(probes, tuned.BUILD_ODDS)
+        if outcome == "open":
+            if not trial.session.is_kept(point):
+                break
+            return _InPlaceProgress(passes, next_job=trial.job(point))
+        if outcome != expected:
+            return _InPlaceProgress(passes, misled=True)
+        if outcome == "passes":
+            passes += 1
+        start = point
+    return _InPlaceProgress(passes)
 
-    def __init__(self, trial: Trial, good: Point, bad: Point, wanted: int) -> None:
-        self.removals = 0  # after which it passed
-        self.misled = False  # the test did not follow one of the changes
-        self.due: Job | None = None
-        self._trial = trial
-        start = bad
-        for point, expected in self._changes(good, bad, wanted):
-            if not (probes := trial.probes_at(point)):
-                if self._can_change(start):
-                    self.due = trial.job(point, start=start.content, rebuild=True)
-                return
-            showing = trial.showing(probes, tuned.BUILD_ODDS)
-            if showing == "open":
-                self.due = trial.job(point) if trial.session.is_kept(point) else None
-                return
-            if showing != expected:
-                self.misled = True
-                return
-            self.removals += expected == "passes"
-            start = point
 
-    @property
-    def note(self) -> Note | None:
-        if self.misled:
-            why = "A build in place did not follow the commit, so only clean builds count."
-            return Note(NoteKind.COVERAGE, why)
-        return None
+def _changes_in_place(
+    good: Point, bad: Point, removals: int
+) -> Iterator[tuple[Point, TrialOutcome]]:
+    """Yield good, bad, good and so on, each with what the test should do there."""
+    for number in range(1, 2 * removals):
+        if number % 2:
+            yield replace(good, in_place=number), "passes"
+        else:
+            yield replace(bad, in_place=number), "fails"
 
-    @staticmethod
-    def _changes(good: Point, bad: Point, removals: int) -> Iterator[tuple[Point, str]]:
-        for number in range(1, 2 * removals):
-            side, expected = (good, "passes") if number % 2 else (bad, "fails")
-            yield replace(side, in_place=number), expected
 
-    def _can_change(self, start: Point) -> bool:
-        trial = self._trial
-        if trial.session.question.build_only or not trial.session.is_kept(start):
-            return False
-        if not start.in_place:
-            return True
-        clean = max(p.build_seconds for p in trial.journal.probes_at(trial.bad))
-        last = max(p.build_seconds for p in trial.journal.probes_at(start))
-        return start.commit == trial.bad.commit or last < max(_DEAR_SECONDS, clean / 2)
+def _can_be_changed(trial: Trial, start: Point) -> bool:
+    """Whether the build of `start` is still there, and another change to it is worth its time."""
+    if trial.session.question.build_only or not trial.session.is_kept(start):
+        return False
+    if not start.in_place:
+        return True
+    clean_seconds = max(probe.build_seconds for probe in trial.journal.probes_at(trial.bad))
+    change_seconds = max(probe.build_seconds for probe in trial.journal.probes_at(start))
+    was_just_put_back = start.commit == trial.bad.commit
+    return was_just_put_back or change_seconds < max(_CHEAP_SECONDS, clean_seconds / 2)

@@ -1,8 +1,9 @@
-"""Finds the pass after which a test first fails.
+"""Finds the compiler pass after which a test first fails.
 
-Where passes are disabled by name, the compiler cannot do without some of them. Every point that
-lacks such a pass is untestable, so the search ends there without having seen the test succeed.
-That pass then stays on at every point, and the search starts again.
+Where passes are disabled by name, the compiler cannot do without some of them. Suppose that the
+passes are A B C D, and that nothing compiles without C. Every point before C is untestable, so the
+search ends at C without having seen the test succeed. C then stays on at every point, and the
+search starts again on A B D.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from bisector.engine.trace import trace
 from bisector.model import Note, NoteKind, Point
 from bisector.search.terms import Failure
 
-_MOST_REQUIRED = 8  # each costs a search
+_MOST_REQUIRED = 8  # the most passes that are kept on; each costs another search
 
 
 def first_failing_pass(
@@ -28,14 +29,20 @@ def first_failing_pass(
     by_name: bool,
     is_false_cure: Callable[[Point], bool] = lambda _: False,
 ) -> Result:
+    """Search the pipeline for the pass that makes a test fail.
+
+    `by_name` says that passes are disabled one by one, and not by a limit on their number.
+    `is_false_cure` spots a point where the test succeeds only because the program lost its code.
+    """
     required: list[Pass] = []
     while True:
         axis = axis_of([each for each in pipeline if each not in required])
         result = trace(session, axis, {test: failure})[test]
         answer = result.answer
-        is_blocked = (answer.verdict, answer.behaviour) == ("range", "fail") or (
-            answer.verdict == "found" and is_false_cure(axis.points[answer.good])
-        )
+        if answer.verdict == "found":
+            is_blocked = is_false_cure(axis.points[answer.good])
+        else:
+            is_blocked = answer.verdict == "range" and answer.behaviour == "fail"
         can_go_on = by_name and len(axis.pipeline) > 1 and len(required) < _MOST_REQUIRED
         if not (is_blocked and can_go_on):
             break
@@ -48,7 +55,8 @@ def first_failing_pass(
 
 
 def guilty_pass(result: Result) -> Pass | None:
+    """Return the pass that a result blames for a break, if it blames exactly one."""
     answer, axis = result.answer, result.axis
-    if isinstance(axis, PassAxis) and (answer.verdict, answer.change) == ("found", "broke"):
+    if isinstance(axis, PassAxis) and answer.verdict == "found" and answer.change == "broke":
         return axis.pipeline[answer.after - 1]
     return None

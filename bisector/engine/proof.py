@@ -1,16 +1,20 @@
-"""Adds to the likely answers the experiments that they still need, and acts on those made.
+"""Works out which experiments the likely answers still need, and acts on those that were made.
 
-    the doubt                              the experiment
-    a point's only build failed by chance  search.proof: build it again
-    its own branch mends it                search.proof: test the branch's tip
-    a fix's newer end passed by luck       search.proof: repeat it
-    the newer end fails for another reason cure: revert the culprit there
-    one build went wrong                   search.proof: build both sides again
-    commits with equal trees differ        twins: run each side at its own commit
-    builds vary                            luck: more builds of the good side
-    the environment has changed            search.proof: run both sides in today's
+    the doubt                                 where it is handled, and how
+    a point's only build failed by chance     search.proof: build the point again
+    the culprit's own branch fixes it         search.proof: test the branch's tip
+    a fix's newer end passed by luck          search.proof: repeat the test there
+    the newer end fails for another reason    cure: revert the culprit there
+    one build went wrong                      search.proof: build both sides again
+    commits with equal trees differ           twins: run each side at its own commit
+    builds vary                               luck: make more builds of the good side
+    the environment has changed               search.proof: run both sides in the new one
 
-Nothing here is remembered: each call reads the journal anew, so a search can stop at any moment.
+If reverting the culprit shows that a later break is why the newer end fails, the search goes on to
+that break, whose answer is proved in the same way.
+
+Each review starts from the journal, and not from the review before it, so a search can stop at any
+moment and resume.
 """
 
 from collections import defaultdict
@@ -19,122 +23,149 @@ from dataclasses import replace
 
 from bisector.axes.base import Axis, route_note
 from bisector.engine import luck, twins
-from bisector.engine.cure import Cures, Onward, Tried, awaits_cure
+from bisector.engine.cure import Checked, Cures, Onward, due_for_cure
 from bisector.engine.descent import Descent
 from bisector.engine.result import Result, Results, Tests
-from bisector.engine.session import Corrected, Session
+from bisector.engine.session import EvidenceChanged, Session
 from bisector.engine.trial import Trial
 from bisector.model import Culprit, Note, NoteKind
 from bisector.search.terms import Doubt, Failure
 
-_MOST_ONWARD = 3  # searches after the first; each takes as many builds
+_MOST_ONWARD = 3  # the most searches for a later break; each takes as many builds as the first
 
 
 class Proof:
+    """Finds the likely answers, and attaches to each the probes that its proof needs next."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._descent = Descent(session)
         self._cures = Cures(session)
 
     def review(self, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
+        """Return each test's answer by what the journal holds. It is proven once nothing is due."""
         while True:
-            varying = set(self._session.varying)
-            with suppress(Corrected):  # a metric's cure is a search too
+            varying_before = set(self._session.varying_tests)
+            with suppress(EvidenceChanged):  # from the search that judges a metric's revert
                 results = self._review([axis], tests, trust_ends)
-                if self._session.varying <= varying:  # else some answers took builds to be alike
+                # If more builds have turned out to vary, some answers wrongly took them as alike.
+                if self._session.varying_tests <= varying_before:
                     return results
 
     def _review(self, axes: list[Axis], tests: Tests, trust_ends: bool) -> Results:
-        """`axes`: the user's own, and each that the search has gone on to since."""
+        """Review the last of `axes`: the user's own, then each that the search went on to."""
+        session = self._session
         results = self._descent.locate(axes[-1], tests, trust_ends)
-        onward: dict[Onward, dict[str, Failure | None]] = defaultdict(dict)
+        going_on: dict[Onward, dict[str, Failure | None]] = defaultdict(dict)
         for test, result in results.items():
-            results[test], way_on = self._with_experiments(axes, test, result)
-            if way_on and not results[test].due and len(axes) <= _MOST_ONWARD:
-                onward[way_on][test] = (result.other_edge or result).answer.failure
-        for way_on, still_failing in onward.items():
-            for test, later in self._review([*axes, way_on.axis], still_failing, False).items():
-                if self._session.question.doubts_builds and _fails_anyway(results[test], later):
-                    self._session.varying.add(test)
-                results_vary = test in twins.unsteady_tests(self._session.journal)
-                results[test] = _gone_on(results[test], later, way_on, results_vary)
+            results[test], onward = self._with_experiments(axes, test, result)
+            if onward and not results[test].due and len(axes) <= _MOST_ONWARD:
+                going_on[onward][test] = result.latest_answer.failure
+
+        for onward, still_failing in going_on.items():
+            later_results = self._review([*axes, onward.axis], still_failing, trust_ends=False)
+            for test, later in later_results.items():
+                if session.question.doubts_builds and _fails_when_reverted(results[test], later):
+                    session.varying_tests.add(test)
+                results_vary = test in twins.unsteady_tests(session.journal)
+                results[test] = _choose_answer(results[test], later, onward, results_vary)
         return results
 
-    def _with_experiments(self, axes: list[Axis], test: str, result: Result) -> Tried:
-        question, answer, way_on = self._session.question, result.answer, None
-        is_judged = not answer.judged.keys().isdisjoint([answer.before, answer.after])
-        if not question.proves or question.ask or is_judged:
+    def _with_experiments(self, axes: list[Axis], test: str, result: Result) -> Checked:
+        """Add the experiments of `cure`, `twins` and `luck` that suit a result's verdict."""
+        question, answer = self._session.question, result.answer
+        is_marked = answer.before in answer.judged or answer.after in answer.judged
+        if not question.proves or question.ask or is_marked:
             return result, None
         trial = Trial(self._session, test, answer, result.axis.points[answer.bad])
-        if answer.verdict == "range" and not (answer.behaviour or question.metric):
-            if answer.change == "broke":
-                result, way_on = self._cures.look_past(axes[-1], test, result)
-            return luck.with_more_builds(trial, result), way_on
-        if answer.verdict != "found":
+        if answer.verdict == "found":
+            return self._check_culprit(axes, trial, result)
+        if answer.verdict != "range" or answer.behaviour or question.metric:
             return result, None
-        culprit = result.axis.culprit_at(answer.after) if answer.change == "broke" else None
-        if culprit and result.due and culprit.commit == axes[-1].points[-1].commit:
-            return result, None  # its revert is the good side, which is still in doubt
-        if culprit and all(each.commit != culprit.commit for each in axes[-1].points[-1].reverts):
-            result, way_on = self._with_cure(axes, test, result, culprit)
-        if question.metric:
-            return result, way_on
-        result = replace(result, due=(*result.due, *twins.due_at_own_commits(trial, result)))
-        return luck.with_more_builds(trial, result), way_on
+        onward = None
+        if answer.change == "broke":
+            result, onward = self._cures.check_range(axes[-1], test, result)
+        return luck.with_more_builds(trial, result), onward
 
-    def _with_cure(self, axes: list[Axis], test: str, result: Result, culprit: Culprit) -> Tried:
-        """By itself first: an earlier culprit that is reverted on the way may be mended anyway."""
+    def _check_culprit(self, axes: list[Axis], trial: Trial, result: Result) -> Checked:
+        answer, newest = result.answer, axes[-1].points[-1]
+        culprit = result.axis.culprit_at(answer.after) if answer.change == "broke" else None
+        onward = None
+        if culprit:
+            if result.due and culprit.commit == newest.commit:
+                return result, None  # its revert is the good side, which is still in doubt
+            if all(reverted.commit != culprit.commit for reverted in newest.reverts):
+                result, onward = self._try_cure(axes, trial.test, result, culprit)
+        if self._session.question.metric:
+            return result, onward
+        result = result.with_due(*twins.due_at_own_commits(trial, result))
+        return luck.with_more_builds(trial, result), onward
+
+    def _try_cure(self, axes: list[Axis], test: str, result: Result, culprit: Culprit) -> Checked:
+        """Revert the culprit on the newer end, together with any earlier culprits if need be.
+
+        It is tried by itself first, since an earlier culprit's break may have been fixed anyway.
+        """
         if axes[-1].points[-1].reverts:
             alone, _ = self._cures.try_on(axes[0], test, result, culprit)
-            if alone.is_the_cause or awaits_cure(alone) or _is_forced(axes[-1]):
+            if alone.is_the_cause or due_for_cure(alone) or _has_forced_revert(axes[-1]):
                 return alone, None
         return self._cures.try_on(axes[-1], test, result, culprit)
 
 
-def _is_forced(axis: Axis) -> bool:
+def _has_forced_revert(axis: Axis) -> bool:
     return any(each.by_force for each in axis.points[-1].reverts)
 
 
-def _is_same(earlier: Result, later: Result) -> bool:
+def _blame_the_same(earlier: Result, later: Result) -> bool:
     return later.axis.names[later.answer.after] == earlier.axis.names[earlier.answer.after]
 
 
-def _fails_anyway(earlier: Result, later: Result) -> bool:
-    """The culprit fails even when reverted, though it then has the files of the good side."""
-    is_found_again = _is_same(earlier, later) and later.answer.verdict == "found"
+def _fails_when_reverted(earlier: Result, later: Result) -> bool:
+    """Whether the culprit fails even when reverted, though it then has the good side's files."""
+    is_found_again = _blame_the_same(earlier, later) and later.answer.verdict == "found"
     return is_found_again and earlier.remedy == "does_not_cure"
 
 
-def _gone_on(earlier: Result, later: Result, way_on: Onward, results_vary: bool) -> Result:
-    """The later answer, if that search has found another break."""
-    axis, answer = earlier.axis, earlier.answer
-    is_a_break = later.answer.change == "broke" and not _is_same(earlier, later)
-    if _fails_anyway(earlier, later):
-        return _failing_without_itself(earlier, results_vary)
-    # The later answer may rest on stale builds, and must not be dismissed for that.
-    clean_builds = tuple(each for each in later.due if each.doubt is Doubt.ONE_BAD_BUILD)
-    if later.answer.verdict != "undecided" and not is_a_break:
+def _choose_answer(earlier: Result, later: Result, onward: Onward, results_vary: bool) -> Result:
+    """Return the onward search's result if it has found another break, and else the earlier one."""
+    if _fails_when_reverted(earlier, later):
+        return _with_warning_on_revert(earlier, results_vary)
+    # The later answer may rest on stale builds, so it gets its clean builds before it is dismissed.
+    clean_builds = tuple(due for due in later.due if due.doubt is Doubt.ONE_BAD_BUILD)
+    is_another_break = later.answer.change == "broke" and not _blame_the_same(earlier, later)
+    if later.answer.verdict != "undecided" and not is_another_break:
         return replace(earlier, due=clean_builds)
-    if _is_forced(way_on.axis) and later.answer.verdict == "found" and not later.is_the_cause:
-        return replace(earlier, due=awaits_cure(later) + clean_builds)
-    commit = axis.describe(answer.after)
-    name = axis.label(answer.after) + (f" ({commit.subject})" if commit else "")
-    reverts = axis.points[answer.after].reverted
-    lead = f"With {reverts} reverted, the test also breaks" if reverts else "The test also broke"
-    note = route_note(f"{lead} at {name}, {way_on.why}.")
-    return replace(later, notes=(note, *later.notes))
+    # After a forced revert, the later commit may only have moved the bug to other lines.
+    is_unconfirmed = later.answer.verdict == "found" and not later.is_the_cause
+    if _has_forced_revert(onward.axis) and is_unconfirmed:
+        return replace(earlier, due=due_for_cure(later) + clean_builds)
+    return replace(later, notes=(_note_on_earlier_break(earlier, onward), *later.notes))
 
 
-def _failing_without_itself(result: Result, results_vary: bool) -> Result:
-    """Where results vary, the good side was only lucky."""
+def _note_on_earlier_break(earlier: Result, onward: Onward) -> Note:
+    axis, index = earlier.axis, earlier.answer.after
+    commit = axis.describe(index)
+    name = f"{axis.label(index)} ({commit.subject})" if commit else axis.label(index)
+    reverted = axis.points[index].reverted
+    lead = f"With {reverted} reverted, the test also breaks" if reverted else "The test also broke"
+    return route_note(f"{lead} at {name}, {onward.why}.")
+
+
+def _with_warning_on_revert(result: Result, results_vary: bool) -> Result:
+    """Warn that the culprit fails even when reverted.
+
+    Where results vary, the good side may have passed by luck, so the verdict is withdrawn too.
+    """
     notes = tuple(note for note in result.notes if note.kind is not NoteKind.REMEDY)
     result = replace(result, remedy="unknown", notes=notes)
-    why = (
-        "No cure could be tried: this commit fails even when reverted. "
-        "Check the machine, and that the build takes its files from the checkout."
-    )
     if results_vary:
         why = "This commit fails even when reverted, and results vary, so the break may be older."
         answer = replace(result.answer, verdict="undecided", confidence=None)
         result = replace(result, answer=answer)
+    else:
+        why = (
+            "No cure could be tried: this commit fails even when reverted. "
+            "Check the machine, and that the build takes its files from the checkout."
+        )
     return result.noted(Note(NoteKind.WARNING, why))

@@ -1,4 +1,4 @@
-"""What goes into a search of an axis, and what comes out."""
+"""What goes into the search of an axis, and what comes out."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,11 +9,12 @@ from bisector.model import Note, Point, Remedy
 from bisector.probe.job import Job
 from bisector.search.terms import Answer, Doubt, Failure
 
-Tests = Mapping[str, Failure | None]  # each with the failure asked about, if that is settled
+# The tests to search for, each with the failure that is meant. None: however the failing end fails.
+Tests = Mapping[str, Failure | None]
 
 
 class Due(NamedTuple):
-    """The probe that an experiment of the proof needs next."""
+    """The probe that an experiment of the proof needs next, and the doubt that it is to settle."""
 
     doubt: Doubt
     job: Job
@@ -21,26 +22,32 @@ class Due(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """One test's answer, with the axis that its indices refer to."""
+    """One test's answer, with the axis that its indices refer to, and all that was learnt since."""
 
     axis: Axis
     answer: Answer
     notes: tuple[Note, ...] = ()
-    due: tuple[Due, ...] = ()  # until there is none, the answer is only likely
-    other_edge: "Result | None" = None  # where the failure changed its form
-    needs: tuple[str, ...] = ()  # as in Finding
-    smallest: Point | None = None  # with only the culprit and what it needs
-    remedy: Remedy | None = None  # this and `patch`: as in Finding
-    patch: str | None = None
+    due: tuple[Due, ...] = ()  # while any probe is due, the answer is only likely
+    other_edge: "Result | None" = None  # where the failure changed its form, if it did
+    needs: tuple[str, ...] = ()  # the other changes or tests without which the failure is gone
+    smallest: Point | None = None  # the point with only the culprit and what it needs
+    remedy: Remedy | None = None  # what came of reverting the culprit on the newer end
+    patch: str | None = None  # the name of that revert's file among the logs
     is_the_cause: bool = False  # the newer end has been seen to pass without the culprit
-    control: str = ""  # what the test did without, if it did not notice
+    control: str = ""  # what a control took away, if the test did not notice
+
+    @property
+    def latest_answer(self) -> Answer:
+        """The answer about the failure in the form that it has at the failing end."""
+        return (self.other_edge or self).answer
 
     def noted(self, *notes: Note | None) -> "Result":
+        """Return a copy with these notes added, leaving out None and repeats."""
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *filter(None, notes)))))
 
-    def resting_on(self, other: "Result") -> "Result":
-        """It is not confirmed until the other one is."""
-        return replace(self, due=self.due + other.due)
+    def with_due(self, *due: Due) -> "Result":
+        """Return a copy that also waits for these probes."""
+        return replace(self, due=self.due + due)
 
 
-Results = dict[str, Result]
+Results = dict[str, Result]  # by test

@@ -1,4 +1,4 @@
-"""The journal's probes on one axis, as the runs that the search reads."""
+"""Turns the journal's probes into the runs that the search reads, for the points of one axis."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -12,11 +12,12 @@ from bisector.storage.view import JournalView
 
 
 def failure_of(journal: JournalView, seen: Observation) -> Failure:
+    """Return the way in which a run failed, in the form that the search compares."""
     return MATCHED if seen.matched else Failure(seen.signature, journal.symptom_number(seen))
 
 
 class RunLog:
-    """For each test, its runs by the position of their point, and the time that they took."""
+    """Each test's runs on one axis, and the time that they took."""
 
     def __init__(
         self,
@@ -29,29 +30,39 @@ class RunLog:
         self.runs: dict[str, Counter[Run]] = {test: Counter() for test in tests}
         self.test_seconds: dict[str, float] = defaultdict(float)
         self.build_seconds = 0.0
-        self.batches: list[tuple[str, ...]] = [()]  # by number; the first is ALONE
-        self.failures: dict[str, str] = {}  # what each test printed when it first failed
-        self._journal, self._positions = journal, positions
+        self.batches: list[tuple[str, ...]] = [()]  # by the number in `Run.batch`; 0 is ALONE
+        self.first_failures: dict[str, str] = {}  # what each test printed when it first failed
+        self._journal = journal
+        self._positions = positions
         self._kind_of = kind_of
         self._question = question
+        # Only a metric's runs need their order. Without it, equal runs collapse into one count.
         self._orders = count() if question.metric else repeat(0)
 
     def add(self, probe: Probe) -> None:
-        at, question = self._positions.credited(probe.point), self._question
-        if at is None or at in question.skipped or (question.ask and not probe.problem):
+        """Record a probe's runs, unless its point is off the axis or its runs do not count."""
+        question = self._question
+        position = self._positions.of_run_at(probe.point)
+        if position is None or position in question.skipped:
+            return
+        if question.ask and not probe.problem:  # the person's mark counts, and not the runs
             return
         if question.build_only:
-            probe = as_a_test(probe)
+            probe = build_as_test(probe)
+
         if probe.batch not in self.batches:
             self.batches.append(probe.batch)
-        batch, machine = self.batches.index(probe.batch), self._kind_of(probe.machine)
+        batch = self.batches.index(probe.batch)
+        machine = self._kind_of(probe.machine)
         self.build_seconds += probe.build_seconds
-        for runs in self.runs.values() if probe.problem else ():
-            runs[Run(at, Outcome.UNBUILT, era=probe.era)] += 1
-        observations = [seen for seen in probe.observations if seen.test in self.runs]
-        for seen in observations:
+        if probe.problem:
+            for runs in self.runs.values():
+                runs[Run(position, Outcome.UNBUILT, era=probe.era)] += 1
+        for seen in probe.observations:
+            if seen.test not in self.runs:
+                continue
             run = Run(
-                at,
+                position,
                 seen.outcome,
                 failure_of(self._journal, seen),
                 seen.value,
@@ -69,11 +80,14 @@ class RunLog:
             self.runs[seen.test][run] += 1
             self.test_seconds[seen.test] += probe.test_seconds
             if seen.outcome is Outcome.FAIL:
-                self.failures.setdefault(seen.test, seen.detail)
+                self.first_failures.setdefault(seen.test, seen.detail)
 
 
-def as_a_test(probe: Probe) -> Probe:
-    """A build that was made for other tests tells whether its point builds."""
+def build_as_test(probe: Probe) -> Probe:
+    """Return a probe as --build-only sees it, with the build as its one test.
+
+    This way, a build that was made for other tests also tells whether its point builds.
+    """
     if any(seen.test == BUILD_TEST for seen in probe.observations):
         return probe
     if probe.build_failure:

@@ -1,8 +1,13 @@
-"""One invocation of a search: the probes under way, and the budget that they draw on."""
+"""One invocation of a search: the probes under way, and the budget that they draw on.
+
+All probes go through the `Session`, so it is also where their results are questioned. After each
+probe, it may add one of its own, to see whether the reference of --compare varies (`reference.py`),
+whether the machine is sick (`health.py`), or whether points interfere (`interference.py`).
+"""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -31,21 +36,25 @@ from bisector.storage.entries import (
 from bisector.storage.journal import Journal
 from bisector.storage.view import JournalView
 
-RULING_OUT_SECONDS = 15 * 60
-_WIND_DOWN = 60  # seconds that cancelled probes get to end
-_MARK_WAIT = 0.5  # seconds between looks for a new mark
-_MOST_RANGES = 20  # in a standing
-_SIBLING_WAIT = 0.1  # of a build's time: those started with it are about to tell more
+RULING_OUT_SECONDS = 15 * 60  # the default for `Budget.ruling_out`
+_WIND_DOWN_SECONDS = 60  # how long cancelled probes get to end
+_POLL_SECONDS = 0.5  # how often the journal is checked for new marks, while probes run
+_MOST_RANGES = 20  # the most open ranges that a status lists
+# When a probe ends, those that started with it are about to tell more. They are awaited for this
+# share of its build time.
+_SIBLING_WAIT = 0.1
 
 
-class Corrected(Exception):
-    """A mark has come, or probes were set aside, so what was worked out is out of date."""
+class EvidenceChanged(Exception):
+    """A mark has come, or probes were discarded, so the search must work its answers out anew."""
 
 
 class Budget(NamedTuple):
-    runs: int | None = None  # in the whole journal
+    """The limits on a search. None means no limit."""
+
+    runs: int | None = None  # in the whole journal, including earlier invocations
     seconds: float | None = None  # for this invocation
-    ruling_out: float = float("inf")  # the test time for showing that nothing has changed
+    ruling_out: float = float("inf")  # the seconds of test time for showing that nothing changed
 
 
 class Task(NamedTuple):
@@ -53,12 +62,15 @@ class Task(NamedTuple):
 
     job: Job
     future: Future[Probe]
-    cancel: Event
-    started: float
+    cancel: Event  # set it to cancel the job
+    started: float  # by time.monotonic
 
 
 class Session:
-    """Sends jobs to an executor, and writes their probes into the journal."""
+    """Sends jobs to an executor, and writes their probes into the journal.
+
+    `environment` is a digest of the variables that this invocation was started with.
+    """
 
     def __init__(
         self,
@@ -67,111 +79,140 @@ class Session:
         question: Question,
         budget: Budget,
         progress: Progress,
-        environment: str = "",  # as in Probe
+        environment: str = "",
     ) -> None:
-        self.journal = journal.view
+        view = journal.view
+        self.journal = view
         self.executor = executor
         self.question = question
         self.budget = budget
         self.progress = progress
         self.tasks: list[Task] = []
-        self.reuse_has_misled = False  # on any axis, a clean build has contradicted a reused one
-        self.varying: set[str] = set()  # the tests for which, on any axis, two builds have differed
+        self.era = _current_era(view, environment)
+        self.reuse_has_misled = False  # on some axis, a clean build has contradicted a reused one
+        self.varying_tests: set[str] = set()  # those for which two builds of a point have differed
+
+        self._append = journal.append
+        self._catch_up = journal.catch_up  # reads what `bisector mark` has appended meanwhile
         self._environment = environment
-        last = max(journal.view.all_probes[::-1], key=lambda probe: probe.era, default=None)
-        self.era = last.era + (last.environment != environment) if last else 0
-        self._append, self._catch_up = journal.append, journal.catch_up
-        self._heeded = len(journal.view.judgements)
-        self._heeds_interference = journal.view.only_straight
-        self._heeded_reference = journal.view.reference
-        self._named: dict[str, set[Point]] = defaultdict(set)  # by the name that a person used
-        self._awaited: Point | None = None
-        self._place: object = None
         self._started = time.monotonic()
         self._concluded = False
-        self._told: set[object] = set()
-        self._images = {p.image_name: p.image for p in reversed(journal.view.probes) if p.image}
+        # The state of the evidence that the search is working from.
+        self._accepted_marks = len(view.judgements)
+        self._accepted_only_straight = view.only_straight
+        self._accepted_reference = view.reference
+
+        self._points_by_name: dict[str, set[Point]] = defaultdict(set)  # for the names in marks
+        self._awaiting_mark: Point | None = None  # --ask got no answer about this point
+        self._last_status_key: object = None
+        self._told_topics: set[object] = set()
+        # An image's name keeps the digest that it first stood for, even if its tag moves on.
+        self._images = {p.image_name: p.image for p in reversed(view.probes) if p.image}
+
+    # The budget and the executor.
 
     @property
     def free_slots(self) -> int:
+        """How many more probes can start now. Once points interfere, only one runs at a time."""
         capacity = 1 if self.journal.only_straight else self.executor.capacity
         return max(0, capacity - len(self.tasks))
 
     @property
     def spent(self) -> str | None:
-        """The flag whose budget has run out, or that needs a person who is not there."""
-        if self._awaited:
+        """The flag that stops the search, if any: a budget has run out, or --ask got no answer."""
+        if self._awaiting_mark:
             return "--ask"
         if self.budget.runs is not None and self.journal.runs >= self.budget.runs:
             return "--max-runs"
-        return "--max-time" if self._time_left() == 0 else None
-
-    @property
-    def is_corrected(self) -> bool:
-        is_marked = len(self.journal.judgements) > self._heeded
-        return is_marked or self._has_struck_out_runs
-
-    @property
-    def _has_struck_out_runs(self) -> bool:
-        is_revised = self.journal.reference != self._heeded_reference
-        return is_revised or self.journal.only_straight != self._heeds_interference
+        return "--max-time" if self._seconds_left() == 0 else None
 
     def is_kept(self, point: Point) -> bool:
+        """Whether a build of this point is still there to be run again."""
         return any(kept.content == point.content for kept in self.executor.kept)
 
-    def take_up_marks(self) -> None:
+    def _seconds_left(self) -> float | None:
+        if self.budget.seconds is None:
+            return None
+        return max(0.0, self._started + self.budget.seconds - time.monotonic())
+
+    # Marks, and other changes to the evidence.
+
+    @property
+    def has_new_evidence(self) -> bool:
+        """Whether marks have come, or probes were discarded, since `accept_new_evidence`."""
+        has_new_marks = len(self.journal.judgements) > self._accepted_marks
+        return has_new_marks or self._has_discarded_probes
+
+    @property
+    def _has_discarded_probes(self) -> bool:
+        is_revised = self.journal.reference != self._accepted_reference
+        return is_revised or self.journal.only_straight != self._accepted_only_straight
+
+    def accept_new_evidence(self) -> None:
+        """Announce new marks, and note that the search now starts from the journal as it is."""
         self._catch_up()
-        for mark in self.journal.judgements[self._heeded :]:
-            if not self.question.ask:
+        if not self.question.ask:
+            for mark in self.journal.judgements[self._accepted_marks :]:
                 self.progress.note(f"Taking up a mark: {text.short(mark.name)} {mark.say}.")
-        self._heeded = len(self.journal.judgements)
-        if self._has_struck_out_runs:  # those may be all that set two builds apart
-            self.varying.clear()
-        self._heeds_interference = self.journal.only_straight
-        self._heeded_reference = self.journal.reference
+        self._accepted_marks = len(self.journal.judgements)
+        if self._has_discarded_probes:  # they may be all that set two builds apart
+            self.varying_tests.clear()
+        self._accepted_only_straight = self.journal.only_straight
+        self._accepted_reference = self.journal.reference
+
+    def marks(self, axis: Axis | None = None) -> dict[Point, MarkKind]:
+        """Return the marks that stand, by the content of their points.
+
+        A mark may give only the name of a commit or version. That name is looked up on `axis`, and
+        the points that it stands for are remembered for later calls.
+        """
+        kinds: dict[Point, MarkKind] = {}
+        for mark in self.journal.judgements:
+            if mark.point is None and axis:
+                named = {axis.points[index] for index in axis.indices([mark.name])}
+                self._points_by_name[mark.name] |= named
+            points = [mark.point] if mark.point else self._points_by_name[mark.name]
+            kinds |= {point.content: mark.say for point in points}
+        return {content: kind for content, kind in kinds.items() if kind != "forget"}
 
     def refer_to(self, outputs: Reference) -> None:
+        """Make these outputs the reference that --compare holds later runs against."""
         self._append(NewReference(outputs))
-
-    def said(self, axis: Axis | None = None) -> dict[Point, MarkKind]:
-        """A person's verdicts by content. A name is looked up on the axes as they come by."""
-        says: dict[Point, MarkKind] = {}
-        for each in self.journal.judgements:
-            if each.point is None and axis:
-                self._named[each.name] |= {axis.points[i] for i in axis.indices([each.name])}
-            points = [each.point] if each.point else self._named[each.name]
-            says |= {point.content: each.say for point in points}
-        return {point: say for point, say in says.items() if say != "forget"}
 
     @contextmanager
     def asking(self, **changes: Any) -> Iterator[None]:
-        """Searches in the block have this other question."""
-        usual, self.question = self.question, replace(self.question, **changes)
+        """Change these fields of the question for the searches inside a `with` block."""
+        usual = self.question
+        self.question = replace(usual, **changes)
         try:
             yield
         finally:
             self.question = usual
 
-    def stand(self, place: object, ranges: Iterable[RangeLeft], seconds: float | None) -> None:
-        """Record how far the search has come, unless it is at the same `place` as before."""
-        if place != self._place:
-            self._place = place
-            self._append(SearchStatus(tuple(islice(ranges, _MOST_RANGES)), seconds, time.time()))
+    # Telling the user.
+
+    def record_status(
+        self, key: object, ranges: Iterable[RangeLeft], seconds_left: float | None
+    ) -> None:
+        """Record how far the search has come, unless `key` is the same as the last time."""
+        if key != self._last_status_key:
+            self._last_status_key = key
+            listed = tuple(islice(ranges, _MOST_RANGES))
+            self._append(SearchStatus(listed, seconds_left, time.time()))
 
     def tell(self, message: str, topic: object = None) -> None:
-        """Once for each topic, which is the message itself by default."""
-        if (topic := topic or message) not in self._told:
-            self._told.add(topic)
+        """Show a message, but only once for each topic. By default, its topic is its text."""
+        topic = topic or message
+        if topic not in self._told_topics:
+            self._told_topics.add(topic)
             self.progress.note(message)
 
+    # Making probes.
+
     def launch(self, job: Job) -> None:
-        straight = job.straight or self.journal.only_straight
-        job, cancel = replace(job, images=dict(self._images), straight=straight), Event()
-        job = replace(job, reference=self.journal.reference)
-        struck = [p for p in self.journal.voided if p.point.content == job.point.content]
-        if struck and not self.journal.probes_at(job.point):  # it may be the build that was wrong
-            builds = frozenset(probe.sample for probe in struck if probe.sample)
-            job = replace(job, rebuild=True, distrusted=job.distrusted | builds)
+        """Start a job. `collect` returns its probe."""
+        job = self._completed(job)
+        cancel = Event()
         self.progress.step(job.point, "preparing")
         try:
             future = self.executor.submit(job, cancel)
@@ -180,81 +221,40 @@ class Session:
             cancel.set()
             raise
 
+    def _completed(self, job: Job) -> Job:
+        """Add to a job what the session knows about all probes, and about discarded ones."""
+        journal = self.journal
+        job = replace(
+            job,
+            images=dict(self._images),
+            straight=job.straight or journal.only_straight,
+            reference=journal.reference,
+        )
+        discarded = [probe for probe in journal.voided if probe.point.content == job.point.content]
+        if discarded and not journal.probes_at(job.point):  # their build may be what was wrong
+            builds = frozenset(probe.sample for probe in discarded if probe.sample)
+            job = replace(job, rebuild=True, distrusted=job.distrusted | builds)
+        return job
+
     def collect(self) -> list[Probe]:
-        """Wait for a probe to end. Empty if it was cancelled, time is up, or a mark has come."""
+        """Wait for a probe to end, make any checks that it calls for, and return the new probes.
+
+        The list is empty if the probe was cancelled, the time is up, or a mark has come.
+        """
         probes = self._wait()
-        for probe in probes:  # it grows
-            job = self._check_reference() or self._check_health(probe)
-            if job := job or self._experiment_after(probe):
-                self.launch(job)
+        for probe in probes:  # the list grows, so a check's own probe is checked in turn
+            check = (
+                self._check_reference()
+                or self._check_health(probe)
+                or self._check_interference(probe)
+            )
+            if check:
+                self.launch(check)
                 probes += self._wait()
         return probes
 
-    def _check_reference(self) -> Job | None:
-        """The run that tells whether more of its lines vary, if that is in doubt."""
-        if revised := reference.revision(self.journal):
-            self._append(revised)
-            self.tell("Some lines of the output vary at the older end, and are left out.")
-        job = None if self.spent else reference.run_in_doubt(self.journal)
-        return None if job and any(task.job.point == job.point for task in self.tasks) else job
-
-    def _check_health(self, probe: Probe) -> Job | None:
-        """The job that tells whether the machine is sick, if this probe has put that in doubt."""
-        step = None if self.question.ask else health.check(self.journal, probe)
-        if isinstance(step, health.Sickness):
-            spoilt = set(map(id, step.probes))
-            places = enumerate(self.journal.all_probes)
-            self._append(Outage(tuple(at for at, each in places if id(each) in spoilt)))
-            raise Fault(f"the machine or the network is at fault, since {step.why}".strip())
-        if not step or self.spent or any(task.job.point == step.point for task in self.tasks):
-            return None
-        self.tell("Trying a point that worked before, to see whether the machine is at fault.")
-        if not (step.batch or step.alone):
-            faults.pause(2)
-        return step
-
-    def _experiment_after(self, probe: Probe) -> Job | None:
-        """The run that tells whether builds interfere, if this probe has put that in doubt."""
-        journal, question = self.journal, self.question
-        if journal.only_straight or question.ask:
-            return None
-        if all(each.straight for each in journal.probes_at(probe.point)):
-            return None
-        metric, runs = question.metric, probe.observations
-        doubts = (interference.disagreement_at(journal, probe, run, metric) for run in runs)
-        if not (doubt := next(filter(None, doubts), None)):
-            return None
-        if doubt.is_proven:
-            places = enumerate(journal.all_probes)
-            self._append(Interference(tuple(at for at, each in places if not each.straight)))
-            self.tell(interference.NOTE)
-            return None
-        is_under_way = any(task.job.point == probe.point for task in self.tasks)
-        return None if self.spent or is_under_way else doubt.next_job()
-
-    def _wait(self) -> list[Probe]:
-        probes: list[Probe] = []
-        marks = len(self.journal.judgements)
-        while not wait([t.future for t in self.tasks], self._patience(), FIRST_COMPLETED).done:
-            self._catch_up()
-            if not self.tasks or self._time_left() == 0 or len(self.journal.judgements) > marks:
-                break
-        timeout = 0.0
-        while done := wait([task.future for task in self.tasks], timeout, FIRST_COMPLETED).done:
-            task = next(task for task in self.tasks if task.future in done)
-            self.tasks.remove(task)
-            grace = 0.0
-            with suppress(Cancelled):
-                probe = task.future.result()
-                if task.job.reference == self.journal.reference or not reference.differs(probe):
-                    probes.append(self._record(task.job, probe))
-                grace = _SIBLING_WAIT * probe.build_seconds
-            siblings = any(abs(other.started - task.started) < grace for other in self.tasks)
-            timeout = grace if siblings else 0
-        return probes
-
     def probe_all(self, jobs: Iterable[Job]) -> None:
-        """Run these, side by side where there is room, until they are done or the budget is."""
+        """Run jobs, side by side where there is room, until all are done or the budget is spent."""
         waiting = list(jobs)
         while (waiting or self.tasks) and not self.spent:
             while waiting and self.free_slots:
@@ -264,53 +264,153 @@ class Session:
     def cancel_tasks(self) -> None:
         for task in self.tasks:
             task.cancel.set()
-        wait([task.future for task in self.tasks], _WIND_DOWN)
+        wait([task.future for task in self.tasks], _WIND_DOWN_SECONDS)
         self.tasks.clear()
 
-    def conclude(
-        self, findings: Sequence[Finding], *, finished: bool = True, **more: Any
-    ) -> JournalView:
-        finished = finished and all(finding.verdict != "undecided" for finding in findings)
-        if self._awaited:
-            more["notes"] = asking.how_to_go_on(self._awaited, self.journal.header.id)
-        conclusion = Conclusion(tuple(findings), finished, **more)
-        self._append(Stop(conclusion, time.monotonic() - self._started, self._heeded))
-        self._concluded = True
-        return self.journal
+    def _wait(self) -> list[Probe]:
+        """Wait for a task to end, and record the probes of all that have ended by then."""
+        self._wait_for_news()
+        probes: list[Probe] = []
+        timeout = 0.0
+        while task := self._finished_task(timeout):
+            self.tasks.remove(task)
+            grace = 0.0
+            with suppress(Cancelled):
+                probe = task.future.result()
+                # It may have differed only in lines that the reference has left out meanwhile.
+                is_outdated = task.job.reference != self.journal.reference
+                if not (is_outdated and reference.differs(probe)):
+                    probes.append(self._record(task.job, probe))
+                grace = _SIBLING_WAIT * probe.build_seconds
+            has_siblings = any(abs(other.started - task.started) < grace for other in self.tasks)
+            timeout = grace if has_siblings else 0
+        return probes
 
-    def close(self) -> None:
-        self.cancel_tasks()
-        if not self._concluded:
-            with suppress(OSError):  # a full disk may be why we are stopping
-                self.conclude((), finished=False)
+    def _wait_for_news(self) -> None:
+        """Return once a task has ended or none is left, the time is up, or a mark has come."""
+        marks_before = len(self.journal.judgements)
+        while not self._finished_task(self._poll_seconds()):
+            self._catch_up()
+            has_new_marks = len(self.journal.judgements) > marks_before
+            if not self.tasks or self._seconds_left() == 0 or has_new_marks:
+                break
+
+    def _finished_task(self, timeout: float) -> Task | None:
+        """Return the oldest task that has ended, waiting up to `timeout` seconds for one."""
+        done = wait([task.future for task in self.tasks], timeout, FIRST_COMPLETED).done
+        return next((task for task in self.tasks if task.future in done), None)
+
+    def _poll_seconds(self) -> float:
+        left = self._seconds_left()
+        return _POLL_SECONDS if left is None else min(left, _POLL_SECONDS)
 
     def _record(self, job: Job, probe: Probe) -> Probe:
+        """Write a probe into the journal, and show it to the user or ask them about it."""
         if not self.question.ask:
-            asking.refuse_terminal(probe, self.journal)
+            asking.refuse_interactive_test(probe, self.journal)
         probe = replace(probe, environment=self._environment, era=self.era)
         self._append(probe)
         if probe.image:
             self._images.setdefault(probe.image_name, probe.image)
         for note in probe.notes:
             self.tell(note)
-        if self.question.ask and probe.observations and probe.point.content not in self.said():
+        if self.question.ask and probe.observations and probe.point.content not in self.marks():
             self._ask_about(probe)
         elif not job.for_reference:
             self.progress.probed(probe)
         return probe
 
     def _ask_about(self, probe: Probe) -> None:
-        point, logs = probe.point, self.journal.logs / probe.logs
-        if say := asking.ask(self.progress, probe, logs, lambda: self.executor.shell(Job(point))):
-            self._append(Mark(point.label, say, point))
+        point = probe.point
+        logs = self.journal.logs / probe.logs
+        kind = asking.ask(self.progress, probe, logs, lambda: self.executor.shell(Job(point)))
+        if kind:
+            self._append(Mark(point.label, kind, point))
         else:
-            self._awaited = point
+            self._awaiting_mark = point
 
-    def _patience(self) -> float:
-        left = self._time_left()
-        return _MARK_WAIT if left is None else min(left, _MARK_WAIT)
+    # The checks after each probe. Each returns the job that would settle its doubt, if it has one.
 
-    def _time_left(self) -> float | None:
-        if self.budget.seconds is None:
+    def _check_reference(self) -> Job | None:
+        """Leave the lines that vary out of the reference, and see whether more of them may."""
+        if revised := reference.revision(self.journal):
+            self._append(revised)
+            self.tell("Some lines of the output vary at the older end, and are left out.")
+        if self.spent:
             return None
-        return max(0.0, self._started + self.budget.seconds - time.monotonic())
+        job = reference.next_check(self.journal)
+        return None if job and self._is_under_way(job.point) else job
+
+    def _check_health(self, probe: Probe) -> Job | None:
+        """See whether the machine is sick. If so, discard the probes since then, and stop."""
+        if self.question.ask:
+            return None
+        doubt = health.check(self.journal, probe)
+        if isinstance(doubt, health.Sickness):
+            spoilt = set(map(id, doubt.probes))
+            self._append(Outage(self._places_of(lambda each: id(each) in spoilt)))
+            raise Fault(f"the machine or the network is at fault, since {doubt.why}".strip())
+        if not doubt or self.spent or self._is_under_way(doubt.point):
+            return None
+        self.tell("Trying a point that worked before, to see whether the machine is at fault.")
+        if not (doubt.batch or doubt.alone):  # it is a build, so let a short outage pass first
+            faults.pause(2)
+        return doubt
+
+    def _check_interference(self, probe: Probe) -> Job | None:
+        """See whether points interfere. If so, discard all probes that were not straight."""
+        journal, question = self.journal, self.question
+        if journal.only_straight or question.ask:
+            return None
+        if all(each.straight for each in journal.probes_at(probe.point)):
+            return None
+        disagreements = (
+            interference.disagreement_at(journal, probe, run, question.metric)
+            for run in probe.observations
+        )
+        disagreement = next(filter(None, disagreements), None)
+        if not disagreement:
+            return None
+        if disagreement.is_proven:
+            self._append(Interference(self._places_of(lambda each: not each.straight)))
+            self.tell(interference.NOTE)
+            return None
+        if self.spent or self._is_under_way(probe.point):
+            return None
+        return disagreement.next_job()
+
+    def _is_under_way(self, point: Point) -> bool:
+        return any(task.job.point == point for task in self.tasks)
+
+    def _places_of(self, is_wanted: Callable[[Probe], bool]) -> tuple[int, ...]:
+        """Return the places of some probes among all in the journal, which is how it names them."""
+        return tuple(at for at, probe in enumerate(self.journal.all_probes) if is_wanted(probe))
+
+    # Ending.
+
+    def conclude(
+        self, findings: Sequence[Finding], *, finished: bool = True, **more: Any
+    ) -> JournalView:
+        """End the invocation with these findings. `more` are further fields of `Conclusion`."""
+        finished = finished and all(finding.verdict != "undecided" for finding in findings)
+        if self._awaiting_mark:
+            more["notes"] = asking.how_to_go_on(self._awaiting_mark, self.journal.header.id)
+        conclusion = Conclusion(tuple(findings), finished, **more)
+        self._append(Stop(conclusion, time.monotonic() - self._started, self._accepted_marks))
+        self._concluded = True
+        return self.journal
+
+    def close(self) -> None:
+        """Cancel what is under way, and record an unfinished search if none was concluded."""
+        self.cancel_tasks()
+        if not self._concluded:
+            with suppress(OSError):  # a full disk may be why we are stopping
+                self.conclude((), finished=False)
+
+
+def _current_era(journal: JournalView, environment: str) -> int:
+    """Return how often the variables have changed since the search began, counting this time."""
+    last = max(reversed(journal.all_probes), key=lambda probe: probe.era, default=None)
+    if last is None:
+        return 0
+    return last.era if last.environment == environment else last.era + 1

@@ -1,8 +1,11 @@
-"""Finds the fewest changes that carry a behaviour.
+"""Finds the fewest changes that together make a test break, or fix it.
 
-The search of the whole line names the change that tips it. If that one is not enough by itself, it
-is held, and the changes before it are searched for a partner; and so on. A set of k among n takes
-about k log2(n) probes, and none of its members can be left out.
+Suppose that the changes are a to h, and that the test fails only with both c and f. The first
+search adds them in order, and finds that f tips the test over. But the test passes with f alone.
+So f is held, and a to e are searched for its partner, which finds c. With c and f alone the test
+fails, so the set is complete.
+
+A set of k among n changes takes about k log2(n) probes, and none of its members can be left out.
 """
 
 from dataclasses import replace
@@ -12,100 +15,128 @@ from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.engine.trial import Trial, TrialOutcome
-from bisector.model import Note, NoteKind, Point
+from bisector.model import Note, NoteKind, Point, Probe
 from bisector.probe.job import Job
 from bisector.search.constants import CURE_ODDS
 from bisector.search.terms import Answer
 
-_MOST_REORDERINGS = 8  # chosen to bound the installs; each sets one more change aside
+_MOST_REORDERINGS = 8  # each postpones one more change; chosen to bound the number of installs
 
 
 def smallest_sets(session: Session, axis: SetAxis, tests: Tests) -> Results:
-    results = _untangled(session, axis, tests)
-    return {test: _completed(session, test, result) for test, result in results.items()}
+    """Return each test's culprit among the changes, with the other changes that it needs."""
+    results = _trace_with_reordering(session, axis, tests)
+    return {test: _with_partners(session, test, result) for test, result in results.items()}
 
 
 def fails_at(session: Session, point: Point, test: str, answer: Answer) -> bool:
-    """Whether it fails there by itself, as often as the failure that `answer` is about."""
-    return _alone(session, point, test, answer) == "fails"
+    """Whether a test, run alone at a point, fails as it does on the bad side of `answer`."""
+    return _outcome_alone(session, point, test, answer) == "fails"
 
 
 def passes_at(session: Session, point: Point, test: str, answer: Answer) -> bool:
-    """Whether it passes there, in so many runs as the failure that `answer` is about takes."""
-    return _alone(session, point, test, answer) == "passes"
+    """Whether a test, run alone at a point, passes as it does on the good side of `answer`."""
+    return _outcome_alone(session, point, test, answer) == "passes"
 
 
-def _alone(session: Session, point: Point, test: str, answer: Answer) -> TrialOutcome:
-    """One stray run must not decide it, and neither must one build or install."""
+def _outcome_alone(session: Session, point: Point, test: str, answer: Answer) -> TrialOutcome:
+    """Run a test alone at a point, until it is clear which side of `answer` it behaves like.
+
+    One stray run must not decide that. Nor must one damaged build or install, so the new behaviour
+    has to show on two of them where the proof asks for second ones.
+    """
     trial = Trial(session, test, answer, point)
     may_be_damaged = session.question.second_build or session.question.second_install
-    wanted = 2 if may_be_damaged and point.changes else 1
+    builds_wanted = 2 if may_be_damaged and point.changes else 1
+    new_behaviour = "passes" if answer.change == "fixed" else "fails"
     while True:
-        builds = [
-            [replace(p, observations=tuple(s for s in p.observations if s.alone)) for p in probes]
+        outcomes = [
+            trial.outcome(list(map(_without_batched_runs, probes)), CURE_ODDS)
             for probes in trial.builds_at(point)
         ]
-        showings = [trial.showing(probes, CURE_ODDS) for probes in builds]
-        last = showings[-1] if showings else "open"
-        is_new_behaviour = last == ("passes" if answer.change == "fixed" else "fails")
-        again = is_new_behaviour and showings.count(last) < wanted
-        if session.spent or not (again or last == "open"):
+        last = outcomes[-1] if outcomes else "open"
+        build_again = last == new_behaviour and outcomes.count(last) < builds_wanted
+        if session.spent or not (build_again or last == "open"):
             return last
-        job = Job(point, alone=(test,), rebuild=again, reinstall=again)
-        session.probe_all([replace(job, incremental=session.question.incremental)])
+        job = Job(
+            point,
+            alone=(test,),
+            rebuild=build_again,
+            reinstall=build_again,
+            incremental=session.question.incremental,
+        )
+        session.probe_all([job])
 
 
-def _untangled(session: Session, axis: SetAxis, tests: Tests) -> Results:
-    """A change that needs a later one makes each mix between the two untestable, so it moves."""
+def _without_batched_runs(probe: Probe) -> Probe:
+    return replace(probe, observations=tuple(run for run in probe.observations if run.alone))
+
+
+def _trace_with_reordering(session: Session, axis: SetAxis, tests: Tests) -> Results:
+    """Search the changes in order, and again in another order if untestable mixes hide the culprit.
+
+    If one package's upgrade needs a later one's, no mix between the two can be installed. So the
+    first of them is moved behind the others.
+    """
     results = trace(session, axis, tests)
     for test, result in results.items():
-        tried = [axis.line]
-        while _is_tangled(result) and len(tried) <= _MOST_REORDERINGS:
+        orders_tried = [axis.line]
+        while _is_hidden_by_untestable_mixes(result) and len(orders_tried) <= _MOST_REORDERINGS:
             assert isinstance(result.axis, SetAxis)
-            moved = result.axis.postponing(result.answer.before, result.answer.after)
-            if moved.line in tried:
+            reordered = result.axis.postponing(result.answer.before, result.answer.after)
+            if reordered.line in orders_tried:
                 break
-            tried.append(moved.line)
-            result = trace(session, moved, {test: result.answer.failure})[test]
+            orders_tried.append(reordered.line)
+            result = trace(session, reordered, {test: result.answer.failure})[test]
         results[test] = result
     return results
 
 
-def _is_tangled(result: Result) -> bool:
+def _is_hidden_by_untestable_mixes(result: Result) -> bool:
     answer = result.answer
     return result.axis.kind != "order" and answer.verdict == "range" and not answer.behaviour
 
 
-def _completed(session: Session, test: str, result: Result) -> Result:
+def _with_partners(session: Session, test: str, result: Result) -> Result:
+    """Add to a result the earlier changes that its culprit needs, finding one after another."""
     axis, answer = result.axis, result.answer
     if answer.verdict != "found" or not isinstance(axis, SetAxis):
         return result
-    members, rest = axis.between(answer.before, answer.after), axis.up_to(answer.before)
-    while rest and not _is_enough(session, axis.changes.point(members), test, answer):
-        found = _untangled(session, SetAxis(axis.changes, rest, members), {test: answer.failure})
-        partners, other = found[test].axis, found[test].answer
-        assert isinstance(partners, SetAxis)
-        if other.verdict == "undecided":
-            unsure = replace(answer, verdict="undecided", confidence=None)
+    members = axis.between(answer.before, answer.after)
+    earlier = axis.up_to(answer.before)
+    while earlier and not _is_clearly_enough(session, axis.changes.point(members), test, answer):
+        holding_members = SetAxis(axis.changes, earlier, members)
+        found = _trace_with_reordering(session, holding_members, {test: answer.failure})[test]
+        assert isinstance(found.axis, SetAxis)
+        partner = found.answer
+        if partner.verdict == "undecided":
+            undecided = replace(answer, verdict="undecided", confidence=None)
             why = Note(NoteKind.ADVICE, "It is not known yet which other changes it needs.")
-            return replace(result, answer=unsure).noted(why, *found[test].notes)
-        if other.change != answer.change and other.verdict != "untestable":
+            return replace(result, answer=undecided).noted(why, *found.notes)
+        if partner.change != answer.change and partner.verdict != "untestable":
             break
-        # Below the first mix that gives a result, its last change is the one that was lacking.
-        first = (
-            other.after - 1 if other.behaviour or other.verdict == "untestable" else other.before
-        )
-        members, rest = members + partners.between(first, other.after), partners.up_to(first)
+        if partner.behaviour or partner.verdict == "untestable":
+            # The first mix that gives a result ends with the change that the others lacked.
+            before = partner.after - 1
+        else:
+            before = partner.before
+        members = members + found.axis.between(before, partner.after)
+        earlier = found.axis.up_to(before)
     needs = tuple(map(axis.changes.describe, members[1:]))
     return replace(result, needs=needs, smallest=axis.changes.point(members))
 
 
-def _is_enough(session: Session, point: Point, test: str, answer: Answer) -> bool:
-    """A short cut, where the old side never failed. Otherwise the search for a partner tells."""
-    old = [seen for at, seen in answer.seen.items() if at <= answer.before]
+def _is_clearly_enough(session: Session, point: Point, test: str, answer: Answer) -> bool:
+    """Whether the changes at a point carry the new behaviour by themselves, by a few runs there.
+
+    This short cut works only where the older side never showed that behaviour. Elsewhere it returns
+    False, and the search for a partner tells.
+    """
     if session.question.metric or session.question.build_only or answer.judged:
         return False
+    older_side = [seen for index, seen in answer.seen.items() if index <= answer.before]
     if answer.change == "fixed":
-        steady = not any(seen.passes for seen in old)
-        return steady and _alone(session, point, test, answer) == "passes"
-    return not any(seen.fails for seen in old) and fails_at(session, point, test, answer)
+        never_passed = not any(seen.passes for seen in older_side)
+        return never_passed and passes_at(session, point, test, answer)
+    never_failed = not any(seen.fails for seen in older_side)
+    return never_failed and fails_at(session, point, test, answer)

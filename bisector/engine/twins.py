@@ -1,7 +1,9 @@
-"""Commits with equal trees share their runs, although a step may ask git which commit it is at.
+"""Checks that *twins*, which are commits with equal trees, really do behave alike.
 
-So each side of a culprit must have been run at its very own commit. If that run contradicts its
-twin's, the commits with that tree are searched one by one.
+Twins share their builds and runs. That is wrong if a step asks git which commit it is at, as when
+the version number comes from `git describe`. So each side of a culprit must have been run at its
+very own commit. If that run contradicts its twin's, the commits with that tree are searched one by
+one.
 """
 
 from collections import defaultdict
@@ -17,26 +19,27 @@ _Outcomes = dict[tuple[str, Point], set[Outcome]]  # by test and point
 
 
 def due_at_own_commits(trial: Trial, result: Result) -> Iterator[Due]:
-    answer, journal = result.answer, trial.journal
-    for point in (result.axis.points[at] for at in (answer.good, answer.bad)):
-        probes = [probe for probe in journal.probes_at(point) if probe.origin != "kept"]
-        if probes and all(probe.point.commit != point.commit for probe in probes):
-            yield Due(Doubt.EQUAL_TREES, trial.job(point, rebuild=True))
+    """Yield a probe for each side of the culprit that has so far been built only as a twin."""
+    for index in (result.answer.good, result.answer.bad):
+        side = result.axis.points[index]
+        checkouts = [probe for probe in trial.journal.probes_at(side) if probe.origin != "kept"]
+        if checkouts and all(probe.point.commit != side.commit for probe in checkouts):
+            yield Due(Doubt.EQUAL_TREES, trial.job(side, rebuild=True))
 
 
-def unlike(journal: JournalView) -> frozenset[str]:
-    """The trees whose commits have given different results to a test that is otherwise steady."""
+def inconsistent_trees(journal: JournalView) -> frozenset[str]:
+    """Return the trees whose commits gave different results to a test that is otherwise steady."""
     by_commit = _outcomes_by_commit(journal)
     unsteady = _unsteady(by_commit)
     by_content: _Outcomes = defaultdict(set)
     for (test, point), outcomes in by_commit.items():
         if test not in unsteady:
             by_content[test, point.content] |= outcomes
-    return frozenset(point.tree for (_, point), seen in by_content.items() if len(seen) > 1)
+    return frozenset(point.tree for (_, point), outcomes in by_content.items() if len(outcomes) > 1)
 
 
 def unsteady_tests(journal: JournalView) -> set[str]:
-    """Those that have given two results at one and the same commit."""
+    """Return the tests that have given two different results at one and the same commit."""
     return _unsteady(_outcomes_by_commit(journal))
 
 
@@ -45,11 +48,14 @@ def _unsteady(by_commit: _Outcomes) -> set[str]:
 
 
 def _outcomes_by_commit(journal: JournalView) -> _Outcomes:
+    """Group outcomes by the commit that was checked out, which for a kept build may be a twin."""
     by_commit: _Outcomes = defaultdict(set)
-    made_at: dict[Point, Point] = {}  # the commit of each content's latest checkout
+    checked_out: dict[Point, Point] = {}  # for each content, the point of its latest checkout
     for probe in journal.probes:
         if probe.origin != "kept":
-            made_at[probe.point.content] = probe.point
-        for seen in (seen for seen in probe.observations if not seen.after_failure):
-            by_commit[seen.test, made_at.get(probe.point.content, probe.point)].add(seen.outcome)
+            checked_out[probe.point.content] = probe.point
+        actual = checked_out.get(probe.point.content, probe.point)
+        for run in probe.observations:
+            if not run.after_failure:
+                by_commit[run.test, actual].add(run.outcome)
     return by_commit
