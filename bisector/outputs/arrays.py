@@ -22,7 +22,7 @@ Block = NDArray[Any]
 
 
 class _Array:
-    """Its header, and its file at the start of the data."""
+    """One array in an open file. The header has been read, and the data comes next."""
 
     def __init__(self, file: IO[bytes]) -> None:
         is_first_version = npy.read_magic(file) == (1, 0)
@@ -31,12 +31,16 @@ class _Array:
         self.file = file
 
     @property
-    def kind(self) -> str:
+    def description(self) -> str:
         return f"{self.dtype.newbyteorder('=')} of shape {self.shape}"
 
     def blocks(self, *, fortran: bool) -> Iterator[Block]:
-        """Its elements in that order. One that is stored in the other has to be read whole."""
-        size, step = prod(self.shape), max(1, _BLOCK_BYTES // max(1, self.dtype.itemsize))
+        """Yield the elements in flat blocks, in Fortran or C order.
+
+        An array that is stored in the other order has to be read whole.
+        """
+        size = prod(self.shape)
+        step = max(1, _BLOCK_BYTES // max(1, self.dtype.itemsize))
         if fortran == self.is_fortran:
             yield from (self._read(min(step, size - at)) for at in range(0, size, step))
         else:
@@ -47,20 +51,22 @@ class _Array:
         return np.frombuffer(self.file.read(size * self.dtype.itemsize), self.dtype, size)
 
 
-def compare(name: str, old: Path, new: Path, found: OutputComparison) -> None:
+def compare(name: str, old: Path, new: Path, comparison: OutputComparison) -> None:
+    """Record in `comparison` how two versions of the .npy or .npz output `name` differ."""
     try:
         with ExitStack() as stack:
-            before, after = (_members(name, file, stack) for file in (old, new))
+            before, after = (_open_members(name, file, stack) for file in (old, new))
             for member in {**before, **after}:
                 if member in before and member in after:
-                    _compare_series(member, before[member], after[member], found)
+                    _compare_series(member, before[member], after[member], comparison)
                 else:
-                    found.mismatch(f"{member} is {'gone' if member in before else 'new'}")
+                    comparison.mismatch(f"{member} is {'gone' if member in before else 'new'}")
     except (ValueError, EOFError, BadZipFile, zlib.error) as error:
-        found.mismatch(f"{name} cannot be read as an array: {error}")
+        comparison.mismatch(f"{name} cannot be read as an array: {error}")
 
 
-def _members(name: str, file: Path, stack: ExitStack) -> dict[str, IO[bytes]]:
+def _open_members(name: str, file: Path, stack: ExitStack) -> dict[str, IO[bytes]]:
+    """Open a .npy file, or each member of a .npz file, under the name that messages give it."""
     if name.endswith(".npy"):
         return {name: stack.enter_context(file.open("rb"))}
     archive = stack.enter_context(ZipFile(file))
@@ -70,71 +76,82 @@ def _members(name: str, file: Path, stack: ExitStack) -> dict[str, IO[bytes]]:
     }
 
 
-def _compare_series(name: str, old: IO[bytes], new: IO[bytes], found: OutputComparison) -> None:
-    """Several calls of `numpy.save` on one open file put their arrays one after another."""
+def _compare_series(
+    name: str, old: IO[bytes], new: IO[bytes], comparison: OutputComparison
+) -> None:
+    """Compare every array in a file. Repeated calls of `numpy.save` may have written several."""
     for number in count(1):
         before, after = _Array(old), _Array(new)
-        _compare_arrays(name if number == 1 else f"{name}, array {number}", before, after, found)
-        if before.kind != after.kind or before.dtype.hasobject:
-            return
-        old_goes_on, new_goes_on = _goes_on(old), _goes_on(new)
-        if old_goes_on != new_goes_on:
-            found.mismatch(f"{name} has {'more' if new_goes_on else 'fewer'} arrays")
-        if not (old_goes_on and new_goes_on):
+        label = name if number == 1 else f"{name}, array {number}"
+        _compare_arrays(label, before, after, comparison)
+        if before.description != after.description or before.dtype.hasobject:
+            return  # the data was not read as an array, so the next header cannot be found
+        old_has_more, new_has_more = _has_more_data(old), _has_more_data(new)
+        if old_has_more != new_has_more:
+            comparison.mismatch(f"{name} has {'more' if new_has_more else 'fewer'} arrays")
+        if not (old_has_more and new_has_more):
             return
 
 
-def _goes_on(file: IO[bytes]) -> bool:
+def _has_more_data(file: IO[bytes]) -> bool:
     assert isinstance(file, BufferedReader | ZipExtFile)
     return bool(file.peek(1))
 
 
-def _compare_arrays(name: str, old: _Array, new: _Array, found: OutputComparison) -> None:
-    if old.kind != new.kind:
-        found.mismatch(f"{name}: {old.kind} became {new.kind}")
+def _compare_arrays(name: str, old: _Array, new: _Array, comparison: OutputComparison) -> None:
+    if old.description != new.description:
+        comparison.mismatch(f"{name}: {old.description} became {new.description}")
     elif old.dtype.hasobject:
         while chunk := old.file.read(_BLOCK_BYTES):
             if chunk != new.file.read(_BLOCK_BYTES):
-                found.mismatch(f"{name}: its pickled objects differ, and no tolerance applies")
+                comparison.mismatch(f"{name}: its pickled objects differ, and no tolerance applies")
                 return
     elif old.dtype.itemsize:
-        _compare_elements(name, old, new, found)
+        _compare_elements(name, old, new, comparison)
 
 
-def _compare_elements(name: str, old: _Array, new: _Array, found: OutputComparison) -> None:
-    first, differing, start = "", 0, 0
+def _compare_elements(name: str, old: _Array, new: _Array, comparison: OutputComparison) -> None:
+    """Compare two arrays of the same type and shape, and describe the first difference."""
+    first = ""
+    differing = 0
+    start = 0  # the flat index of the current block
     blocks = old.blocks(fortran=old.is_fortran), new.blocks(fortran=old.is_fortran)
     for before, after in zip(*blocks, strict=True):
-        places = np.flatnonzero(~_are_close(before, after, found))
+        places = np.flatnonzero(~_are_close(before, after, comparison))
         if places.size and not first:
             at = places[0]
             index = np.unravel_index(start + at, old.shape, order="F" if old.is_fortran else "C")
             place = f"[{', '.join(map(str, index))}]" if index else ""
             first = f"{name}{place}: {before[at]!s} became {after[at]!s}"
         if places.size:
-            found.add_to_symptom(after[places].tobytes())
-        differing, start = differing + places.size, start + before.size
+            comparison.add_to_symptom(after[places].tobytes())
+        differing += places.size
+        start += before.size
     if differing:
-        found.mismatch(f"{first} ({differing:,} of {start:,} differ)")
+        comparison.mismatch(f"{first} ({differing:,} of {start:,} differ)")
 
 
-def _are_close(old: Block, new: Block, found: OutputComparison) -> NDArray[np.bool_]:
-    if old.dtype.names:
-        fields = (_are_close(old[field], new[field], found) for field in old.dtype.names)
+def _are_close(old: Block, new: Block, comparison: OutputComparison) -> NDArray[np.bool_]:
+    """Return which elements are within the tolerance, and record the largest errors."""
+    if old.dtype.names:  # a structured array: every field of a record must be close
+        fields = (_are_close(old[field], new[field], comparison) for field in old.dtype.names)
         by_record = [each.reshape(len(old), -1).all(axis=1) for each in fields]
         return np.asarray(np.all(by_record, axis=0))
-    equal = _are_equal(old, new, with_signs=found.is_exact)
-    if old.dtype.kind not in "fiuc" or equal.all():
+    equal = _are_equal(old, new, with_signs=comparison.is_exact)
+    is_numeric = old.dtype.kind in "fiuc"  # float, integer, unsigned or complex
+    if not is_numeric or equal.all():
         return equal
     with np.errstate(all="ignore"):
         wide = np.promote_types(old.dtype, np.float64)
-        size, error = np.abs(old.astype(wide)), np.abs(new.astype(wide) - old.astype(wide))
-        found.add_error(_largest_finite(error), _largest_finite(error / size))
-        is_near = np.isfinite(error) & (error <= found.atol + found.rtol * size)
-    return equal if found.is_exact else equal | is_near
+        size = np.abs(old.astype(wide))
+        error = np.abs(new.astype(wide) - old.astype(wide))
+        comparison.add_error(_largest_finite(error), _largest_finite(error / size))
+        is_near = np.isfinite(error) & (error <= comparison.atol + comparison.rtol * size)
+    return equal if comparison.is_exact else equal | is_near
 
 
 def _are_equal(old: Block, new: Block, *, with_signs: bool) -> NDArray[np.bool_]:
+    """Return which elements are equal. NaN equals NaN; `with_signs` tells 0.0 from -0.0."""
     if old.dtype.kind == "c":
         real = _are_equal(old.real, new.real, with_signs=with_signs)
         return real & _are_equal(old.imag, new.imag, with_signs=with_signs)
