@@ -1,7 +1,8 @@
-"""Test runners: IDs in, command out; output in, observations out.
+"""The test runners that bisector can drive, such as pytest and CTest.
 
-To add one, write a module here whose `RUNNER` is a subclass of `base.Runner`, and add the module's
-name to `model.RunnerName`.
+A runner turns test IDs into a command, and turns that command's output into observations. To add
+one, write a module here whose `RUNNER` is a subclass of `base.Runner`, and add the module's name to
+`model.RunnerName`.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ RUNNERS: dict[str, type[Runner]] = {
     name: import_module(f"{__name__}.{name}").RUNNER for name in get_args(RunnerName)
 }
 
-# Under `--metric benchmark`, these take the place of the runner that they are listed by.
+# The module and class that replace each of these runners under `--metric benchmark`.
 _BENCHMARKS = {
     "pytest": ("pytest.benchmark", "PytestBenchmark"),
     "command": ("google_benchmark", "GoogleBenchmark"),
@@ -25,8 +26,9 @@ BENCHMARKING = tuple(_BENCHMARKS)
 
 
 def runner_for(test: Test, selectors: Sequence[str] = ()) -> Runner:
-    kind = RUNNERS[test.runner]
+    """Return the runner that the recipe's `test` section asks for."""
+    runner_class = RUNNERS[test.runner]
     if test.metric and test.metric.pattern == "benchmark":
         module, name = _BENCHMARKS[test.runner]
-        kind = getattr(import_module(f"{__name__}.{module}"), name)
-    return kind(test, selectors)
+        runner_class = getattr(import_module(f"{__name__}.{module}"), name)
+    return runner_class(test, selectors)

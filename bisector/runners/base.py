@@ -1,4 +1,13 @@
-"""What a test runner must tell the probe."""
+"""The `Runner` interface, and the values that runners exchange with the probe.
+
+A *test ID* names exactly one test. A *selector* is what the user gives: an ID, or a file, bare name
+or pattern that stands for several tests.
+
+The probe lists a point's tests with `list_call` and `listed`, and runs them with `call`. While they
+run, `follow` tracks which test is running, so that a hang or crash is blamed on the right one.
+Afterwards, `results` reads the report. The static `read_*` methods have another job: they find test
+IDs in the files that the user gives to `--tests-from`.
+"""
 
 import re
 import shlex
@@ -15,9 +24,14 @@ from bisector.recipe.schema import Test
 from bisector.runners.reports import Case, read_cases
 from bisector.runtimes.base import Exit
 
-_MOST_HINTED = 5  # finding the nearest names is slow in a large suite
-# What the output of tools, prose and tables have, and the names of tests do not.
-_NO_NAME = re.compile(
+ALL_ARGUMENTS = re.compile(r'"?\$(@|\{@\})"?')  # $@ or ${@} in a script, with or without quotes
+_MAX_TESTS_WITH_HINTS = 5  # finding the nearest names is slow in a large suite
+# Signs that a line is tool output, prose or a table row, and not the name of a test:
+#     [ 50%] Building CXX object
+#     12:30:01 starting
+#     make -j8 check
+#     kernel.cc:12: error
+_NOT_A_NAME = re.compile(
     r"^[^\w./*?\[(@]|^\[[\d%/: .TZ-]+\]|\d\d:\d\d:\d\d|\t|  | --?[A-Za-z]|\.\.\.|[:;,{]$"
     r"|^[^\s,(\[<]*,[^\s,(\[<]*,| \.?/\w|://|\w:\d+:|\*\*\*|^.{400}"
 )
@@ -25,7 +39,10 @@ _NO_NAME = re.compile(
 
 @dataclass(frozen=True)
 class RunnerCall:
-    """IDs travel as arguments or variables, never inside the script, so they stay text."""
+    """A shell script that invokes a runner, with its arguments and variables.
+
+    Test IDs go in `args` or `env`, never in the script, so the shell cannot interpret them.
+    """
 
     script: str
     args: Sequence[str] = ()
@@ -33,50 +50,68 @@ class RunnerCall:
 
 
 def uses_ids(script: str) -> bool:
+    """Whether a script reads its test IDs, from `$@`, `$*`, `$1` or `$BISECTOR_TEST`."""
     return bool(re.search(r"\$\{?[@*1]|BISECTOR_TEST\b", script))
 
 
+def without_trailing_comments(script: str) -> str:
+    """Remove the comments that end a script, which would swallow any arguments added after them."""
+    return re.sub(r"""(\s+#[^'"\n]*)+$""", "", script)
+
+
 def with_id(script: str, test: str) -> str:
-    """A script that gets its ID as an argument and a variable, to be pasted into a shell."""
+    """Return `script` with `$1` and `$BISECTOR_TEST` set to `test`, for pasting into a shell."""
     return f'set -- {shlex.quote(test)}; export BISECTOR_TEST="$1"\n{script}'
 
 
 def absent(
     tests: Iterable[str], why: str = "no such test", present: Collection[str] = ()
 ) -> list[Observation]:
+    """Return an ABSENT observation for each test, suggesting similar names from `present`."""
+
     def detail(number: int, test: str) -> str:
-        nearest = get_close_matches(test, present, cutoff=0.4) if number < _MOST_HINTED else []
+        nearest = (
+            get_close_matches(test, present, cutoff=0.4) if number < _MAX_TESTS_WITH_HINTS else []
+        )
         return f"{why}; the nearest names: {', '.join(nearest)}" if nearest else why
 
     return [Observation(t, Outcome.ABSENT, detail=detail(n, t)) for n, t in enumerate(tests)]
 
 
 def with_retries(last: Observation, retries: int) -> list[Observation]:
-    """Each try is a run. Where the last one failed too, the others are taken to have failed so."""
-    why = "It failed, and the runner tried it again without saying how it had failed."
-    failure = replace(last, outcome=Outcome.FAIL, signature=RETRIED, detail=why)
-    return [*[last if last.outcome is Outcome.FAIL else failure] * retries, last]
+    """Return one observation for each try of a test, of which the runner reported only the last.
+
+    The earlier tries all failed. If the last one failed too, they are assumed to have failed in
+    the same way.
+    """
+    if last.outcome is Outcome.FAIL:
+        failure = last
+    else:
+        why = "It failed, and the runner tried it again without saying how it had failed."
+        failure = replace(last, outcome=Outcome.FAIL, signature=RETRIED, detail=why)
+    return [failure] * retries + [last]
 
 
 def could_be_a_name(entry: str) -> bool:
-    """For runners whose IDs are free text."""
-    return not _NO_NAME.search(entry)
+    """Whether a line of a list could be a test's name, for runners whose IDs are free text."""
+    return not _NOT_A_NAME.search(entry)
 
 
 class Transcript:
-    """What a runner's output has said so far about the tests that it was given."""
+    """Which of the requested tests have started and ended, going by the runner's output so far."""
 
     def __init__(self, tests: Iterable[str]) -> None:
         self.tests = set(tests)
-        self.running: dict[str, float] = {}  # with the time at which each was seen to start
-        self.ended: dict[str, str] = {}  # with the kind of failure, or ""
-        self.side_by_side = False  # one test's start is not the end of the one before
+        self.running: dict[str, float] = {}  # maps a test to the time at which it started
+        self.ended: dict[str, str] = {}  # maps a test to its kind of failure, or to ""
+        self.side_by_side = False  # the tests run in parallel, so several may be running
 
     def start(self, test: str) -> None:
         if test in self.tests:
             self.running[test] = time.monotonic()
 
     def end(self, test: str, failure: str = "") -> None:
+        """Record that a test ended. If it ends several times, its first failure is kept."""
         if test in self.tests:
             self.running.pop(test, None)
             self.ended[test] = self.ended.get(test) or failure
@@ -84,7 +119,7 @@ class Transcript:
 
 @dataclass(frozen=True)
 class Finished:
-    """A runner's process that has ended, and what it left."""
+    """A test process that has ended, with the log and report that it wrote."""
 
     tests: Sequence[str]
     exit: Exit
@@ -94,7 +129,7 @@ class Finished:
 
 
 class ListingCall(NamedTuple):
-    """A call that was to list the tests of `selectors`, and what it left."""
+    """A finished call to list the tests of `selectors`, with the log and report that it wrote."""
 
     selectors: Sequence[str]
     workdir: Path
@@ -106,165 +141,187 @@ class NamedTest(NamedTuple):
     """A test that a log, report or list names."""
 
     test: str
-    line: int
-    signature: str | None = None  # as `results` would give it
+    line: int  # counted from 1; 0 in a JUnit report
+    signature: str | None = None  # the kind of failure, spelled as `Runner.results` spells it
     scope: str | None = None  # the hardware that a waive is limited to
 
 
 class Runner(ABC):
-    """All that is known about one runner: how to call it, and how to read its IDs and output."""
+    """All that is specific to one test runner: how to call it, and how to read its output."""
 
     default_command = ""
-    # Each line that `follow` cares for holds one of these. Empty: tests are not announced.
+    # `follow` is given only the lines that contain one of these strings. Empty if the runner
+    # does not announce its tests as they run.
     markers: tuple[str, ...] = ()
-    follows_report = False  # those lines are in its report, and not in its output
-    takes_batches = True
-    can_reorder = False  # it runs tests in any order that it is given, having loaded them all first
-    lists_cheaply = True  # so every name is looked up, and not only patterns
-    # 0: its tests run inside its process. More: each is a process, which may be a runner of a
-    # lower level, with names of its own for what failed.
+    follows_report = False  # `follow` reads the report as it grows, instead of the output
+    takes_batches = True  # one call can run several tests
+    can_reorder = False  # the runner loads all tests first, then runs them in the order given
+    lists_cheaply = True  # listing is fast enough to look up every selector, not only patterns
+    # How far out this runner sits when runners are nested. At 0, tests run inside its process.
+    # Above 0, each test is a process, which may be a lower-level runner with its own test names.
     level = 0
-    keeps_time = False  # it ends a test that runs for too long, and may build before it tests
-    has_server = False  # it leaves one running for each checkout, which serves no other
-    absent_sign: str | None = None  # in the output of a call for an ID that does not exist
-    log_sign: str | None = None  # a regular expression for the start of lines that only it writes
-    log_words: Sequence[
-        str
-    ] = ()  # each line that `read_log` or `read_order` needs has one of these
-    report_sign: str | None = None  # in its JUnit XML, and in no other runner's
-    unnamed_test: str | None = None  # what to call the test if no ID is given; None: all of them
-    argument_room = 500_000  # characters of IDs in one call
+    keeps_time = False  # the runner enforces timeouts itself, and may build before it tests
+    has_server = False  # the runner leaves a server running, which serves only that checkout
+    absent_sign: str | None = None  # text that the runner prints when an ID does not exist
+    log_sign: str | None = None  # a regular expression for the start of lines unique to this runner
+    # Every line that `read_log` or `read_order` needs contains one of these strings.
+    log_words: Sequence[str] = ()
+    report_sign: str | None = None  # text that only this runner's JUnit XML contains
+    unnamed_test: str | None = None  # the test's name if no ID is given; None means the whole suite
+    argument_room = 500_000  # how many characters of IDs fit in one call
 
     def __init__(self, test: Test, selectors: Sequence[str] = ()) -> None:
         self.settings = test
         self.selectors = selectors  # as the user gave them
-        self.in_order = False  # the tests are to run as they are given, whatever the settings say
+        self.in_order = False  # run tests in the order given, even if the project shuffles them
         self.passed_on: Sequence[str] = ()  # the variables that must reach the tests
         self.script = (test.run or self.default_command).strip()
 
     @abstractmethod
-    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall: ...
+    def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
+        """Return the call that runs `tests` and writes its report to the path `report`."""
 
     @abstractmethod
     def results(self, process: Finished) -> list[Observation]:
-        """One for each try, in the order in which they ran. Unknown tests are left out."""
+        """Return one observation for each try of each test, in the order in which they ran.
+
+        Tests whose outcome is unknown are left out.
+        """
 
     def by_hand(self, test: str, workdir: Path) -> str:
-        """The command that a person would type to run one test."""
+        """Return the command that a person would type to run one test."""
         call = self.with_arguments(*self.selection([test]))
-        return re.sub(r'"?\$(@|\{@\})"?', lambda _: shlex.join(call.args), call.script)
+        return ALL_ARGUMENTS.sub(lambda _: shlex.join(call.args), call.script)
 
     def selection(self, tests: Sequence[str]) -> Sequence[str]:
-        """The arguments that choose these tests."""
+        """Return the arguments that make the runner run only these tests."""
         return tests
 
     @property
     def selects(self) -> bool:
-        """It runs only the tests that it is given."""
+        """Whether the command runs only the tests that it is given."""
         return True
 
     def batches(self, tests: Sequence[str]) -> list[list[str]]:
-        """The tests, in as few groups as can each share a call."""
+        """Divide tests into as few groups as possible, each of which can share one call."""
         return [list(tests)]
 
     def excuses_exit(self, process: Finished) -> bool:
-        """The user's command may run more tests than those asked for, and one of them failed."""
+        """Whether a non-zero exit status has a cause that is no fault of the tests that passed.
+
+        By default, that cause is another failure in the report: the user's command may run more
+        tests than bisector asked for.
+        """
         return any(case.outcome is Outcome.FAIL for case in read_cases(process.report) or [])
 
     def clean_up(self, checkout: Path) -> None:  # noqa: B027
-        """Remove what it keeps outside a checkout on the host, before that is removed."""
+        """Remove the host files that the runner keeps elsewhere for a checkout about to go."""
 
     def follow(self, line: str, seen: Transcript) -> None:  # noqa: B027
-        """Note a test's start or end."""
+        """Update `seen` if this line of live output shows that a test started or ended."""
 
     def split(self, tests: Sequence[str]) -> list[list[str]]:
-        """Groups that may do better apart, after they gave no result together."""
+        """Group tests by `unit`, to be run separately after they gave no result together."""
         groups: dict[str, list[str]] = {}
         for test in tests:
             groups.setdefault(self.unit(test), []).append(test)
         return list(groups.values())
 
     def unit(self, test: str) -> str:
-        """What the test shares its set-up with, such as its file."""
+        """Return what the test shares its set-up with, such as its file."""
         return ""
 
     def cannot_exist(self, test: str, workdir: Path) -> bool:
-        """An ID that would spoil the call for the others."""
+        """Whether the ID is plainly invalid here, and would make the whole call fail."""
         return False
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
-        """A call that lists at least the test IDs that `selectors` stand for."""
+        """Return a call that lists at least the tests of `selectors`, or None if there is none."""
         return None
 
     def listed(self, listing: ListingCall) -> list[str]:
+        """Return the test IDs that a `list_call` found."""
         return []
 
     def is_placeholder(self, listed: str) -> bool:
-        """Listed in place of tests that another point may be able to list."""
+        """Whether a listed name stands in for tests that could not be listed at this point.
+
+        An example is a module that fails to import. Another point may be able to list its tests.
+        """
         return False
 
     def is_query(self, selector: str) -> bool:
-        """A selector that only the runner itself can evaluate."""
+        """Whether only the runner itself can evaluate the selector, such as `//kern/...`."""
         return False
 
     def may_be_query(self, selector: str) -> bool:
-        """One that is worth asking the runner about, if no listed test has that name."""
+        """Whether to ask the runner to evaluate a selector that matches no listed test."""
         return False
 
     def groups(self, test: str) -> Iterable[str]:
-        """The full names of what holds the test, such as its file."""
+        """Return the full names of the groups that contain the test, such as its file."""
         return ()
 
     def short_names(self, test: str) -> Mapping[str, str]:
-        """Bare names for the test, each with the full name of the function that it then means."""
+        """Map each abbreviation of the test's ID to the full name of the test's function.
+
+        An abbreviation that maps to different functions for different tests is ambiguous.
+        """
         return {}
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        """The tests, from those in each group, of a selector in a syntax of its own."""
+        """Return the tests of a selector in this runner's own syntax, or None if it is not one.
+
+        `groups` maps the full name of each test and group to its tests.
+        """
         return None
 
     def respell(self, selectors: Sequence[str], files: Callable[[], list[str]]) -> dict[str, str]:
-        """Each selector as the runner must be given it, in a checkout with these files."""
+        """Map each selector to the spelling that the runner needs. `files` lists the checkout."""
         return {selector: selector for selector in selectors}
 
     def paths(self, test: str) -> list[str]:
-        """The files, from `workdir`, that may hold the test; **/ stands for any folder.
+        """Return the files that may define the test, relative to `workdir`.
 
-        If there are none, `symbol` is searched for.
+        `**/` stands for any folder. If the list is empty, the caller searches for `symbol`.
         """
         return []
 
     def symbol(self, test: str) -> str:
+        """Return the text to search the sources for, to find the file that defines the test."""
         return test.rpartition(".")[2].partition("/")[0]
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterable[NamedTest]:
-        """The tests that failed or never ended in a log. Lines come indented, with no prefix."""
+        """Return the tests that a log shows to have failed or never ended.
+
+        CI prefixes have been removed from the lines, but they may still be indented.
+        """
         return ()
 
     @staticmethod
     def read_failures_without_ids(lines: Sequence[str]) -> Iterable[str]:
-        """The failures in a log that `read_log` has to leave out, as the log names them."""
+        """Return the log's own names for the failures that `read_log` cannot give an ID."""
         return ()
 
     @staticmethod
     def read_order(lines: Sequence[str]) -> Iterable[Sequence[str]]:
-        """The tests that each process in a log ran, in order."""
+        """Return, for each process in a log, the tests that it ran, in order."""
         return ()
 
     @staticmethod
     def read_case(case: Case) -> NamedTest:
-        """A failure in a JUnit report that the user brings."""
+        """Return the test that a failed case in the user's JUnit report stands for."""
         return NamedTest(case.full_name, 0)
 
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:
-        """The selectors on one line of a list. None: no list has such a line."""
+        """Return the selectors on one line of a list, or None if the line is not a valid entry."""
         is_sentence = re.search(r": | .*[.!]$", entry)
         return [entry] if could_be_a_name(entry) and not is_sentence else None
 
     def with_arguments(self, *args: str, **env: str) -> RunnerCall:
-        """The arguments go where the script says "$@", or else at its end."""
-        takes_them = re.search(r"\$\{?@", self.script)
-        uncommented = re.sub(r"""(\s+#[^'"\n]*)+$""", "", self.script)
-        return RunnerCall(self.script if takes_them else f'{uncommented} "$@"', args, env)
+        """Return a call of the user's script with `args` at its "$@", or else at its end."""
+        if re.search(r"\$\{?@", self.script):
+            return RunnerCall(self.script, args, env)
+        return RunnerCall(f'{without_trailing_comments(self.script)} "$@"', args, env)

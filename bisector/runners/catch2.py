@@ -1,4 +1,8 @@
-"""Catch2 2 and 3. Its own XML is written as the tests run, and keeps sections inside their case."""
+"""The runner for Catch2 2 and 3.
+
+Results come from Catch2's own XML format rather than JUnit, because it is written while the tests
+run and keeps each section inside its test case.
+"""
 
 import html
 import re
@@ -26,19 +30,25 @@ from bisector.runners.reports import MAX_REPORT_BYTES, Case
 _START = re.compile(r'<TestCase name="([^"]*)"')
 _RULE = "-" * 79
 _ALL_SKIPPED = '<OverallResultsCases successes="0" failures="0"'
+# A failed assertion in the console output:
+#     tests.cpp:12: FAILED:
 _FAILED = re.compile(r"\S(?::\d+|\(\d+\)): FAILED:")
+# A selection by tags, such as [gpu]~[slow],[cpu].
 _TAGS = re.compile(r"(~?\[[^]]+\],?)+")
+# The XML elements that describe a failure, each with its signature. The most serious is first.
 _CAUSES = {"FatalErrorCondition": "crash", "Exception": "exception", "Failure": "assertion"}
-# Catch2 refuses an option that is given twice, so ours take the place of the command's own.
 _REPORTERS = "automake|compact|console|json|junit|sonarqube|tap|teamcity|xml"
+# The options that bisector sets. Catch2 refuses an option that is given twice, so these are removed
+# from the user's command. For example, in:
+#     ./tests -r junit -o out.xml --durations yes
 _OUR_OPTIONS = re.compile(
     rf" +(?:(?:-r[ =]+(?i:{_REPORTERS})(?:::\S+)?|--reporter[ =]+[^\s;]+)(?: +-o +[^\s;]+)?"
     r"|(?:-d|--durations)[ =]+(?:yes|no)|--out[ =]+[^\s;]+)(?![^\s;])"
 )
 _ORDER = re.compile(r" +--order[ =]+\w+")
 _TWO_REPORTERS = "cannot use default output for multiple reporters"
-# Version 2 lists by another option, and the count of tests is its exit status.
-_LIST = """\
+# Catch2 2 has another option for listing, and exits with the number of tests.
+_LIST_SCRIPT = """\
 tests() {{ {script}
 }}
 if tests --help | grep -q -e --list-test-names-only; then tests --list-test-names-only "$@" || true
@@ -46,7 +56,7 @@ else tests --list-tests --reporter xml "$@"; fi"""
 
 
 class Catch2(Runner):
-    """An ID is the name of a test case. `[tag]` stands for those that have it."""
+    """Runs Catch2 tests. An ID is a test case's name, and `[tag]` selects cases by their tag."""
 
     markers = ("<TestCase ", "</TestCase>")
     follows_report = True
@@ -60,20 +70,23 @@ class Catch2(Runner):
         return self._call(*self.selection(tests), *options, *order)
 
     def _call(self, *args: str) -> RunnerCall:
+        """Return a call with `args`, less the user's options that would clash with ours."""
         call = self.with_arguments(*args)
-        # What comes before the program, such as `rm -r xml &&`, has options of its own.
-        before = re.match(r"(?s).*(?:&&|;|(?<!\\)\n)(?=.*\$\{?@)", call.script)
-        start = before.end() if before else 0
-        own = _OUR_OPTIONS.sub("", call.script[start:])
-        own = _ORDER.sub("", own) if self.in_order else own
-        return replace(call, script=call.script[:start] + own)
+        # Earlier commands, such as `rm -r xml &&`, must keep their options.
+        earlier = re.match(r"(?s).*(?:&&|;|(?<!\\)\n)(?=.*\$\{?@)", call.script)
+        start = earlier.end() if earlier else 0
+        command = _OUR_OPTIONS.sub("", call.script[start:])
+        if self.in_order:
+            command = _ORDER.sub("", command)
+        return replace(call, script=call.script[:start] + command)
 
     def selection(self, tests: Sequence[str]) -> list[str]:
+        # A backslash escapes each character that has a meaning in Catch2's test specs.
         return [",".join(re.sub(r'[][\\,"~:]|^-', r"\\\g<0>", test.strip()) for test in tests)]
 
     def follow(self, line: str, seen: Transcript) -> None:
         start = _START.search(line)
-        name = _as_given(seen).get(html.unescape(start[1])) if start else None
+        name = _ids_by_reported_name(seen).get(html.unescape(start[1])) if start else None
         for test in [test for test in seen.running if test != name]:
             seen.end(test)
         if name and name not in seen.running:
@@ -89,42 +102,52 @@ class Catch2(Runner):
                 return []
             why = "the test command chooses a reporter, and Catch2 aborts when we add ours"
             return [Observation(test, Outcome.NO_RESULT, detail=why) for test in process.tests]
-        given = _as_given(process.seen)
-        named = ((given.get(each.get("name", "")), each) for each in root.iter("TestCase"))
-        elements = [(test, element) for test, element in named if test]
-        cases = [self._case(test, element) for test, element in elements]
-        with process.log.open("a") as log:  # the reporter took their output, where a metric may be
+        ids = _ids_by_reported_name(process.seen)
+        cases, results = [], []
+        for element in root.iter("TestCase"):
+            if test := ids.get(element.get("name", "")):
+                case = self._case(test, element)
+                observation = case.observed(test, case.kind, self.settings.match)
+                cases.append(case)
+                results.append(replace(observation, cases=_count_sections(element)))
+        # The XML reporter captured the tests' output. Copy it to the log, where metrics are read.
+        with process.log.open("a") as log:
             log.writelines(f"{case.name}: {case.outcome}\n{case.body}\n" for case in cases)
-        results = [
-            replace(case.observed(test, case.kind, self.settings.match), cases=_sections(element))
-            for case, (test, element) in zip(cases, elements, strict=True)
-        ]
         ran = {case.name for case in cases}
         return results + absent(test for test in process.tests if test not in ran)
 
     def _case(self, name: str, element: ElementTree.Element) -> Case:
+        """Convert a <TestCase> element."""
         overall = element.find("OverallResult")
-        facts = overall.attrib if overall is not None else {}
-        causes = [e for e in element.iter() if e.tag in _CAUSES or _is_false(e)]
-        # [!mayfail] and [!shouldfail] turn the result round, unless the user asks for this test.
-        expected = re.search(r"\[!(may|should)fail\]", element.get("tags", ""))
-        named = expected and name in self.selectors
-        failed = bool(causes) if named else facts.get("success") != "true"
-        passed, skipped = _sections(element)
+        attributes = overall.attrib if overall is not None else {}
+        causes = [e for e in element.iter() if e.tag in _CAUSES or _is_failed_expression(e)]
+        # Catch2 adjusts the result of a [!mayfail] or [!shouldfail] test. If the user named the
+        # test, its assertions count instead, so that a fix can be found.
+        may_fail = re.search(r"\[!(may|should)fail\]", element.get("tags", ""))
+        if may_fail and name in self.selectors:
+            failed = bool(causes)
+        else:
+            failed = attributes.get("success") != "true"
+        passed, skipped = _count_sections(element)
+        failed_as_expected = may_fail and causes
+        was_skipped = (skipped and not passed) or element.find("Skip") is not None
         if failed:
             outcome = Outcome.FAIL
-        elif (expected and causes) or (skipped and not passed) or element.find("Skip") is not None:
+        elif failed_as_expected or was_skipped:
             outcome = Outcome.SKIPPED
         else:
             outcome = Outcome.PASS
         output = [element.findtext(f"OverallResult/{s}", "").strip() for s in ("StdOut", "StdErr")]
-        said = map(_worded, [*causes, *element.iter("Skip")])
-        body = "\n".join(filter(None, [*output, *said]))
-        seconds = float(facts.get("durationInSeconds", 0))
+        messages = map(_describe, [*causes, *element.iter("Skip")])
+        body = "\n".join(filter(None, [*output, *messages]))
+        seconds = float(attributes.get("durationInSeconds", 0))
         return Case("", name, outcome, _signature(causes), body=body, seconds=seconds)
 
     def excuses_exit(self, process: Finished) -> bool:
-        """Catch2 calls a case skipped if one of its sections is, though the others have passed."""
+        """Whether Catch2 exited with 4 only because it takes every case to be skipped.
+
+        It calls a case skipped if one of its sections is, even if the others passed.
+        """
         return process.exit.status == 4 and _ALL_SKIPPED in text.tail(process.report)
 
     def unit(self, test: str) -> str:
@@ -135,19 +158,25 @@ class Catch2(Runner):
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         query = selectors[:1] if self.is_query(selectors[0]) else ()
-        return RunnerCall(_LIST.format(script=self._call().script), query)
+        return RunnerCall(_LIST_SCRIPT.format(script=self._call().script), query)
 
     def listed(self, listing: ListingCall) -> list[str]:
         output = "".join(text.chunks(listing.log))
         with suppress(ValueError):
             xml = output[output.index("<MatchingTests") :]
             return [html.unescape(name) for name in re.findall(r"<Name>(.*)</Name>", xml)]
+        # Catch2 2 prints one name a line, and quotes those that start with #. Its exit status says
+        # nothing, so an error has to be recognised by its text.
         if re.search(r"^(sh|error): ", output, re.M | re.I):
             return []
         return [line.strip('"') if line[:2] == '"#' else line for line in output.splitlines()]
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        """A JUnit report adds /section to a name. A log wraps a name, with or without a space."""
+        """Find the test case for a name that was copied from a report or a log.
+
+        A JUnit report appends /section to the name. A log wraps long names, at a space or inside a
+        word, so spaces are ignored.
+        """
         names = {"".join(name.split()): name for name in groups}
         parts = "".join(selector.split()).split("/")
         spellings = ("/".join(parts[:depth]) for depth in range(len(parts), 0, -1))
@@ -158,12 +187,16 @@ class Catch2(Runner):
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
-        """A failure stands below its test's name and sections, which stand between two rules."""
+        """Yield the failed test cases in the console reporter's output.
+
+        A heading between two rules names the case and its sections. Its failures follow below.
+        """
         rules = [number for number, line in enumerate(lines) if line.endswith(_RULE)]
         for top, bottom, end in zip(rules, rules[1:], [*rules[2:], len(lines)], strict=False):
-            if any(map(_FAILED.search, lines[bottom:end])) and top + 1 < bottom:
-                margin = len(lines[top]) - len(_RULE)
-                yield NamedTest(_name([line[margin:] for line in lines[top + 1 : bottom]]), top + 2)
+            margin = len(lines[top]) - len(_RULE)
+            heading = [line[margin:] for line in lines[top + 1 : bottom]]
+            if heading and any(map(_FAILED.search, lines[bottom:end])):
+                yield NamedTest(_name_in_heading(heading), top + 2)
 
     @staticmethod
     def read_case(case: Case) -> NamedTest:
@@ -174,13 +207,13 @@ class Catch2(Runner):
         return [entry] if could_be_a_name(entry) else None
 
 
-def _as_given(seen: Transcript) -> dict[str, str]:
-    """The report trims the spaces around a name, and the listing does not."""
+def _ids_by_reported_name(seen: Transcript) -> dict[str, str]:
+    """Map each test's name in the report to its ID. Only the report trims spaces off a name."""
     return {test.strip(): test for test in seen.tests}
 
 
-def _sections(case: ElementTree.Element) -> tuple[int, int]:
-    """How many of the innermost ones passed, and how many skips there were."""
+def _count_sections(case: ElementTree.Element) -> tuple[int, int]:
+    """Return how many of a case's innermost sections passed, and how many skips it had."""
     innermost = [each for each in case.iter("Section") if each.find("Section") is None]
     passed = [
         each
@@ -190,11 +223,12 @@ def _sections(case: ElementTree.Element) -> tuple[int, int]:
     return len(passed), len(list(case.iter("Skip")))
 
 
-def _is_false(element: ElementTree.Element) -> bool:
+def _is_failed_expression(element: ElementTree.Element) -> bool:
     return element.tag == "Expression" and element.get("success") == "false"
 
 
-def _worded(cause: ElementTree.Element) -> str:
+def _describe(cause: ElementTree.Element) -> str:
+    """Return the text for a failure or skip in the report, starting with its file and line."""
     place = f"{cause.get('filename')}:{cause.get('line')}: "
     if cause.tag != "Expression":
         return place + (cause.text or cause.tag).strip()
@@ -203,6 +237,7 @@ def _worded(cause: ElementTree.Element) -> str:
 
 
 def _signature(causes: Sequence[ElementTree.Element]) -> str:
+    """Return the signature of the most serious cause. A crash is named by its signal."""
     for tag, kind in _CAUSES.items():
         if found := [cause for cause in causes if cause.tag == tag]:
             signal = re.search(r"SIG[A-Z]+", found[0].text or "") if kind == "crash" else None
@@ -210,15 +245,19 @@ def _signature(causes: Sequence[ElementTree.Element]) -> str:
     return "assertion"
 
 
-def _name(heading: Sequence[str]) -> str:
-    """A long name wraps to the margin, or to behind its first colon. Sections are indented less."""
+def _name_in_heading(heading: Sequence[str]) -> str:
+    """Return the test case's name from a heading that also lists its sections.
+
+    A long name wraps to the margin, or to just after its first colon. A line with any other indent
+    is a section.
+    """
     first, *rest = heading
-    hanging = first.find(": ") + 2 if ": " in first else 0
+    hanging_indent = first.find(": ") + 2 if ": " in first else 0
 
-    def goes_on(line: str) -> bool:
-        return len(line) - len(line.lstrip()) == hanging
+    def continues_name(line: str) -> bool:
+        return len(line) - len(line.lstrip()) == hanging_indent
 
-    return " ".join(line.strip() for line in (first, *takewhile(goes_on, rest)))
+    return " ".join(line.strip() for line in (first, *takewhile(continues_name, rest)))
 
 
 RUNNER = Catch2

@@ -1,4 +1,4 @@
-"""Google Benchmark: what a plain command is taken for under `--metric benchmark`."""
+"""The runner for Google Benchmark, which replaces a plain command under `--metric benchmark`."""
 
 import json
 import re
@@ -8,11 +8,12 @@ from statistics import median
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Finished, ListingCall, Runner, RunnerCall
+from bisector.runners.base import ALL_ARGUMENTS, Finished, ListingCall, Runner, RunnerCall
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
-# A name may be any text, so a second listing that matches nothing shows what else is printed.
-_LIST = """\
+_SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+# A benchmark's name may be any text, so names cannot be told from the program's other output. A
+# second listing, whose filter matches nothing, shows which lines to discard.
+_LIST_SCRIPT = """\
 tests() {{ bisector_list=$1; shift
 {script}
 }}
@@ -21,7 +22,7 @@ tests() {{ bisector_list=$1; shift
 
 
 class GoogleBenchmark(Runner):
-    """An ID is a benchmark's name with its arguments, such as BM_Gemm/256/threads:2."""
+    """Runs benchmarks. An ID is a name with its arguments, such as BM_Gemm/256/threads:2."""
 
     absent_sign = "Failed to match any benchmarks"
 
@@ -30,33 +31,33 @@ class GoogleBenchmark(Runner):
         return self.with_arguments(*self.selection(tests), *output)
 
     def selection(self, tests: Sequence[str]) -> list[str]:
-        # Its regular expressions are POSIX's, in which ] and } may not be escaped.
+        # The filter is a POSIX regular expression, in which ] and } must not be escaped.
         names = (re.sub(r"[\[\\^$.|?*+(){]", r"\\\g<0>", test) for test in tests)
         return [f"--benchmark_filter=^({'|'.join(names)})$"]
 
     def results(self, process: Finished) -> list[Observation]:
-        """The median of its repetitions, or the one that the program has worked out."""
+        """Return the benchmark's median time, over its repetitions or as the program reports it."""
         (test,) = process.tests  # a metric's tests run one by one
         try:
             rows = json.loads(process.report.read_bytes())["benchmarks"]
         except (FileNotFoundError, ValueError):
             return []
-        own = [row for row in rows if row.get("run_name", row["name"]) == test]
-        for row in own:
+        own_rows = [row for row in rows if row.get("run_name", row["name"]) == test]
+        for row in own_rows:
             if row.get("error_occurred"):
                 return [Observation(test, Outcome.FAIL, "error", row.get("error_message", ""))]
             if row.get("skipped"):
                 return [Observation(test, Outcome.SKIPPED, detail=row.get("skip_message", ""))]
         times = [
-            row["real_time"] * _SECONDS[row["time_unit"]]
-            for row in own
+            row["real_time"] * _SECONDS_PER_UNIT[row["time_unit"]]
+            for row in own_rows
             if row.get("aggregate_name", "median") == "median"
         ]
         return [Observation(test, Outcome.PASS, value=median(times), unit="s")] if times else []
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
-        script = re.sub(r'"?\$(@|\{@\})"?', '"$@" > "$bisector_list"', self.with_arguments().script)
-        return RunnerCall(_LIST.format(script=script), env={"BISECTOR_LIST": report})
+        script = ALL_ARGUMENTS.sub('"$@" > "$bisector_list"', self.with_arguments().script)
+        return RunnerCall(_LIST_SCRIPT.format(script=script), env={"BISECTOR_LIST": report})
 
     def listed(self, listing: ListingCall) -> list[str]:
         noise = Path(f"{listing.report}.noise")

@@ -1,4 +1,7 @@
-"""GoogleTest. It exits 0 when it has run nothing, so only its report counts."""
+"""The runner for GoogleTest.
+
+A test program exits with 0 even if it ran nothing, so results come only from its report.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,27 +20,33 @@ from bisector.runners.base import (
     absent,
 )
 from bisector.runners.reports import Case, read_cases
-from bisector.runners.unittest.logs import of_absltest
+from bisector.runners.unittest.logs import unittest_line_flags
 
-# Projects patch GoogleTest to allow any name, such as smoke/Conv.Run/IS=(1.3.30)_prec=f32.
+# The start or end of a test. Names are matched loosely, because projects patch GoogleTest to allow
+# any, such as smoke/Conv.Run/IS=(1.3.30)_prec=f32.
+#     [ RUN      ] Conv.Matches
+#     [  FAILED  ] Sizes/Conv.Matches/0, where GetParam() = 4 (12 ms)
 _STATUS_LINE = re.compile(
     r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,.]+\.\S.*?)(?:, where .*| \(\d+ ms\).*)?\s*$"
 )
-_LISTED = re.compile(r"^(  )?(\S.*?)(?:  # .*)?$", re.M)
-_FILTER_SYNTAX = re.compile(r"[-:*]")  # it has no escapes, but ? matches any character
+# A line of --gtest_list_tests: a suite, as in "Sizes/Conv.", or an indented test of that suite, as
+# in "  Matches/0  # GetParam() = 4".
+_LISTED_LINE = re.compile(r"^(  )?(\S.*?)(?:  # .*)?$", re.M)
+# These characters have a meaning in a filter and cannot be escaped, so ? stands in for them.
+_FILTER_SYNTAX = re.compile(r"[-:*]")
 
 
 class GoogleTest(Runner):
-    """An ID is Suite.Name, where either part may have a /parameter."""
+    """Runs GoogleTest tests. An ID is Suite.Name, where either part may have a /parameter."""
 
     markers = (" ] ",)
     log_sign = r"\[={10}\] |\[ +(?:RUN|OK|PASSED|FAILED|SKIPPED) +\] "
     log_words = "=====]", "[ RUN", " OK ]", "PASS", "FAIL", "SKIPPED"
-    argument_room = 100_000  # the filter is one argument, and Linux allows one 128 KiB
+    argument_room = 100_000  # the filter is one argument, which Linux limits to 128 KiB
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         options = *self.selection(tests), f"--gtest_output=xml:{report}", "--gtest_color=no"
-        # As a flag, this would keep versions before 1.11 from running anything.
+        # GTEST_BRIEF is a variable because versions before 1.11 run nothing if given the flag.
         return self.with_arguments(*options, GTEST_BRIEF="0")
 
     def selection(self, tests: Sequence[str]) -> list[str]:
@@ -55,7 +64,8 @@ class GoogleTest(Runner):
         if cases is None:
             return []
         named = {f"{case.classname}.{case.name}": case for case in cases}
-        # A global set-up that fails is a nameless case, and tests the tests looking as if passed.
+        # If the global set-up fails, the report has a nameless case for it, and the tests look as
+        # if they had passed.
         output = text.tail(process.log)
         if not process.seen.ended and "Global test environment" in output and process.exit.status:
             return []
@@ -81,7 +91,7 @@ class GoogleTest(Runner):
     def listed(self, listing: ListingCall) -> list[str]:
         tests, suite = [], ""
         for chunk in text.chunks(listing.log):
-            for indent, name in _LISTED.findall(chunk):
+            for indent, name in _LISTED_LINE.findall(chunk):
                 if not indent:
                     suite = name if re.fullmatch(r"[^\s.]+\.", name) else ""
                 elif suite:
@@ -100,15 +110,18 @@ class GoogleTest(Runner):
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
-        running: dict[str, NamedTest] = {}  # one that never ends has crashed or hung
-        for number, (line, is_other) in enumerate(zip(lines, of_absltest(lines), strict=True), 1):
-            if not is_other and (match := _STATUS_LINE.search(line)):
-                status, entry = match[1], NamedTest(match[2], number)
-                unended = running.pop(entry.test, None)
-                if status == "FAILED" or (status == "RUN" and unended):
-                    yield entry
-                if status == "RUN":
-                    running[entry.test] = entry
+        running: dict[str, NamedTest] = {}  # a test that never ends has crashed or hung
+        flagged = zip(lines, unittest_line_flags(lines), strict=True)
+        for number, (line, is_unittest) in enumerate(flagged, 1):
+            if is_unittest or not (match := _STATUS_LINE.search(line)):
+                continue
+            status = match[1]
+            entry = NamedTest(match[2], number)
+            was_running = running.pop(entry.test, None)
+            if status == "FAILED" or (status == "RUN" and was_running):
+                yield entry
+            if status == "RUN":
+                running[entry.test] = entry
         yield from running.values()
 
     @staticmethod
@@ -119,11 +132,12 @@ class GoogleTest(Runner):
 
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:
+        # A name or pattern, such as Conv.*. Any text may follow Suite.Name/ as its parameter.
         return [entry] if re.fullmatch(r"[\w/.*?]+|[\w/*?]+\.[\w*?]+/\S+", entry) else None
 
 
 def _fixture(suite: str) -> str:
-    """Prefix/Fixture and Fixture/0 are instances of Fixture."""
+    """Return the fixture that a suite instantiates: Fixture for Prefix/Fixture or Fixture/0."""
     return re.sub(r"/\d+$", "", suite).rpartition("/")[2]
 
 

@@ -1,7 +1,12 @@
-"""Takes off what CI systems, `docker compose` and the like put before each line of a log.
+"""Removes the prefix that a CI system or `docker compose` puts before each line of a log.
 
-There is no list of vendors. Whatever stands before a line that only a runner writes is a prefix,
-and other lines lose it too if they start alike, but for numbers and spacing.
+The prefix is learnt from the log, so no list of CI vendors is needed. Take these lines:
+
+    job-1 | 12:00:01 [ RUN      ] Conv.Matches
+    job-1 | 12:00:07 conv.cc:12: Failure
+
+Only a test runner writes `[ RUN      ]`, so whatever precedes it must be a prefix. That prefix
+becomes a pattern in which numbers and spacing may vary, and the pattern strips the second line too.
 """
 
 import re
@@ -10,42 +15,51 @@ from collections.abc import Sequence
 
 from bisector.runners import RUNNERS, other_logs
 
-_MOST_SHAPES = 100
+_MAX_PREFIX_PATTERNS = 100  # only the commonest prefixes are tried on the other lines
 _SIGNS = "|".join(
     filter(None, [*(runner.log_sign for runner in RUNNERS.values()), other_logs.SIGN])
 )
-_OWN_LINE = re.compile(rf"(?<![^\s|\]>:)+])(?:{_SIGNS})")
-_HAS_SIGN = re.compile(  # a quick look first, since the above is slow
+# A runner's sign, at the start of a line or after a character that may end a prefix.
+_RUNNER_TEXT = re.compile(rf"(?<![^\s|\]>:)+])(?:{_SIGNS})")
+# A quick test that spares most lines the slow search for _RUNNER_TEXT.
+_MAY_HAVE_SIGN = re.compile(
     r"[A-Z]{2}|[=*-]{2}|::|[Tt]est|Start|collect|worker|passed|failed|assertions|ok \d|Fatal|\[gw"
 )
-# A comment, the rest of a test's own line, and a failure that pytest quotes.
-_NO_PREFIX = re.compile(r"(^|\s)#(\s|$)|\w::\w|(^|\s)E\s+$")
+# Text before a sign is no prefix if it starts a comment (#), holds a test's ID (a.py::test_b), or
+# ends in the E with which pytest quotes a failure.
+_NOT_A_PREFIX = re.compile(r"(^|\s)#(\s|$)|\w::\w|(^|\s)E\s+$")
 
 
-def own_start(line: str) -> re.Match[str] | None:
-    """Where a runner's own words begin, if it has written this line."""
-    own = _OWN_LINE.search(line) if _HAS_SIGN.search(line) else None
-    return own if own and not _NO_PREFIX.search(line[: own.start()]) else None
+def find_runner_text(line: str) -> re.Match[str] | None:
+    """Find where a runner's own text begins in a line. Return None if no runner wrote the line."""
+    found = _RUNNER_TEXT.search(line) if _MAY_HAVE_SIGN.search(line) else None
+    return found if found and not _NOT_A_PREFIX.search(line[: found.start()]) else None
 
 
 def without_prefixes(lines: Sequence[str]) -> list[str] | None:
-    """None if no runner wrote any of them."""
-    starts = {number: own.start() for number, line in enumerate(lines) if (own := own_start(line))}
+    """Return the lines without their prefixes, or None if no runner wrote any of them."""
+    starts = {
+        number: found.start()
+        for number, line in enumerate(lines)
+        if (found := find_runner_text(line))
+    }
     if not starts:
         return None
-    shapes = Counter(_shape(lines[number][:start]) for number, start in starts.items())
-    common = [shape for shape, _ in shapes.most_common(_MOST_SHAPES)]
+    patterns = Counter(_prefix_pattern(lines[number][:start]) for number, start in starts.items())
+    common = [pattern for pattern, _ in patterns.most_common(_MAX_PREFIX_PATTERNS)]
     prefix = re.compile("|".join(sorted(common, key=len, reverse=True)))
 
     def end_of_prefix(number: int) -> int:
         if number in starts:
             return len(lines[number][: starts[number]].rstrip())
-        return alike.end() if (alike := prefix.match(lines[number])) else 0
+        return similar.end() if (similar := prefix.match(lines[number])) else 0
 
     return [line[end_of_prefix(number) :] for number, line in enumerate(lines)]
 
 
-def _shape(prefix: str) -> str:
+def _prefix_pattern(prefix: str) -> str:
+    """Return a regular expression for `prefix` in which spacing and words with digits may vary."""
+
     def generalised(part: str) -> str:
         if part.isspace():
             return r"\s+"

@@ -1,6 +1,6 @@
-"""What pytest and unittest share: IDs of the form path::Class::function, and kinds of failure.
+"""What the pytest and unittest runners share: the form of IDs, and the kinds of failure.
 
-Either can thus run the tests that the other's log names.
+Both spell an ID as path::Class::function, so either can run the tests in the other's log.
 """
 
 import os
@@ -16,22 +16,34 @@ from bisector.runners.base import NamedTest, Runner
 from bisector.runners.reports import Case, exception_name
 from bisector.runners.selection import is_pattern
 
+# How pytest's report starts the message for an error in a fixture:
+#     failed on setup with "ValueError: no device"
 _FIXTURE_ERROR = re.compile(r'^failed on (?:setup|teardown) with "')
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 
 
 class PythonRunner(Runner):
+    """The base of the runners whose IDs have the form path::Class::function."""
+
     def is_named(self, test: str) -> bool:
-        """By itself or its function, and not by its file or a pattern. It may not xfail then."""
+        """Whether the user named this test or its function, rather than a file or a pattern.
+
+        A named test that is expected to fail counts as an ordinary test, so its fix can be found.
+        """
         module = PurePosixPath(file_of(test)).name
         names = self.short_names(test)
-        return any((where, name) in self._named for where in ("", module) for name in names)
+        return any(
+            (where, name) in self._selector_parts for where in ("", module) for name in names
+        )
 
     @cached_property
-    def _named(self) -> set[tuple[str, str]]:
-        """Each selector's file name, if any, and what follows."""
-        parts = (selector.rpartition(".py::") for selector in self.selectors)
-        return {(path and f"{PurePosixPath(path).name}.py", name) for path, _, name in parts}
+    def _selector_parts(self) -> set[tuple[str, str]]:
+        """Each selector's file name without folders ("" if it has none), and the rest of it."""
+        parts = set()
+        for selector in self.selectors:
+            path, _, name = selector.rpartition(".py::")
+            parts.add((f"{PurePosixPath(path).name}.py" if path else "", name))
+        return parts
 
     def cannot_exist(self, test: str, workdir: Path) -> bool:
         return test.startswith(("-", "@")) or not (workdir / file_of(test)).is_file()
@@ -51,18 +63,22 @@ class PythonRunner(Runner):
         return dict.fromkeys([*names, *(name + bracket + parameters for name in names)], function)
 
     def respell(self, selectors: Sequence[str], files: Callable[[], list[str]]) -> dict[str, str]:
-        """IDs that were written from another folder are matched to `workdir`."""
+        """Map each selector to a node ID relative to `workdir`, wherever it was written from."""
         workdir = PurePosixPath(os.path.normpath(self.settings.workdir))
         modules = (PurePosixPath(file) for file in files() if file.endswith(".py"))
         below = [file.relative_to(workdir) for file in modules if file.is_relative_to(workdir)]
         known = {str(path) for file in below for path in (file, *file.parents[:-1])}
         nodes = {selector: self.as_node_id(selector, known) for selector in selectors}
+        # A selector may have options after its path, as in `tests -k gemm`.
         paths = {node: file_of(node).partition(" -")[0] for node in nodes.values()}
         matched = {path: _from_workdir(path, workdir.parts, known) for path in set(paths.values())}
         return {s: matched[paths[node]] + node[len(paths[node]) :] for s, node in nodes.items()}
 
     def as_node_id(self, selector: str, known: set[str]) -> str:
-        """From a spelling of the runner's own. `known` has the Python files and their folders."""
+        """Convert a selector from the runner's own spelling to path::Class::function.
+
+        `known` holds the checkout's Python files and their folders.
+        """
         return selector
 
     def paths(self, test: str) -> list[str]:
@@ -70,17 +86,21 @@ class PythonRunner(Runner):
 
     @staticmethod
     def read_case(case: Case) -> NamedTest:
-        """Where the report names no file, classes are told from modules by their capital letter."""
+        """Rebuild a node ID from a case's dotted classname, such as tests.test_a.KernelTest."""
         parts = (case.classname or case.name).removeprefix("__main__.").split(".")
         module = case.file.removesuffix(".py").split("/")
         if parts[: len(module)] != module:
+            # The report does not name the module's file, so tell classes by their capital letter.
             module = list(parts)
             while case.classname and module and module[-1].lstrip("_")[:1].isupper():
                 module.pop()
         scopes = [*parts[len(module) :], without_parameters(case.name)] if case.classname else []
-        # PyTorch gives a bare class. The file may be a decorator's, and is then of no use.
-        file = "/".join(module) + ".py" if module else case.file
-        path = [file] if module or is_test_file(file) else []
+        if module:
+            path = ["/".join(module) + ".py"]
+        elif is_test_file(case.file):  # PyTorch gives a bare class name, and its file separately
+            path = [case.file]
+        else:  # the file may be that of a decorator
+            path = []
         return NamedTest("::".join([*path, *scopes]), 0, failure_kind(case.message))
 
 
@@ -93,12 +113,12 @@ def is_test_file(path: str) -> bool:
 
 
 def without_parameters(name: str) -> str:
-    """absl prints them after a case's name: test_cast0 (width=16)."""
+    """Remove the parameters that absl prints after a name, as in `test_cast0 (width=16)`."""
     return re.sub(r"^(\S*\d) \(.*\)$", r"\1", name)
 
 
 def failure_kind(message: str) -> str | None:
-    """The signature in a one-line summary of a failure."""
+    """Return the signature for a one-line summary of a failure, or None if it shows none."""
     message = _FIXTURE_ERROR.sub("", message)
     if re.match(r"worker '\w+' crashed", message):
         return "crash"
@@ -111,6 +131,15 @@ def failure_kind(message: str) -> str | None:
 
 
 def _from_workdir(written: str, workdir: tuple[str, ...], known: Collection[str]) -> str:
+    """Return a path relative to `workdir`, guessing which folder it was written from.
+
+    Suppose that `workdir` is python, and that it contains tests/unit/test_a.py. Then all of these
+    mean that file:
+
+        python/tests/unit/test_a.py       written from above `workdir`
+        unit/test_a.py                    written from below it
+        /ci/src/tests/unit/test_a.py      written in another checkout
+    """
     path = PurePosixPath(written.replace("\\", "/"))
     if is_pattern(written):
         return written
@@ -127,7 +156,7 @@ def _from_workdir(written: str, workdir: tuple[str, ...], known: Collection[str]
     from_below = sorted(each for each in known if each.endswith(f"/{path}"))
     if len(from_below) > 1:
         raise UsageError(f"{written} is ambiguous; give one of: {', '.join(from_below[:10])}")
-    # From another checkout, such as CI's. A file's bare name is too little to go by.
+    # A bare file name is too little to go by, unless the path is absolute.
     from_elsewhere = [
         tail for tail in tails if tail in known and ("/" in tail or path.is_absolute())
     ]

@@ -1,4 +1,4 @@
-"""Which test IDs a file, a bare name or a pattern stands for."""
+"""Expands selectors, such as files, bare names and patterns, into test IDs."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,11 @@ from bisector.runners.base import Runner
 def select(
     runner: Runner, selectors: Sequence[str], tests: Sequence[str]
 ) -> dict[str, tuple[str, ...]]:
-    """A selector that matches nothing maps to nothing."""
+    """Map each selector to those of `tests` that it stands for, which may be none.
+
+    A selector is tried as the full name of a test or group, then as a short name, then in the
+    runner's own syntax, and last as a pattern. An ambiguous short name raises UsageError.
+    """
     by_full_name: dict[str, list[str]] = defaultdict(list)
     by_short_name: dict[str, dict[str, str]] = defaultdict(dict)
     for test in dict.fromkeys(tests):

@@ -1,6 +1,7 @@
-"""Reads the closing lines of a runner that runs inside a test, as pytest does in a plain command.
+"""Reads the closing summary of a runner that runs inside a test, as pytest may in a plain command.
 
-Such a runner exits with 0 when it has skipped all that failed before.
+Such a runner exits with 0 even if it skipped every case. Without its summary, a commit that only
+skips the failing case would look like a fix.
 """
 
 import re
@@ -11,13 +12,25 @@ from bisector import text
 from bisector.model import Observation, Outcome
 
 _COUNT = r"\d+ (?:subtests )?(?:x?passed|x?failed|skipped|deselected|errors?|warnings?|rerun)"
+# pytest:
+#     ===== 1 failed, 2 passed, 1 skipped in 0.12s =====
 _PYTEST = re.compile(rf"(?m)^=* ?((?:{_COUNT}, )*{_COUNT}|no tests ran) in [\d.]+ ?s")
+# cargo:
+#     test result: ok. 2 passed; 0 failed; 1 ignored
 _CARGO = re.compile(r"(?m)^test result: \w+\. (.*)")
+# GoogleTest, perhaps behind the test number that `ctest --verbose` adds:
+#     3: [  PASSED  ] 2 tests.
 _GOOGLETEST = re.compile(r"(?m)^(?:\d+: )?\[ +(PASSED|FAILED|SKIPPED) +\] (\d+) tests?\b")
+# lit:
+#       Unsupported: 1 (25.00%)
 _LIT = re.compile(r"(?m)^  (Passed|Failed|Unsupported|Expectedly Failed) *: +(\d+)( \(.*%\))?$")
+# unittest: "Ran 3 tests in 0.002s", and below that "OK (skipped=1)".
 _UNITTEST = re.compile(r"(?m)^Ran (\d+) tests? in .*\s+(?:OK|FAILED|NO TESTS RAN)(.*)")
+# CTest, which counts skipped tests as passed and lists them below:
+#     67% tests passed, 1 tests failed out of 3
 _CTEST = re.compile(r"(?m)^\d+% tests passed, (\d+) tests failed out of (\d+)|^No tests were found")
 _CTEST_SKIP = re.compile(r"(?m)^\s+\d+ - .* \(Skipped\)$")
+# What each runner's word for an outcome counts as.
 _KINDS = {
     **dict.fromkeys(("passed", "xpassed"), "passed"),
     **dict.fromkeys(("failed", "failures", "error", "errors"), "failed"),
@@ -26,39 +39,47 @@ _KINDS = {
 }
 
 
-def with_its_cases(seen: Observation, output: str) -> Observation:
-    """A run in which no case has passed or failed is no result."""
-    if seen.outcome not in (Outcome.PASS, Outcome.FAIL):
-        return seen
-    if (cases := _cases(text.strip_colour(output))) is None:
-        return seen
-    # A script may go on after the runner, and fail by itself.
-    ends_there = _cases(text.strip_colour(output).rstrip().rpartition("\n")[2]) is not None
-    if cases["passed"] or cases["failed"] or (seen.outcome is Outcome.FAIL and not ends_there):
-        return replace(seen, cases=(cases["passed"], cases["skipped"]))
-    outcome = Outcome.SKIPPED if cases["skipped"] else Outcome.ABSENT
-    return Observation(seen.test, outcome, detail=text.excerpt(output), seconds=seen.seconds)
+def with_its_cases(observation: Observation, output: str) -> Observation:
+    """Add to an observation the counts of passed and skipped cases from an inner runner's summary.
+
+    If no case passed or failed, the observation becomes SKIPPED or ABSENT instead.
+    """
+    if observation.outcome not in (Outcome.PASS, Outcome.FAIL):
+        return observation
+    uncoloured = text.strip_colour(output)
+    counts = _count_cases(uncoloured)
+    if counts is None:
+        return observation
+    # A script may go on after the runner, and fail for a reason of its own.
+    last_line = uncoloured.rstrip().rpartition("\n")[2]
+    failed_later = observation.outcome is Outcome.FAIL and _count_cases(last_line) is None
+    if counts["passed"] or counts["failed"] or failed_later:
+        return replace(observation, cases=(counts["passed"], counts["skipped"]))
+    outcome = Outcome.SKIPPED if counts["skipped"] else Outcome.ABSENT
+    return Observation(
+        observation.test, outcome, detail=text.excerpt(output), seconds=observation.seconds
+    )
 
 
-def _cases(output: str) -> Counter[str] | None:
-    """How many passed, failed and were skipped. None if no runner has said."""
+def _count_cases(output: str) -> Counter[str] | None:
+    """Count the passed, failed and skipped cases. Return None if the output has no summary."""
     summaries = [
-        *map(_counted, _PYTEST.findall(output)),
-        *map(_counted, _CARGO.findall(output)),
-        *(_counted(f"{number} {kind}") for kind, number in _GOOGLETEST.findall(output)),
-        *(_counted(f"{number} {kind}") for kind, number, _ in _LIT.findall(output)),
+        *map(_parse_counts, _PYTEST.findall(output)),
+        *map(_parse_counts, _CARGO.findall(output)),
+        *(_parse_counts(f"{number} {kind}") for kind, number in _GOOGLETEST.findall(output)),
+        *(_parse_counts(f"{number} {kind}") for kind, number, _ in _LIT.findall(output)),
     ]
     for total, rest in _UNITTEST.findall(output):
         listed = (f"{number} {kind}" for kind, number in re.findall(r"(\w[\w ]*)=(\d+)", rest))
-        summaries.append(_with_passes(_counted(", ".join(listed)), total))
+        summaries.append(_with_passes(_parse_counts(", ".join(listed)), total))
     for failed, total in _CTEST.findall(output):
         skipped = len(_CTEST_SKIP.findall(output))
         summaries.append(_with_passes(Counter(failed=int(failed or 0), skipped=skipped), total))
     return sum(summaries, Counter()) if summaries else None
 
 
-def _counted(summary: str) -> Counter[str]:
-    """From words such as "2 passed, 1 skipped"."""
+def _parse_counts(summary: str) -> Counter[str]:
+    """Read the counts from text such as "2 passed, 1 skipped"."""
     counts: Counter[str] = Counter()
     for number, kind in re.findall(r"(\d+) ([a-z ]*[a-z])", summary.lower()):
         counts[_KINDS.get(kind, "other")] += int(number)
@@ -66,4 +87,5 @@ def _counted(summary: str) -> Counter[str]:
 
 
 def _with_passes(others: Counter[str], total: str) -> Counter[str]:
+    """Add the number of passes, for a runner that gives only the total and the other outcomes."""
     return others + Counter(passed=int(total or 0) - others["failed"] - others["skipped"])

@@ -1,4 +1,7 @@
-"""Tells when a test asks a person. It has no terminal, so its result would mean nothing."""
+"""Detects a test that tries to ask a person for input.
+
+Tests run without a terminal, so such a test's result would mean nothing.
+"""
 
 import re
 import shlex
@@ -9,37 +12,49 @@ from pathlib import Path
 from bisector import text
 from bisector.model import READS_TERMINAL, Observation, Outcome
 
-_COMPLAINT = re.compile(
+# What a shell, Python, pytest or Docker says when it finds no terminal to read from.
+_NO_TERMINAL_ERROR = re.compile(
     r"/dev/tty.*No such device|No such device.*/dev/tty|EOFError: EOF when reading a line"
     r"|reading from stdin while output is captured|input device is not a TTY"
 )
-# The shell's `read` says nothing when it finds no input, and its script may well go on.
+# A shell `read` that has no input of its own, from a pipe or a redirection. It prints no error when
+# it finds no input, and its script may well go on.
+#     echo "Does it look right?"; read answer
 _BARE_READ = re.compile(r"(?m)(^|[;&(]|\|\||\b(then|do|else|if))\s*read\b(?!\s*[(=])[^<;\n]*($|;)")
-_FED_GROUP = re.compile(r"(?<!\|)\|\s*[{(]|[})]\s*<")
-_SIGN = "bisector: the test read its standard input"
+# A group of commands with its own input, which a `read` inside it would use:
+#     nproc | { read count; echo $count; }
+_GROUP_WITH_INPUT = re.compile(r"(?<!\|)\|\s*[{(]|[})]\s*<")
+_READ_MARKER = "bisector: the test read its standard input"
 
 
 def watched(script: str, named: Iterable[Path]) -> str:
-    """If it or a shell script that it names may ask, gives it an empty line to take.
+    """Wrap a script so that its log shows whether it read its standard input.
 
-    Taking it alone proves nothing: ssh and many others read whatever they are given.
+    The wrapper offers one empty line, and prints a marker if the line is gone afterwards. That
+    alone proves nothing, since ssh and many other programs read whatever they are given. So a
+    script is wrapped only if it, or a shell script among the files in `named`, has a bare `read`.
     """
     texts = [script, *(text.tail(file) for file in named if file.suffix in ("", ".sh", ".bash"))]
-    if not any(_BARE_READ.search(each) and not _FED_GROUP.search(each) for each in texts):
+    if not any(_BARE_READ.search(each) and not _GROUP_WITH_INPUT.search(each) for each in texts):
         return script
     inner = f'sh -ec {shlex.quote(script)} sh "$@" || status=$?'
-    check = f"read -r _ || echo {shlex.quote(_SIGN)} >&2"
+    check = f"read -r _ || echo {shlex.quote(_READ_MARKER)} >&2"
     return f"{{ status=0; {inner}; {check}; exit $status; }} <<END\n\nEND"
 
 
 def was_read(log: Path) -> bool:
-    return text.tail(log, 100).rstrip().endswith(_SIGN)
+    """Whether the log of a `watched` script shows that it read its standard input."""
+    return text.tail(log, 100).rstrip().endswith(_READ_MARKER)
 
 
 def unless_it_asked(result: Observation) -> Observation:
-    """The complaint must be what it ended on. --match makes that a failure like any other."""
+    """Turn a failure into NO_RESULT if the test failed for lack of a terminal.
+
+    The error must be the one that ended the test. If it matches --match, it stays a failure.
+    """
     lines = result.detail.splitlines()
+    # pytest marks the lines of the exception with "E".
     cause = "\n".join([*lines[-1:], *(line for line in lines if line.startswith("E  "))])
-    if result.outcome is Outcome.FAIL and not result.matched and _COMPLAINT.search(cause):
+    if result.outcome is Outcome.FAIL and not result.matched and _NO_TERMINAL_ERROR.search(cause):
         return replace(result, outcome=Outcome.NO_RESULT, signature=READS_TERMINAL)
     return result

@@ -1,4 +1,4 @@
-"""LLVM's lit, with its shell tests and its GoogleTest format."""
+"""The runner for LLVM's lit, with its shell tests and its GoogleTest format."""
 
 from bisector.runners.lit.runner import Lit
 

@@ -1,4 +1,4 @@
-"""lit's GoogleTest format, as in LLVM's unit tests.
+"""Test IDs in lit's GoogleTest format, which LLVM's unit tests use.
 
 lit lists and runs shards, whose number depends on the machine, and then reports their cases:
 
@@ -10,11 +10,12 @@ lit lists and runs shards, whose number depends on the machine, and then reports
 import re
 
 _SHARD = re.compile(r"(.*/)\d+/\d+")
-_CASE = re.compile(r".* :: .+/[^/.]+/[^/.]+")  # any other test is a file with a suffix
-_MOST_PARTS = 5  # of a case's name: Prefix/Fixture/0.Name/0
+_CASE = re.compile(r".* :: .+/[^/.]+/[^/.]+")  # other lit tests end in a file suffix
+_MAX_NAME_PARTS = 5  # the longest form of a case's name is Prefix/Fixture/0.Name/0
 
 
 def program_of(shard: str) -> str | None:
+    """Return the ID of a shard's program, or None if the name is not that of a shard."""
     return found[1] if (found := _SHARD.fullmatch(shard)) else None
 
 
@@ -27,12 +28,19 @@ def is_case(test: str) -> bool:
 
 
 def shards_pattern(test: str) -> str:
-    """For lit's --filter. An ID does not show where the program's name ends, so it allows any."""
+    """Return a pattern for lit's --filter that matches the shards of the test's program.
+
+    An ID does not show where the program's name ends, so the pattern allows it to end at any slash.
+    """
     programs = (test[: slash.end()] for slash in re.finditer("/", test))
     return rf"(?:{'|'.join(map(re.escape, programs))})\d+/\d+"
 
 
 def gtest_filter(case: str) -> str:
-    """Nor does it show which slash was a dot."""
+    """Return a GTEST_FILTER that selects one case.
+
+    The ID shows neither where the case's name starts, nor which of its slashes was a dot. So the
+    filter tries each length, with ? for every separator.
+    """
     parts = case.partition(" :: ")[2].split("/")
-    return ":".join("?".join(parts[-count:]) for count in range(2, _MOST_PARTS + 1))
+    return ":".join("?".join(parts[-count:]) for count in range(2, _MAX_NAME_PARTS + 1))

@@ -1,4 +1,7 @@
-"""LLVM's lit. Its JSON report is the only one that tells an XFAIL from a pass."""
+"""Calls LLVM's lit, and reads its results and logs.
+
+Results come from lit's JSON report, the only one of its reports that tells an XFAIL from a pass.
+"""
 
 import json
 import re
@@ -26,15 +29,26 @@ from bisector.runners.reports import Case, worst
 from bisector.runtimes.base import Exit
 
 _CODES = "PASS|FLAKYPASS|XFAIL|UNSUPPORTED|FAIL|XPASS|UNRESOLVED|TIMEOUT"
+# The end of a test. The groups are the result, the ID and, after a retry, the number of tries.
+#     FAIL: LLVM :: Lower/dot.mlir (3 of 16)
+#     FLAKYPASS: LLVM :: Lower/dot.mlir (3 of 16, 2 of 3 attempts)
 _RESULT_LINE = re.compile(rf"\s*({_CODES}): (\S.* :: .+) \(\d+ of \d+(?:, (\d+) of .*)?\)")
+# The line above a failed test's output:
+#     ******************** TEST 'LLVM :: Lower/dot.mlir' FAILED ********************
 _BANNER = re.compile(r"\*{20} TEST '(.+)' FAILED \*{20}")
+# A heading of the closing summary, with one test a line below it:
+#     Failed Tests (2):
 _HEADING = r"(?:Failed|Failing|Unresolved|Timed Out|Unexpected(?:ly)? Pass\w+) Tests \(\d+\):"
-_LISTED = re.compile(r"^  (\S.* :: \S.*)$", re.M)
-_SUITE_DEPTH = 4  # of the folders that are searched for a suite
+# An indented line of --show-tests, such as "  LLVM :: Lower/dot.mlir".
+_LISTED_TEST = re.compile(r"^  (\S.* :: \S.*)$", re.M)
+_SUITE_SEARCH_DEPTH = 4  # suites are looked for in `workdir` and three levels below it
 
 
 class Lit(Runner):
-    """An ID is `SUITE :: path`. The path alone will do, from the suite or from further up."""
+    """Runs lit tests. An ID is `SUITE :: path`.
+
+    The user may also give the path alone, relative to the suite or to a folder above it.
+    """
 
     default_command = "lit"
     markers = (" :: ",)
@@ -62,7 +76,7 @@ class Lit(Runner):
         return f"export GTEST_FILTER={shlex.quote(googletest.gtest_filter(test))}\n{command}"
 
     def batches(self, tests: Sequence[str]) -> list[list[str]]:
-        """A shard that crashes does not say in which case, so each has a call of its own."""
+        """Give each GoogleTest ID its own call, as a shard that crashes does not name the case."""
         apart = [[test] for test in tests if _is_googletest(test)]
         return [[test for test in tests if not _is_googletest(test)], *apart]
 
@@ -80,13 +94,20 @@ class Lit(Runner):
         lines = text.lines_of(process.log)
         tries = {end[2]: int(end[3]) for end in map(_RESULT_LINE.match, lines) if end and end[3]}
         observations = []
-        for row in (row for row in rows if row["name"] in process.seen.tests):
-            retries = tries.get(row["name"], 1 + (row["code"] == "FLAKYPASS")) - 1
+        for row in rows:
+            if row["name"] not in process.seen.tests:
+                continue
+            # If the output does not count the tries, a flaky pass still took at least two.
+            fewest_tries = 2 if row["code"] == "FLAKYPASS" else 1
+            retries = tries.get(row["name"], fewest_tries) - 1
             observations += with_retries(self._observed(self._case(row)), retries)
         return observations
 
     def _from_shards(self, test: str, rows: Sequence[Mapping[str, Any]]) -> list[Observation]:
-        """A shard has a row of its own only if it failed outside its cases, as by a crash."""
+        """Combine the report's rows for a GoogleTest case or program into one observation.
+
+        A shard has a row of its own only if it failed outside its cases, for example by crashing.
+        """
 
         def is_part(name: str) -> bool:
             if program := googletest.program_of(name):
@@ -100,39 +121,58 @@ class Lit(Runner):
         failures = "\n".join(case.body for case in cases if case.outcome is Outcome.FAIL)
         whole = replace(worst(cases), name=test, seconds=sum(case.seconds for case in cases))
         seen = self._observed(replace(whole, body=failures or whole.body))
-        return [
-            replace(seen, cases=(outcomes.count(Outcome.PASS), outcomes.count(Outcome.SKIPPED)))
-        ]
+        counts = outcomes.count(Outcome.PASS), outcomes.count(Outcome.SKIPPED)
+        return [replace(seen, cases=counts)]
 
     def _observed(self, case: Case) -> Observation:
         return case.observed(case.name, case.kind, self.settings.match)
 
     def _case(self, row: Mapping[str, Any]) -> Case:
+        """Convert a row of lit's report."""
         test, code, output = row["name"], row["code"], row["output"]
-        outcome, signature = Outcome.FAIL, _signature(output)
+        signature = _signature(output)
+        # If the user named a test that is expected to fail, it counts as an ordinary test.
         if code in ("PASS", "FLAKYPASS") or (code == "XPASS" and self._is_named(test)):
             outcome = Outcome.PASS
+        elif code == "FAIL" or (code == "XFAIL" and self._is_named(test)):
+            outcome = Outcome.FAIL
         elif code in ("XPASS", "UNRESOLVED", "TIMEOUT"):
+            outcome = Outcome.FAIL
             signature = TIMEOUT if code == "TIMEOUT" else code
-        elif code != "FAIL" and not (code == "XFAIL" and self._is_named(test)):
-            outcome, output = Outcome.SKIPPED, f"{output}\n{code}"
+        else:
+            outcome = Outcome.SKIPPED
+            output = f"{output}\n{code}"
         return Case("", test, outcome, signature, body=output, seconds=row["elapsed"] or 0.0)
 
     def _is_named(self, test: str) -> bool:
+        """Whether the user named this very test, rather than a folder or a pattern."""
         path = _path_of(test)
-        return any(s in (test, *self.short_names(test)) or _ends(s, path) for s in self.selectors)
+        return any(
+            s in (test, *self.short_names(test)) or _ends_with_path(s, path) for s in self.selectors
+        )
 
     def _suites(self, workdir: Path) -> list[str]:
-        """For a command that names none: the outermost ones, configured by a build if any are."""
-        words = scripts.words(self.script)
-        programs = [at for at, word in enumerate(words) if re.search(r"\blit(\.py)?$", word)]
-        if not programs or not all(re.match(r"-|\$@|\d*$", w) for w in words[programs[-1] + 1 :]):
+        """Return the suites to add to the user's command, if it names none itself.
+
+        They are the outermost folders with a lit.site.cfg, which a build writes, or failing that
+        with a lit.cfg.
+        """
+        if not self._calls_lit_without_suites():
             return []
         for name in ("lit.site.cfg*", "lit.cfg*"):
-            files = (f for depth in range(_SUITE_DEPTH) for f in workdir.glob("*/" * depth + name))
+            patterns = ["*/" * depth + name for depth in range(_SUITE_SEARCH_DEPTH)]
+            files = (file for pattern in patterns for file in workdir.glob(pattern))
             if folders := {file.parent.relative_to(workdir) for file in files}:
                 return sorted(f"./{f}" for f in folders if folders.isdisjoint(f.parents))
         return ["."]
+
+    def _calls_lit_without_suites(self) -> bool:
+        """Whether the user's command calls lit with nothing but options, numbers and "$@"."""
+        words = scripts.words(self.script)
+        lit_positions = [at for at, word in enumerate(words) if re.search(r"\blit(\.py)?$", word)]
+        if not lit_positions:
+            return False
+        return all(re.match(r"-|\$@|\d*$", word) for word in words[lit_positions[-1] + 1 :])
 
     def unit(self, test: str) -> str:
         return test
@@ -141,7 +181,7 @@ class Lit(Runner):
         return self.with_arguments("--show-tests", *self._suites(workdir))
 
     def listed(self, listing: ListingCall) -> list[str]:
-        tests = (test for chunk in text.chunks(listing.log) for test in _LISTED.findall(chunk))
+        tests = (test for chunk in text.chunks(listing.log) for test in _LISTED_TEST.findall(chunk))
         return list(dict.fromkeys(googletest.program_of(test) or test for test in tests))
 
     def respell(self, selectors: Sequence[str], files: Callable[[], list[str]]) -> dict[str, str]:
@@ -157,14 +197,16 @@ class Lit(Runner):
         return dict.fromkeys((path, PurePosixPath(path).name), test)
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        """A path from above the suite, such as test/Lower/dot.mlir. The longest match counts."""
-        for program in filter(googletest.is_program, groups):  # its cases are not listed
+        """Expand a GoogleTest case, or a path from above the suite, such as test/Lower/dot.mlir.
+
+        If the path ends with the paths of several tests or folders, the longest one counts.
+        """
+        for program in filter(googletest.is_program, groups):  # lit does not list its cases
             for start in (program, _path_of(program), f"{PurePosixPath(program).name}/"):
-                if selector.startswith(start) and googletest.is_case(
-                    case := program + selector[len(start) :]
-                ):
+                case = program + selector[len(start) :]
+                if selector.startswith(start) and googletest.is_case(case):
                     return [case]
-        ending = [name for name in groups if _ends(selector.rstrip("/"), _path_of(name))]
+        ending = [name for name in groups if _ends_with_path(selector.rstrip("/"), _path_of(name))]
         longest = max(map(len, map(_path_of, ending)), default=0)
         names = [name for name in ending if len(_path_of(name)) == longest]
         return list(dict.fromkeys(test for name in names for test in groups[name])) or None
@@ -174,7 +216,7 @@ class Lit(Runner):
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
-        """A shard is left out if the summary names the cases that failed in its program."""
+        """Yield the failed tests. A shard is left out if its program's failed cases are named."""
         entries = list(_failures(lines))
         cases = [entry.test for entry in entries if not googletest.program_of(entry.test)]
         for entry in entries:
@@ -184,12 +226,11 @@ class Lit(Runner):
 
     @staticmethod
     def read_case(case: Case) -> NamedTest:
-        """The classname is SUITE.folder, or SUITE.SUITE at the top."""
+        """Rebuild an ID from a classname, which is SUITE.folder, or SUITE.SUITE at the top."""
         suite, _, folder = case.classname.partition(".")
         folder = re.sub(r"(?<![^/])_/", "./", folder)  # lit writes each dot as an underscore
-        return NamedTest(
-            f"{suite} :: {case.name if folder == suite else f'{folder}/{case.name}'}", 0
-        )
+        path = case.name if folder == suite else f"{folder}/{case.name}"
+        return NamedTest(f"{suite} :: {path}", 0)
 
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:
@@ -197,6 +238,7 @@ class Lit(Runner):
 
 
 def _failures(lines: Sequence[str]) -> Iterator[NamedTest]:
+    """Yield every test that a result line, a banner or the closing summary shows to have failed."""
     under_heading = False
     for number, line in enumerate(lines, 1):
         if under_heading and " :: " in line:
@@ -218,12 +260,15 @@ def _path_of(test: str) -> str:
     return test.rpartition(" :: ")[2]
 
 
-def _ends(selector: str, path: str) -> bool:
+def _ends_with_path(selector: str, path: str) -> bool:
+    """Whether the selector is `path` with more folders in front, and no suite."""
     return " :: " not in selector and selector.endswith(f"/{path}")
 
 
 def _signature(output: str) -> str:
+    """Return the signal that killed a test, going by the exit code in its output, or "failed"."""
     code = re.search(r"^(?:Exit Code|exit): (-?\d+)", output, re.M)
     status = int(code[1]) if code else 1
+    # lit reports signal N as -N, where a shell reports 128 + N.
     exit = Exit(128 - status if status < 0 else status, 0.0)
     return exit.signature if exit.crashed else "failed"

@@ -1,4 +1,4 @@
-"""pytest, with or without xdist."""
+"""The runner for pytest, with or without xdist."""
 
 from bisector.runners.pytest.runner import Pytest
 

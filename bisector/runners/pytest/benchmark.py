@@ -1,4 +1,4 @@
-"""pytest with pytest-benchmark, under `--metric benchmark`."""
+"""The runner for pytest-benchmark, which replaces pytest under `--metric benchmark`."""
 
 import json
 import re
@@ -13,9 +13,12 @@ from bisector.runners.pytest import ids
 from bisector.runners.pytest.runner import Pytest
 from bisector.runners.python_ids import file_of
 
+# A test that uses the `benchmark` fixture, in the output of --setup-plan:
+#         tests/test_a.py::test_gemm (fixtures used: benchmark, request)
 _PLANNED = re.compile(r"(?m)^ +(\S.*::.*) \(fixtures used: (?:.*, )?benchmark(?:, .*)?\)")
 
-# Nothing is measured in xdist's workers. Settings may ask for them, and only xdist knows -n0.
+# pytest-benchmark measures nothing in xdist's workers, which the project's settings may turn on.
+# -n0 turns them off, but pytest accepts that option only if xdist is installed.
 _WITHOUT_WORKERS = """\
 tests() {{ {script}
 }}
@@ -24,7 +27,7 @@ tests "$@\""""
 
 
 class PytestBenchmark(Pytest):
-    """Its tests are those that use the `benchmark` fixture."""
+    """Runs the tests that use the `benchmark` fixture, and reads their median time."""
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         call = super().call(tests, workdir, report)
@@ -47,11 +50,11 @@ class PytestBenchmark(Pytest):
         ]
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
-        """A plan names each test's fixtures, and runs none of them."""
+        """List tests with --setup-plan, which names each test's fixtures and runs nothing."""
         targets = self._targets(selectors, workdir)
         return None if targets is None else self._call(-1, "--setup-plan", *targets)
 
     def listed(self, listing: ListingCall) -> list[str]:
         found = [test for chunk in text.chunks(listing.log) for test in _PLANNED.findall(chunk)]
         targets = self._targets(listing.selectors, listing.workdir) or []
-        return ids.listed_from(listing.workdir, list(map(file_of, targets)), found)
+        return ids.relative_to_workdir(listing.workdir, list(map(file_of, targets)), found)

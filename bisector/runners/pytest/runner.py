@@ -1,4 +1,7 @@
-"""Calls pytest. The report gives the results; the output says what is running."""
+"""Calls pytest and reads its results.
+
+Results come from the JUnit report. The live output shows which test is running.
+"""
 
 import re
 import shlex
@@ -16,22 +19,40 @@ from bisector.runners.python_ids import PythonRunner, failure_kind, file_of
 from bisector.runners.reports import Case, read_cases
 
 _XDIST_START = "scheduling tests via "
+# The end of a test in an xdist worker:
+#     [gw0] [ 50%] FAILED tests/test_a.py::test_b
 _XDIST_RESULT = re.compile(r"\[gw\d+\](?: \[[^]]*\])? ([A-Z]+) (.*?) *$")
+# The exception in one of pytest's tracebacks:
+#     E   ModuleNotFoundError: No module named 'triton'
 _RAISED = re.compile(r"^E +((?:\w+\.)*[A-Z]\w*(?::|$))", re.M)
-_LISTED = re.compile(r"^[^\s:=][^:\n]*::\S.*$", re.M)
+# A node ID in the output of --collect-only:
+#     tests/test_a.py::test_b[int8]
+_LISTED_TEST = re.compile(r"^[^\s:=][^:\n]*::\S.*$", re.M)
+# The heading for a module that could not be imported:
+#     ____ ERROR collecting tests/test_a.py ____
 _NOT_COLLECTED = re.compile(r"^_+ ERROR collecting (.+\.py) _+$", re.M)
+# A selector with -k or -m outside its brackets, which only pytest can evaluate:
+#     tests/test_a.py -k gemm
 _QUERY = re.compile(r"^[^\[]*(\[.*\])? -[km] ")
-_PARAMETER_PATTERN = re.compile(r"""(.+?)\[r(["'])(.*)\2\]@regexp""")  # as pytest-skip spells it
+# A pattern for a test's parameters, in the syntax of pytest-skip:
+#     tests/test_a.py::test_b[r"int.*"]@regexp
+_PARAMETER_PATTERN = re.compile(r"""(.+?)\[r(["'])(.*)\2\]@regexp""")
+# A path, ID or pattern, perhaps with parameters and with -k or -m:
+#     tests/test_a.py::test_b[int8] -m slow
 _LIST_ENTRY = re.compile(r"[\w./*?~][\w./\\*?:~+@-]*(?<!:)(\[.*\](@regexp)?)?( -[km] .+)?")
-# A try that failed: pytest-rerunfailures gives its ID, and flaky and pytest-retry its bare name.
+# A try that failed. pytest-rerunfailures gives the ID; flaky and pytest-retry give the bare name.
+#     RERUN tests/test_a.py::test_b
+#     test_b failed (1 runs remaining out of 2).
+#     test_b failed on attempt 1! Retrying!
 _RETRIED = re.compile(
     r"^RERUN (.+)|^\t?(\S.*) failed (?:\(\d+ runs remaining out of|on attempt \d+! Retrying)", re.M
 )
-_SIGNS_OF_A_RETRY = "RERUN ", " runs remaining ", "! Retrying"  # far quicker to look for
+# Looking for these strings first is far quicker than running _RETRIED over a whole log.
+_SIGNS_OF_A_RETRY = "RERUN ", " runs remaining ", "! Retrying"
 
 
 class Pytest(PythonRunner):
-    """An ID is a node ID from `workdir`: path::Class::function[parameters]."""
+    """Runs pytest tests. An ID is path::Class::function[parameters], relative to `workdir`."""
 
     default_command = "python3 -m pytest"
     markers = ("::", _XDIST_START)
@@ -61,6 +82,7 @@ class Pytest(PythonRunner):
         return self.with_arguments(*options, *args)
 
     def batches(self, tests: Sequence[str]) -> list[list[str]]:
+        """Keep the tests that the user named apart from the rest, as only they get --runxfail."""
         named = list(filter(self.is_named, tests))
         return [named, [test for test in tests if not self.is_named(test)]]
 
@@ -70,30 +92,34 @@ class Pytest(PythonRunner):
             failure = result[1] if result[1] in ("FAILED", "ERROR") else ""
             seen.end(ids.without_group(result[2]), failure)
             return
-        # "ID " is printed as a test starts, and its result on the same line. IDs may hold spaces.
+        # pytest prints "ID " as a test starts, and adds the result to the same line. An ID may
+        # contain spaces, so take the longest start of the line that is one of our tests.
         ends = [space.start() for space in re.finditer("[ @]|$", line[:4096])]
         test = next((line[:end] for end in reversed(ends) if line[:end] in seen.tests), None)
         if test is None:
             return
         if test not in seen.running and test not in seen.ended:
-            for earlier in [] if seen.side_by_side else list(seen.running):
-                seen.end(earlier)
+            if not seen.side_by_side:
+                for earlier in list(seen.running):
+                    seen.end(earlier)
             seen.start(test)
         if line[len(test) :].strip().startswith(("FAILED", "ERROR")):
-            seen.ended[test] = "FAILED"  # and still running: its teardown can crash or hang
+            # The test also stays in `running`, because its teardown can still crash or hang.
+            seen.ended[test] = "FAILED"
 
     def results(self, process: Finished) -> list[Observation]:
         cases = read_cases(process.report)
         if cases is None:
             return self._conftest_failure(process)
-        by_module = {file_of(each[0]): each for each in self.split(process.tests)}
-        names = ids.by_address([*process.tests, *by_module], cases)
-        retries = _retries(process)
+        by_module = {file_of(tests[0]): tests for tests in self.split(process.tests)}
+        names = ids.match_cases([*process.tests, *by_module], cases)
+        retries = _count_retries(process)
         has_skips = any(case.outcome is Outcome.SKIPPED for case in cases)
         passed = logs.passed(text.lines_of(process.log)) if has_skips else set()
         observations = []
+        match = self.settings.match
         for case in cases:
-            name, match = names.get((case.classname, case.name), ""), self.settings.match
+            name = names.get((case.classname, case.name), "")
             if case.classname and name in process.seen.tests:
                 if case.outcome is Outcome.SKIPPED and name in passed:
                     case = replace(case, outcome=Outcome.PASS)
@@ -109,11 +135,15 @@ class Pytest(PythonRunner):
         return observations
 
     def excuses_exit(self, process: Finished) -> bool:
-        """A few tests never reach the coverage that is asked of the whole suite."""
-        short = "FAIL Required test coverage" in text.tail(process.log, 1 << 20)
-        return (short and process.exit.status == 1) or super().excuses_exit(process)
+        """Also excuse a missed coverage target, which a few tests alone can never reach."""
+        low_coverage = "FAIL Required test coverage" in text.tail(process.log, 1 << 20)
+        return (low_coverage and process.exit.status == 1) or super().excuses_exit(process)
 
     def _conftest_failure(self, process: Finished) -> list[Observation]:
+        """Fail every test if a conftest file could not be imported, which leaves no report.
+
+        This applies only to the tests of one file, since other files may not need that conftest.
+        """
         output = text.tail(process.log)
         if "while loading conftest" not in output or len(self.split(process.tests)) > 1:
             return []
@@ -133,6 +163,10 @@ class Pytest(PythonRunner):
         return None if targets is None else self._call(-1, "--collect-only", *targets)
 
     def _targets(self, selectors: Sequence[str], workdir: Path) -> list[str] | None:
+        """Return the arguments that make pytest collect at least the tests of `selectors`.
+
+        An empty list collects pytest's default paths. None means that none of the paths exists.
+        """
         if self.is_query(selectors[0]):
             return shlex.split(selectors[0])
         targets = list(dict.fromkeys(map(file_of, selectors)))
@@ -142,22 +176,24 @@ class Pytest(PythonRunner):
         return existing or None
 
     def listed(self, listing: ListingCall) -> list[str]:
-        """A module that cannot be imported is listed in place of its tests."""
+        """Return the collected IDs. A module that cannot be imported stands in for its tests."""
         found = []
         for chunk in text.chunks(listing.log):
-            lines = _LISTED.findall(chunk.partition(" warnings summary =")[0])
+            lines = _LISTED_TEST.findall(chunk.partition(" warnings summary =")[0])
             found += [line for line in lines if not line.startswith(("ERROR ", "E  "))]
             found += _NOT_COLLECTED.findall(chunk)
         targets = self._targets(listing.selectors, listing.workdir) or []
-        return ids.listed_from(listing.workdir, list(map(file_of, targets)), found)
+        return ids.relative_to_workdir(listing.workdir, list(map(file_of, targets)), found)
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        if not (regexp := _PARAMETER_PATTERN.fullmatch(selector)):
-            path, _, function = selector.partition("::")  # a traceback leaves out the class
+        """Expand a pattern for parameters, or an ID without its class, as a traceback gives it."""
+        pattern = _PARAMETER_PATTERN.fullmatch(selector)
+        if not pattern:
+            path, _, function = selector.partition("::")
             return [t for t in groups.get(path, ()) if function in self.short_names(t)] or None
         try:
-            cases = groups.get(regexp[1], [])
-            return [test for test in cases if re.match(regexp[3], test.partition("[")[2][:-1])]
+            cases = groups.get(pattern[1], [])
+            return [test for test in cases if re.match(pattern[3], test.partition("[")[2][:-1])]
         except re.error as error:
             raise UsageError(f"{selector!r} holds a bad regular expression: {error}") from error
 
@@ -167,31 +203,39 @@ class Pytest(PythonRunner):
             return [entry]
         if re.match(r"[\d/]+ tests? collected", entry):  # the end of --collect-only -q
             return []
+        # A waive may list several paths, which share any -k or -m that follows them.
         paths = re.split(" -[km] ", entry)[0]
         if all(re.search(r"/|\.py", p) and _LIST_ENTRY.fullmatch(p) for p in paths.split()):
             return [path + entry[len(paths) :] for path in paths.split()]
         return None
 
 
-def _retries(process: Finished) -> Counter[str]:
-    """How often each test failed and was tried again. The report hides that."""
+def _count_retries(process: Finished) -> Counter[str]:
+    """Count each test's failed tries in the output, since the report leaves them out.
+
+    A name that could mean more than one test is ignored.
+    """
     chunks = (c for c in text.chunks(process.log) if any(sign in c for sign in _SIGNS_OF_A_RETRY))
     found = (match for chunk in chunks for match in _RETRIED.finditer(chunk))
-    told = Counter(ids.without_group(match[1] or match[2]) for match in found)
+    by_name = Counter(ids.without_group(match[1] or match[2]) for match in found)
     retries: Counter[str] = Counter()
-    for name, count in told.items():
-        alike = [test for test in process.tests if _last_parts(test).endswith(_last_parts(name))]
-        meant = [test for test in alike if name.endswith(test) or test.endswith(name)] or alike
-        if len(meant) == 1:
-            retries[meant[0]] = count
+    for name, count in by_name.items():
+        ending = _without_folders(name)
+        similar = [test for test in process.tests if _without_folders(test).endswith(ending)]
+        closest = [test for test in similar if name.endswith(test) or test.endswith(name)]
+        candidates = closest or similar
+        if len(candidates) == 1:
+            retries[candidates[0]] = count
     return retries
 
 
-def _last_parts(test: str) -> str:
-    """Without the folders, which depend on the rootdir."""
+def _without_folders(test: str) -> str:
+    """Replace an ID's folders, which depend on the rootdir, with "::"."""
     return f"::{PurePosixPath(file_of(test)).name}{test[len(file_of(test)) :]}"
 
 
 def _import_signature(traceback: str) -> str:
-    kind = failure_kind((_RAISED.findall(traceback) or ["Error"])[-1]) or "Error"
+    """Return the signature for a module that failed to import, from the last exception raised."""
+    raised = _RAISED.findall(traceback)
+    kind = failure_kind(raised[-1] if raised else "Error") or "Error"
     return IMPORT_PREFIX + kind.removeprefix(IMPORT_PREFIX)

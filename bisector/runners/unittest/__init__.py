@@ -1,4 +1,4 @@
-"""unittest, and what is built on it: absltest, and the test files of PyTorch and TensorFlow."""
+"""The runner for unittest, and so for absltest and the test files of PyTorch and TensorFlow."""
 
 from bisector.runners.unittest.runner import Unittest
 

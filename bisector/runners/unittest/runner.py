@@ -1,4 +1,7 @@
-"""Calls a test program under the recorder, whose report gives the results and what is running."""
+"""Runs a unittest program under `recorder.py`, and reads the events that it records.
+
+The events give the results, and also show which test is running.
+"""
 
 import json
 import re
@@ -18,32 +21,38 @@ from bisector.runners.reports import Case
 from bisector.runners.unittest import logs
 from bisector.runners.unittest.programs import Program, files_for
 
-_PREPARE = """\
+# The recorder's source travels in a variable, since a container has none of bisector's files.
+_WRITE_RECORDER = """\
 printf %s "$BISECTOR_RECORDER_TEXT" > "$BISECTOR_RECORDER"
 BISECTOR_WORKDIR=$(pwd -P); export BISECTOR_WORKDIR
 """
-# Each argument is a file and the words that run it, quoted.
-_LIST = """\
+# Lists the tests of several files. Each argument holds a file and the words that run it, quoted.
+_LIST_SCRIPT = """\
 tests() {{ export BISECTOR_TEST_FILE="$1"; shift
 {script}
 }}
 for words; do (eval "tests $words") || true; done"""
+# A test in any of the spellings that `as_node_id` takes, or a pattern:
+#     tests/test_a.py KernelTest.test_scan
+#     KernelTest.test_cast0 (width=16)
 _LIST_ENTRY = re.compile(r"[\w./*?][\w./*?+@-]*((::|(?<=\.py) +(?=[A-Z_]))\w.*|(?<=\d) \(.*\))?")
 
 
 class _Event(NamedTuple):
+    """One line of the recorder's report."""
+
     event: str
     test: str
     time: float
     kind: str  # the type of the exception
-    text: str
+    text: str  # the traceback, or the reason for a skip
 
 
 class Unittest(PythonRunner):
-    """An ID is spelled as for pytest: path::Class::method. Each file has its own process."""
+    """Runs unittest tests, each file in its own process. An ID is path::Class::method."""
 
     default_command = "python3 -m unittest"
-    markers = ('{"event": "st',)
+    markers = ('{"event": "st',)  # "start" and "stop"
     follows_report = True
     log_sign = logs.SIGN
     log_words = logs.WORDS
@@ -57,19 +66,23 @@ class Unittest(PythonRunner):
         return Program.of(self.script, is_default=not self.settings.run)
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
-        file = file_of(tests[-1])  # if tests of other files are to run before it, they cannot
+        # One process runs one file, so any earlier tests from other files are left out.
+        file = file_of(tests[-1])
         env = self._variables(tests, report) | {"BISECTOR_TEST_FILE": file}
-        return RunnerCall(_PREPARE + self._recorded(), self._program.words(file, workdir), env)
+        return RunnerCall(
+            _WRITE_RECORDER + self._script_with_recorder(), self._program.words(file, workdir), env
+        )
 
-    def _recorded(self) -> str:
-        return self._program.script('"$BISECTOR_RECORDER"', self._program.named, '"$@"')
+    def _script_with_recorder(self) -> str:
+        return self._program.script('"$BISECTOR_RECORDER"', self._program.target, '"$@"')
 
     def _variables(self, tests: Sequence[str], report: str) -> dict[str, str]:
+        """Return the variables that carry the recorder and tell it what to do."""
         plan = {"tests": list(tests), "report": report, "imports_workdir": self._program.is_default}
         return {
             "BISECTOR_PLAN": json.dumps(plan),
             "BISECTOR_RECORDER": f"{report}.py",
-            "BISECTOR_RECORDER_TEXT": _recorder(),
+            "BISECTOR_RECORDER_TEXT": _recorder_source(),
         }
 
     def by_hand(self, test: str, workdir: Path) -> str:
@@ -85,34 +98,41 @@ class Unittest(PythonRunner):
         return "::".join(test.split("::")[:2])
 
     def follow(self, line: str, seen: Transcript) -> None:
-        with suppress(ValueError):  # half a line
+        with suppress(ValueError):  # the line may be only half written
             event = _Event(**json.loads(line))
-            (seen.start if event.event == "start" else seen.end)(event.test)
+            if event.event == "start":
+                seen.start(event.test)
+            else:
+                seen.end(event.test)
 
     def results(self, process: Finished) -> list[Observation]:
         by_test: dict[str, list[_Event]] = defaultdict(list)
         for event in _events(process.report):
             by_test[event.test].append(event)
-        if not by_test.pop("", None):  # the suite did not come to its end
+        if not by_test.pop("", None):  # no "done" event, so the suite never finished
             return []
         observations: list[Observation] = []
         for name, events in by_test.items():
-            meant = [name] if "::" in name else [t for t in process.tests if _holds(name, t)]
-            for test in meant:
-                observations.append(
-                    self._with_teardown(self._observed(test, events), events, process)
-                )
+            # An event of a module or package applies to all the tests in it.
+            tests = [name] if "::" in name else [t for t in process.tests if _contains(name, t)]
+            for test in tests:
+                observation = self._observed(test, events)
+                observations.append(self._with_teardown(observation, events, process))
         done = {each.test for each in observations}
         return observations + absent(test for test in process.tests if test not in done)
 
     def _observed(self, test: str, events: Sequence[_Event]) -> Observation:
+        """Combine the events of one test into an observation."""
         counts = Counter(event.event for event in events)
+        # If the user named a test that is expected to fail, it counts as an ordinary test.
         is_named = bool(counts["xfail"] or counts["xpass"]) and self.is_named(test)
         failures = [e for e in events if e.event == "fail" or (e.event == "xfail" and is_named)]
-        signature = (failure_kind(failures[0].kind) or failures[0].kind) if failures else ""
+        signature = ""
         if failures:
             outcome = Outcome.FAIL
-            if "::" not in failures[0].test:
+            if "::" in failures[0].test:
+                signature = failure_kind(failures[0].kind) or failures[0].kind
+            else:
                 signature = _import_signature(failures[0])
         elif counts["xpass"] and not is_named:
             outcome, signature = Outcome.FAIL, "unexpected success"
@@ -130,7 +150,11 @@ class Unittest(PythonRunner):
     def _with_teardown(
         self, seen: Observation, events: Sequence[_Event], process: Finished
     ) -> Observation:
-        """Any test of a class or a module may be why its teardown fails. A run alone will tell."""
+        """Turn a pass into a failure at exit if the teardown of its class or module failed.
+
+        Any test in the process may have caused that. If there were several, the failure is marked
+        `after_failure`, so that the test is run again alone.
+        """
         error = next((event for event in events if event.event == "teardown fail"), None)
         if error is None or seen.outcome is not Outcome.PASS:
             return seen
@@ -139,43 +163,50 @@ class Unittest(PythonRunner):
         return replace(failure, after_failure=len(process.tests) > 1)
 
     def is_named(self, test: str) -> bool:
+        # Compare in the form .Class.method, since selectors come in several spellings.
         dotted = "." + test.partition("::")[2].replace("::", ".")
         typed = (re.sub(r".*\.py(::| +)", "", s).replace("::", ".") for s in self.selectors)
         return any(f".{name}".endswith(dotted) or dotted.endswith(f".{name}") for name in typed)
 
     def excuses_exit(self, process: Finished) -> bool:
+        """Whether a test passed unexpectedly, which makes unittest exit with a failure."""
         return any(event.event == "xpass" for event in _events(process.report))
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
         program = self._program
-        files = [file_of(selectors[0])] if program.named else files_for(selectors, workdir)
+        files = [file_of(selectors[0])] if program.target else files_for(selectors, workdir)
         if not files:
             return None
-        each = [shlex.join([file, *program.words(file, workdir)]) for file in files]
-        script = _PREPARE + _LIST.format(script=self._recorded())
-        return RunnerCall(script, each, self._variables((), report))
+        arguments = [shlex.join([file, *program.words(file, workdir)]) for file in files]
+        script = _WRITE_RECORDER + _LIST_SCRIPT.format(script=self._script_with_recorder())
+        return RunnerCall(script, arguments, self._variables((), report))
 
     def listed(self, listing: ListingCall) -> list[str]:
-        """A file that cannot be imported is listed in place of its tests."""
+        """Return the recorded IDs. A file that cannot be imported stands in for its tests."""
         events = _events(listing.report)
         return [event.test for event in events if event.event in ("listed", "fail", "skip")]
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        """A bare class, or a parameterized method, whose cases absl numbers."""
+        """Expand a bare class name, or a parameterized method whose cases absl has numbered."""
         path, _, name = selector.rpartition(".py::")
         cases = re.compile(rf".*::{re.escape(name)}(\d*|::.*)")
         tests = groups.get(f"{path}.py" if path else ".", ())
         return list(filter(cases.fullmatch, tests)) or None
 
     def as_node_id(self, selector: str, known: set[str]) -> str:
-        """From `tests.test_a.Class.method`, `tests/test_a.py Class.method` or `Class.method`."""
+        """Convert one of unittest's own spellings to path::Class::method.
+
+        These are `tests.test_a.Class.method`, `tests/test_a.py Class.method` and `Class.method`.
+        """
         if in_file := re.fullmatch(r"(\S+\.py)(?:::| +)(\w+)(?:\.|::|$)(.*)", selector):
             return "::".join(filter(None, [in_file[1], in_file[2], without_parameters(in_file[3])]))
         if selector in known or not re.match(r"\w+(\.(?!py\b)|$)", selector):
             return selector
         parts = without_parameters(selector).removeprefix("__main__.").split(".")
+        # The module is the longest start of the dotted name that is a file in the checkout.
         for length in range(len(parts), 0, -1):
-            stem, scopes = "/".join(parts[:length]), ".".join(parts[length:]).split(".", 1)
+            stem = "/".join(parts[:length])
+            scopes = ".".join(parts[length:]).split(".", 1)
             if any(f"/{file}".endswith(f"/{stem}.py") for file in known):
                 return "::".join(filter(None, [f"{stem}.py", *scopes]))
         package = "/".join(parts)
@@ -187,22 +218,26 @@ class Unittest(PythonRunner):
 
 
 @cache
-def _recorder() -> str:
+def _recorder_source() -> str:
     return Path(__file__).with_name("recorder.py").read_text()
 
 
 def _events(report: Path) -> Iterator[_Event]:
-    """A process that is killed may leave half a line."""
+    """Yield the events in a report, up to the half line that a killed process may leave."""
     with suppress(FileNotFoundError, ValueError), report.open() as lines:
         yield from (_Event(**json.loads(line)) for line in lines)
 
 
-def _holds(path: str, test: str) -> bool:
+def _contains(path: str, test: str) -> bool:
+    """Whether the test lies in this file or folder."""
     return f"{file_of(test)}/".startswith(f"{path}/")
 
 
 def _import_signature(failure: _Event) -> str:
-    """Discovery wraps whatever a module raised in an ImportError, which quotes it."""
+    """Return the signature for a module that failed to import.
+
+    Discovery wraps the module's exception in an ImportError, whose text quotes the original.
+    """
     quoted = re.findall(r"(?m)^(?:\w+\.)*[A-Z]\w*(?=:|$)", failure.text)
     is_wrapped = "Failed to import test module" in failure.text
     kind = failure_kind(quoted[-1] if is_wrapped else failure.kind) or failure.kind
