@@ -1,1 +1,1 @@
-"""Where a point's files come from: git, overlays and patches."""
+"""Provides the files of each point: git repositories, checkouts, overlays and patches."""

@@ -8,22 +8,26 @@ from typing import NamedTuple
 
 from bisector.sources.repository import Repository
 
-# Git keeps a ref for the latest bad commit only, so the earlier ones come from its log.
-_LOGGED = re.compile(r"(?m)^# (\S+): \[([0-9a-f]{40,64})\]")
+# A line of BISECT_LOG, such as "# bad: [<hash>] The subject".
+_LOGGED_MARK = re.compile(r"(?m)^# (\S+): \[([0-9a-f]{40,64})\]")
 
 
 class BisectMark(NamedTuple):
+    """A commit that the user has marked with `git bisect good`, `git bisect bad` or the like."""
+
     commit: str
     term: str  # as the user typed it: good, bad, old, new or one of their own
-    is_new: bool  # it says that the commit has the culprit
+    is_new: bool  # the commit is marked as having the new behaviour
 
 
 @dataclass(frozen=True)
 class Bisection:
+    """The state of a `git bisect` that the user has begun."""
+
     start: str  # the branch or commit that `git bisect reset` returns to
     marks: tuple[BisectMark, ...]  # in the order in which they were made
     skipped: frozenset[str]
-    paths: tuple[str, ...]
+    paths: tuple[str, ...]  # as given to `git bisect start -- PATH...`
     first_parent: bool
     midpoint: str | None  # HEAD, if git has moved it there
 
@@ -37,6 +41,7 @@ class Bisection:
 
 
 def bisection_in(repository: Repository) -> Bisection | None:
+    """Return the `git bisect` that is under way in the repository, or None if there is none."""
     clone = repository.clone
 
     def read(name: str) -> str:
@@ -50,18 +55,21 @@ def bisection_in(repository: Repository) -> Bisection | None:
     def refs(pattern: str) -> list[str]:
         return clone.git("for-each-ref", "--format=%(objectname)", f"refs/bisect/{pattern}").split()
 
-    bad, goods = refs(new), refs(f"{old}-*")
-    logged = {commit: term for term, commit in _LOGGED.findall(read("BISECT_LOG"))}
-    terms = {c: term for c, term in logged.items() if term == new and c not in bad}
+    bad = refs(new)
+    goods = refs(f"{old}-*")
+    # Git keeps a ref for the latest bad commit only, so the earlier ones come from its log.
+    logged = {commit: term for term, commit in _LOGGED_MARK.findall(read("BISECT_LOG"))}
+    terms = {commit: term for commit, term in logged.items() if term == new and commit not in bad}
     terms |= dict.fromkeys(goods, old) | dict.fromkeys(bad, new)
     order = {commit: place for place, commit in enumerate(logged)}
     marks = (BisectMark(commit, term, term == new) for commit, term in terms.items())
-    head, is_on_branch = clone.find("HEAD"), clone.ask("symbolic-ref", "-q", "HEAD")
+    head = clone.find("HEAD")
+    is_on_branch = clone.ask("symbolic-ref", "-q", "HEAD")
     return Bisection(
-        start,
-        tuple(sorted(marks, key=lambda mark: order.get(mark.commit, len(order)))),
-        frozenset(refs("skip-*")),
-        tuple(path for path in shlex.split(read("BISECT_NAMES")) if path != "--"),
-        (clone.git_dir / "BISECT_FIRST_PARENT").exists(),
-        None if is_on_branch or head == clone.find(start) else head,
+        start=start,
+        marks=tuple(sorted(marks, key=lambda mark: order.get(mark.commit, len(order)))),
+        skipped=frozenset(refs("skip-*")),
+        paths=tuple(path for path in shlex.split(read("BISECT_NAMES")) if path != "--"),
+        first_parent=(clone.git_dir / "BISECT_FIRST_PARENT").exists(),
+        midpoint=None if is_on_branch or head == clone.find(start) else head,
     )

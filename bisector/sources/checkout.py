@@ -1,4 +1,8 @@
-"""Private checkouts. They borrow a repository's objects, and change nothing in it."""
+"""Writes private checkouts, which borrow a repository's objects and change nothing in it.
+
+Writing every file of a large project is slow. So where a used checkout is spare, it is moved to the
+new commit instead, and git writes only the files that differ.
+"""
 
 import os
 import time
@@ -23,8 +27,8 @@ AS_COMMITTED = {
     "core.attributesFile": os.devnull,
     "core.fsmonitor": "false",
 }
-# A moved checkout relies on an index that is one file, and on git comparing ctimes with it.
-_WATCHFUL = {
+# Moving a checkout needs an index that is a single file, and a git that finds edits by their ctime.
+_DETECT_CHANGES = {
     "core.trustCtime": "true",
     "core.checkStat": "default",
     "core.ignoreStat": "false",
@@ -36,11 +40,11 @@ _INDEX = ".git/index"
 
 
 class Checkouts:
-    """Writes the checkouts of one layout below `root`, from those of `spare` where it can."""
+    """Writes the checkouts of one point below `root`, reusing those in `spare` where it can."""
 
     def __init__(self, clones: Clones, root: Path, spare: Spare | None) -> None:
-        self.borrowed: list[Path] = []  # the object folders that they lean on
-        self.movable: dict[Path, Pristine] = {}  # by their paths from the root
+        self.borrowed: list[Path] = []  # the git object folders that the checkouts read
+        self.movable: dict[Path, Pristine] = {}  # the reusable checkouts, by path from the root
         self._clones = clones
         self._root = root
         self._spare = spare
@@ -48,51 +52,66 @@ class Checkouts:
     def add(
         self, repository: Repository, commit: str, folder: Path, holds: Mapping[str, str]
     ) -> None:
-        """Check out with submodules and LFS files.
+        """Check `commit` out into `folder`, with its submodules and LFS files.
 
-        `holds` maps the paths of submodules, nested ones too, to the commits to use instead.
+        `holds` maps the paths of submodules, nested ones too, to the commits to use instead of the
+        recorded ones.
         """
         repository.fetch_files(commit)
         self.borrowed += repository.object_dirs
-        place = folder.relative_to(self._root)
-        pristine = self._move(repository, commit, place) or _write(repository, commit, folder)
+        relative = folder.relative_to(self._root)
+        pristine = self._move_spare(repository, commit, relative)
+        if not pristine:
+            pristine = _write_in_full(repository, commit, folder)
         if pristine:
-            self.movable[place] = pristine
+            self.movable[relative] = pristine
         if (folder / ".gitmodules").exists():
             self._add_submodules(repository, commit, folder, holds)
 
-    def _move(self, repository: Repository, commit: str, place: Path) -> Pristine | None:
-        spare, folder = self._spare, self._root / place
-        if not spare or not (old := spare.checkouts.get(place)) or old.repository is not repository:
+    def _move_spare(self, repository: Repository, commit: str, relative: Path) -> Pristine | None:
+        """Turn the spare checkout at this path into one of `commit`. Return None if that fails."""
+        spare = self._spare
+        if not spare:
             return None
-        changed = repository.git("diff-tree", "-r", "-z", "--name-only", old.commit, commit).split(
-            "\0"
-        )
-        # Attributes decide how files are written, also those that do not change.
-        if _ATTRIBUTES in map(os.path.basename, changed) or not spare.take(place, folder):
+        old = spare.checkouts.get(relative)
+        if not old or old.repository is not repository:
+            return None
+        changed = repository.git("diff-tree", "-r", "-z", "--name-only", old.commit, commit)
+        # New attributes can change how any file is written, even one whose content is the same.
+        if _ATTRIBUTES in map(os.path.basename, changed.split("\0")):
+            return None
+        folder = self._root / relative
+        if not spare.take(relative, folder):
             return None
         _initialise(repository, commit, folder)
         (folder / _INDEX).write_bytes(old.git_index)
-        # Git would read every file that is as young as the index, in case it has been edited.
-        os.utime(folder / _INDEX, (time.time() + 2,) * 2)
+        # Git reads every file that is as new as the index, in case it has been edited. Dating the
+        # index in the future avoids that.
+        future = time.time() + 2
+        os.utime(folder / _INDEX, (future, future))
         _check_out(commit, folder)
         inventory = Inventory.take(str(folder), old.inventory)
+        # Touch every file, as a full checkout would, so that no old output looks up to date.
         if not spare.keep_times:
             for path in inventory.paths(str(folder)):
                 os.utime(path, follow_symlinks=False)
-            git(folder, "update-index", "-q", "--refresh", config=_WATCHFUL)
+            git(folder, "update-index", "-q", "--refresh", config=_DETECT_CHANGES)
             inventory = Inventory.take(str(folder))
-        return _as_it_is(folder, repository, commit, inventory, old.seconds)
+        return _record_pristine(folder, repository, commit, inventory, old.seconds)
 
     def _add_submodules(
         self, repository: Repository, commit: str, folder: Path, holds: Mapping[str, str]
     ) -> None:
         declared = repository.declared_submodules(commit)
         for path, recorded in repository.submodules(commit).items():
-            if path not in declared:  # it stays empty
+            if path not in declared:  # not in .gitmodules, so its folder stays empty
                 continue
             wanted = holds.get(path, recorded)
-            nested = {p[len(path) + 1 :]: c for p, c in holds.items() if p.startswith(f"{path}/")}
+            nested = {
+                held_path.removeprefix(f"{path}/"): held_commit
+                for held_path, held_commit in holds.items()
+                if held_path.startswith(f"{path}/")
+            }
             # Builds often run `git submodule update`, which must find nothing to fetch or undo.
             if declared[path].skipped and not (path in holds or nested):
                 git(folder, "config", f"submodule.{declared[path].name}.update", "none")
@@ -104,7 +123,10 @@ class Checkouts:
 
 
 def commit_changes(checkout: Path, submodule: str, message: str) -> None:
-    """In `submodule`, if that is not empty, and then in each repository around it."""
+    """Commit all changes in `submodule`, and then in each repository that contains it.
+
+    If `submodule` is empty, only the checkout itself gets a commit.
+    """
     innermost = checkout / submodule
     for folder in (innermost, *innermost.parents):
         if folder.is_relative_to(checkout) and (folder / ".git").exists():
@@ -124,8 +146,11 @@ def make_self_contained(folder: Path) -> None:
         alternates.unlink()
 
 
-def _write(repository: Repository, commit: str, folder: Path) -> Pristine | None:
-    """In full. None if it cannot be moved later: a filter, such as LFS, may write anything."""
+def _write_in_full(repository: Repository, commit: str, folder: Path) -> Pristine | None:
+    """Write every file of the commit, and return a record of the checkout for later reuse.
+
+    Return None if it cannot be reused, because a filter such as LFS may have written anything.
+    """
     started = time.monotonic()
     _initialise(repository, commit, folder)
     _check_out(commit, folder)
@@ -137,10 +162,10 @@ def _write(repository: Repository, commit: str, folder: Path) -> Pristine | None
     attributes = map(Path, inventory.paths(str(folder), _ATTRIBUTES))
     if any(file.is_symlink() or b"filter=" in file.read_bytes() for file in attributes):
         return None
-    return _as_it_is(folder, repository, commit, inventory, time.monotonic() - started)
+    return _record_pristine(folder, repository, commit, inventory, time.monotonic() - started)
 
 
-def _as_it_is(
+def _record_pristine(
     folder: Path, repository: Repository, commit: str, inventory: Inventory, seconds: float
 ) -> Pristine:
     index = (folder / _INDEX).read_bytes()
@@ -148,28 +173,32 @@ def _as_it_is(
 
 
 def _check_out(commit: str, folder: Path) -> None:
-    env, config = {"GIT_LFS_SKIP_SMUDGE": "1"}, AS_COMMITTED | _WATCHFUL | _ALL_CORES
+    env = {"GIT_LFS_SKIP_SMUDGE": "1"}  # LFS files are pulled afterwards, with credentials
+    config = AS_COMMITTED | _DETECT_CHANGES | _ALL_CORES
     git(folder, "checkout", "-q", "--force", "--detach", commit, env=env, config=config)
 
 
 def _commit_all(folder: Path, message: str) -> None:
-    """With its parent's date, so that the same change always gets the same hash."""
+    """Commit all changes, with the parent's date so that the same change gets the same hash."""
     date = git(folder, "log", "-1", "--format=%cI")
     identity = {"NAME": "bisector", "EMAIL": "bisector@localhost", "DATE": date}
     env = {
-        f"GIT_{role}_{key}": identity[key] for role in ("AUTHOR", "COMMITTER") for key in identity
+        f"GIT_{role}_{key}": value
+        for role in ("AUTHOR", "COMMITTER")
+        for key, value in identity.items()
     }
-    git(folder, "add", "--all", "--force", config=_WATCHFUL | {"core.safecrlf": "false"})
+    git(folder, "add", "--all", "--force", config=_DETECT_CHANGES | {"core.safecrlf": "false"})
     tree = git(folder, "write-tree", "--missing-ok")
     commit = git(folder, "commit-tree", "-p", "HEAD", "-m", message, tree, env=env)
     git(folder, "update-ref", "HEAD", commit, env=env)
 
 
 def _initialise(repository: Repository, commit: str, folder: Path) -> None:
+    """Create a repository in `folder` that borrows the objects and tags of `repository`."""
     folder.mkdir(parents=True, exist_ok=True)
     initialise(folder, commit)
     git_dir = folder / ".git"
-    with (git_dir / "config").open("a") as config:  # a build's own git commands must agree
+    with (git_dir / "config").open("a") as config:  # for the git commands that a build runs
         config.write(config_text(GitSetting(*item) for item in AS_COMMITTED.items()))
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(repository.object_dirs[0]))
     if repository.shared_refs:
@@ -179,14 +208,18 @@ def _initialise(repository: Repository, commit: str, folder: Path) -> None:
 
 
 def _pull_lfs_files(repository: Repository, folder: Path) -> None:
-    """git-lfs looks beside the borrowed objects first, and asks the remote for the rest."""
+    """Replace the checkout's LFS pointers with their files.
+
+    git-lfs looks beside the borrowed objects first, and asks the remote for the rest.
+    """
     try:
         git(folder, "lfs", "install", "--local", "--skip-repo")
     except GitError as error:
         raise UsageError("this repository uses Git LFS; install git-lfs") from error
     with cache.CacheEntry("repos", keys.digest("lfs")) as store:
         store.ensure(lambda _: None)
-        # Not among `settings`: a file:// remote would inherit it, and look for its files there.
+        # This is not passed in `settings`, because a file:// remote would inherit it and look for
+        # its own files in our store.
         git(folder, "config", "lfs.storage", str(store.path))
         settings = lfs_settings(repository)
         try:
@@ -194,5 +227,5 @@ def _pull_lfs_files(repository: Repository, folder: Path) -> None:
         except GitError as error:
             faults.raise_if_disk_full(folder)
             raise Untestable(f"LFS files are missing: {error}") from error
-        git(folder, "config", "--unset", "lfs.storage")  # a container cannot see it
+        git(folder, "config", "--unset", "lfs.storage")  # a container cannot see the store
         store.measure()

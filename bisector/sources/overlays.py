@@ -1,4 +1,4 @@
-"""Files and patches that are laid over every checkout. Each is read once, as the search starts."""
+"""Files and patches that are added to every checkout. Each is read once, as the search starts."""
 
 import os
 import re
@@ -14,11 +14,13 @@ from bisector.sources.checkout import AS_COMMITTED
 from bisector.sources.repository import GitError, Repository, git_bytes
 from bisector.storage import home
 
-_LONG_AGO = 10**9  # in 2001, since a zip file cannot hold a time before 1980
+_LONG_AGO = 10**9  # a time in 2001; not zero, since a zip file cannot hold one before 1980
 
 
 class OverlayFile(NamedTuple):
-    path: str
+    """A file that is written into the checkout of every point."""
+
+    path: str  # from the root of the checkout
     data: bytes
     executable: bool
 
@@ -33,17 +35,18 @@ class OverlayFile(NamedTuple):
             ) from None
 
     def carry(self, checkout: Path) -> None:
-        """Write it as an old file, so that a build that has a rule for it makes it anew."""
+        """Write the file with an old date, so that a build with a rule for it makes it again."""
         self.write(checkout)
         os.utime(checkout / self.path, (_LONG_AGO, _LONG_AGO))
 
     def remove(self, checkout: Path) -> None:
+        """Delete the file, unless a step has turned its folder into a link out of the checkout."""
         target = checkout / self.path
-        if target.parent.resolve().is_relative_to(checkout):  # a step may have linked a folder
+        if target.parent.resolve().is_relative_to(checkout):
             target.unlink(missing_ok=True)
 
     def is_in(self, checkout: Path) -> bool:
-        """As `carry` left it."""
+        """Return whether the file in the checkout is still the one that `carry` wrote."""
         return (checkout / self.path).lstat().st_mtime == _LONG_AGO
 
     def write(self, checkout: Path) -> None:
@@ -62,17 +65,26 @@ class OverlayFile(NamedTuple):
 
 
 def read_overlay(spec: str, repository: Repository | None, worktree: Path) -> list[OverlayFile]:
-    """PATH from the working tree, or REV:PATH. Either may be a folder."""
-    rev, _, path = ("", "", spec) if (worktree / spec).exists() else spec.rpartition(":")
+    """Return the files that an overlay names.
+
+    `spec` is a PATH in the working tree, or REV:PATH. The path may be a file or a folder.
+    """
+    if (worktree / spec).exists():  # even if its name has a colon
+        rev, path = "", spec
+    else:
+        rev, _, path = spec.rpartition(":")
     path = os.path.normpath(path)
     if PurePosixPath(path).is_absolute() or path.startswith(".."):
         raise UsageError(f"overlay {spec}: the path must lie inside the repository")
     if rev and repository:
         entries = repository.entries(repository.resolve(rev), path)
         repository.fetch_entries(entries)
-        blob = partial(repository.git_bytes, "cat-file", "blob")
-        regular = (entry for entry in entries if entry.mode.startswith("100"))
-        files = [OverlayFile(e.path, blob(e.hash), e.mode == "100755") for e in regular]
+        read_blob = partial(repository.git_bytes, "cat-file", "blob")
+        regular = (entry for entry in entries if entry.mode.startswith("100"))  # no links
+        files = [
+            OverlayFile(entry.path, read_blob(entry.hash), executable=entry.mode == "100755")
+            for entry in regular
+        ]
     else:
         found = (str(file.relative_to(worktree)) for file in plain_files(worktree / path))
         files = [OverlayFile.read(worktree, each) for each in found]
@@ -82,7 +94,11 @@ def read_overlay(spec: str, repository: Repository | None, worktree: Path) -> li
 
 
 def plain_files(root: Path, without: Sequence[Path] = (), venvs: bool = True) -> Iterator[Path]:
-    """The files at or below `root`, but for git's, Python's and our own."""
+    """Yield the files at or below `root`, except those in the folders `without`.
+
+    .git, __pycache__ and bisector's own folders are always left out. Virtual environments are left
+    out unless `venvs` is true.
+    """
     if root.is_file():
         yield root
     unwanted = {*without, home.cache_dir(), home.searches_dir(), home.work_dir()}
@@ -100,11 +116,12 @@ class LoadedPatch:
 
     name: str
     diff: bytes
-    commits: frozenset[str] | None  # None: every commit
-    folder: str | None = None
+    commits: frozenset[str] | None  # None means every commit
+    folder: str | None = None  # the submodule that the patch's paths start from
 
     @staticmethod
     def read(file: Path) -> bytes:
+        """Return the content of a patch file, after checking that it is one."""
         try:
             diff = file.read_bytes()
         except OSError as error:
@@ -113,24 +130,29 @@ class LoadedPatch:
             raise UsageError(
                 f"{file} is not a patch; make one with `git diff --output={file.name}`"
             )
-        # A carriage return on a header line is an editor's; elsewhere it may be the content's.
-        return diff.replace(b"\r\n", b"\n") if re.search(rb"(?m)^\+\+\+ .*\r$", diff) else diff
+        # A carriage return on a "+++" header shows that an editor has converted the line endings.
+        # On other lines, it may belong to the patched file.
+        if re.search(rb"(?m)^\+\+\+ .*\r$", diff):
+            return diff.replace(b"\r\n", b"\n")
+        return diff
 
     def apply(self, checkout: Path) -> bool:
-        """False if the checkout has it already."""
-        if self._refusal(checkout, "--reverse", "--check") is None:
+        """Apply the patch unless the checkout has it already. Return whether it was applied."""
+        if self._git_apply(checkout, "--reverse", "--check") is None:
             return False
         self.force(checkout)
         return True
 
     def force(self, checkout: Path) -> None:
-        if refusal := self._refusal(checkout):
-            raise Untestable(f"the patch {self.name} conflicts: {refusal}")
+        """Apply the patch without checking whether the checkout has it already."""
+        if error := self._git_apply(checkout):
+            raise Untestable(f"the patch {self.name} conflicts: {error}")
 
-    def _refusal(self, checkout: Path, *options: str) -> str | None:
-        place = [f"--directory={self.folder}"] if self.folder else []
+    def _git_apply(self, checkout: Path, *options: str) -> str | None:
+        """Run `git apply` on the patch. Return its error message, or None if it succeeds."""
+        directory = [f"--directory={self.folder}"] if self.folder else []
         ceiling = {"GIT_CEILING_DIRECTORIES": str(checkout.parent)}
-        command = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace", *place, *options)
+        command = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace", *directory, *options)
         with tempfile.TemporaryFile() as diff:
             diff.write(self.diff)
             diff.seek(0)

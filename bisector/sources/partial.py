@@ -1,6 +1,8 @@
-"""A stand-in for a partial clone. It borrows the clone's objects, and fetches others on request.
+"""A stand-in for a partial clone, which borrows the clone's objects and fetches the rest.
 
-Its configuration names no promisor remote, so no git command in it fetches unasked.
+In a partial clone, any git command may fetch missing objects into the user's repository. The
+stand-in's configuration names no promisor remote, so git never fetches by itself there. Callers say
+in advance what they need, and it is fetched in one batch.
 """
 
 import os
@@ -17,7 +19,8 @@ from bisector.storage import cache, home
 
 _NO_BLOBS = "blob:none"
 _REMOTE = "bisector-promisor"
-# The remote's own word. Any other failure may pass, or be the fault of the credentials.
+# Errors which show that the remote cannot provide an object. Any other error may be temporary, or
+# come from bad credentials.
 _CANNOT_SEND = re.compile(
     r"not our ref|unadvertised object|bad (tree )?object|unable to read [0-9a-f]{40}"
     r"|from promisor remote|not send all necessary|not appear to be a git repository"
@@ -25,17 +28,27 @@ _CANNOT_SEND = re.compile(
 
 
 class MissingFiles(Untestable, UsageError):
-    """It makes a point untestable. Outside a probe, it stops the search."""
+    """A partial clone lacks an object, and no remote has it.
+
+    In a probe, this makes the point untestable. Anywhere else, it stops the search.
+    """
 
 
 def is_partial(repository: Repository) -> bool:
-    """A local clone of a partial clone has its packs, or borrows them, without its settings."""
+    """Return whether the repository may lack objects because of a partial clone.
+
+    The packs are checked as well as the settings: a local clone of a partial clone copies or
+    borrows the packs, but not the settings.
+    """
     packs = (pack for each in repository.object_dirs for pack in each.glob("pack/*.promisor"))
     return any(packs) or bool(_promisors(repository))
 
 
 class PartialCopy(Repository):
-    """It has the clone's refs as of now, and keeps what it fetches in `entry`."""
+    """The stand-in for one partial clone.
+
+    It takes over the refs that the clone has now, and keeps what it fetches in `entry`.
+    """
 
     def __init__(self, entry: cache.CacheEntry, clone: Repository) -> None:
         outer = clone.lineage[1:]
@@ -43,8 +56,8 @@ class PartialCopy(Repository):
             entry.path, worktree=clone.worktree, url=clone.url, clone=clone, outer=outer
         )
         self._entry = entry
-        self._with_trees: set[str] = set()
-        self._with_files: set[str] = set()
+        self._commits_with_trees: set[str] = set()
+        self._commits_with_files: set[str] = set()
         self._remotes = _promisors(clone)
         if not self._remotes and clone.ask("config", f"remote.{clone.remote}.url"):
             self._remotes = [clone.remote]
@@ -55,29 +68,31 @@ class PartialCopy(Repository):
             self._deepen()
 
     def fetch_trees(self, *commits: str) -> None:
-        if new := set(commits) - self._with_trees:
-            self._fetch(self._missing_from(new, f"--filter={_NO_BLOBS}"))
-            self._with_trees |= new
+        if new := set(commits) - self._commits_with_trees:
+            self._fetch(self._missing_objects_of(new, f"--filter={_NO_BLOBS}"))
+            self._commits_with_trees |= new
 
     def fetch_files(self, commit: str) -> None:
-        if commit not in self._with_files:
+        if commit not in self._commits_with_files:
             self.fetch_trees(commit)
-            self._fetch(self._missing_from([commit]))
-            self._with_files.add(commit)
+            self._fetch(self._missing_objects_of([commit]))
+            self._commits_with_files.add(commit)
 
     def fetch_objects(self, hashes: Iterable[str]) -> None:
         self._fetch(self._absent(hashes))
 
-    def _missing_from(self, commits: Iterable[str], *options: str) -> list[str]:
+    def _missing_objects_of(self, commits: Iterable[str], *options: str) -> list[str]:
+        """Return the hashes of the objects that the commits refer to and that are not here."""
         walk = "--objects", "--no-walk", "--missing=print", "--quiet", "--stdin"
         return re.findall(r"(?m)^\?(\w+)", self.git("rev-list", *walk, *options, lines=commits))
 
     def _absent(self, hashes: Iterable[str]) -> list[str]:
+        """Return those of `hashes` whose objects are not here."""
         rows = self.git("cat-file", "--batch-check", lines=hashes)
         return re.findall(r"(?m)^(\w+) missing$", rows)
 
     def _fetch(self, hashes: Sequence[str]) -> None:
-        """In one batch. A tree comes with the trees below it."""
+        """Fetch the objects in one batch from each remote in turn. A tree brings its subtrees."""
         if not hashes:
             return
         errors = []
@@ -85,7 +100,7 @@ class PartialCopy(Repository):
             for remote in self._remotes:
                 if hashes := self._absent(hashes):
                     try:
-                        self._ask_remote(remote, _NO_BLOBS, "--stdin", wanted=hashes)
+                        self._fetch_from(remote, _NO_BLOBS, "--stdin", wanted=hashes)
                     except GitError as error:
                         errors.append(str(error))
             self._entry.measure()
@@ -97,51 +112,63 @@ class PartialCopy(Repository):
             raise MissingFiles("\n".join([f"{lack}, and no remote has it", *errors]))
 
     def _deepen(self) -> None:
-        """Get the commits that a shallow clone lacks. The range may well do without them."""
-        cut_off, shallow = self.clone.cut_off, self.git_dir / "shallow"
+        """Try to fetch the commits that a shallow clone lacks.
+
+        A failure is ignored, because the range may not need those commits.
+        """
+        cut_off = self.clone.cut_off
+        shallow = self.git_dir / "shallow"
+        # An earlier search may have fetched the whole history into this copy.
         if not cut_off or self.ask("--shallow-file", "", "rev-list", *cut_off) is not None:
             shallow.unlink(missing_ok=True)
         else:
             self._write("shallow", "\n".join(sorted(cut_off)))
         if cut_off and self._remotes:
-            remote, deeper = self._remotes[0], ["--unshallow"] * shallow.exists()
-            # The server sends deltas against whatever the clone's own filter lets through.
-            own = self.clone.ask("config", f"remote.{remote}.partialclonefilter") or ""
-            spec = own if "tree:" in own else _NO_BLOBS
+            remote = self._remotes[0]
+            unshallow = ["--unshallow"] if shallow.exists() else []
+            # The server sends deltas against any object that the filter lets through. So if the
+            # clone was made without trees, this fetch must use the same filter.
+            clone_filter = self.clone.ask("config", f"remote.{remote}.partialclonefilter") or ""
+            filter_spec = clone_filter if "tree:" in clone_filter else _NO_BLOBS
             with waiting(f"the history that this clone lacks, from {self.url}"), suppress(GitError):
-                self._ask_remote(remote, spec, *deeper, *ALL_REFS)
+                self._fetch_from(remote, filter_spec, *unshallow, *ALL_REFS)
             self.git("pack-refs", "--all")
             self._set_refs(self, self.clone)
             self._entry.measure()
 
-    def _ask_remote(
+    def _fetch_from(
         self, remote: str, filter_spec: str, *args: str, wanted: Sequence[str] = ()
     ) -> None:
+        """Fetch from one of the clone's remotes, which is a promisor for this command only."""
         # With both of these keys set, git adds neither to our configuration.
-        own = {"promisor": "true", "partialclonefilter": filter_spec}
-        keys = remote_settings(self.clone, remote) | own
+        promisor = {"promisor": "true", "partialclonefilter": filter_spec}
+        keys = remote_settings(self.clone, remote) | promisor
         settings = [GitSetting(f"remote.{_REMOTE}.{key}", value) for key, value in keys.items()]
-        if wanted:  # or else the server takes it that we have all files of the commits that we have
+        if wanted:
+            # After negotiating, the server would assume that we have every file of our commits.
             settings.append(GitSetting("fetch.negotiationAlgorithm", "noop"))
         options = "-q", "--no-tags", "--no-prune", "--no-recurse-submodules"
         command = "fetch", *options, f"--filter={filter_spec}", _REMOTE, *args
         reach(self.git_dir, self.lineage, *command, extra=settings, lines=wanted)
 
     def _set_refs(self, *sources: Repository) -> None:
-        """Where several of them have a ref, the last decides."""
-        listings = (
-            each.git("for-each-ref", "--format=%(refname) %(objectname)") for each in sources
-        )
-        refs = dict(row.split(" ") for rows in listings for row in rows.split("\n") if row)
+        """Replace our refs with those of `sources`. If several have a ref, the last one wins."""
+        refs = {}
+        for source in sources:
+            rows = source.git("for-each-ref", "--format=%(refname) %(objectname)")
+            for row in filter(None, rows.split("\n")):
+                name, target = row.split(" ")
+                refs[name] = target
         self._write("packed-refs", "\n".join(f"{target} {name}" for name, target in refs.items()))
         for loose in self.git_dir.glob("refs/*"):
             home.remove_tree(loose)
 
     def _write(self, name: str, content: str) -> None:
-        home.write_atomically(self.git_dir / name, os.fsencode(content and f"{content}\n"))
+        home.write_atomically(self.git_dir / name, os.fsencode(f"{content}\n" if content else ""))
 
 
 def _promisors(clone: Repository) -> list[str]:
+    """Return the names of the remotes from which a partial clone fetches missing objects."""
     rows = clone.ask("config", "--type=bool", "--get-regexp", r"^remote\..*\.promisor$") or ""
     names = re.findall(r"(?m)^remote\.(.*)\.promisor true$", rows)
     first = clone.ask("config", "extensions.partialClone")

@@ -1,4 +1,4 @@
-"""What the files of each point are: commit or folder, dependencies, patches and overlays."""
+"""Assembles the files of each point from a commit or folder, dependencies, patches and overlays."""
 
 import os
 import re
@@ -30,24 +30,27 @@ from bisector.sources.revert import Revert, revert
 from bisector.sources.spare import Pristine, Spare
 from bisector.storage import keys
 
-DRIVER = "driver-src"  # beside `src` and `tests`, where the driver is built from its commits
+DRIVER = "driver-src"  # the folder beside `src` and `tests` for the driver's own checkout
 _COMMIT_VARIABLE = "BISECTOR_COMMIT"
+# A command that asks git about the commit, such as `git describe --tags`.
 _ASKS_GIT = re.compile(r"\bgit\b.*\b(rev-parse|rev-list|describe|log|show)\b")
 
 
 class Layout(NamedTuple):
-    patched: tuple[str, ...] = ()
+    """What `Sources.lay_out` has written for a point."""
+
+    patched: tuple[str, ...] = ()  # the names of the patches that changed something
     borrowed: tuple[Path, ...] = ()  # the git object folders that the checkout reads
     movable: Mapping[Path, Pristine] = {}  # the checkouts that another layout can start from
 
 
 class Additions(NamedTuple):
-    """All that goes into a point's files besides its commit."""
+    """Everything that goes into a point's files besides its commit. It is digested into keys."""
 
     overlays: list[OverlayFile]
-    patches: list[tuple[bytes, str | None]]
-    tests_commit: str | None
-    folder: list[tuple[str, str]]
+    patches: list[tuple[bytes, str | None]]  # the diff and the submodule of each
+    tests_commit: str | None  # if the tests have a repository of their own
+    folder: list[tuple[str, str]]  # the path and digest of each file of a plain folder
 
 
 class Sources:
@@ -58,15 +61,15 @@ class Sources:
         recipe: Recipe,
         recipe_dir: Path,
         expand: Callable[[str], str],
-        outputs: Sequence[Path],
-        only: Sequence[Path] | None = None,  # of a folder's files
+        outputs: Sequence[Path],  # folders to leave out of a plain folder
+        only: Sequence[Path] | None = None,  # the files to take from a plain folder, if not all
     ) -> None:
         self.clones = Clones()
         self.holds: tuple[Hold, ...] = ()
-        self.scratch: Path | None = None  # a folder that goes when the search ends
+        self.scratch: Path | None = None  # a folder that is deleted when the search ends
         self._reverts: dict[tuple[str, tuple[Culprit, ...]], Revert] = {}
-        self._reverting = Lock()
-        self._after: tuple[str, ...] | None = None
+        self._revert_lock = Lock()
+        self._after: tuple[str, ...] | None = None  # the tests that run first at every point
         self._recipe = recipe
         self._recipe_dir = recipe_dir
         self._expand = expand
@@ -88,14 +91,17 @@ class Sources:
             tests = self.clones.open(expand(recipe.test.repo), recipe_dir, self.repository)
             self._tests = tests, tests.resolve(expand(recipe.test.rev))
         self.overlays: list[OverlayFile] = []
-        # The overlays that nobody asked for, each with whether it is needed before the build ends.
+        # The untracked files that became overlays because a command names them. True means that a
+        # file is written before the build. The others are written afterwards, unless the build has
+        # made them.
         self.carried: dict[str, bool] = {}
         for spec in recipe.overlay:
             self.overlays += read_overlay(expand(spec), self.repository, self.worktree)
-        self._patches = [self._load(patch) for patch in recipe.patches]
+        self._patches = [self._load_patch(patch) for patch in recipe.patches]
 
     @property
     def history(self) -> Repository:
+        """The project's repository. Raises UsageError if the project is a plain folder."""
         if self.repository is None:
             raise UsageError(
                 "the recipe names a `folder`, which has no commits; set `repo` instead"
@@ -103,7 +109,7 @@ class Sources:
         return self.repository
 
     def files(self, point: Point) -> list[str]:
-        """The paths in a point's checkout, submodules aside."""
+        """Return the paths in a point's checkout, without the files inside submodules."""
         tracked = self.history.entries(point.commit) if point.commit else []
         laid_over = (file.path for file in self.overlays)
         return [*(entry.path for entry in tracked), *laid_over, *map(str, self._folder_files)]
@@ -113,12 +119,15 @@ class Sources:
         return Additions(
             self.overlays,
             [(patch.diff, patch.folder) for patch in self._patches],
-            self._tests and self._tests[1],
+            self._tests[1] if self._tests else None,
             [(str(path), keys.file_digest(file)) for path, file in self._folder_files.items()],
         )
 
     def snapshot(self, store: Path) -> "Sources":
-        """With a copy of the plain folder, so that edits to it do not reach later points."""
+        """Copy the plain folder to `store`, and return sources that read the copy.
+
+        Edits that the user makes during the search then cannot reach later points.
+        """
         self._copy_folder(store)
         copied = copy(self)
         copied._folder_files = {path: store / path for path in self._folder_files}
@@ -129,32 +138,40 @@ class Sources:
         self.holds += (Hold(path, self.submodule_at(path, commit, rev).resolve(rev)),)
 
     def point(self, revision: Revision | None, driver: str | None) -> Point:
+        """Return the point for a revision and a driver version, with its patches and holds."""
         commit, tree = revision or (None, "")
         patches = self._patches_at(commit) if self._patches else ()
-        tree = commit or "" if self._by_commit else tree
+        if self._steps_read_commit:  # commits with the same files must then not share results
+            tree = commit or ""
         return Point(commit, driver, tree, patches, self.holds, after=self._after)
 
     def revert(self, point: Point) -> Revert:
-        """The change that a point's `reverts` make to its commit. They are of one repository."""
-        commit, submodule = point.commit or "", point.reverts[0].submodule
-        with self._reverting:
+        """Return the change that a point's `reverts` make to its commit, working it out once.
+
+        The reverted commits must all belong to the same repository.
+        """
+        commit = point.commit or ""
+        submodule = point.reverts[0].submodule
+        with self._revert_lock:
             if (commit, point.reverts) not in self._reverts:
                 commits = [each.commit for each in point.reverts]
                 owner = self.history
                 if submodule:
                     owner = self.submodule_at(submodule, commit, commits[0])
                 for each in commits:
-                    owner.patch(each)  # a partial clone fetches the files of both sides
+                    owner.patch(each)  # makes a partial clone fetch the files of both sides
                 with TemporaryDirectory(prefix="revert-", dir=self.scratch) as folder:
                     checkout = Path(folder, "src")
-                    Checkouts(self.clones, Path(folder), None).add(
-                        self.history, commit, checkout, {}
-                    )
+                    checkouts = Checkouts(self.clones, Path(folder), spare=None)
+                    checkouts.add(self.history, commit, checkout, holds={})
                     self._reverts[commit, point.reverts] = revert(checkout, point.reverts)
             return self._reverts[commit, point.reverts]
 
     def read(self, point: Point, path: str) -> bytes | None:
-        """A plain file as the point has it, whether from a submodule, a patch or an overlay."""
+        """Return a file's content at a point, or None if it is missing or behind a link.
+
+        The whole point is laid out, so the file may come from a submodule, a patch or an overlay.
+        """
         with TemporaryDirectory(prefix="read-", dir=self.scratch) as folder:
             root = Path(folder).resolve()
             self.lay_out(point, root)
@@ -162,14 +179,15 @@ class Sources:
             return file.read_bytes() if file.is_file() and file.resolve() == file else None
 
     def input(self, path: str, content: bytes) -> Input:
-        """For points at which that file has this content. It is kept until the search ends."""
+        """Store new content for a file until the search ends, for use as a point's `input`."""
         made = Input(path, sha256(content).hexdigest())
-        if not (stored := self._stored(made)).exists():
+        stored = self._input_file(made)
+        if not stored.exists():
             stored.write_bytes(content)
         return made
 
     def behind(self, tests: Sequence[str]) -> "Sources":
-        """With points at which these tests run first."""
+        """Return sources for points at which `tests` run first, in each test's own process."""
         copied = copy(self)
         copied._after = tuple(tests)
         return copied
@@ -183,14 +201,17 @@ class Sources:
         return self._recipe.driver.source is not None
 
     def release(self, version: str) -> str:
-        """The commit of a version of the driver."""
-        driver, history = self._recipe.driver, self.driver_history
+        """Return the commit in the driver's repository that a version was built from."""
+        driver = self._recipe.driver
+        history = self.driver_history
         if driver.source and driver.source.tag:
-            own = {"BISECTOR_DRIVER": version, **driver.versions.get(version, {})}
-            tag = expand_variables(driver.source.tag, {**os.environ, **own})
+            variables = {"BISECTOR_DRIVER": version, **driver.versions.get(version, {})}
+            tag = expand_variables(driver.source.tag, {**os.environ, **variables})
             return self.clones.obtain(history, tag) or history.resolve(tag)
-        names = [name.partition("[")[0] for name in driver.package[:1]]
-        prefixes = [*(f"{n}{joint}" for n in names for joint in ("-v", "-", "_")), "release-"]
+        prefixes = ["release-"]
+        if driver.package:
+            name = driver.package[0].partition("[")[0]  # without extras, as in jax[cuda]
+            prefixes = [f"{name}-v", f"{name}-", f"{name}_", *prefixes]
         public = version.partition("+")[0]
         if commit := tagged(history, public, prefixes) or commit_named(history, version):
             return commit
@@ -203,25 +224,38 @@ class Sources:
         return self.clones.open(self._expand(source.repo), self._recipe_dir, self.repository)
 
     def build_key(self, point: Point) -> str:
+        """Return a digest that is equal for points that can share a build."""
         build = self._recipe.build
         files: object = point.tree
         if build.inputs and point.commit:
-            with suppress(MissingFiles):  # its probe will say so
+            with suppress(MissingFiles):  # the point's probe will report this
                 entries = self.history.entries(point.commit)
-                files = [e for e in entries if any(_within(e.path, each) for each in build.inputs)]
+                files = [
+                    entry
+                    for entry in entries
+                    if any(_within(entry.path, wanted) for wanted in build.inputs)
+                ]
         changes = point.patches, point.holds, point.reverts, point.in_place, point.without
         variant = point.compiling, point.input
         return keys.digest(files, changes, variant, built_against(point, build))
 
     def check_inputs(self, commits: Sequence[str]) -> None:
-        """A misspelt input would let commits share a build that they must not."""
+        """Check that each entry of `build.inputs` matches a file in one of the commits.
+
+        A misspelt entry would let commits share a build although they differ.
+        """
         for wanted in self._recipe.build.inputs:
-            if not any(_within(e.path, wanted) for c in commits for e in self.history.entries(c)):
+            paths = (entry.path for commit in commits for entry in self.history.entries(commit))
+            if not any(_within(path, wanted) for path in paths):
                 raise UsageError(f"build.inputs: {wanted!r} matches no tracked file")
 
     def lay_out(self, point: Point, root: Path, spare: Spare | None = None) -> Layout:
-        """The files are the same with or without a spare layout to start from."""
-        checkout, checkouts = root / "src", Checkouts(self.clones, root, spare)
+        """Write all files of a point below `root`.
+
+        Starting from a `spare` layout saves time, and gives the same files.
+        """
+        checkout = root / "src"
+        checkouts = Checkouts(self.clones, root, spare)
         if point.commit:
             holds = dict(point.holds)
             checkouts.add(self.history, point.commit, checkout, holds)
@@ -236,22 +270,26 @@ class Sources:
             checkouts.add(*self._tests, root / "tests", {})
         if point.source:
             checkouts.add(self.driver_history, point.source, root / DRIVER, {})
-        patches = (self._patches[position] for position in point.patches)
-        patched = tuple(patch.name for patch in patches if patch.apply(checkout))
+        patched = []
+        for position in point.patches:
+            patch = self._patches[position]
+            if patch.apply(checkout):
+                patched.append(patch.name)
         for file in self.overlays:
             if file.path not in self.carried:
                 file.write(checkout)
             elif self.carried[file.path]:
                 file.carry(checkout)
         if point.input:
-            self._lay_input(point.input, checkout)
-        return Layout(patched, tuple(dict.fromkeys(checkouts.borrowed)), checkouts.movable)
+            self._write_input(point.input, checkout)
+        return Layout(tuple(patched), tuple(dict.fromkeys(checkouts.borrowed)), checkouts.movable)
 
     def dependency(self, pin: Pin) -> Repository:
+        """Return the repository whose commit a pin's files name."""
         return self.clones.open(self._expand(pin.repo), self._recipe_dir, self.repository)
 
     def pinned(self, pin: Pin, commit: str) -> dict[str, str]:
-        """The commits of its repository that a pin's files name: as spelled, and in full."""
+        """Map each hash of the dependency in a pin's files at `commit` to its full form."""
         dependency = self.dependency(pin)
         contents = (self.history.read(commit, file) or b"" for file in pin.files)
         spelled = [word for data in contents for word in HASH.findall(text.decode(data))]
@@ -259,10 +297,10 @@ class Sources:
         return {word: full for word, full in found.items() if full}
 
     @cached_property
-    def _by_commit(self) -> bool:
-        """Whether a step seems to tell commits apart even where their files are the same.
+    def _steps_read_commit(self) -> bool:
+        """Whether a step seems to use the commit's identity, and not only its files.
 
-        This only saves time. Where it is wrong, the proof finds out.
+        This is a guess that only saves time. If it is wrong, the proof finds out.
         """
         recipe = self._recipe
         steps = "\n".join(filter(None, (recipe.build.scripts, recipe.test.run)))
@@ -272,25 +310,32 @@ class Sources:
             outside = scripts.recipe_files(recipe, self._recipe_dir)
             if any(_COMMIT_VARIABLE.encode() in file.read_bytes() for file in outside):
                 return True
-        # The files that the steps name, and those at the top, where make and pip look.
+        return self._tracked_files_read_commit(steps)
+
+    def _tracked_files_read_commit(self, steps: str) -> bool:
+        """Return whether a tracked file that the steps may run mentions $BISECTOR_COMMIT.
+
+        This checks the files that the steps name, and those at the top, where make and pip look.
+        """
         words = (
             os.path.normpath(word) for word in scripts.words(steps) if "." in word or "/" in word
         )
         named = [word for word in words if word != "." and not word.startswith(("..", "/"))]
+        pathspecs = [f":(literal){word}" for word in named]
         if not (repository := self.repository):
             return False
 
-        def files() -> Iterator[TreeEntry]:  # not listed unless some may be missing
+        def files() -> Iterator[TreeEntry]:  # a generator, so that a full clone never lists them
             yield from (entry for entry in repository.entries("HEAD") if "/" not in entry.path)
-            yield from repository.entries("HEAD", *paths) if paths else ()
+            if pathspecs:
+                yield from repository.entries("HEAD", *pathspecs)
 
-        paths = [f":(literal){word}" for word in named]
         try:
             repository.fetch_entries(files())
         except (MissingFiles, GitError):
-            return True  # it costs a build at most
+            return True  # the safe guess, which costs a build at most
         return bool(
-            repository.ask("grep", "-lIF", _COMMIT_VARIABLE, "HEAD", "--", ":(glob)*", *paths)
+            repository.ask("grep", "-lIF", _COMMIT_VARIABLE, "HEAD", "--", ":(glob)*", *pathspecs)
         )
 
     def _apply_revert(self, point: Point, checkout: Path) -> None:
@@ -301,22 +346,24 @@ class Sources:
             )
         if made.diff:
             LoadedPatch("revert", made.diff, None).force(checkout)
-            # A step may ask git for the files, or whether they are dirty.
+            # The revert is committed, since a step may ask git for the files or for their status.
             commit_changes(checkout, point.reverts[0].submodule, f"Revert {point.reverted}")
 
-    def _stored(self, input: Input) -> Path:
+    def _input_file(self, input: Input) -> Path:
         assert self.scratch, "the search has not started"
         return self.scratch / f"input-{input.digest}"
 
-    def _lay_input(self, input: Input, checkout: Path) -> None:
+    def _write_input(self, input: Input, checkout: Path) -> None:
         is_executable = os.access(checkout / input.path, os.X_OK)
-        OverlayFile(input.path, self._stored(input).read_bytes(), is_executable).write(checkout)
+        OverlayFile(input.path, self._input_file(input).read_bytes(), is_executable).write(checkout)
 
     def _patches_at(self, commit: str | None) -> tuple[int, ...]:
+        """Return the positions in the recipe of the patches that apply to a commit."""
         ranges = enumerate(patch.commits for patch in self._patches)
         return tuple(number for number, commits in ranges if commits is None or commit in commits)
 
     def _repin(self, pin: Pin, commit: str, held: str, checkout: Path) -> None:
+        """Rewrite a pin's files in the checkout, so that they name the commit `held`."""
         hashes = self.pinned(pin, commit)
         if not hashes:
             raise Untestable(f"{pin.files[0]} holds no commit of {redaction.redact(pin.repo)}")
@@ -332,16 +379,21 @@ class Sources:
             shutil.copy2(file, target / path)
 
     def submodule_at(self, path: str, commit: str, rev: str) -> Repository:
-        """`path` may lead through other submodules, or be the first file of a pin."""
+        """Return a repository that has `rev` of the dependency at `path` in `commit`.
+
+        `path` is a submodule, which may lie inside other submodules, or the first file of a pin.
+        """
         for pin in self._recipe.pins:
             if pin.files[0] == path:
                 return self.dependency(pin)
-        repository, rest = self.history, path
+        repository = self.history
+        rest = path
         try:
             while rest not in (links := repository.submodules(commit)):
                 outer = next(link for link in links if rest.startswith(f"{link}/"))
                 repository = self.clones.submodule(repository, commit, outer, links[outer])
-                commit, rest = links[outer], rest.removeprefix(f"{outer}/")
+                commit = links[outer]
+                rest = rest.removeprefix(f"{outer}/")
             return self.clones.submodule(repository, commit, rest, rev)
         except (StopIteration, LookupError):
             raise UsageError(
@@ -350,26 +402,31 @@ class Sources:
         except Untestable as error:
             raise UsageError(str(error)) from error
 
-    def _load(self, patch: Patch) -> LoadedPatch:
+    def _load_patch(self, patch: Patch) -> LoadedPatch:
         span = self._expand(patch.range or "")
         commits = frozenset(self.history.resolve_range(span)) if patch.range else None
         if patch.file:
             diff = LoadedPatch.read(self._recipe_dir / self._expand(patch.file))
             return LoadedPatch(patch.file, diff, commits, patch.submodule)
-        rev, source = self._expand(patch.commit or ""), self.history
+        rev = self._expand(patch.commit or "")
+        source = self.history
         if patch.submodule:
             source = self.submodule_at(patch.submodule, source.resolve("HEAD"), rev)
         return LoadedPatch(rev, source.patch(source.resolve(rev)), commits, patch.submodule)
 
 
 def built_against(point: Point, build: Build) -> object:
-    """What goes into a build besides its files. A build system does not see it change."""
+    """Return what goes into a point's build besides its files, as a value to compare or digest.
+
+    A build system does not notice when any of this changes.
+    """
     installed = build.per_driver and point.driver, point.source, point.changes, point.release
-    # Only then does BAD also answer the checks with which the build configures itself.
+    # The BAD compiler runs the build's configure checks only when it makes the whole build.
     is_all_by_bad = bool(point.compiling and point.compiling.guilty == WHOLE_BUILD)
     return installed, is_all_by_bad, [each for each in point.settings if each.for_build]
 
 
 def _within(path: str, wanted: str) -> bool:
+    """Return whether a path matches `wanted`, which is a file, a folder or a glob."""
     wanted = wanted.removeprefix("./").rstrip("/")
     return wanted in (".", path) or path.startswith(f"{wanted}/") or fnmatchcase(path, wanted)

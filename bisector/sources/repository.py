@@ -1,6 +1,6 @@
-"""Questions to a git repository. Nothing here writes to one.
+"""Runs git, and answers questions about a repository without writing to it.
 
-Only GitPython's command wrapper is used: its object model fails on SHA-256 and reftable.
+Only GitPython's command wrapper is used, because its object model fails on SHA-256 and reftable.
 """
 
 import os
@@ -21,21 +21,27 @@ from bisector.errors import Fault, UsageError
 from bisector.model import Commit
 from bisector.sources.build_names import commit_named
 
-GITLINK, _NO_FILE = "160000", "000000"
-HASH = re.compile(r"\b[0-9a-f]{7,64}\b")  # whole or abbreviated, among other words
+# The modes that git shows for a submodule, a folder, and the missing side of a diff.
+GITLINK = "160000"
+_FOLDER = "040000"
+_NO_FILE = "000000"
+
+HASH = re.compile(r"\b[0-9a-f]{7,64}\b")  # a full or abbreviated commit hash within a text
+# Captures the host and the path from https://github.com/org/repo or git@github.com:org/repo.
 FORGE_REMOTE = re.compile(
     r"(?:(?:https?|ssh|git)://(?:[^@/]+@)?|[^@/]+@)([\w.-]+)(?::\d+)?[:/](.+)"
 )
 
-# A bare #12 may be an issue.
+# "(#12)", "(!12)" or "pull request #12". A bare "#12" does not count, since it may be an issue.
 _PULL_REQUEST = re.compile(r"\([#!](\d+)\)|(?i:pull request) #(\d+)")
-_PAGES = {  # of a commit and of a pull request, by a word in the forge's name
+# The URL paths of a commit and of a pull request, by a word in the host's name.
+_FORGE_PAGES = {
     "github": ("commit", "pull"),
     "gitlab": ("commit", "-/merge_requests"),
     "bitbucket": ("commits", "pull-requests"),
 }
 
-# The user's settings that would change what our commands do, or leave processes behind.
+# These override user settings that would change what our commands do, or leave processes behind.
 _CONFIG = {
     "core.hooksPath": os.devnull,
     "submodule.recurse": "false",
@@ -51,7 +57,7 @@ _ENV = {
 
 
 class GitError(Fault):
-    """A git command failed where it had no reason to."""
+    """A git command that should have worked has failed."""
 
 
 def git_bytes(
@@ -61,6 +67,7 @@ def git_bytes(
     config: Mapping[str, str] | None = None,
     stdin: BinaryIO | None = None,
 ) -> bytes:
+    """Run git in `folder` and return its raw output. Raise GitError if it fails."""
     settings = {**_CONFIG, **(config or {})}
     options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
     status, out, err = Git(folder).execute(
@@ -84,6 +91,7 @@ def git(
     config: Mapping[str, str] | None = None,
     lines: Iterable[str] | None = None,  # for its standard input
 ) -> str:
+    """Run git in `folder` and return its output as text, without the final newline."""
     if lines is None:
         out = git_bytes(folder, *args, env=env, config=config)
     else:
@@ -95,27 +103,33 @@ def git(
 
 
 class Revision(NamedTuple):
+    """The hashes of a commit and of its tree."""
+
     commit: str
     tree: str
 
 
 class TreeEntry(NamedTuple):
+    """A file, link or submodule in a commit, as `git ls-tree` lists it."""
+
     mode: str
     hash: str
     path: str
 
 
 class Submodule(NamedTuple):
+    """A submodule as .gitmodules declares it."""
+
     name: str
     url: str  # may be relative
     skipped: bool  # by `update = none`
 
 
 class Repository:
-    """A git directory, with the working tree that the user has of it, if any.
+    """A git directory, and the user's working tree of it if there is one.
 
-    `clone` is the user's own clone, where this is a copy that stands in for it. `outer` are the
-    repositories that led to it, such as a submodule's parents, nearest first.
+    If this is a copy that stands in for the user's own clone, `clone` is that clone. `outer` lists
+    the repositories that led to this one, such as a submodule's parents, nearest first.
     """
 
     def __init__(
@@ -130,6 +144,7 @@ class Repository:
         self.git_dir = git_dir
         self.worktree = worktree
         self.clone: Repository = clone or self
+        # The clones whose credentials a fetch may use, in order of preference.
         self.lineage: tuple[Repository, ...] = (self.clone, *outer)
         self._url = url
 
@@ -140,40 +155,43 @@ class Repository:
         return git_bytes(self.git_dir, *args, env={"GIT_DIR": str(self.git_dir)})
 
     def ask(self, *args: str) -> str | None:
-        """For commands that say "no" by failing."""
+        """Run a git command that says "no" by failing. Return its output, or None if it fails."""
         try:
             return self.git(*args)
         except GitError:
             return None
 
+    # The next three methods do nothing here, because a full clone has every object. `PartialCopy`
+    # overrides them.
     def fetch_trees(self, *commits: str) -> None:
-        """Only the copy of a partial clone has anything to fetch, and only these three do so."""
+        """Make sure that the trees of these commits are present."""
 
     def fetch_files(self, commit: str) -> None:
-        """All that a checkout needs."""
+        """Make sure that everything which a checkout of the commit needs is present."""
 
     def fetch_objects(self, hashes: Iterable[str]) -> None:
-        """Single files."""
+        """Make sure that the objects with these hashes are present."""
 
     @cached_property
     def common_dir(self) -> Path:
-        """Differs from `git_dir` in a linked worktree."""
+        """The git directory that all worktrees share. In a linked one, it is not `git_dir`."""
         return (self.git_dir / self.git("rev-parse", "--git-common-dir")).resolve()
 
     @cached_property
     def remote(self) -> str:
-        """`origin`, unless it has only remotes of other names."""
+        """The name of the main remote: `origin`, or else the first one if there are others."""
         names = (self.ask("remote") or "").split()
         return "origin" if "origin" in names or not names else names[0]
 
     @cached_property
     def url(self) -> str:
-        """Where it came from, or else where it is."""
+        """The URL that the repository came from, or its path if it has no remote."""
         origin = self._url or self.ask("config", f"remote.{self.remote}.url")
         return origin or str(self.worktree or self.git_dir)
 
     @cached_property
     def object_dirs(self) -> tuple[Path, ...]:
+        """The repository's own object folder, followed by those that it borrows from."""
         own = self.common_dir / "objects"
         if not (own / "info/alternates").exists():
             return (own,)
@@ -182,7 +200,10 @@ class Repository:
 
     @cached_property
     def shared_refs(self) -> str:
-        """Those that a checkout needs: `git describe` reads tags, and `git replace` swaps files."""
+        """The refs that a checkout needs, in the format of `packed-refs`.
+
+        `git describe` reads the tags, and the refs of `git replace` can change a commit's files.
+        """
         form = "--format=%(objectname) %(refname)"
         return self.git("for-each-ref", form, "refs/replace", "refs/tags")
 
@@ -193,24 +214,28 @@ class Repository:
         return frozenset(shallow.read_text().split() if shallow.exists() else ())
 
     def find(self, rev: str) -> str | None:
+        """Return the hash of the commit that `rev` names, or None if git knows no such commit."""
         return self.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{rev}^{{commit}}")
 
     def resolve(self, rev: str) -> str:
+        """Return the commit that a revision, version or date names, or raise UsageError."""
         if commit := self.find(rev) or commit_named(self, rev):
             return commit
-        advice = "this is a shallow clone: run `git fetch --unshallow --tags`"
-        if not self.cut_off:
+        if self.cut_off:
+            advice = "this is a shallow clone: run `git fetch --unshallow --tags`"
+        else:
             advice = "check the spelling, or `git fetch --tags`"
         raise UsageError(f"no commit {rev!r} in {self.worktree or self.url}; {advice}")
 
     def resolve_range(self, spec: str) -> list[str]:
-        """The commits of A..B, or the one commit that a plain revision names."""
+        """Return the commits of A..B, or the one commit that a plain revision names."""
         if ".." not in spec:
             return [self.resolve(spec)]
         old, new = (self.resolve(rev or "HEAD") for rev in spec.split("..", 1))
         return self.between(old, new)
 
     def between(self, old: str, new: str) -> list[str]:
+        """Return all commits of old..new, parents first."""
         return self.git("rev-list", "--reverse", "--topo-order", f"{old}..{new}", "--").split()
 
     def revision(self, commit: str) -> Revision:
@@ -218,16 +243,19 @@ class Repository:
 
     def revisions(self, commits: Sequence[str]) -> list[Revision]:
         trees = self.git(
-            "cat-file", "--batch-check=%(objectname)", lines=(f"{c}^{{tree}}" for c in commits)
+            "cat-file",
+            "--batch-check=%(objectname)",
+            lines=(f"{commit}^{{tree}}" for commit in commits),
         )
         return list(map(Revision, commits, trees.split()))
 
     def rows(self, *selection: str) -> Iterator[list[str]]:
-        """For each commit, newest first: its hash, its tree and its parents.
+        """Yield [hash, tree, *parents] for each commit that `git rev-list` selects, newest first.
 
-        There may be a million, so each hash is kept only once, however often it is listed.
+        There may be a million commits, so the hashes are interned to save memory.
         """
         listed = self.git_bytes("rev-list", "--format=%H %T %P", *selection, "--")
+        # Every other line is a "commit <hash>" header.
         for row in islice(BytesIO(listed), 1, None, 2):
             yield list(map(sys.intern, row.decode().split()))
 
@@ -238,22 +266,25 @@ class Repository:
         return self.ask("merge-base", one, other)
 
     def first_parents(self, old: str, new: str) -> tuple[str | None, list[Revision]]:
-        """The first-parent commits of old..new, oldest first, and the commit they start from."""
-        chain, oldest = [], None
-        for oldest in self.rows("--first-parent", f"{old}..{new}"):
-            chain.append(Revision(*oldest[:2]))
-        if not oldest:
-            return None, []
-        if oldest[0] in self.cut_off:
+        """Return where the first-parent line of old..new starts, and its commits, oldest first.
+
+        The start is the oldest commit's first parent, which need not be `old`. It is None if the
+        range is empty or begins with a root commit.
+        """
+        chain: list[Revision] = []
+        start = None
+        for commit, tree, *parents in self.rows("--first-parent", f"{old}..{new}"):
+            chain.append(Revision(commit, tree))
+            start = parents[0] if parents else None
+        if chain and chain[-1].commit in self.cut_off:
             raise UsageError(
-                f"this shallow clone ends at {oldest[0][:12]}, inside the range, and the rest "
-                "could not be fetched; run `git fetch --unshallow --tags`"
+                f"this shallow clone ends at {chain[-1].commit[:12]}, inside the range, and the "
+                "rest could not be fetched; run `git fetch --unshallow --tags`"
             )
-        start = oldest[2] if len(oldest) > 2 else None
         return start, chain[::-1]
 
     def path(self, ancestor: str, new: str) -> list[Revision]:
-        """A chain of commits after `ancestor` up to `new`, by first parents wherever they lead."""
+        """Return a chain of commits after `ancestor` up to `new`, preferring first parents."""
         start, chain = self.first_parents(ancestor, new)
         if start == ancestor:
             return chain
@@ -263,15 +294,15 @@ class Repository:
         while new != ancestor:
             tree, parents = descendants[new]
             chain.append(Revision(new, tree))
-            new = next(p for p in parents if p == ancestor or p in descendants)
+            new = next(parent for parent in parents if parent == ancestor or parent in descendants)
         return chain[::-1]
 
     def ancestors(self, tip: str) -> list[str]:
-        """It and its first parents, newest first."""
+        """Return `tip` and its line of first parents, newest first."""
         return self.git("rev-list", "--first-parent", tip, "--").split()
 
     def releases(self) -> set[str]:
-        """The commits that have a tag like v1.2."""
+        """Return the commits that have a tag like v1.2."""
         rows = self.git(
             "for-each-ref", "--format=%(refname) %(*objectname) %(objectname)", "refs/tags"
         )
@@ -279,49 +310,68 @@ class Repository:
         return {commit for name, commit, *_ in tags if re.search(r"\d\.\d+$", name)}
 
     def descendants(self, commit: str, tip: str) -> set[str]:
+        """Return `commit` and those of its descendants that lead to `tip`."""
         return {commit, *self.git("rev-list", "--ancestry-path", f"{commit}..{tip}", "--").split()}
 
     def touching(self, old: str, new: str, paths: Sequence[str]) -> set[str]:
+        """Return the first-parent commits of old..new that change any of `paths`."""
         start, chain = self.first_parents(old, new)
         self.fetch_trees(old, start or old, *(revision.commit for revision in chain))
         return set(self.git("rev-list", "--first-parent", f"{old}..{new}", "--", *paths).split())
 
     def entries(self, commit: str, *paths: str) -> list[TreeEntry]:
+        """Return the commit's files, links and submodules at or below `paths`, or all of them."""
         self.fetch_trees(commit)
         rows = self.git("ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths).split("\0")
-        cells = [row.split("\t", 1) for row in rows if row]
-        return [TreeEntry(info.split()[0], info.split()[2], path) for info, path in cells]
+        entries = []
+        for row in filter(None, rows):
+            info, path = row.split("\t", 1)
+            mode, _, object_hash = info.split()
+            entries.append(TreeEntry(mode, object_hash, path))
+        return entries
 
     def submodules(self, commit: str) -> dict[str, str]:
-        return {e.path: e.hash for e in self.entries(commit) if e.mode == GITLINK}
+        """Return the commit that `commit` records for each of its submodules, by path."""
+        return {entry.path: entry.hash for entry in self.entries(commit) if entry.mode == GITLINK}
 
     def declared_submodules(self, commit: str) -> dict[str, Submodule]:
-        """Those in .gitmodules, by path. The user's settings override it, as they do for git."""
+        """Return the submodules in the commit's .gitmodules, by path.
+
+        The user's own settings override that file, as they do for git.
+        """
         self._fetch_file(commit, ".gitmodules")
-        declared = _table(self.ask("config", "-z", "--list", "--blob", f"{commit}:.gitmodules"))
-        settings = declared | _table(self.clone.ask("config", "-z", "--get-regexp", "^submodule"))
-        return {
-            path: Submodule(
-                section[1],
-                settings.get(f"submodule.{section[1]}.url", ""),
-                settings.get(f"submodule.{section[1]}.update") == "none",
-            )
-            for key, path in declared.items()
-            if (section := re.fullmatch(r"submodule\.(.+)\.path", key))
-        }
+        in_file = self.ask("config", "-z", "--list", "--blob", f"{commit}:.gitmodules")
+        of_user = self.clone.ask("config", "-z", "--get-regexp", "^submodule")
+        declared = _parse_config(in_file)
+        settings = declared | _parse_config(of_user)
+        submodules = {}
+        for key, path in declared.items():
+            if section := re.fullmatch(r"submodule\.(.+)\.path", key):
+                name = section[1]
+                url = settings.get(f"submodule.{name}.url", "")
+                skipped = settings.get(f"submodule.{name}.update") == "none"
+                submodules[path] = Submodule(name, url, skipped)
+        return submodules
 
     def moved_submodules(self, before: str, after: str) -> dict[str, tuple[str, str]]:
-        """Without those that are skipped, since no test has seen them."""
+        """Return the old and new commit of each submodule that differs, by path.
+
+        Submodules with `update = none` are left out, because no test has seen them.
+        """
         self.fetch_trees(before, after)
         diff = self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", before, after)
         cells = diff.split("\0")
-        changes = zip(map(str.split, cells[0::2]), cells[1::2], strict=False)
-        moved = {path: (c[2], c[3]) for c, path in changes if c[:2] == [f":{GITLINK}", GITLINK]}
+        moved = {}
+        for change, path in zip(cells[0::2], cells[1::2], strict=False):
+            old_mode, new_mode, old_hash, new_hash, *_ = change.lstrip(":").split()
+            if old_mode == new_mode == GITLINK:
+                moved[path] = old_hash, new_hash
         declared = self.declared_submodules(after) if moved else {}
         skipped = {path for path, submodule in declared.items() if submodule.skipped}
         return {path: move for path, move in moved.items() if path not in skipped}
 
     def read(self, commit: str, path: str) -> bytes | None:
+        """Return the content of a file at a commit, or None if the commit has no such file."""
         self._fetch_file(commit, path)
         try:
             return self.git_bytes("cat-file", "blob", f"{commit}:{path}")
@@ -329,60 +379,69 @@ class Repository:
             return None
 
     def patch(self, commit: str) -> bytes:
-        """What it changes against its first parent."""
+        """Return what the commit changes against its first parent, as a patch."""
         sides = f"{commit}^", commit
         self.fetch_trees(*sides)
-        rows = (row.split() for row in self.git("diff-tree", "-r", *sides).split("\n") if row)
-        files = ((mode.lstrip(":"), blob) for r in rows for mode, blob in (r[0:3:2], r[1:4:2]))
+        files = []
+        for row in filter(None, self.git("diff-tree", "-r", *sides).split("\n")):
+            old_mode, new_mode, old_blob, new_blob, *_ = row.lstrip(":").split()
+            files += [(old_mode, old_blob), (new_mode, new_blob)]
         self.fetch_objects(blob for mode, blob in files if mode not in (GITLINK, _NO_FILE))
         return self.git_bytes("diff-tree", "-p", "--binary", *sides)
 
     def fetch_entries(self, entries: Iterable[TreeEntry]) -> None:
+        """Make sure that the content of these files is present."""
         self.fetch_objects(entry.hash for entry in entries if entry.mode != GITLINK)
 
     def is_tracked(self, path: str) -> bool:
-        """Also true of a file in a submodule."""
+        """Return whether the path is a file at HEAD, or lies inside a submodule."""
         self.fetch_trees("HEAD")
         prefixes = [path, *map(str, Path(path).parents[:-1])]
-        kinds = (self.ask("ls-tree", "--full-tree", "HEAD", "--", each) for each in prefixes)
-        return any(kind and not kind.startswith("040000") for kind in kinds)
+        rows = (self.ask("ls-tree", "--full-tree", "HEAD", "--", each) for each in prefixes)
+        return any(row and not row.startswith(_FOLDER) for row in rows)
 
     def is_ignored(self, path: str) -> bool:
         return self._ask_worktree("check-ignore", "--", path) is not None
 
     def is_edited(self, path: str) -> bool:
+        """Return whether the file is tracked, and differs in the working tree from HEAD."""
         self.fetch_trees("HEAD")
         tracked = self.ask("rev-parse", "-q", "--verify", f"HEAD:{path}")
         return tracked not in (None, self._ask_worktree("hash-object", "--", path))
 
     def describe(self, commit: str) -> Commit:
+        """Return the commit's author and subject, with links to it and to its pull request."""
         row = self.git_bytes("rev-list", "-1", "--format=%aN%x00%s", commit, "--")
         author, subject = row.decode(errors="replace").split("\n", 1)[1].rstrip("\n").split("\0")
         link = request = None
         if remote := FORGE_REMOTE.fullmatch(self.url):
-            forge = next((name for name in _PAGES if name in remote[1]), "github")
-            project = f"https://{remote[1]}/{remote[2].rstrip('/').removesuffix('.git')}"
-            link = f"{project}/{_PAGES[forge][0]}/{commit}"
+            host, path = remote.groups()
+            forge = next((name for name in _FORGE_PAGES if name in host), "github")
+            commit_page, request_page = _FORGE_PAGES[forge]
+            project = f"https://{host}/{path.rstrip('/').removesuffix('.git')}"
+            link = f"{project}/{commit_page}/{commit}"
             if numbers := _PULL_REQUEST.findall(subject):
-                request = f"{project}/{_PAGES[forge][1]}/{''.join(numbers[-1])}"
+                request = f"{project}/{request_page}/{''.join(numbers[-1])}"
         return Commit(commit, author, subject, link, request)
 
     def changed_files(self, commit: str) -> list[str]:
-        """Against its first parent."""
+        """Return the paths that the commit changes against its first parent."""
         sides = *self.parents(commit)[:1], commit
         self.fetch_trees(*sides)
         options = "-r", "-z", "--root", "--name-only", "--no-commit-id"
         return [path for path in self.git("diff-tree", *options, *sides).split("\0") if path]
 
     def differing_files(self, old: str, new: str) -> list[str]:
-        """Those that `new` has."""
+        """Return the paths that differ between two commits, except those that `new` lacks."""
         self.fetch_trees(old, new)
         options = "-r", "-z", "--name-only", "--diff-filter=d", "--ignore-submodules=none"
         return [path for path in self.git("diff-tree", *options, old, new).split("\0") if path]
 
     def _fetch_file(self, commit: str, path: str) -> None:
-        def entry() -> Iterator[TreeEntry]:  # not looked up unless something may be missing
-            yield from (e for e in self.entries(commit, path) if e.path == os.path.normpath(path))
+        def entry() -> Iterator[TreeEntry]:  # a generator, so that a full clone never looks it up
+            for each in self.entries(commit, path):
+                if each.path == os.path.normpath(path):
+                    yield each
 
         self.fetch_entries(entry())
 
@@ -390,5 +449,7 @@ class Repository:
         return self.ask("-C", str(self.worktree), "--work-tree=.", *args)
 
 
-def _table(listing: str | None) -> dict[str, str]:
-    return dict(row.partition("\n")[::2] for row in (listing or "").split("\0"))
+def _parse_config(listing: str | None) -> dict[str, str]:
+    """Parse the output of `git config -z` into keys and values."""
+    rows = (row.partition("\n") for row in (listing or "").split("\0"))
+    return {key: value for key, _, value in rows}

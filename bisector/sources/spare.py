@@ -1,4 +1,4 @@
-"""Used checkouts, stripped of all that has happened to them, for new ones to start from."""
+"""Recycles used checkouts, so that a new checkout needs to write only the files that differ."""
 
 import os
 import tempfile
@@ -13,53 +13,64 @@ from bisector.storage.inventory import Inventory
 
 
 class Pristine(NamedTuple):
-    """A checkout as git left it, before submodules, patches and overlays went in."""
+    """A record of a checkout as git left it, before submodules, patches and overlays went in."""
 
     repository: Repository
     commit: str
     inventory: Inventory
     git_index: bytes
-    seconds: float  # that it took to check out in full
-    until: int  # the start of the last second in which it was so, as a ctime
+    seconds: float  # how long a full checkout took
+    until: int  # the ctime at the start of the last second in which the checkout was untouched
 
 
 @dataclass
 class Spare:
-    """A used layout in which nothing runs any more. What is left in `root` afterwards is junk."""
+    """The used checkouts of a point at which nothing runs any more.
+
+    Whatever is left in `root` after they have been taken is junk.
+    """
 
     root: Path
     checkouts: Mapping[Path, Pristine]  # by their paths from the root
-    keep_times: bool = False  # of the files that need not change
+    keep_times: bool = False  # unchanged files keep their modification times
 
     def __post_init__(self) -> None:
-        self._loose: dict[Path, Path] = {}
+        self._detached: dict[Path, Path] = {}
 
-    def take(self, place: Path, target: Path) -> bool:
-        """Put one checkout at `target`, for git to restore. False if that cannot be done."""
+    def take(self, relative: Path, target: Path) -> bool:
+        """Move the checkout at `relative` to `target`, and return whether that worked.
+
+        Its .git folder and any added files stay behind. Git must then restore the tracked files.
+        """
         try:
-            folder = self._loose.pop(place, None) or self._detach(place)
-            pristine, junk = self.checkouts[place], tempfile.mkdtemp(dir=self.root)
+            folder = self._detached.pop(relative, None) or self._detach(relative)
+            pristine = self.checkouts[relative]
+            junk = tempfile.mkdtemp(dir=self.root)
             with suppress(FileNotFoundError):
                 os.rename(folder / ".git", f"{junk}/git")
             strangers = pristine.inventory.strangers(str(folder), pristine.until)
-            for number, path in enumerate(strangers):  # quicker than deleting a build's outputs
-                os.rename(path, f"{junk}/{number}")
+            for number, path in enumerate(strangers):
+                os.rename(path, f"{junk}/{number}")  # quicker than deleting a build's outputs
             folder.rename(target)
-        except OSError:  # it is gone, or holds something that is not ours to move
+        except OSError:  # the checkout is gone, or holds something that we may not move
             return False
         return True
 
-    def _detach(self, place: Path) -> Path:
-        """With its submodules set aside, which are taken one by one."""
+    def _detach(self, relative: Path) -> Path:
+        """Move a checkout out of the layout, and return its new path.
+
+        Its submodules are moved out first, so that each can be taken by itself later.
+        """
         for inner in sorted(self.checkouts, reverse=True):
             path = self.root / inner
-            if inner.is_relative_to(place) and self._is_in_place(inner):
-                self._loose[inner] = path.rename(tempfile.mkdtemp(dir=self.root))
-        if place not in self._loose:
-            raise FileNotFoundError(place)
-        return self._loose.pop(place)
+            if inner.is_relative_to(relative) and self._is_original_folder(inner):
+                self._detached[inner] = path.rename(tempfile.mkdtemp(dir=self.root))
+        if relative not in self._detached:
+            raise FileNotFoundError(relative)
+        return self._detached.pop(relative)
 
-    def _is_in_place(self, place: Path) -> bool:
-        path = self.root / place
-        real = path.is_dir() and path.resolve() == self.root.resolve() / place
-        return real and self.checkouts[place].inventory.is_of(str(path))
+    def _is_original_folder(self, relative: Path) -> bool:
+        """Return whether the folder is still the recorded one, and not a replacement or a link."""
+        path = self.root / relative
+        is_real_folder = path.is_dir() and path.resolve() == self.root.resolve() / relative
+        return is_real_folder and self.checkouts[relative].inventory.is_of(str(path))

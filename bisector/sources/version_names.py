@@ -1,4 +1,4 @@
-"""One version has many spellings. They are compared as PEP 440 compares them."""
+"""Matches the different spellings of a version, by the rules of PEP 440."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ from packaging.version import InvalidVersion, Version
 
 
 def parsed(name: str) -> Version | None:
+    """Return the name as a PEP 440 version, or None if it is not one."""
     try:
         return Version(name)
     except InvalidVersion:
@@ -13,8 +14,13 @@ def parsed(name: str) -> Version | None:
 
 
 def meant_by(typed: str, names: Iterable[str]) -> list[str]:
-    """The closest matches: the very name; or 2024.1 for 2024.01.0; or 2.1.0+cu121 for 2.1.0."""
-    versions, wanted = {name: parsed(name) for name in names}, parsed(typed)
+    """Return those of `names` that best match the version which the user typed.
+
+    An identical name is best. Next come equal versions, such as 2024.1 for 2024.01.0, and last
+    those that add a local part, such as 2.1.0+cu121 for 2.1.0.
+    """
+    versions = {name: parsed(name) for name in names}
+    wanted = parsed(typed)
     if typed in versions:
         return [typed]
     valid = {name: version for name, version in versions.items() if version}
