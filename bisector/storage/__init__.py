@@ -1,1 +1,1 @@
-"""What outlives a process: journals, caches and locks, and the keys that they go by."""
+"""Everything that bisector keeps on disk: journals, caches, locks, and the keys that name them."""

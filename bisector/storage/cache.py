@@ -1,4 +1,10 @@
-"""Folders that outlive a search, within a size limit. The least recently used go first."""
+"""Folders that are kept between searches, within a size limit.
+
+When the cache is too large, the least recently used folders are evicted. Each folder KEY has a
+*seal* beside it, KEY.json, which is written last. It shows that the folder is complete, holds its
+size, and is touched on each use. KEY.use is a lock that every user of the folder shares, and
+KEY.fill is the lock of whoever writes to it.
+"""
 
 import json
 import os
@@ -21,11 +27,11 @@ _DEFAULT_LIMIT = "20G"
 
 
 class CacheEntry:
-    """One cached folder. While it is open, nothing evicts it."""
+    """One cached folder. It cannot be evicted while this object is open."""
 
     def __init__(self, kind: CacheKind, key: str) -> None:
         self.path = home.cache_dir() / kind / key
-        self._seal = self.path.with_suffix(".json")  # written last: without it, not an entry
+        self._seal = self.path.with_suffix(".json")
         self._in_use = locks.lock(self.path.with_suffix(".use"), shared=True)
         if self.complete:
             self._seal.touch()
@@ -35,7 +41,10 @@ class CacheEntry:
         return self._seal.exists() and self.path.is_dir()
 
     def ensure(self, fill: Callable[[Path], int | None], cancel: Event | None = None) -> None:
-        """Fill the folder unless that is done. `fill` may return bytes that it keeps elsewhere."""
+        """Create the folder and call `fill` on it, unless it is complete already.
+
+        If `fill` stores data outside the folder, it can return the number of bytes to count.
+        """
         with self.exclusive(cancel):
             if self.complete:
                 return
@@ -48,9 +57,11 @@ class CacheEntry:
                 raise
 
     def exclusive(self, cancel: Event | None = None) -> locks.Lock:
+        """Wait for the lock that is needed to write to the folder."""
         return locks.lock(self.path.with_suffix(".fill"), cancel)
 
     def measure(self, elsewhere: int = 0) -> None:
+        """Record the folder's size, plus `elsewhere` bytes, and so seal it as complete."""
         size = home.tree_size(self.path) + elsewhere
         with locks.lock(self.path.with_suffix(".seal")):
             home.write_atomically(self._seal, json.dumps({"version": 1, "bytes": size}).encode())
@@ -67,13 +78,16 @@ class CacheEntry:
 
 @dataclass(frozen=True)
 class Usage:
+    """The size of one cache entry, and when it was last used."""
+
     kind: CacheKind
     path: Path
     size: int
-    last_used: float
+    last_used: float  # seconds since the epoch, or 0 if the entry is incomplete
 
 
 def limit() -> int:
+    """Return the most bytes that the cache may hold."""
     text = os.environ.get("BISECTOR_CACHE_LIMIT") or _DEFAULT_LIMIT
     try:  # G means GiB here, as it does to du and Docker
         return TypeAdapter(ByteSize).validate_python(re.sub(r"(?i)([KMGT])B?\s*$", r"\1iB", text))
@@ -84,11 +98,12 @@ def limit() -> int:
 
 
 def discard(kind: CacheKind, key: str) -> None:
-    """It is never used again, and its folder goes with the next `trim`."""
+    """Make sure that an entry is never used again. The next `trim` deletes its folder."""
     (home.cache_dir() / kind / key).with_suffix(".json").unlink(missing_ok=True)
 
 
 def usage() -> Iterator[Usage]:
+    """Yield the usage of every entry in the cache."""
     for kind in KINDS:
         for path in ownership.folders_in(home.cache_dir() / kind):
             seal = path.with_suffix(".json")
@@ -101,14 +116,18 @@ def usage() -> Iterator[Usage]:
 
 
 def trim(size: int) -> list[Usage]:
-    """Evict entries until at most `size` bytes are left, as far as they are not in use."""
+    """Evict entries until at most `size` bytes are left, and return the evicted ones.
+
+    Incomplete entries always go, and a size of 0 evicts everything. Entries in use always stay.
+    """
     entries = sorted(usage(), key=lambda entry: entry.last_used)
     total = sum(entry.size for entry in entries)
     evicted = []
     for entry in entries:
-        wanted_gone = total > size or not size or not entry.last_used
-        if wanted_gone and (unused := locks.try_lock(entry.path.with_suffix(".use"))):
-            with unused:
+        is_incomplete = not entry.last_used
+        should_evict = total > size or size == 0 or is_incomplete
+        if should_evict and (lock := locks.try_lock(entry.path.with_suffix(".use"))):
+            with lock:
                 _remove(entry.path)
             total -= entry.size
             evicted.append(entry)
@@ -116,6 +135,6 @@ def trim(size: int) -> list[Usage]:
 
 
 def _remove(entry: Path) -> None:
-    """The seal goes first, so that a kill leaves nothing that looks whole."""
+    """Delete an entry, seal first, so that a kill leaves nothing that looks complete."""
     entry.with_suffix(".json").unlink(missing_ok=True)
     ownership.remove(entry)

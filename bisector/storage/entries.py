@@ -1,4 +1,8 @@
-"""What a journal can hold, and how each entry is stored."""
+"""The kinds of entry in a journal, and their encoding as lines of JSON.
+
+The names of the fields are part of the stored format. Several entries have a field `voids`, which
+lists the probes to discard by their positions among all probes in the journal.
+"""
 
 import json
 from dataclasses import dataclass
@@ -16,91 +20,109 @@ VERSION = 3
 
 
 class Damaged(UsageError):
-    """A journal that no version can read."""
+    """The journal is corrupt, so that no version of bisector can read it."""
 
 
 @dataclass(frozen=True)
 class Header:
-    version: int
-    id: str
+    """The first entry of every journal, which identifies the search."""
+
+    version: int  # of the journal's format
+    id: str  # also the name of the search's folder
     key: str  # a digest of all that must stay the same for the search to resume
-    command: str  # as it is typed
+    command: str  # the subcommand as the user types it, such as "commits"
     title: str
-    started: str
+    started: str  # in ISO 8601
 
 
 @dataclass(frozen=True)
 class SavedInvocation:
-    """How the search was asked for, so that other commands can take it up. It stays at home."""
+    """How the user started the search, so that commands such as `verify` can set it up again.
 
-    folder: str  # the current one
-    options: dict[str, Any]
-    project: str
-    parts: dict[str, str]  # of its key, each by the name that a user knows it by
+    It describes this machine, so it is left out of a journal's copy for other machines.
+    """
+
+    folder: str  # the working directory
+    options: dict[str, Any]  # those that differ from their defaults
+    project: str  # a digest of the repository's URL, or of the plain folder's path
+    parts: dict[str, str]  # the parts of the search's key, by the names that a user knows them by
     git_dir: str | None = None
     span: tuple[str | None, str | None] = (None, None)  # the older commit and the newer one
-    versions: tuple[str, ...] = ()  # those that it searches
-    scripts: tuple[str, ...] = ()  # the paths of untracked ones
-    redacted: tuple[str, ...] = ()  # the options that held a secret
-    numbers: tuple[int, int] | None = None  # the first and last, in place of `versions`
-    arguments: tuple[str, ...] = ()  # the command's own, where only it can set up its points
+    versions: tuple[str, ...] = ()  # the driver versions that are searched
+    scripts: tuple[str, ...] = ()  # the paths of the untracked scripts that the search needs
+    redacted: tuple[str, ...] = ()  # the options that held a secret, which was not stored
+    numbers: tuple[int, int] | None = None  # the first and last of a range, instead of `versions`
+    arguments: tuple[str, ...] = ()  # the subcommand's arguments, if its points depend on them
 
 
 class Suspect(NamedTuple):
+    """A point that may be the culprit, and the chance that it is."""
+
     name: str
     chance: float
-    subject: str = ""
+    subject: str = ""  # of its commit
 
 
 @dataclass(frozen=True)
 class RangeLeft:
+    """The part of an axis in which the culprit of some tests may still lie."""
+
     tests: tuple[str, ...]
     axis: AxisKind
-    before: str
-    after: str
-    size: int
-    candidates: tuple[str, ...]  # empty if they are many
+    before: str  # the label of the range's older end
+    after: str  # the label of its newer end
+    size: int  # the number of candidates
+    candidates: tuple[str, ...]  # their names, or empty if there are too many to list
     likeliest: tuple[Suspect, ...]
-    alike: str = ""  # what the two ends do, while nothing tells them apart
+    alike: str = ""  # what both ends do, in words, as long as they behave the same
 
 
 @dataclass(frozen=True)
 class SearchStatus:
-    """How far the search has come."""
+    """How far the search has come, for `bisector status` and for reports of unfinished searches."""
 
     ranges: tuple[RangeLeft, ...]
-    seconds_left: float | None
-    time: float  # since the epoch
+    seconds_left: float | None  # an estimate, if there is one
+    time: float  # when this was recorded, in seconds since the epoch
 
 
 @dataclass(frozen=True)
 class Mark:
-    """A person's word on a point. It takes the place of any earlier one."""
+    """A person's verdict on a point, as `bisector mark` gives it. It replaces any earlier one."""
 
     name: str  # a commit or version, or else the label of `point`
     say: MarkKind
     point: Point | None = None
-    voids: tuple[int, ...] = ()  # probes, by their place among all in the journal
+    voids: tuple[int, ...] = ()  # for "forget", the probes at the point
 
     def replaces(self, earlier: "Mark") -> bool:
+        """Return whether this mark is about the same point as an earlier one.
+
+        A mark that gives only a name covers any point with that commit or driver version, unless
+        the point holds a dependency or builds the driver from source.
+        """
         point = earlier.point
-        if point and not (self.point or point.holds or point.source):
+        if point and not self.point and not (point.holds or point.source):
             return self.name in (point.commit, point.driver)
         return self.name == earlier.name
 
 
 @dataclass(frozen=True)
 class Interference:
-    """Builds have been seen to affect other points, so only straight probes count from here on."""
+    """Records that the build of one point was seen to affect other points.
 
-    voids: tuple[int, ...]  # as in Mark
+    From here on, a probe counts only if it is `straight`: no other point's steps can have touched
+    what it installed.
+    """
+
+    voids: tuple[int, ...]  # the earlier probes that were not straight
 
 
 @dataclass(frozen=True)
 class Outage:
-    """Points that had worked stopped doing so, and these probes were made meanwhile."""
+    """Records that points which had worked stopped working, so the machine was at fault."""
 
-    voids: tuple[int, ...]  # as in Mark
+    voids: tuple[int, ...]  # the probes that were made during the outage
 
 
 @dataclass(frozen=True)
@@ -108,21 +130,21 @@ class NewReference:
     """From here on, outputs are compared with this reference."""
 
     reference: Reference
-    voids: tuple[int, ...] = ()  # as in Mark: they differed from an earlier form of it
+    voids: tuple[int, ...] = ()  # the probes whose outputs differed from the previous reference
 
 
 @dataclass(frozen=True)
 class Stop:
-    """The end of one invocation."""
+    """Records the end of one invocation, whether or not the search is finished."""
 
     conclusion: Conclusion
-    seconds: float
-    heeded: int = 0  # of the judgements so far
+    seconds: float  # how long the invocation ran
+    heeded: int = 0  # how many of the journal's marks the conclusion takes into account
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """The user has had the report and the exit status of the `Stop` before it."""
+    """Records that the user has received the report and exit status of the preceding `Stop`."""
 
 
 JournalEntry = (
@@ -159,19 +181,25 @@ def _adapter(kind: str) -> TypeAdapter[Any]:
 
 
 def encode(entry: JournalEntry) -> bytes:
+    """Return the entry as one line of JSON."""
     kind = _KIND_NAMES[type(entry)]
     fields = _adapter(kind).dump_python(entry, mode="json", exclude_defaults=True)
     return json.dumps({"kind": kind, **fields}).encode() + b"\n"
 
 
 def decode(data: bytes, path: Path) -> list[JournalEntry]:
+    """Return the entries in `data`, converting those of older formats.
+
+    `path` is used only in error messages.
+    """
     entries: list[JournalEntry] = []
     version = VERSION
-    # What follows the last newline was cut off by a kill, and is no entry.
+    # What follows the last newline was cut off by a kill, and is ignored.
     for number, line in enumerate(data.split(b"\n")[:-1], 1):
         try:
             fields = json.loads(line)
-            if (version := fields.get("version", version)) > VERSION:
+            version = fields.get("version", version)  # only the header has one
+            if version > VERSION:
                 raise UsageError(f"{path} was written by a newer bisector; upgrade to read it")
             if version == VERSION:
                 stored = [fields]

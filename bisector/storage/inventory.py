@@ -1,7 +1,9 @@
-"""Tells what has happened to the files in a folder, without reading any of them.
+"""Finds out which files in a folder have changed, without reading any of them.
 
-Every change to a file or to a folder's entries sets its ctime, which no program can set back. So a
-file's inode and ctime are a stamp that stays the same only while the file does.
+Every change to a file, or to the entries of a folder, sets its ctime, and no program can set a
+ctime back. So the inode and the ctime together make a *stamp* that stays the same only while the
+file does. If a build writes src/a.o, for example, the stamp of src/ changes and that folder is
+listed again. The stamp of docs/ shows that nothing was added there, so it need not be listed.
 """
 
 import os
@@ -14,9 +16,9 @@ from operator import attrgetter
 from pathlib import Path
 
 Stamp = tuple[int, ...]
-Stamps = dict[str, Stamp]  # by path from the root; a folder's is empty
+Stamps = dict[str, Stamp]  # by path from the root; the stamp of a folder is empty
 stamp: Callable[[os.stat_result], Stamp] = attrgetter("st_ino", "st_ctime_ns")
-# For files with hard links or copies: making a link sets the ctime too.
+# A stamp for files that get hard links or copies. It omits the ctime, which linking changes.
 content_stamp: Callable[[os.stat_result], Stamp] = attrgetter("st_size", "st_mtime_ns", "st_mode")
 
 
@@ -25,73 +27,92 @@ def stamps(
     stamp_of: Callable[[os.stat_result], Stamp] = stamp,
     without: Container[str] = (),
 ) -> Stamps:
-    """Of all below `root`, parents first. No link is followed. `without`: paths from the root."""
+    """Return the stamp of everything below `root`, parents first, without following links.
+
+    `without` holds the paths to leave out, relative to the root.
+    """
     found: Stamps = {}
     folders = [""]
-    for folder in folders:  # it grows
-        with suppress(OSError):  # it is gone already, or not ours to read
-            files, names = _listing(f"{root}/{folder}", stamp_of)
-            entries = files | dict.fromkeys(names, ())
-            found |= {folder + n: each for n, each in entries.items() if folder + n not in without}
-            folders += (f"{folder}{name}/" for name in names if folder + name not in without)
+    for folder in folders:  # a breadth-first walk: the list grows during the loop
+        with suppress(OSError):  # the folder is gone already, or we may not read it
+            files, subfolders = _list_folder(f"{root}/{folder}", stamp_of)
+            entries = files | dict.fromkeys(subfolders, ())
+            for name, entry_stamp in entries.items():
+                if folder + name not in without:
+                    found[folder + name] = entry_stamp
+            folders += (f"{folder}{name}/" for name in subfolders if folder + name not in without)
     return found
 
 
 def differences(before: Stamps, after: Stamps) -> list[str]:
-    """The paths that are new, changed or gone, parents first."""
-    return [] if before == after else sorted({path for path, _ in before.items() ^ after.items()})
+    """Return the paths that are new, changed or gone, parents first."""
+    if before == after:  # much quicker than comparing them as sets
+        return []
+    return sorted({path for path, _ in before.items() ^ after.items()})
 
 
 @dataclass
 class Inventory:
-    """The stamps of a checkout, kept by folder so that those with no change can be passed over.
+    """The stamps of a checkout, as a tree of folders, so that unchanged folders can be skipped.
 
-    `git checkout --force` restores the files whose ctime has changed, and is quick about it. But it
-    compares whole seconds, and ignores folders and untracked files. This covers the rest.
+    `git checkout --force` quickly restores the files whose ctime has changed. But it compares only
+    whole seconds, and ignores folders and untracked files. An inventory finds what git would miss.
     """
 
-    identity: object  # what stays as entries come and go
+    identity: object  # the folder's inode, mode, owner and attributes, which outlast its entries
     stamp: Stamp
     files: dict[str, Stamp]
     folders: dict[str, "Inventory"]
-    latest: int  # of its files' ctimes
+    latest: int  # the latest ctime of the files directly in this folder
 
     @classmethod
     def take(cls, path: str, earlier: "Inventory | None" = None) -> "Inventory":
-        """`earlier` saves time where files have since been added or replaced, but not edited."""
-        now, known = stamp(os.lstat(path)), earlier.folders if earlier else {}
+        """Return the inventory of the folder at `path`, leaving out .git folders.
+
+        An `earlier` inventory saves time. It is safe only if files have since been added, removed
+        or replaced, but none has been edited in place.
+        """
+        now = stamp(os.lstat(path))
+        known = earlier.folders if earlier else {}
         if earlier and earlier.stamp == now:
             below = {name: cls.take(f"{path}/{name}", inner) for name, inner in known.items()}
             return cls(earlier.identity, now, earlier.files, below, earlier.latest)
-        files, names = _listing(path)
-        below = {n: cls.take(f"{path}/{n}", known.get(n)) for n in names if n != ".git"}
+        files, names = _list_folder(path)
+        below = {
+            name: cls.take(f"{path}/{name}", known.get(name)) for name in names if name != ".git"
+        }
         latest = max((ctime for _, ctime in files.values()), default=0)
         return cls(_identity(path), now, files, below, latest)
 
     def is_of(self, path: str) -> bool:
+        """Return whether `path` is still the same folder, although its entries may differ."""
         return stamp(os.lstat(path)) == self.stamp or _identity(path) == self.identity
 
     def strangers(self, path: str, since: int) -> list[str]:
-        """What is new, or changed where git may not see it. A folder of nothing else goes whole.
+        """Return the paths that are new, or that have changed in a way that git may not notice.
 
-        Nothing was changed before the second that begins at `since`.
+        If a folder holds nothing else, the folder is returned instead of its entries. `since` is
+        the ctime at the start of a second before which nothing was changed.
         """
         if stamp(os.lstat(path)) == self.stamp:
             names = list(self.folders)
-            files = self.files | self._young_files(path, since)
+            files = self.files | self._recent_files(path, since)
         else:
-            files, names = _listing(path)
+            files, names = _list_folder(path)
         changed = [] if files == self.files else files.items() - self.files.items()
-        found, intact = [f"{path}/{name}" for name, _ in changed], len(files) > len(changed)
+        found = [f"{path}/{name}" for name, _ in changed]
+        keeps_something = len(files) > len(changed)
         for name in names:
-            inner, known = f"{path}/{name}", self.folders.get(name)
+            inner = f"{path}/{name}"
+            known = self.folders.get(name)
             below = known.strangers(inner, since) if known and known.is_of(inner) else [inner]
             found += below
-            intact |= below != [inner]
-        return found if intact else [path]
+            if below != [inner]:
+                keeps_something = True
+        return found if keeps_something else [path]
 
     def paths(self, path: str, name: str | None = None) -> Iterator[str]:
-        """Of the files with this name, or else of all files."""
+        """Yield the paths of all files with this name, or of all files if there is no name."""
         names = self.files.keys() & {name} if name else self.files
         yield from (f"{path}/{each}" for each in names)
         for folder, inner in self.folders.items():
@@ -99,19 +120,24 @@ class Inventory:
 
     @property
     def size(self) -> int:
+        """The number of files in this folder and below it."""
         return len(self.files) + sum(inner.size for inner in self.folders.values())
 
-    def _young_files(self, path: str, since: int) -> dict[str, Stamp]:
+    def _recent_files(self, path: str, since: int) -> dict[str, Stamp]:
+        """Return the current stamps of the files that were written at or after `since`.
+
+        Git compares whole seconds, so it would miss an edit made in the same second.
+        """
         if self.latest < since:
             return {}
-        young = (name for name, (_, ctime) in self.files.items() if ctime >= since)
-        return {name: stamp(os.lstat(f"{path}/{name}")) for name in young}
+        recent = (name for name, (_, ctime) in self.files.items() if ctime >= since)
+        return {name: stamp(os.lstat(f"{path}/{name}")) for name in recent}
 
 
 def wait_for_tick(folder: Path) -> int:
-    """Until the file system's clock has moved on, so that any later change gets a new ctime.
+    """Wait until the file system's clock advances, so that any later change gets a new ctime.
 
-    Returns the ctime at which the current second began.
+    Return the ctime at which the current second began.
     """
     with tempfile.TemporaryFile(dir=folder) as file:
         start = os.stat(file.fileno()).st_ctime_ns
@@ -121,12 +147,13 @@ def wait_for_tick(folder: Path) -> int:
     return now - now % 10**9
 
 
-def _listing(
+def _list_folder(
     path: str, stamp_of: Callable[[os.stat_result], Stamp] = stamp
 ) -> tuple[dict[str, Stamp], list[str]]:
-    """A folder's files, and the names of its folders."""
+    """Return the stamps of a folder's files by name, and the names of its subfolders."""
     files, folders = {}, []
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)  # spares each stat the whole path
+    # With a descriptor, the kernel need not resolve the whole path for each file.
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for entry in list(os.scandir(descriptor)):
             if entry.is_dir(follow_symlinks=False):
@@ -139,7 +166,8 @@ def _listing(
 
 
 def _identity(path: str) -> object:
-    status, attributes = os.lstat(path), []
-    with suppress(OSError):  # not every file system has them
+    status = os.lstat(path)
+    attributes = []
+    with suppress(OSError):  # not every file system has extended attributes
         attributes = os.listxattr(path, follow_symlinks=False)
     return status.st_dev, status.st_ino, status.st_mode, status.st_uid, status.st_gid, attributes

@@ -1,4 +1,8 @@
-"""The only state of a search: an append-only file of JSON lines, beside its logs."""
+"""Reads and writes journals. A journal is an append-only file of JSON lines beside the logs.
+
+The journal is the only state of a search: resuming the search and reporting on it need nothing
+else.
+"""
 
 import fcntl
 import os
@@ -29,20 +33,22 @@ from bisector.storage.entries import (
 from bisector.storage.view import RUNNING, JournalView
 
 _FILE = "journal.jsonl"
+_SEARCHES_TO_TRY = 50  # how far back `find` looks for a search that fits
+# The start of every journal, up to the date and time in its ID.
 _HEADER = re.compile(rb'{"kind": "header", "version": \d+, "id": "\d{8}-\d{6}-')
 
 
 class Journal:
-    """Writes a journal, and holds the lock on it. With no file, it lives in memory only.
+    """Writes the journal of a search, and holds its lock. Without a lock, it is kept in memory.
 
-    Others may append a `Mark` meanwhile, which `catch_up` and `append` take into the view.
+    Other processes may append a `Mark` at any time. `catch_up` and `append` add it to the view.
     """
 
     def __init__(self, view: JournalView, lock: locks.Lock | None = None) -> None:
         self.view = view
         self._file = view.folder / _FILE if lock else None
         self._copy: Path | None = None
-        self._size = self._file.stat().st_size if self._file else 0
+        self._bytes_read = self._file.stat().st_size if self._file else 0
         self._locks = ExitStack()
         if lock:
             self._locks.enter_context(lock)
@@ -50,11 +56,12 @@ class Journal:
 
     @classmethod
     def open(cls, keys: Sequence[str], command: str, title: str, *, fresh: bool) -> Self:
-        """Resume the latest search with one of these keys, if it is idle and still owes an answer.
+        """Resume the latest search that has one of these keys, or start one under the first key.
 
-        Otherwise start one, under the first key.
+        A search is resumed only if it is not running, and the user has not yet received its answer.
+        With `fresh`, none is resumed.
         """
-        folder = None if fresh else _latest(keys)
+        folder = None if fresh else _latest_with_key(keys)
         if folder and (lock := locks.try_lock(folder / "lock")):
             view = read(folder / _FILE)
             if view.undelivered or not view.is_finished:
@@ -72,7 +79,10 @@ class Journal:
         return cls(JournalView(folder, header), lock)
 
     def carry(self, copy: Path, keys: Sequence[str]) -> None:
-        """Take over the probes in a copy that travels between machines, and keep it current."""
+        """Keep a copy of this journal at `copy`, from which another machine can resume.
+
+        If the file already holds a search with one of these keys, its probes are taken over first.
+        """
         if copy.exists() and (earlier := read(copy)).header.key in keys:
             for probe in earlier.probes:
                 self.append(probe)
@@ -81,72 +91,87 @@ class Journal:
         self._copy = copy
 
     def adopt(self, other: JournalView, applies: Callable[[Point], bool]) -> None:
-        """Take over another search's probes at such points, with their logs, and its verdicts."""
-        for probe in (probe for probe in other.probes if applies(probe.point)):
-            with suppress(OSError):  # the logs explain a result, and are no part of it
+        """Take over another search's marks, and its probes and logs at the points that apply."""
+        for probe in other.probes:
+            if not applies(probe.point):
+                continue
+            with suppress(OSError):  # a result is still valid without its logs
                 shutil.copytree(other.logs / probe.logs, self.view.logs / probe.logs)
             self.append(probe)
-        for verdict in other.verdicts:
-            self.append(replace(verdict, voids=()))
+        for mark in other.verdicts:
+            self.append(replace(mark, voids=()))  # those positions refer to the other journal
 
     def append(self, entry: JournalEntry) -> None:
+        """Write an entry to the file and to its copy, and add it to the view."""
         if self._file:
             with self._file.open("a+b") as file:
-                self._take_up(file)
-                self._size += _write(file, entry)
+                self._lock_and_read_new(file)
+                self._bytes_read += _write(file, entry)
         if self._copy and not isinstance(entry, SavedInvocation):
             with self._copy.open("ab") as file:
                 _write(file, entry)
         self.view.add(entry)
 
     def catch_up(self) -> None:
-        if self._file and self._file.stat().st_size > self._size:
+        """Add to the view whatever other processes have appended to the file."""
+        if self._file and self._file.stat().st_size > self._bytes_read:
             with self._file.open("rb") as file:
-                self._take_up(file)
+                self._lock_and_read_new(file)
 
     def mark_delivered(self) -> None:
+        """Record that the user has received the answer, so that the search is not resumed."""
         if self.view.undelivered:
             self.append(Delivery())
 
     def close(self) -> None:
         self._locks.close()
 
-    def _take_up(self, file: BinaryIO) -> None:
-        """The file stays locked until it is closed."""
+    def _lock_and_read_new(self, file: BinaryIO) -> None:
+        """Lock the file until it is closed, and add any entries that are new to the view."""
         fcntl.flock(file, fcntl.LOCK_EX)
-        file.seek(self._size)
+        file.seek(self._bytes_read)
         added = file.read()
-        self._size += len(added)
+        self._bytes_read += len(added)
         for entry in decode(added, self.view.folder / _FILE):
             self.view.add(entry)
 
 
-def add_judgement(search: JournalView, judgement: Mark) -> None:
-    """From outside the search, whether it is running or not."""
+def add_judgement(search: JournalView, mark: Mark) -> None:
+    """Append a mark to a journal from outside its search, whether that is running or not."""
     with ExitStack() as stack:
         if idle := locks.try_lock(search.folder / "lock"):
             stack.enter_context(idle)
-            _rewrite(search)
+            _rewrite(search)  # a running search did this when it opened the journal
         file = stack.enter_context((search.folder / _FILE).open("ab"))
         fcntl.flock(file, fcntl.LOCK_EX)
-        _write(file, judgement)
+        _write(file, mark)
 
 
 def find(search_id: str | None, fits: Callable[[JournalView], bool] = bool) -> JournalView:
-    """The search whose ID starts so. By default the latest one that fits."""
+    """Return the search whose ID starts with `search_id`.
+
+    Without an ID, return the latest search that `fits`, or the latest of all if no recent one does.
+    """
     folders = [folder for folder in _folders("*") if folder.name.startswith(search_id or "")]
     if not folders:
         known = ", ".join(folder.name for folder in _folders("*")[:5])
         which = f"search {search_id!r}" if search_id else "search"
-        raise UsageError(f"no {which} in {home.searches_dir()}" + (known and f"; latest: {known}"))
+        hint = f"; latest: {known}" if known else ""
+        raise UsageError(f"no {which} in {home.searches_dir()}{hint}")
     if search_id and len(folders) > 1:
-        raise UsageError(f"{search_id!r} is ambiguous: {', '.join(f.name for f in folders[:5])}")
+        matching = ", ".join(folder.name for folder in folders[:5])
+        raise UsageError(f"{search_id!r} is ambiguous: {matching}")
     latest = read(folders[0] / _FILE)
-    return latest if search_id or fits(latest) else next(filter(fits, recent(50)), latest)
+    if search_id or fits(latest):
+        return latest
+    return next(filter(fits, recent(_SEARCHES_TO_TRY)), latest)
 
 
 def recent(most: int, *, unfinished: bool = False) -> Iterator[JournalView]:
-    """Those that are running, and the latest others, as far as they can be read."""
+    """Yield the latest `most` searches and any older ones that are running, newest first.
+
+    Unreadable journals are skipped. With `unfinished`, so are those whose answer was delivered.
+    """
     for rank, folder in enumerate(_folders("*")):
         if rank < most or locks.is_locked(folder / RUNNING):
             with suppress(UsageError, OSError):
@@ -155,11 +180,12 @@ def recent(most: int, *, unfinished: bool = False) -> Iterator[JournalView]:
 
 
 def search_folders() -> list[Path]:
+    """Return the folder of every search, most recently written first."""
     return _folders("*")
 
 
 def is_journal(file: Path) -> bool:
-    """Its header is the mark that shows that we wrote it."""
+    """Return whether the file starts with a journal's header, and so was written by bisector."""
     return bool(_HEADER.match(home.start_of(file)))
 
 
@@ -174,6 +200,7 @@ def read(path: Path) -> JournalView:
 
 
 def _write(file: BinaryIO, entry: JournalEntry) -> int:
+    """Write an entry through to the disk, and return its size in bytes."""
     size = file.write(encode(entry))
     file.flush()
     os.fsync(file.fileno())  # a driver switch may reboot the machine next
@@ -181,28 +208,35 @@ def _write(file: BinaryIO, entry: JournalEntry) -> int:
 
 
 def _rewrite(view: JournalView) -> None:
-    """In today's format, with the view's header, and without a line that a kill has torn."""
+    """Rewrite a journal in the current format, with the view's header.
+
+    This also drops a last line that a kill has cut off.
+    """
     file = view.folder / _FILE
     entries = view.header, *decode(file.read_bytes(), file)[1:]
     home.write_atomically(file, b"".join(map(encode, entries)))
 
 
 def _was_delivered(path: Path) -> bool:
-    """Without reading it all."""
+    """Return whether the journal ends with a `Delivery`, without reading all of it."""
     last = encode(Delivery())
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - len(last)))
         return file.read() == last
 
 
-def _latest(keys: Sequence[str]) -> Path | None:
-    """A folder's name ends in the key that it was started under, which may be an older one."""
+def _latest_with_key(keys: Sequence[str]) -> Path | None:
+    """Return the folder of the latest search whose header has one of these keys.
+
+    A folder's name ends in the key that its search was started under. That may be an older key than
+    the one now in its header.
+    """
     folders = _folders(*(f"*-{key[:8]}" for key in keys))
     return next((folder for folder in folders if read(folder / _FILE).header.key in keys), None)
 
 
 def _folders(*patterns: str) -> list[Path]:
-    """Most recently written first."""
+    """Return the folders of searches whose names match a pattern, most recently written first."""
     files = (file for each in patterns for file in home.searches_dir().glob(f"{each}/{_FILE}"))
     ours = sorted(filter(is_journal, files), key=lambda file: -file.stat().st_mtime_ns)
     return [file.parent for file in ours]

@@ -9,13 +9,19 @@ from pydantic_core import to_jsonable_python
 
 
 def digest(*parts: object) -> str:
-    """Of canonical JSON. Paths are text, bytes are hexadecimal, and dataclasses are objects."""
+    """Return a digest of the parts, encoded as canonical JSON.
+
+    Paths count as text, bytes as hexadecimal, and dataclasses as objects.
+    """
     plain = partial(to_jsonable_python, bytes_mode="hex")
     return _hash(json.dumps(parts, sort_keys=True, separators=(",", ":"), default=plain))
 
 
 def repr_digest(*parts: object) -> str:
-    """Of Python's own spelling of built-in values. Only for digests that users already hold."""
+    """Return a digest of the `repr` of the parts.
+
+    Use this only to reproduce digests that users have already stored.
+    """
     return _hash(repr(parts))
 
 
@@ -24,5 +30,5 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _hash(spelled: str) -> str:
-    return hashlib.sha256(spelled.encode(errors="backslashreplace")).hexdigest()[:24]
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]

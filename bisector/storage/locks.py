@@ -1,4 +1,4 @@
-"""Locks between threads and processes. The kernel frees them however their holder dies."""
+"""File locks between threads and processes. The kernel releases them however their holder dies."""
 
 import fcntl
 import os
@@ -15,8 +15,8 @@ from bisector.storage import home
 
 Lock = IO[bytes]  # closing it releases it
 
-_POLL = 0.02
-# What a wait is for, by the lock's name.
+_POLL_SECONDS = 0.02
+# What the user reads after "Waiting for", by the name of the lock.
 _WAITS = {
     "driver.lock": "another search, which switches this machine's driver, to end",
     "slot-*.lock": "a device slot that another test is using",
@@ -25,6 +25,7 @@ _WAITS = {
 
 
 def try_lock(path: Path, *, shared: bool = False) -> Lock | None:
+    """Take the lock and return it, or return None if someone else holds it."""
     home.make_private(path.parent)
     file = path.open("ab")
     try:
@@ -36,32 +37,39 @@ def try_lock(path: Path, *, shared: bool = False) -> Lock | None:
 
 
 def lock(path: Path, cancel: Event | None = None, *, shared: bool = False, what: str = "") -> Lock:
+    """Wait for the lock and return it. `what` tells the user what the wait is for."""
     return lock_any([path], cancel, shared=shared, what=what)[1]
 
 
 def lock_any(
     paths: Sequence[Path], cancel: Event | None = None, *, shared: bool = False, what: str = ""
 ) -> tuple[int, Lock]:
-    """Wait for the first of several locks to come free, and say which it was.
+    """Wait for any one of several locks, and return its position in `paths` and the lock.
 
-    flock keeps no queue, so a busy holder could take its lock back for ever. Whoever has to wait
-    therefore holds the lock's turnstile, which all must pass on their way to the lock.
+    flock keeps no queue, so a busy holder could release its lock and take it back for ever. Each
+    lock therefore has a second one, its turnstile. Whoever has to wait holds the turnstile, and
+    everyone else must pass it on their way to the lock.
     """
     turnstiles = [path.with_name(f"{path.name}.turn") for path in paths]
+    # A lock has no turnstile file until someone has had to wait for it.
     for position, path in enumerate(paths):
         if not turnstiles[position].exists() and (held := try_lock(path, shared=shared)):
             return position, held
 
-    cancel, next_at = cancel or Event(), set()
-    with ExitStack() as places, waiting(what or _purpose(paths[0])):
+    cancel = cancel or Event()
+    next_in_line: set[Path] = set()  # the locks whose turnstiles we hold
+    with ExitStack() as held_turnstiles, waiting(what or _purpose(paths[0])):
         while True:
             for position, path in enumerate(paths):
-                if path not in next_at and (place := try_lock(turnstiles[position], shared=shared)):
-                    places.enter_context(place)
-                    next_at.add(path)
-                if path in next_at and (held := try_lock(path, shared=shared)):
+                if path not in next_in_line:
+                    turnstile = try_lock(turnstiles[position], shared=shared)
+                    if not turnstile:
+                        continue
+                    held_turnstiles.enter_context(turnstile)
+                    next_in_line.add(path)
+                if held := try_lock(path, shared=shared):
                     return position, held
-            if cancel.wait(_POLL):
+            if cancel.wait(_POLL_SECONDS):
                 raise Cancelled
 
 
@@ -78,16 +86,18 @@ def is_locked(path: Path) -> bool:
 
 
 def machine_lock(name: str) -> Path:
-    """A lock on something that all of this user's searches share, whatever their home."""
+    """Return the path of a lock that all of this user's searches share, whatever their home."""
     return Path(tempfile.gettempdir(), f"bisector-{os.getuid()}", f"{name}.lock")
 
 
 def at_work(cancel: Event, *, alone: bool = False) -> Lock:
-    """Held by every build and test on this machine, so that a measurement can have it alone.
+    """Take the lock that every build and test on this machine shares while it runs.
 
-    Never take it twice in one thread: a measurement that came between would wait for ever.
+    A measurement takes it `alone`, to have the machine to itself. Never take it twice in one
+    thread: if a measurement asked for it in between, both would wait for ever.
     """
-    what = "a --metric search, which measures with this machine to itself"
     if alone:
         what = "your other builds and tests on this machine to pause, so as to measure alone"
+    else:
+        what = "a --metric search, which needs this machine to itself while it measures"
     return lock(machine_lock("work"), cancel, shared=not alone, what=what)

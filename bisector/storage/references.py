@@ -1,15 +1,18 @@
-"""Where the outputs are kept that `--compare` takes as its reference."""
+"""The paths of the reference outputs, which `--compare` compares all other outputs with."""
 
 from pathlib import Path
 
 from bisector.storage import home, keys
 
-FOLDER = "reference"  # beside a journal, and at first among the logs of the probe that made it
+# This folder starts among the logs of the probe that made the outputs, and ends beside the journal.
+FOLDER = "reference"
 
 
 def of_search(search_id: str) -> Path:
+    """Return the folder that holds the reference outputs of a search."""
     return home.searches_dir() / search_id / FOLDER
 
 
 def of_test(references: Path, test: str) -> Path:
+    """Return the folder below `references` that holds the outputs of one test."""
     return references / keys.digest(test)[:12]

@@ -1,4 +1,4 @@
-"""The steps that a running search has under way, in a file that other processes can read."""
+"""Publishes the steps that a search is running, in a file that other processes can read."""
 
 import json
 import time
@@ -11,14 +11,19 @@ _FILE = "steps.json"
 
 
 class RunningStep(NamedTuple):
-    point: str
+    """The step, such as a build, that one probe is running."""
+
+    point: str  # its label
     step: str
-    started: float  # since the epoch
-    logs: str  # its probe's folder
+    started: float  # in seconds since the epoch
+    logs: str  # the name of the probe's log folder
 
 
 class Board:
-    """It is of no use once the search has stopped, and so is no part of the journal."""
+    """Keeps the file of running steps up to date.
+
+    The file means nothing once the search has stopped, so it is not part of the journal.
+    """
 
     def __init__(self, search_folder: Path) -> None:
         self._file = search_folder / _FILE
@@ -27,8 +32,8 @@ class Board:
         self._lock = Lock()
 
     def post(self, logs: str, point: str, step: str) -> None:
-        """An empty step: the probe has ended."""
-        with self._lock, suppress(OSError):  # a full disk is the probe's to report
+        """Record the step that a probe has started. An empty step means the probe has ended."""
+        with self._lock, suppress(OSError):  # if the disk is full, the probe will report it
             self._steps[logs] = RunningStep(point, step, time.time(), logs)
             self._steps = {name: each for name, each in self._steps.items() if each.step}
             draft = self._file.with_suffix(".new")
@@ -37,6 +42,7 @@ class Board:
 
 
 def steps_of(search_folder: Path) -> list[RunningStep]:
+    """Return the steps that the search in this folder last published."""
     with suppress(FileNotFoundError):
         return [RunningStep(*fields) for fields in json.loads((search_folder / _FILE).read_bytes())]
     return []

@@ -1,4 +1,4 @@
-"""A journal's contents, for reading."""
+"""The contents of a journal, indexed for the search and the reports to read."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,8 +21,10 @@ from bisector.storage.entries import (
     Stop,
 )
 
-RUNNING = "running"  # a lock of its own, so that looking at it cannot keep a search from resuming
-_TOO_LATE = "A mark came too late for this answer. The same command takes it up."
+# The lock that shows that a search is running. Checking a lock takes it for a moment, so this is
+# not the journal's own lock: otherwise a check could keep a search from resuming.
+RUNNING = "running"
+_TOO_LATE = "A mark came too late for this answer. Run the same command again to include it."
 
 
 class Obstacle(NamedTuple):
@@ -34,32 +36,32 @@ class Obstacle(NamedTuple):
 
 
 class JournalView:
-    """It grows as the `Journal` that owns it is written."""
+    """The state that a journal's entries add up to. The `Journal` that owns it keeps it current."""
 
     def __init__(self, folder: Path, header: Header) -> None:
         self.folder = folder
         self.logs = folder / "logs"
         self.header = header
-        self.conclusion: Conclusion | None = None  # None: killed, or still running
-        self.seconds = 0.0
+        self.conclusion: Conclusion | None = None  # None if killed or still running
+        self.seconds = 0.0  # of all invocations together
         self.runs = 0
-        self.undelivered = False  # it is finished, but the user may never have heard
+        self.undelivered = False  # finished, but the user may not have received the answer
         self.call: SavedInvocation | None = None
         self.standing: SearchStatus | None = None
         self.reference: Reference | None = None
-        self.judgements: list[Mark] = []
-        self.only_straight = False  # since an `Interference`
-        self.reads: frozenset[str] = frozenset()  # as in Probe, of all of them
-        self.all_probes: list[Probe] = []  # with those that a person has struck out
-        self._voided: set[int] = set()
+        self.judgements: list[Mark] = []  # all marks, even those that were replaced
+        self.only_straight = False  # set by an `Interference`: only straight probes count
+        self.reads: frozenset[str] = frozenset()  # the checkout's files that any probe has read
+        self.all_probes: list[Probe] = []  # including the discarded ones
+        self._discarded: set[int] = set()  # positions in `all_probes`
         self._probes: list[Probe] = []
-        self._symptoms: dict[str, dict[str, int]] = {}
+        self._symptoms: dict[str, dict[str, int]] = {}  # the number of each, by test
         self._by_content: dict[Point, list[Probe]] = {}
         self._by_test: dict[tuple[Point, str], list[tuple[Probe, Observation]]] = {}
 
     @property
     def probes(self) -> Sequence[Probe]:
-        """In the order in which they ended."""
+        """The probes that have not been discarded, in the order in which they ended."""
         return self._probes
 
     @property
@@ -72,81 +74,101 @@ class JournalView:
 
     @property
     def voided(self) -> list[Probe]:
-        return [self.all_probes[place] for place in sorted(self._voided)]
+        """The probes that have been discarded."""
+        return [self.all_probes[position] for position in sorted(self._discarded)]
 
     @property
     def verdicts(self) -> list[Mark]:
-        """Those that stand: the last word on each point."""
-        standing: list[Mark] = []
+        """The marks that are in force: the latest for each point, unless that says "forget"."""
+        in_force: list[Mark] = []
         for later in self.judgements:
-            standing = [each for each in standing if not later.replaces(each)]
-            standing += [later] * (later.say != "forget")
-        return standing
+            in_force = [mark for mark in in_force if not later.replaces(mark)]
+            if later.say != "forget":
+                in_force.append(later)
+        return in_force
 
     def probes_at(self, point: Point) -> Sequence[Probe]:
+        """Return the probes at this point, or at any point with the same content."""
         return self._by_content.get(point.content, ())
 
     def runs_at(self, point: Point, test: str) -> Sequence[tuple[Probe, Observation]]:
+        """Return each run of a test at a point with this content, together with its probe."""
         return self._by_test.get((point.content, test), ())
 
     def symptom_number(self, seen: Observation) -> int:
-        """Each test's symptoms are numbered from 1, in the order in which they came."""
+        """Return the number of a run's symptom, or 0 if it has none.
+
+        Each test's symptoms are numbered from 1, in the order in which they first appeared.
+        """
         return self._symptoms.get(seen.test, {}).get(seen.symptom, 0)
 
     def obstacle(self, point: Point, test: str) -> Obstacle | None:
-        """As clean builds have shown it, if there are any: a reused one may be stale."""
+        """Return what kept the test from giving a usable result at a point, if anything did.
+
+        Runs on clean builds are preferred, because a reused build may be stale.
+        """
         for probe in self.probes_at(point):
             if probe.problem:
                 return Obstacle(text.headline(probe.problem), probe.problem, probe)
         runs = self.runs_at(point, test)
-        for probe, seen in [run for run in runs if run[0].clean] or runs:
+        clean_runs = [(probe, seen) for probe, seen in runs if probe.clean]
+        for probe, seen in clean_runs or runs:
             if seen.outcome is Outcome.FAIL:
                 return Obstacle(f"fails another way ({seen.signature})", seen.detail, probe)
             if seen.outcome is not Outcome.PASS:
                 return Obstacle(seen.outcome.value, seen.detail, probe)
-            if seen.cases[1]:
+            _, skipped_cases = seen.cases
+            if skipped_cases:
                 return Obstacle(Outcome.SKIPPED, "It passes only since a case is skipped.", probe)
         return None
 
     def add(self, entry: JournalEntry) -> None:
-        """For the `Journal` alone."""
+        """Update the view with the next entry. Only the journal's own module should call this."""
         match entry:
             case Probe():
-                self.conclusion = None
-                self.runs += len(entry.observations)
-                self.all_probes.append(entry)
-                if entry.reads:
-                    self.reads = self.reads.union(entry.reads)
-                self._index(entry)
-                for seen in (seen for seen in entry.observations if seen.symptom):
-                    known = self._symptoms.setdefault(seen.test, {})
-                    known.setdefault(seen.symptom, len(known) + 1)
-                if self.only_straight and not entry.straight:  # it was under way then
-                    self._void([len(self.all_probes) - 1])
+                self._add_probe(entry)
             case Interference(voids):
                 self.only_straight = True
-                self._void(voids)
+                self._discard(voids)
             case Outage(voids):
-                self._void(voids)
+                self._discard(voids)
             case NewReference(reference, voids):
                 self.reference = reference
-                self._void(voids)
-            case Stop(conclusion, seconds, heeded):
-                if conclusion.finished and heeded < len(self.judgements):
+                self._discard(voids)
+            case Stop(conclusion, seconds, marks_used):
+                if conclusion.finished and marks_used < len(self.judgements):
                     notes = *conclusion.notes, _TOO_LATE
                     conclusion = replace(conclusion, finished=False, notes=notes)
-                self.conclusion, self.undelivered = conclusion, conclusion.finished
+                self.conclusion = conclusion
+                self.undelivered = conclusion.finished
                 self.seconds += seconds
             case Delivery():
                 self.undelivered = False
             case SavedInvocation():
-                self.call, self.conclusion = entry, None
+                self.call = entry
+                self.conclusion = None
             case SearchStatus():
                 self.standing = entry
             case Mark():
-                self.conclusion, self.undelivered = None, False
+                self.conclusion = None
+                self.undelivered = False
                 self.judgements.append(entry)
-                self._void(entry.voids)
+                self._discard(entry.voids)
+
+    def _add_probe(self, probe: Probe) -> None:
+        self.conclusion = None
+        self.runs += len(probe.observations)
+        self.all_probes.append(probe)
+        if probe.reads:
+            self.reads = self.reads.union(probe.reads)
+        self._index(probe)
+        for seen in probe.observations:
+            if seen.symptom:
+                known = self._symptoms.setdefault(seen.test, {})
+                known.setdefault(seen.symptom, len(known) + 1)
+        if self.only_straight and not probe.straight:
+            # This probe was already under way when the interference was found.
+            self._discard([len(self.all_probes) - 1])
 
     def _index(self, probe: Probe) -> None:
         content = probe.point.content
@@ -155,10 +177,13 @@ class JournalView:
         for seen in probe.observations:
             self._by_test.setdefault((content, seen.test), []).append((probe, seen))
 
-    def _void(self, places: Sequence[int]) -> None:
-        if places:
-            self._voided.update(places)
-            self._probes, self._by_content, self._by_test = [], {}, {}
-            for place, probe in enumerate(self.all_probes):
-                if place not in self._voided:
+    def _discard(self, positions: Sequence[int]) -> None:
+        """Discard the probes at these positions, and rebuild the indexes without them."""
+        if positions:
+            self._discarded.update(positions)
+            self._probes = []
+            self._by_content = {}
+            self._by_test = {}
+            for position, probe in enumerate(self.all_probes):
+                if position not in self._discarded:
                     self._index(probe)
