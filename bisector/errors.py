@@ -1,4 +1,4 @@
-"""The ways in which work stops early."""
+"""The exceptions with which a command or a probe stops early."""
 
 
 class UsageError(Exception):
@@ -18,11 +18,11 @@ class BuildFailed(Untestable):
 
     def __init__(self, message: str, *, signature: str) -> None:
         super().__init__(message)
-        self.signature = signature
+        self.signature = signature  # the kind of failure, for telling two failed builds apart
 
 
 class NotFetched(Exception):
-    """The point's artifact cannot be had, so it has to be built."""
+    """The point's prebuilt artifact could not be fetched, so the point has to be built."""
 
 
 class Cancelled(Exception):
@@ -30,4 +30,7 @@ class Cancelled(Exception):
 
 
 class TryAgain(Exception):
-    """Another point may have had a hand in the probe's result. The cause has been removed."""
+    """The probe must be repeated, because another point may have affected its result.
+
+    The cause has already been removed.
+    """

@@ -1,6 +1,7 @@
-"""Retries what the machine made fail, and spots output that is worth a second try.
+"""Retries work that failed because of the machine, and spots such failures in a step's output.
 
-The words in a step's output only choose that experiment. `engine.health` decides by its result.
+A message such as "Connection refused" only makes a step worth a second try. Whether the machine is
+really at fault is decided by `engine.health`, from the results.
 """
 
 import os
@@ -15,9 +16,11 @@ from bisector.errors import Cancelled, Fault, UsageError
 
 T = TypeVar("T")
 
-_RETRIES = 6  # with the pauses doubling from a second, half a minute in all
-_PAUSE_GROWTH = 4
-_LOW_DISK = 1 << 20
+_RETRIES = 6  # the pauses between them double from one second, so half a minute in all
+_PAUSE_GROWTH = 4  # how much longer each `pause` is than the one before
+_LOW_DISK_BYTES = 1 << 20  # a disk with less free space counts as full
+_LONGEST_QUOTE = 300  # characters of a step's output to quote
+
 _NETWORK_SIGNS = (
     "Temporary failure (in name resolution|resolving)",
     "Could(n't| not) resolve (host|proxy)",
@@ -30,13 +33,14 @@ _NETWORK_SIGNS = (
     "Mirror sync in progress",
 )
 _NETWORK = f"(?i:{'|'.join(_NETWORK_SIGNS)})"
-# As compilers, linkers, shells, make, ninja, pip and cargo word it. None is a bare name such as
-# std::bad_alloc, which a compiler may quote from the sources.
+# How compilers, linkers, shells, make, ninja, pip and cargo report a lack of memory. A bare name
+# such as std::bad_alloc does not count, because a compiler may quote it from the sources.
 _NO_MEMORY = (
     r"memory exhausted|out of memory allocating|(ERROR|error|runtime): out of memory"
     r"|instance of '?std::bad_alloc|of type std::bad_alloc|^ *MemoryError\b|lang\.OutOfMemoryError"
     r"|Cannot allocate memory$|Memory allocation failure|memory allocation of \d+ bytes failed"
 )
+# Such as "Killed signal terminated program cc1plus", "make: *** [a.o] Error 137" or "signal: 9".
 _KILL = (
     r"(Killed|Terminated) signal terminated program|(error|command): Killed|^ *Killed$|\d Killed  "
     r"|\] (Killed|Terminated|Error 137|Error 143)$|signal:? (9|killed)\b|Signals\.SIGKILL"
@@ -45,6 +49,7 @@ _KILL = (
 _CRASH = r"Segmentation fault|Bus error|Illegal instruction|\] Aborted|signal:? (6|11)\b"
 _DISK = "No space left on device|Disk quota exceeded"
 _TROUBLE = "|".join((_NETWORK, _NO_MEMORY, _KILL, _CRASH, _DISK))
+# "a.c:3:5: error", "a.cu(3): error", rustc's "error[E0308]" or Python's "SyntaxError: ".
 _COMPILE_ERROR = r"\w(:\d+(:\d+)?|\(\d+(,\d+)?\)): (fatal )?error\b|^error\[E\d+\]|^ *SyntaxError: "
 _MISSING_FILE = re.compile("No such file|not found|cannot open")
 
@@ -54,7 +59,11 @@ def persist(
     cancel: Event | None = None,
     announce: Callable[[BaseException], None] = lambda _: None,
 ) -> T:
-    """Do `work`. After a fault, try again at once, and then after pauses that double."""
+    """Return the result of `work`, retrying it whenever it raises a `Fault`.
+
+    The first retry is immediate, and the later ones follow pauses that double. `announce` is called
+    with each fault that leads to a retry. If all retries fail, the last fault is raised.
+    """
     first_pause = _first_pause()
     try:
         return work()
@@ -82,32 +91,37 @@ def persist(
 
 
 def pause(tries: int, cancel: Event | None = None) -> None:
-    """Before the next try, so that a short outage can pass."""
+    """Wait before the next try, so that a short outage can pass. The wait grows with `tries`."""
     if (cancel or Event()).wait(_first_pause() * _PAUSE_GROWTH ** (tries - 1)):
         raise Cancelled
 
 
 def raise_if_disk_full(folder: Path) -> None:
-    """For a step that failed."""
-    if shutil.disk_usage(folder).free < _LOW_DISK:
+    """Raise a `Fault` if the disk is full. Call this after a failure, before blaming the point."""
+    if shutil.disk_usage(folder).free < _LOW_DISK_BYTES:
         raise Fault(f"the disk is full: no space left at {folder}")
 
 
 def raise_if_network_down(output: str) -> None:
-    """For a command that was to list versions or artifacts. No search can start without it."""
+    """Raise a `Fault` if the output of a failed command shows a network error.
+
+    This is for commands that list versions or artifacts, without which no search can start.
+    """
     if sign := next(_lines_with(_NETWORK, output), None):
-        raise Fault(f"a download failed: {sign.strip()[:300]}")
+        raise Fault(f"a download failed: {sign.strip()[:_LONGEST_QUOTE]}")
 
 
 def sign_of_trouble(output: str) -> str:
-    """The first line that points to the machine or the network, unless a compiler says otherwise.
+    """Return the first line of output that points to the machine or the network, or else "".
 
-    A missing header does not: it may be what a download should have brought.
+    A compile error puts the blame on the code, so the result is then "". An error about a missing
+    file does not, because a failed download may have been meant to bring that file.
     """
-    errors = _lines_with(_COMPILE_ERROR, output)
-    if any(not (_MISSING_FILE.search(line) or re.search(_TROUBLE, line)) for line in errors):
-        return ""
-    return next(_lines_with(_TROUBLE, output), "").strip()[:300]
+    for error in _lines_with(_COMPILE_ERROR, output):
+        may_be_machine = _MISSING_FILE.search(error) or re.search(_TROUBLE, error)
+        if not may_be_machine:
+            return ""
+    return next(_lines_with(_TROUBLE, output), "").strip()[:_LONGEST_QUOTE]
 
 
 def _lines_with(pattern: str, output: str) -> Iterator[str]:
