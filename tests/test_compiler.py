@@ -7,6 +7,7 @@ from support import fails_at_rate, lines
 
 from bisector.compilers import passes
 from bisector.compilers.ends import End, FlagChanges
+from bisector.compilers.labels import who_makes
 
 CLANG = Path(__file__).parents[1] / "recipes/clang"
 FOLD = (CLANG / "fold.c").read_text()
@@ -17,6 +18,7 @@ __attribute__((noipa)) unsigned short turn(unsigned short bits, unsigned by) {
 }
 int main(void) { return turn(0x1234, 20) != 0x4000; }
 """
+# This breaks the aliasing rules, so the program is at fault and not the compiler.
 PUN = """
 __attribute__((noinline)) int pun(int *a, float *b) { *a = 1; *b = 0; return *a; }
 int main(void) { int cell; return pun(&cell, (float *)&cell); }
@@ -27,15 +29,18 @@ file(GLOB sources *.c)
 add_executable(app ${sources})
 """
 FILLERS = {f"part{n}.c": f"int part{n}(int x) {{ return x * {n} + 1; }}" for n in range(5)}
-SIGNS = "gcc -fsigned-char", "gcc -funsigned-char"
-ONE_CALL = "--build=$CC *.c -o app", "--run=./app"
+SIGNS = "gcc -fsigned-char", "gcc -funsigned-char"  # `(char)-1 > 0` is true only with the second
+BUILD_IN_ONE_CALL = "--build=$CC *.c -o app"
 
 
 def causes(row):
+    """Returns what a row of the JSON report blames, from the file inwards, and its workaround."""
     return [row[key] for key in ("culprit", "pass", "function", "workaround")]
 
 
-def test_clang_in_a_cmake_project(repo, bisector, clang, marks, tmp_path):
+def test_finds_the_file_pass_and_function_of_clang_in_a_cmake_project(
+    repo, bisector, clang, marks, tmp_path
+):
     repo.commit({"CMakeLists.txt": CMAKE, "fold.c": FOLD, **FILLERS})
     spy = tmp_path / "spy"
     spy.write_text(f'#!/bin/sh\necho "$*" >> {marks}/calls\nexec "$@"\n')
@@ -50,7 +55,7 @@ def test_clang_in_a_cmake_project(repo, bisector, clang, marks, tmp_path):
     assert "**Function:** `fold`" in bisector.text("report", "--format=markdown").out
 
 
-def test_gcc_behind_a_makefile_that_names_it(repo, bisector):
+def test_finds_the_flag_and_pass_of_gcc_when_a_makefile_calls_it_by_name(repo, bisector):
     makefile = "app: rotate.o part0.o\n\tgcc $^ -o $@\n%.o: %.c\n\tgcc -c $< -o $@\n"
     repo.commit({"Makefile": makefile, "rotate.c": ROTATE, **FILLERS})
     done = bisector("compiler", "gcc -O0", "gcc -O2 -fno-common", "--build=make", "--run=./app")
@@ -60,10 +65,10 @@ def test_gcc_behind_a_makefile_that_names_it(repo, bisector):
     assert done.only["flags"] == ["-O2"]
 
 
-def test_a_flaky_test_of_a_program_that_is_at_fault(repo, bisector, clang, marks):
+def test_warns_of_undefined_behaviour_even_if_the_test_is_flaky(repo, bisector, clang, marks):
     repo.commit({"pun.c": PUN})
     run = f"--run=./app && exit\n{fails_at_rate(30)}"
-    done = bisector("compiler", "clang-16 -O0", clang[1], ONE_CALL[0], run)
+    done = bisector("compiler", "clang-16 -O0", clang[1], BUILD_IN_ONE_CALL, run)
     assert causes(done.only) == ["pun.c", "InstCombinePass", "pun", "-fno-strict-aliasing"]
     assert "points to undefined behaviour" in done.notes
 
@@ -80,13 +85,17 @@ def test_each_test_has_its_own_answer_and_one_is_the_link(repo, bisector):
         }
     )
     run = '--run=./app "$BISECTOR_TEST"'
-    done = bisector("compiler", "gcc -O2", "gcc -O2 -ffast-math", "nan", "tiny", ONE_CALL[0], run)
+    done = bisector(
+        "compiler", "gcc -O2", "gcc -O2 -ffast-math", "nan", "tiny", BUILD_IN_ONE_CALL, run
+    )
     assert causes(done.by_test["nan"]) == ["nan.c", None, None, "-fno-finite-math-only"]
     assert done.by_test["tiny"]["culprit"] == "link"
     assert done.by_test["tiny"]["flags"] == ["-ffast-math"]
+    assert "BAD links: " in done.err
+    assert "BAD compiles nan.c with -fno-finite-math-only: " in done.err
 
 
-def test_from_a_version_to_the_pass_and_a_bundle(bisector, clang, tmp_path):
+def test_goes_on_from_driver_versions_to_the_pass_and_a_bundle(bisector, clang, tmp_path):
     recipe = "-r", CLANG / "bisector.yaml", "--no-container"
     found = bisector("drivers", "14", "16", "--skip=15", *recipe)
     assert "bisector compiler 14 16 --recipe" in found.notes
@@ -95,7 +104,7 @@ def test_from_a_version_to_the_pass_and_a_bundle(bisector, clang, tmp_path):
     assert "show bisector compiler 14 16 --recipe" in (tmp_path / "bundle/show.sh").read_text()
 
 
-def test_a_failure_that_lies_in_how_the_build_configures_itself(repo, bisector):
+def test_a_failure_in_how_the_build_configures_itself_is_a_range(repo, bisector):
     repo.commit({"main.c": "int main(void) { return FAST; }"})
     build = "--build=$CC -DFAST=$($CC -dM -E - </dev/null | grep -c __FAST_MATH__) main.c -o app"
     done = bisector("compiler", "gcc", "gcc -ffast-math", build, "--run=./app", "--min-rate=1")
@@ -103,7 +112,21 @@ def test_a_failure_that_lies_in_how_the_build_configures_itself(repo, bisector):
     assert "configures itself" in done.notes
 
 
-def test_of_two_guilty_files_the_one_with_bads_failure(repo, bisector, monkeypatch):
+@pytest.mark.parametrize(("fails_if", "change"), [("FAST", "broke"), ("!FAST", "fixed")])
+def test_a_change_is_a_range_if_no_object_differs_and_no_link_is_seen(
+    repo, bisector, fails_if, change
+):
+    repo.commit({"main.c": f"int main(void) {{ return {fails_if}; }}"})
+    fast = "$($CC -dM -E - </dev/null | grep -c __FAST_MATH__)"
+    build = f"--build=$CC -DFAST={fast} -c main.c && /usr/bin/gcc main.o -o app"
+    done = bisector("compiler", "gcc", "gcc -ffast-math", build, "--run=./app", "--min-rate=1")
+    assert (done.only["verdict"], done.only["culprit"]) == ("range", None)
+    assert done.only["summary"] == f"{change} with BAD, but in no source file"
+    assert "configures itself" in done.notes
+    assert "culprit: *" not in done.err
+
+
+def test_of_two_guilty_files_it_blames_the_one_that_fails_as_bad_does(repo, bisector, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "s3cr3tValue99xyzQ")
     files = {f"{name}.c": f"int {name}(void) {{ return (char)-1 > 0; }}" for name in ("c1", "c2")}
     main = "#include <assert.h>\nint c1(), c2(); int main() { assert(!c2()); assert(!c1()); }"
@@ -114,7 +137,7 @@ def test_of_two_guilty_files_the_one_with_bads_failure(repo, bisector, monkeypat
     assert "-DKEY=***" in done.notes
 
 
-def test_a_file_that_goes_past_the_wrapper_is_no_sign_of_no_change(repo, bisector):
+def test_a_test_that_passes_is_untestable_if_a_file_bypasses_the_wrapper(repo, bisector):
     repo.commit({"sign.c": "int main(void) { return (char)-1 > 0; }", **FILLERS})
     build = "--build=/usr/bin/gcc -c sign.c && $CC -c part0.c && $CC *.o -o app"
     done = bisector("compiler", *SIGNS, build, "--run=./app", "--min-rate=1")
@@ -122,17 +145,15 @@ def test_a_file_that_goes_past_the_wrapper_is_no_sign_of_no_change(repo, bisecto
     assert "not made through $CC or $CXX: sign.o." in done.notes
 
 
-def test_a_makefile_that_does_not_link_again(repo, bisector):
+def test_finds_the_file_although_the_makefile_does_not_link_again(repo, bisector):
     makefile = "all: main.o sign.o\n\t[ -e app ] || ld -r main.o sign.o -o all.o\n"
     makefile += "\t[ -e app ] || /usr/bin/gcc all.o -o app\n"
     main = "int sign(void); int main(void) { return sign(); }"
     repo.commit(
         {"Makefile": makefile, "main.c": main, "sign.c": "int sign(void) { return (char)-1 > 0; }"}
     )
-    assert (
-        bisector("compiler", *SIGNS, "--build=make", "--run=./app", "--min-rate=1").culprit
-        == "sign.c"
-    )
+    done = bisector("compiler", *SIGNS, "--build=make", "--run=./app", "--min-rate=1")
+    assert done.culprit == "sign.c"
 
 
 @pytest.mark.parametrize(
@@ -156,14 +177,14 @@ def test_refusals(repo, bisector, bad, build, why):
     ("c", "cxx"),
     [("clang-16", "clang++-16"), ("/gcc/x86_64-conda-gcc", "/gcc/x86_64-conda-g++"), ("cc", "c++")],
 )
-def test_the_compiler_of_the_other_language(c, cxx):
+def test_derives_the_compiler_of_the_other_language(c, cxx):
     for typed in (c, cxx):
         end = End.of_command(f"{typed} -O2")
         assert (end.for_language(is_cxx=False), end.for_language(is_cxx=True)) == ([c], [cxx])
 
 
 @pytest.mark.quick
-def test_changes_of_flags():
+def test_splits_two_sets_of_flags_into_changes():
     changes = FlagChanges(End.of_command("cc -O1 -g"), End.of_command("cc -O2 -mllvm -x -DA='b c'"))
     assert list(map(changes.describe, changes.names)) == [
         "-O2",
@@ -171,22 +192,41 @@ def test_changes_of_flags():
         "-mllvm -x",
         "'-DA=b c'",
     ]
-    assert changes.applied(changes.names[::3]) == ("-g", "-O2", "-DA=b c")
+    first_and_last = changes.names[0], changes.names[-1]
+    assert changes.applied(first_and_last) == ("-g", "-O2", "-DA=b c")
 
 
 @pytest.mark.quick
-def test_the_lines_of_several_releases_of_clang():
-    places = ["fold", "<unnamed loop>", "[module]", "(main)", "function (f.1)", "loop"]
-    places += ["loop %4 in function g", "Loop at depth 1 containing: %4<header>"]
-    printed = [f"BISECT: running pass ({n}) A Pass on {at}" for n, at in enumerate(places, 1)]
-    first, second = passes.listed(passes.built_in("llvm"), [*printed, printed[0]])
-    assert [each.function for each in first] == [
-        "fold",
-        "fold",
-        None,
-        "main",
-        *["f.1"] * 2,
-        "g",
-        "g",
+def test_reads_the_passes_that_several_releases_of_clang_print():
+    function_by_place = {
+        "fold": "fold",
+        "<unnamed loop>": "fold",  # a loop lies in the function of the pass before it
+        "[module]": None,
+        "(main)": "main",
+        "function (f.1)": "f.1",
+        "loop": "f.1",
+        "loop %4 in function g": "g",
+        "Loop at depth 1 containing: %4<header>": "g",
+    }
+    printed = [
+        f"BISECT: running pass ({number}) A Pass on {place}"
+        for number, place in enumerate(function_by_place, 1)
     ]
+    first, second = passes.listed(passes.built_in("llvm"), [*printed, printed[0]])
+    assert [each.function for each in first] == list(function_by_place.values())
     assert second == [("A Pass", "fold")]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("parts", "label"),
+    [
+        (["fold.c"], "BAD compiles fold.c"),
+        (["link"], "BAD links"),
+        (["link", "fold.c"], "BAD compiles fold.c and links"),
+        (["link", "a.c", "b.c"], "BAD compiles 2 files and links"),
+        (["*"], "BAD builds everything"),
+    ],
+)
+def test_a_label_says_which_parts_bad_makes(parts, label):
+    assert who_makes("BAD", parts) == label

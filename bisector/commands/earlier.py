@@ -1,4 +1,4 @@
-"""Takes up an earlier search, for the commands that go on from its answer."""
+"""Loads an earlier search for `verify` and `shrink`, which go on from its answer."""
 
 import os
 from collections.abc import Sequence
@@ -15,18 +15,26 @@ from bisector.storage import journal
 from bisector.storage.entries import SavedInvocation
 from bisector.storage.view import JournalView
 
-NO_SEARCHES = ("verify", "shrink", "run")  # these commands find no culprit of their own
+NON_SEARCH_COMMANDS = ("verify", "shrink", "run")  # these find no culprit of their own
 NOT_RECORDED = "the journal does not say how this search was run; run it again"
-STEADY_RATE = 0.5  # that a failure which has always shown must be seen to keep
+# If a failure has shown in every run so far, later steps only rule out this rate or a higher one,
+# which takes few runs.
+STEADY_RATE = 0.5
+_FLAKY_RATE = 0.05  # for a flaky failure, they rule out at least this rate
 
 
 def find_search(search_id: str | None) -> JournalView:
-    return journal.find(search_id, lambda each: each.header.command not in NO_SEARCHES)
+    """Returns the search with this ID, or by default the latest that looked for a culprit."""
+    return journal.find(search_id, lambda each: each.header.command not in NON_SEARCH_COMMANDS)
 
 
-def checked_call(search: JournalView, verb: str) -> SavedInvocation:
-    """How the search was asked for, if that can be done again."""
-    if not (call := search.call):
+def repeatable_call(search: JournalView, verb: str) -> SavedInvocation:
+    """Returns how the search was invoked, or raises a UsageError if that cannot be repeated.
+
+    `verb` says in that error what the user wanted to do, as in "verify".
+    """
+    call = search.call
+    if not call:
         raise UsageError(NOT_RECORDED)
     if not os.path.isdir(call.folder):
         raise UsageError(f"the search was run in {call.folder}, which is gone")
@@ -40,31 +48,44 @@ def checked_call(search: JournalView, verb: str) -> SavedInvocation:
     return call
 
 
-def take_up(
+def restore_invocation(
     invocation: Invocation, call: SavedInvocation, findings: Sequence[Finding]
 ) -> Invocation:
-    """With the search's options and the tests of these findings. It changes to its folder."""
+    """Returns an invocation with the earlier search's options, and the tests of these findings.
+
+    The options that `verify` and `shrink` take themselves stay as they were just typed. This also
+    changes the current folder to the one in which the search was run.
+    """
     os.chdir(call.folder)
-    own = {name: getattr(invocation.options, name) for name in VERIFY_OPTIONS}
-    options = replace(options_of(call), **own, tests_from=())
-    if any(map(is_the_build, findings)):
+    typed_now = {name: getattr(invocation.options, name) for name in VERIFY_OPTIONS}
+    options = replace(options_of(call), **typed_now, tests_from=())
+    if any(map(is_about_the_build, findings)):
         options = replace(options, build_only=True, metric=None)
     return replace(invocation, options=options, tests=[finding.test for finding in findings])
 
 
-def is_the_build(finding: Finding) -> bool:
+def is_about_the_build(finding: Finding) -> bool:
+    """Whether the finding is about the build itself, as opposed to a test named "build"."""
     return finding.test == BUILD_TEST and not finding.test_command
 
 
 def warn_of_changes(invocation: Invocation, config: Config, call: SavedInvocation) -> None:
+    """Warns if the recipe, its scripts or its variables have changed since the search."""
     now = key_parts(config, "verify", ())
-    differing = (name for name in differences(call.parts, now) if name in now)
-    if method := [name for name in differing if name not in (TESTS, FAILURES, "--build-only")]:
-        invocation.progress.note(f"Warning: changed since the search: {', '.join(method)}.")
+    expected = TESTS, FAILURES, "--build-only"  # `restore_invocation` changes these itself
+    changed = [
+        name for name in differences(call.parts, now) if name in now and name not in expected
+    ]
+    if changed:
+        invocation.progress.note(f"Warning: changed since the search: {', '.join(changed)}.")
 
 
 def rate_to_rule_out(finding: Finding) -> float:
-    marks = finding.strip.marks if finding.strip else ()
-    fails = sum(mark.fails for mark in marks)
-    passes = sum(mark.passes for mark in marks if mark.fails)
-    return STEADY_RATE if not passes else min(0.05, fails / (fails + passes) / 2)
+    """Returns the failure rate to rule out before saying that this finding's failure is gone."""
+    probed = finding.strip.marks if finding.strip else ()
+    fails = sum(point.fails for point in probed)
+    passes = sum(point.passes for point in probed if point.fails)
+    if not passes:
+        return STEADY_RATE
+    observed_rate = fails / (fails + passes)
+    return min(_FLAKY_RATE, observed_rate / 2)

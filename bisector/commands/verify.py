@@ -1,7 +1,10 @@
-"""`bisector verify`: does reverting the culprit cure the newer end?"""
+"""`bisector verify`: checks whether reverting the culprit cures the newer end.
+
+For each culprit, it searches an axis of two points: the newer end, and the newer end with the
+culprit reverted. As in any search, a flaky test or a metric then gets as many runs as it needs.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,171 +22,220 @@ from bisector.model import Culprit, Finding, Note, NoteKind, Point, Remedy
 from bisector.progress import waiting
 from bisector.search.terms import Failure
 from bisector.sources.revert import Revert
-from bisector.storage.entries import SavedInvocation
 from bisector.storage.view import JournalView
 
 
 class _RevertToVerify(NamedTuple):
+    """A culprit to revert, and the driver to test the result with."""
+
     culprit: str
     driver: str | None
-    submodule: str
+    submodule: str  # the path of the submodule that the culprit belongs to, if any
     others: tuple[Culprit, ...] = ()  # the earlier breaks that the search had to revert with it
+
+    def applied_to(self, point: Point) -> Point:
+        return replace(point, reverts=(Culprit(self.culprit, self.submodule), *self.others))
+
+    @property
+    def patch_name(self) -> str:
+        return f"revert-{text.short(self.culprit)}.patch"
+
+
+_Cases = dict[_RevertToVerify, list[Finding]]  # each revert, with the findings that it should cure
 
 
 def verify(invocation: Invocation, search_id: str | None) -> JournalView:
+    """Tries the revert of each commit that an earlier search blames for a break."""
     search = earlier.find_search(search_id)
     cases = _cases(search)
-    call, newest = _checked(search, cases)
-    # No test can be verified at a newer end that does not build.
-    cases = {case: each for case, each in cases.items() if earlier.is_the_build(each[0])} or cases
-    asked = earlier.take_up(invocation, call, [each for found in cases.values() for each in found])
-    config = asked.configure(newest, needs_history=True)
-    if config.artifacts.are_all_there_is:
-        raise UsageError("a revert has to be built, and the recipe has no build.run")
-    earlier.warn_of_changes(invocation, config, call)
-
-    for case in cases:
-        _check_case(config, case, newest)
-    title = f"verify of {search.header.title}"
-    session = asked.start(config, "verify", title, (search.header.id, list(cases)))
-    if search.reference and config.recipe.test.compare:  # anew, since a date in it has moved on
-        take_reference(session, search.reference.point, dict.fromkeys(asked.tests))
-    findings = []
-    for case, found in cases.items():
-        if (made := _revert(config, case, newest)).diff:
-            findings += _tried(session, config, case, found, made)
-        else:
-            findings += (_untried(each, case, newest, made) for each in found)
-    return session.conclude(findings)
-
-
-def _checked(
-    search: JournalView, cases: Collection[_RevertToVerify]
-) -> tuple[SavedInvocation, str]:
-    """How the search was asked for, and its newer end."""
     if not cases:
         why = "names no commit that broke a test" if search.is_finished else "is not finished"
         raise UsageError(f"search {search.header.id} {why}")
-    call = earlier.checked_call(search, "verify")
-    if not call.span[1]:
+    call = earlier.repeatable_call(search, "verify")
+    _, newest = call.span
+    if not newest:
         raise UsageError(earlier.NOT_RECORDED)
-    return call, call.span[1]
+    broken_builds = {
+        case: found for case, found in cases.items() if earlier.is_about_the_build(found[0])
+    }
+    if broken_builds:  # no test can be verified at a newer end that does not build
+        cases = broken_builds
+    all_found = [finding for found in cases.values() for finding in found]
+    restored = earlier.restore_invocation(invocation, call, all_found)
+    config = restored.configure(newest, needs_history=True)
+    if config.artifacts.are_all_there_is:
+        raise UsageError("a revert has to be built, and the recipe has no build.run")
+    earlier.warn_of_changes(invocation, config, call)
+    for case in cases:
+        _require_revertible(config, case, newest)
+
+    title = f"verify of {search.header.title}"
+    session = restored.start(config, "verify", title, (search.header.id, list(cases)))
+    if search.reference and config.recipe.test.compare:
+        # Take the reference again, since the search's may hold a date that has moved on.
+        take_reference(session, search.reference.point, dict.fromkeys(restored.tests))
+    findings = []
+    for case, found in cases.items():
+        revert = _make_revert(config, case, newest)
+        if revert.diff:
+            findings += _test_revert(session, config, case, found, revert)
+        else:
+            findings += [_untested(finding, case, newest, revert) for finding in found]
+    return session.conclude(findings)
 
 
-def _cases(search: JournalView) -> dict[_RevertToVerify, list[Finding]]:
-    """The findings by the commit to revert: one of the project or of a submodule."""
-    cases: dict[_RevertToVerify, list[Finding]] = defaultdict(list)
-    findings = search.conclusion.findings if search.conclusion else ()
-    for finding in findings if search.header.command not in earlier.NO_SEARCHES else ():
-        if finding.culprit and finding.details and finding.change == "broke" and finding.after:
-            point, before = finding.after.point, finding.before or finding.after
-            if point.source:
-                continue
-            holds = max(before.point.holds, point.holds, key=len)
-            submodule = holds[-1].path if holds and point.commit != finding.culprit else ""
-            if submodule or point.commit == finding.culprit:
-                others = (c for c in point.reverts if c.commit[:12] in (finding.patch or ""))
-                case = _RevertToVerify(finding.culprit, point.driver, submodule, tuple(others))
+def _cases(search: JournalView) -> _Cases:
+    """Groups the search's findings by the revert that should cure them."""
+    cases: _Cases = defaultdict(list)
+    if search.conclusion and search.header.command not in earlier.NON_SEARCH_COMMANDS:
+        for finding in search.conclusion.findings:
+            if case := _revert_for(finding):
                 cases[case].append(finding)
     return cases
 
 
-def _check_case(config: Config, case: _RevertToVerify, newest: str) -> None:
+def _revert_for(finding: Finding) -> _RevertToVerify | None:
+    """Returns what to revert, if a commit of the project or of a dependency broke the test."""
+    if not (finding.culprit and finding.details and finding.change == "broke" and finding.after):
+        return None
+    point = finding.after.point
+    if point.source:  # the culprit is a commit of the driver
+        return None
+    submodule = ""
+    if point.commit != finding.culprit:
+        before = finding.before or finding.after
+        holds = max(before.point.holds, point.holds, key=len)
+        if not holds:
+            return None
+        submodule = holds[-1].path
+    others = tuple(each for each in point.reverts if each.commit[:12] in (finding.patch or ""))
+    return _RevertToVerify(finding.culprit, point.driver, submodule, others)
+
+
+def _require_revertible(config: Config, case: _RevertToVerify, newest: str) -> None:
+    culprit = text.short(case.culprit)
     if any(pin.files[0] == case.submodule for pin in config.recipe.pins):
-        raise UsageError(f"{text.short(case.culprit)} is a commit of a pinned dependency")
+        raise UsageError(f"{culprit} is a commit of a pinned dependency, which cannot be reverted")
     history = config.sources.history
     if not case.submodule and history.merge_base(case.culprit, newest) != case.culprit:
-        raise UsageError(f"{text.short(newest)} does not have {text.short(case.culprit)} to revert")
+        raise UsageError(f"{text.short(newest)} does not have {culprit} to revert")
 
 
-def _revert(config: Config, case: _RevertToVerify, newest: str) -> Revert:
+def _make_revert(config: Config, case: _RevertToVerify, newest: str) -> Revert:
     try:
         with waiting(f"the revert of {text.short(case.culprit)}"):
-            return config.sources.revert(_reverted(Point(newest), case))
+            return config.sources.revert(case.applied_to(Point(newest)))
     except Untestable as error:
         raise UsageError(f"{text.short(newest)} cannot be checked out: {error}") from error
 
 
-def _reverted(point: Point, case: _RevertToVerify) -> Point:
-    return replace(point, reverts=(Culprit(case.culprit, case.submodule), *case.others))
-
-
-def _name(case: _RevertToVerify) -> str:
-    return f"revert-{text.short(case.culprit)}.patch"
-
-
-def _tried(
-    session: Session, config: Config, case: _RevertToVerify, found: list[Finding], made: Revert
+def _test_revert(
+    session: Session, config: Config, case: _RevertToVerify, found: list[Finding], revert: Revert
 ) -> list[Finding]:
-    """The search of two points, so that a flaky test or a metric gets the runs that it needs."""
-    findings: list[Finding] = []
-    by_needs: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
+    """Returns what the revert does for each finding, and saves its patch if it cures any."""
+    by_spoilers: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
     for finding in found:
-        by_needs[finding.needs].append(finding)
-    for needs, alike in by_needs.items():
-        behind = config.behind(needs) if needs else config
-        newest = behind.sources.point(config.revision, case.driver)
-        axis = RevertAxis(newest, _reverted(newest, case))
-        rate = config.options.min_rate or min(map(earlier.rate_to_rule_out, alike))
-        metric = session.question.metric if any(each.ratio for each in alike) else None
-        tests = {each.test: Failure(each.signature) if each.signature else None for each in alike}
-        once = {"second_build": False, "doubts_builds": False, "others": "hide"}
-        with session.asking(min_rate=rate, least_rate=rate, metric=metric, **once):
-            results = trace(session, axis, tests)
-        tried = findings_of(config, session.journal, results, without=[NoteKind.WARNING])
-        for new, old in zip(tried, alike, strict=True):
-            worded = _worded(new, old, case)
-            # What the revert had to leave out may be the guilty part.
-            is_open = made.conflicts and worded.remedy == "does_not_cure"
-            findings.append(_untried(old, case, new.commit or "", made) if is_open else worded)
+        by_spoilers[finding.needs].append(finding)
+    findings: list[Finding] = []
+    for spoilers, group in by_spoilers.items():
+        compared = _compare_sides(session, config, case, group, spoilers)
+        for comparison, original in zip(compared, group, strict=True):
+            finding = _with_remedy(comparison, original, case)
+            if revert.conflicts and finding.remedy == "does_not_cure":
+                # The bug may lie in the conflicting lines, which the revert had to leave out.
+                finding = _untested(original, case, comparison.commit or "", revert)
+            findings.append(finding)
     if any(finding.remedy == "cures" for finding in findings):
-        (session.journal.logs / _name(case)).write_bytes(made.diff)
+        (session.journal.logs / case.patch_name).write_bytes(revert.diff)
     return findings
 
 
-def _worded(tried: Finding, found: Finding, case: _RevertToVerify) -> Finding:
-    assert tried.before and tried.after
-    reverting, end = f"reverting {_reverted(Point(), case).reverted}", tried.before.label
+def _compare_sides(
+    session: Session,
+    config: Config,
+    case: _RevertToVerify,
+    found: list[Finding],
+    spoilers: tuple[str, ...],
+) -> list[Finding]:
+    """Runs the findings' tests at the newer end, with and without the revert.
+
+    `spoilers` are the tests that must run first for the failure to show.
+    """
+    sources = config.behind(spoilers).sources if spoilers else config.sources
+    newest = sources.point(config.revision, case.driver)
+    axis = RevertAxis(newest, case.applied_to(newest))
+    rate = config.options.min_rate or min(map(earlier.rate_to_rule_out, found))
+    metric = session.question.metric if any(each.ratio for each in found) else None
+    tests = {each.test: Failure(each.signature) if each.signature else None for each in found}
+    with session.asking(
+        min_rate=rate,
+        least_rate=rate,
+        metric=metric,
+        second_build=False,
+        doubts_builds=False,
+        others="hide",
+    ):
+        results = trace(session, axis, tests)
+    return findings_of(config, session.journal, results, without=[NoteKind.WARNING])
+
+
+def _with_remedy(comparison: Finding, original: Finding, case: _RevertToVerify) -> Finding:
+    """Rewords the comparison of the two points to say whether the revert cures the test."""
+    assert comparison.before and comparison.after
+    reverting = f"reverting {case.applied_to(Point()).reverted}"
+    end = comparison.before.label
+    verdict = comparison.verdict
     remedy: Remedy = "unknown"
-    if tried.verdict == "found" and tried.change == "fixed":
-        effect = "takes back its shift" if tried.ratio else "cures it"
-        remedy, summary = "cures", f"{reverting} {effect} at {end}"
-    elif tried.behaviour == "pass" or (tried.verdict == "found" and not tried.ratio):
+    if verdict == "found" and comparison.change == "fixed":
+        remedy = "cures"
+        effect = "takes back its shift" if comparison.ratio else "cures it"
+        summary = f"{reverting} {effect} at {end}"
+    elif comparison.behaviour == "pass" or (verdict == "found" and not comparison.ratio):
         summary = f"cannot tell: the failure does not show at {end} now"
-    elif tried.verdict in ("no_change", "found") and tried.after.runs:
-        remedy, summary = "does_not_cure", f"{reverting} does not cure it at {end}"
-    elif tried.verdict == "undecided":
+    elif verdict in ("no_change", "found") and comparison.after.runs:
+        remedy = "does_not_cure"
+        summary = f"{reverting} does not cure it at {end}"
+    elif verdict == "undecided":
         summary = f"undecided whether {reverting} cures it at {end}"
     else:
-        summary = f"cannot tell: {end} gives no result that compares, with and without the revert"
-    cures = remedy == "cures"
+        summary = f"cannot tell: the results at {end} with and without the revert do not compare"
+    if verdict == "found" and remedy != "cures":
+        verdict = "no_change"
     return replace(
-        tried,
-        verdict=tried.verdict if cures or tried.verdict != "found" else "no_change",
+        comparison,
+        verdict=verdict,
         summary=summary,
-        culprit=found.culprit,
-        details=found.details,
+        culprit=original.culprit,
+        details=original.details,
         candidates=(),
         remedy=remedy,
-        patch=_name(case) if cures else None,
+        patch=case.patch_name if remedy == "cures" else None,
         reproduce=None,
         strip=None,
     )
 
 
-def _untried(found: Finding, case: _RevertToVerify, newest: str, made: Revert) -> Finding:
-    reverting, end = f"reverting {text.short(case.culprit)}", text.short(newest)
-    remedy: Remedy = "conflicts" if made.conflicts else "does_not_cure"
-    summary = f"{reverting} {'conflicts with' if made.conflicts else 'does not cure it at'} {end}"
-    why = f"Later commits change the same lines of: {', '.join(text.abridged(made.conflicts, 10))}"
+def _untested(original: Finding, case: _RevertToVerify, newest: str, revert: Revert) -> Finding:
+    """Returns the finding for a revert that conflicts, or that changes nothing."""
+    reverting = f"reverting {text.short(case.culprit)}"
+    remedy: Remedy
+    if revert.conflicts:
+        remedy = "conflicts"
+        summary = f"{reverting} conflicts with {text.short(newest)}"
+        files = ", ".join(text.abridged(revert.conflicts, 10))
+        why = f"Later commits change the same lines of: {files}"
+    else:
+        remedy = "does_not_cure"
+        summary = f"{reverting} does not cure it at {text.short(newest)}"
+        why = "The commit has been undone already."
     return Finding(
-        found.test,
+        original.test,
         "untestable",
         "commits",
         summary,
-        culprit=found.culprit,
+        culprit=original.culprit,
         commit=newest,
-        details=found.details,
-        notes=(Note(NoteKind.OBSTACLE, why if made.conflicts else "It has been undone already."),),
+        details=original.details,
+        notes=(Note(NoteKind.OBSTACLE, why),),
         remedy=remedy,
     )

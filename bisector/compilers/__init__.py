@@ -1,1 +1,1 @@
-"""What we know of compilers: one data file for each, and the wrapper that stands in for two."""
+"""What bisector knows of compilers: a data file for each, and the wrapper that mixes two."""

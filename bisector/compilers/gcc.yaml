@@ -1,11 +1,12 @@
-# GCC has no limit, so its passes are disabled by name.
+# GCC cannot stop after its first n passes, so they are disabled by name.
 version: Free Software Foundation
 list_options: -fdump-passes -fdump-tree-ssa=stderr -fdump-tree-optimized=stderr
 pattern: '^ +(?P<name>(?:tree|ipa|rtl)-\S+) +: +ON$'
 disable: -fdisable-{pass}
 function_pattern: '^;; Function (?P<name>.+?) \((?P<symbol>[\w.$]+), funcdef_no'
 disable_in: -fdisable-{pass}={functions}
-# Without these, GCC 12 crashes or makes a program that does not run. Some only hold other passes.
+# Without these passes, GCC 12 crashes or makes a program that does not run. Some of them are only
+# containers for other passes.
 required: >-
   (?x) tree-( omplower | lower | lower_vaarg | eh | cfg | fixup_cfg\d* | ssa | release_ssa | ompexp
   | cplxlower.* | veclower.* | switchlower.* | resx | ehdisp | isel | optimized | nothrow | fab\d?

@@ -1,4 +1,4 @@
-# The graph passes of torch.compile. Dynamo prints the time of each as the process ends.
+# The graph passes of torch.compile. They are read from the timings that Dynamo prints at exit.
 variable: TORCHINDUCTOR_DISABLED_PASSES
 separator: ","
 list_env:

@@ -3,7 +3,7 @@ version: (?i)clang|DPC\+\+
 variable: CCC_OVERRIDE_OPTIONS
 prefix: +
 in_build: true
-# Under -Werror, a link would refuse the option that it has no use for.
+# A link does not use -mllvm, and under -Werror the warning about that would fail it.
 limit: -mllvm -opt-bisect-limit={limit} -Wno-unused-command-line-argument
 pattern: >-
   (?x) BISECT:\ running\ pass\ \((?P<number>\d+)\)\ (?P<name>.+?)\ on\ (?:

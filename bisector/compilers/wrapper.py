@@ -1,9 +1,15 @@
 """Stands in for the C and C++ compilers in a build, and lets GOOD or BAD make each part of it.
 
-The first argument is the language, and the rest are the compiler's. `plan.json`, beside this file,
-says which compiler makes which source file and the link. Each object is stored under its command
-and its preprocessed text, so going back to a compiler costs no compilation. The Python may be an
-image's: 3.8 or later, with no bisector.
+A part is a source file or the link. Suppose that the build runs `cc main.c fold.c -o app`, and
+that `plan.json`, beside this file, gives fold.c to BAD. The wrapper compiles main.c with GOOD and
+fold.c with BAD, and links the two objects with GOOD. It records each step in `calls.jsonl`, from
+which `probe/wrapping.py` checks that the build followed the plan.
+
+Each object is stored under a digest of its command and its preprocessed text, so switching a file
+back to a compiler costs no compilation.
+
+Usage: wrapper.py c|cxx ARGUMENT... This script may run on a container's Python, so it must work
+with Python 3.8 and cannot import bisector.
 """
 
 from __future__ import annotations
@@ -18,40 +24,48 @@ import sys
 from typing import Any
 
 HERE = os.path.dirname(os.path.abspath(__file__))
-LINK, WHOLE_BUILD = "link", "*"
-SOURCES = ".c", ".cc", ".cpp", ".cxx", ".c++", ".C"
+# These two must match bisector.model.
+LINK = "link"
+WHOLE_BUILD = "*"
+SOURCE_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".c++", ".C"
 MAKES_NO_OBJECT = {"-E", "-M", "-MM", "-S", "-fsyntax-only"}
 TAKES_A_VALUE = {
     *("-o", "-I", "-D", "-U", "-L", "-l", "-x", "-B", "-T", "-u", "-z", "-MF", "-MT", "-MQ"),
     *("-include", "-imacros", "-isystem", "-iquote", "-idirafter", "-isysroot", "--sysroot"),
     *("-Xlinker", "-Xclang", "-Xassembler", "-Xpreprocessor", "-mllvm", "-target", "--param"),
 }
-# A call that we split, or give more flags, must not fail under -Werror. GCC ignores this.
+# A call that we split or add flags to may have unused arguments, which must not fail it under
+# -Werror. GCC ignores this option.
 LENIENT = "-Wno-unused-command-line-argument"
 
 
 class CompilerCall:
-    """What the build has asked for."""
+    """The arguments with which the build has called the compiler, sorted by their role."""
 
     def __init__(self, words: list[str]) -> None:
         self.words = words
         self.inputs: list[str] = []
         self.options: list[str] = []  # without -c and -o
         self.output = ""
-        rest = iter(with_response_files(words))
+        rest = iter(expand_response_files(words))
         for word in rest:
             if word.startswith("-o") and not word.startswith("-objc"):
                 self.output = word[2:] or next(rest, "")
             elif word in TAKES_A_VALUE:
                 self.options += [word, next(rest, "")]
+            elif not word.startswith("-"):
+                self.inputs.append(word)
             elif word != "-c":
-                (self.options if word.startswith("-") else self.inputs).append(word)
-        self.sources = [each for each in self.inputs if each.endswith(SOURCES)]
-        self.links = "-c" not in with_response_files(words)
+                self.options.append(word)
+        self.sources = [each for each in self.inputs if each.endswith(SOURCE_SUFFIXES)]
+        self.links = "-c" not in expand_response_files(words)
 
     @property
-    def is_a_part(self) -> bool:
-        """Anything else is a question, or makes something that we do not swap."""
+    def makes_parts(self) -> bool:
+        """Whether the call compiles C or C++ files, or links.
+
+        Other calls only query the compiler, or make something that is not mixed, such as assembly.
+        """
         if MAKES_NO_OBJECT.intersection(self.options) or self.output.startswith(("/dev/", "-")):
             return False
         if self.links:
@@ -59,7 +73,8 @@ class CompilerCall:
         return bool(self.sources) and self.sources == self.inputs
 
 
-def with_response_files(words: list[str]) -> list[str]:
+def expand_response_files(words: list[str]) -> list[str]:
+    """Replaces each @FILE with the arguments in that file."""
     result = []
     for word in words:
         if word.startswith("@") and os.path.isfile(word[1:]):
@@ -71,12 +86,13 @@ def with_response_files(words: list[str]) -> list[str]:
 
 
 class CompilerCommand:
-    """One end, with the flags that come after the build's own."""
+    """Runs GOOD or BAD. Its flags come after the build's own, so they win."""
 
     def __init__(self, end: dict[str, Any], language: str, flags: list[str] | None = None) -> None:
         self.program: list[str] = end[language]
         self.flags: list[str] = end["flags"] if flags is None else flags
         self.env = {**os.environ, **end["env"]}
+        # Take the wrapper off the PATH, or it would call itself.
         folders = self.env.get("PATH", "").split(os.pathsep)
         self.env["PATH"] = os.pathsep.join(each for each in folders if each != f"{HERE}/bin")
         if not shutil.which(self.program[0], path=self.env["PATH"]):
@@ -86,84 +102,105 @@ class CompilerCommand:
         return subprocess.call([*self.program, *words, *self.flags], env=self.env, **streams)
 
     def compile(self, words: list[str], output: str, **streams: Any) -> int:
-        """Or take the object from the store."""
-        if self.run([*words, "-E", "-o", output, LENIENT], stderr=subprocess.DEVNULL):
+        """Compiles one file, or copies its object from the store. Returns the exit status."""
+        if self.run([*words, "-E", "-o", output, LENIENT], stderr=subprocess.DEVNULL) != 0:
+            # With no preprocessed text there is no key, so compile without the store.
             return self.run([*words, "-c", "-o", output], **streams)
         command = [self.program, self.flags, self.env["PATH"], os.getcwd(), words, output]
         stored = os.path.join(HERE, "objects", digest(repr(command).encode() + read(output)))
         os.unlink(output)
         if os.path.exists(stored):
             shutil.copyfile(stored, output)
-        elif status := self.run([*words, "-c", "-o", output], **streams):
-            return status
-        else:
-            shutil.copyfile(output, f"{stored}.{os.getpid()}")
-            os.rename(f"{stored}.{os.getpid()}", stored)
-        return 0
+            return 0
+        status = self.run([*words, "-c", "-o", output], **streams)
+        if status == 0:
+            temporary = f"{stored}.{os.getpid()}"  # so that no parallel call reads half an object
+            shutil.copyfile(output, temporary)
+            os.rename(temporary, stored)
+        return status
 
 
 class Wrapper:
+    """Carries out the build's calls, with the compiler that the plan gives to each part."""
+
     def __init__(self, plan: dict[str, Any], language: str) -> None:
-        self.plan, self.language = plan, language
+        self.plan = plan
+        self.language = language
 
     def compiler_for(self, part: str) -> CompilerCommand:
         plan = self.plan
         if plan["guilty"] in (part, WHOLE_BUILD):
             return CompilerCommand(plan["bad"], self.language, plan["flags"])
-        return CompilerCommand(plan["bad" if part in plan["by_bad"] else "good"], self.language)
+        end = plan["bad"] if part in plan["by_bad"] else plan["good"]
+        return CompilerCommand(end, self.language)
 
-    def answer(self, call: CompilerCall) -> int:
-        if not call.is_a_part:
+    def handle(self, call: CompilerCall) -> int:
+        """Splits a call into one compilation for each source and a link. Returns the status."""
+        if not call.makes_parts:
             record(part="", path="", folder=os.getcwd(), output=call.output)
             return self.compiler_for(WHOLE_BUILD).run(call.words)
         objects = {}
         for source in call.sources:
             output = call.output or os.path.splitext(os.path.basename(source))[0] + ".o"
             options = call.options
-            if call.links:
+            if call.links:  # the build never sees this object, so it goes into our own folder
                 name = digest(repr([os.getcwd(), call.words, source]).encode())
-                output, options = os.path.join(HERE, "objects", f"{name}.o"), [*options, LENIENT]
+                output = os.path.join(HERE, "objects", f"{name}.o")
+                options = [*options, LENIENT]
             if status := self.compile(source, options, output):
                 return status
             objects[source] = output
         if not call.links:
             return 0
         record(part=LINK, path=os.path.abspath(call.output or "a.out"))
-        words = with_response_files(call.words) if objects else call.words
-        return self.compiler_for(LINK).run([*(objects.get(w, w) for w in words), LENIENT])
+        words = expand_response_files(call.words) if objects else call.words
+        words = [objects.get(word, word) for word in words]
+        return self.compiler_for(LINK).run([*words, LENIENT])
 
     def compile(self, source: str, options: list[str], output: str) -> int:
-        path, words = os.path.realpath(source), [*options, source]
+        """Compiles one source file as the plan says, and records it. Returns the status."""
+        path = os.path.realpath(source)
+        words = [*options, source]
         part = os.path.relpath(path, self.plan["checkout"])
         if part == self.plan["guilty"] and self.plan["outlives_guilty"]:
             is_made = self.compile_guilty(part, words, output)
             record(part=part, path=path, is_refused=not is_made)
-            # With GOOD's object the build stays whole, and serves the next probe.
-            return 0 if is_made else self.compiler_for("").compile(words, output)
-        by_bad = self.survey(words, output) if self.plan["surveys"] else None
+            if is_made:
+                return 0
+            # Fall back on GOOD's object, so that the build completes and the next probe can use it.
+            return self.compiler_for("").compile(words, output)
+        bad_object = self.survey(words, output) if self.plan["surveys"] else None
         status = self.compiler_for(part).compile(words, output)
-        differs = self.plan["surveys"] and not status and by_bad != read(output)
+        differs = self.plan["surveys"] and status == 0 and bad_object != read(output)
         words = [word for word in words if word != LENIENT]
         command = {"language": self.language, "words": words, "folder": os.getcwd()}
         record(part=part, path=path, output=output, differs=differs, **command)
         return status
 
     def compile_guilty(self, part: str, words: list[str], output: str) -> bool:
-        """What it prints goes to a file, since a parallel build would tear the lines."""
+        """Compiles the file that is being searched, and returns whether that worked.
+
+        The compiler's messages go to a file, since a parallel build would interleave the lines.
+        """
         with open(os.path.join(HERE, "guilty.log"), "w") as log:
-            return not self.compiler_for(part).run([*words, "-c", "-o", output], stderr=log)
+            return self.compiler_for(part).run([*words, "-c", "-o", output], stderr=log) == 0
 
     def survey(self, words: list[str], output: str) -> bytes | None:
-        """BAD's object, made in the very place of GOOD's, so that only the code can differ."""
+        """Returns BAD's object for a file, or None if BAD cannot compile it.
+
+        It is written to the same path as GOOD's object, so that only the code can differ.
+        """
         bad = CompilerCommand(self.plan["bad"], self.language)
-        if not os.path.exists(version := os.path.join(HERE, "version.txt")):
+        version = os.path.join(HERE, "version.txt")
+        if not os.path.exists(version):
             with open(version, "w") as file:
                 bad.run(["--version"], stdout=file)
-        return None if bad.compile(words, output, stderr=subprocess.DEVNULL) else read(output)
+        status = bad.compile(words, output, stderr=subprocess.DEVNULL)
+        return read(output) if status == 0 else None
 
 
 def record(**facts: Any) -> None:
-    """In one write, since other calls append to the same file."""
+    """Appends a line to `calls.jsonl`, in a single write since parallel calls append too."""
     with open(os.path.join(HERE, "calls.jsonl"), "ab", buffering=0) as file:
         file.write(json.dumps(facts).encode() + b"\n")
 
@@ -179,4 +216,4 @@ def digest(data: bytes) -> str:
 
 if __name__ == "__main__":
     wrapper = Wrapper(json.loads(read(os.path.join(HERE, "plan.json"))), sys.argv[1])
-    sys.exit(1 if wrapper.answer(CompilerCall(sys.argv[2:])) else 0)
+    sys.exit(1 if wrapper.handle(CompilerCall(sys.argv[2:])) else 0)

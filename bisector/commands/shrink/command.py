@@ -1,4 +1,4 @@
-"""Takes up a search, refuses what cannot be shrunk, and words the result."""
+"""The steps of `bisector shrink`: loads a search, checks that it can be used, and reports."""
 
 import os
 from dataclasses import replace
@@ -7,11 +7,12 @@ from pathlib import Path
 
 from bisector import redaction
 from bisector.commands import earlier
-from bisector.commands.compiler import ends_of
+from bisector.commands.compiler import parse_ends
 from bisector.commands.invocation import Invocation
 from bisector.commands.shrink import reducers
 from bisector.commands.shrink.shrinker import CannotTell, Shrinker
 from bisector.commands.shrink.sides import OutOfBudget, Sides, size_of
+from bisector.compilers.labels import made_by, who_makes
 from bisector.config import environments
 from bisector.config.config import Config
 from bisector.errors import Untestable, UsageError
@@ -25,82 +26,113 @@ from bisector.storage.view import JournalView
 def shrink(
     invocation: Invocation, file: Path, search_id: str | None, reducer: str | None
 ) -> JournalView:
+    """Shrinks a file for the first of an earlier search's tests that depends on it."""
     if reducer:
         reducers.require(reducer)
-    search, absolute = earlier.find_search(search_id), file.resolve()
-    call, findings = earlier.checked_call(search, "shrink for"), _with_culprits(search, file)
-    asked = earlier.take_up(invocation, call, findings)
-    config = asked.configure(call.span[1], moves_driver=findings[0].axis in ("drivers", "env"))
+    search = earlier.find_search(search_id)
+    users_file = file.resolve()  # before the current folder changes to the search's
+    call = earlier.repeatable_call(search, "shrink for")
+    findings = _findings_to_try(search, file)
+    axis = findings[0].axis
+    restored = earlier.restore_invocation(invocation, call, findings)
+    config = restored.configure(call.span[1], moves_driver=axis in ("drivers", "env"))
     if config.recipe.test.compare or config.recipe.test.metric:
         raise UsageError(
-            "--compare and --metric hold a run against others with the whole input, so they "
-            "cannot judge a smaller one. Search with a test that fails by itself."
+            "--compare and --metric judge a run against other runs on the whole input, so they "
+            "cannot judge a smaller input. Search with a test that fails by itself."
         )
-    path = _in_checkout(file, absolute, config.sources.worktree)
-    config.sources.carried.pop(path, None)  # or the user's own would be put back after each build
+    path = _path_in_checkout(file, users_file, config.sources.worktree)
+    config.sources.carried.pop(path, None)  # or the user's file would be put back after each build
     earlier.warn_of_changes(invocation, config, call)
-    pairs = [_sides_of(found) for found in findings]
-    if findings[0].axis == "env":
-        config, pairs[0] = _with_mix(config, search, *pairs[0])
-    if findings[0].axis == "compiler":
-        config = replace(config, compilers=ends_of(config, *call.arguments))
+    pairs = [_good_and_bad(found) for found in findings]
+    if axis == "env":
+        config, pairs[0] = _restore_environments(config, search, *pairs[0])
+    if axis == "compiler":
+        config = replace(config, compilers=parse_ends(config, *call.arguments))
     originals = {bad: _read(config, bad, path) for bad in {bad for _, bad in pairs}}
-    if not (cases := [(f, p) for f, p in zip(findings, pairs, strict=True) if originals[p[1]]]):
+    if not any(originals.values()):
+        _, bad = pairs[0]
         raise UsageError(
-            f"{pairs[0][1].label} has no plain file {path}, or an empty one. If the test needs "
-            f"yours, search again with --overlay {path}"
+            f"the bad side ({bad.label}) has no plain file {path}, or the file is empty. If the "
+            f"test needs your copy, search again with --overlay {path}"
         )
 
     scope = search.header.id, path, reducer, sorted(map(keys.digest, originals.values()))
     title = f"shrink of {path} for {search.header.title}"
-    session = asked.start(config, "shrink", title, scope, arguments=call.arguments)
-    reduce: reducers.Reduce = reducers.by_lines
-    if reducer:
-        assert config.sources.scratch
-        reduce = partial(reducers.by_program, reducer, file.suffix, config.sources.scratch)
+    session = restored.start(config, "shrink", title, scope, arguments=call.arguments)
     results = []
-    for found, (good, bad) in cases:
+    for found, (good, bad) in zip(findings, pairs, strict=True):
+        original = originals[bad]
+        if not original:
+            continue
         session.tell(f"Shrinking {path} for {found.test}, which {found.summary}.")
         sides = Sides(session, config, found.test, path, good, bad, search.only_straight)
-        if absolute.is_file() and absolute.read_bytes() != originals[bad]:
-            session.tell(f"It starts from the {path} of {bad.label}, which differs from yours.")
-        shrinker = Shrinker(sides, found, _failures(search, found), originals[bad])
-        results.append(result := _shrunk(shrinker, reduce))
-        if result.verdict != "untestable":  # the tests before it have no use for the file
+        if users_file.is_file() and users_file.read_bytes() != original:
+            session.tell(
+                f"Starting from the {path} of the bad side ({bad.label}), which differs from yours."
+            )
+        shrinker = Shrinker(sides, found, _failures_in_search(search, found), original)
+        result = _run_shrinker(shrinker, _choose_reducer(reducer, file.suffix, sides))
+        if result.verdict != "untestable":  # any tests before this one do not depend on the file
             return session.conclude([result])
+        results.append(result)
     return session.conclude(results)
 
 
-def _with_culprits(search: JournalView, file: Path) -> list[Finding]:
-    """The findings to try, the likeliest first. One configuration serves them all."""
-    name, command = f"search {search.header.id}", search.header.command
+def _choose_reducer(program: str | None, suffix: str, sides: Sides) -> reducers.Reduce:
+    if not program:
+        return reducers.by_lines
+    work_folder = sides.config.sources.scratch
+    assert work_folder
+    return partial(reducers.by_program, program, suffix, work_folder, sides.check_budget)
+
+
+def _findings_to_try(search: JournalView, file: Path) -> list[Finding]:
+    """Returns the search's findings with a culprit, those likeliest to depend on the file first.
+
+    It leaves out any that would need another configuration than the first.
+    """
+    name = f"search {search.header.id}"
     findings = search.conclusion.findings if search.conclusion else ()
     found = [f for f in findings if f.verdict == "found" and f.change and f.before and f.after]
-    if not found or command in earlier.NO_SEARCHES:
+    if not found or search.header.command in earlier.NON_SEARCH_COMMANDS:
         why = "names no culprit" if search.is_finished else "is not finished"
         raise UsageError(f"{name} {why}, so there are no two sides to tell apart")
-    found = [f for f in found if not any(side and side.judged for side in (f.before, f.after))]
+    found = [finding for finding in found if not _was_judged_by_a_person(finding)]
     if not found:
         raise UsageError(f"a person judged the culprit of {name}, so no test can shrink for it")
     first, *others = sorted(found, key=lambda f: (file.name not in f.test, f.change != "broke"))
-    if first.axis == "env":  # each has a mix of its own
+    if first.axis == "env":  # each finding has its own mix of packages
         return [first]
-    return [first, *(f for f in others if earlier.is_the_build(f) == earlier.is_the_build(first))]
+    build_only = earlier.is_about_the_build(first)
+    return [first, *(f for f in others if earlier.is_about_the_build(f) == build_only)]
 
 
-def _sides_of(found: Finding) -> tuple[Point, Point]:
-    """The good one and the bad one."""
+def _was_judged_by_a_person(finding: Finding) -> bool:
+    return any(side and side.judged for side in (finding.before, finding.after))
+
+
+def _good_and_bad(found: Finding) -> tuple[Point, Point]:
+    """Returns the side of the culprit on which the test passes, and the side on which it fails."""
     assert found.before and found.after
     older, newer = found.before.point, found.after.point
-    if (plan := newer.compiling) and plan.guilty:  # passes get other numbers as the file shrinks
-        by_good, by_bad = Compiling(plan.by_bad), Compiling((*plan.by_bad, plan.guilty))
-        older = replace(older, compiling=by_good, variant="by GOOD")
-        newer = replace(newer, compiling=by_bad, variant="by BAD")
+    if plan := newer.compiling:
+        assert found.culprit
+        if plan.guilty:
+            # The sides of a pass cannot be used, since passes get new numbers as the file shrinks.
+            older = replace(older, compiling=Compiling(plan.by_bad))
+            newer = replace(newer, compiling=Compiling((*plan.by_bad, plan.guilty)))
+        # BAD may make other parts on both sides, so name only the part in which they differ.
+        older = replace(older, variant=who_makes("GOOD", [found.culprit]))
+        newer = replace(newer, variant=who_makes("BAD", [found.culprit]))
     return (older, newer) if found.change == "broke" else (newer, older)
 
 
-def _in_checkout(typed: Path, absolute: Path, worktree: Path) -> str:
-    """From outside the project, as where the recipe names a URL, a path starts at its root."""
+def _path_in_checkout(typed: Path, absolute: Path, worktree: Path) -> str:
+    """Returns the file's path from the root of the project.
+
+    A user who is outside the project, as when the recipe names a URL, types it from that root.
+    """
     if absolute.is_relative_to(worktree.resolve()):
         return str(absolute.relative_to(worktree.resolve()))
     if typed.is_absolute() or ".." in typed.parts:
@@ -109,6 +141,7 @@ def _in_checkout(typed: Path, absolute: Path, worktree: Path) -> str:
 
 
 def _read(config: Config, point: Point, path: str) -> bytes:
+    """Returns the file's content at a point, which is empty if the point has no such file."""
     try:
         with waiting(f"a checkout of {point.label}"):
             return config.sources.read(point, path) or b""
@@ -116,10 +149,13 @@ def _read(config: Config, point: Point, path: str) -> bytes:
         raise UsageError(f"{point.label} cannot be checked out: {error}") from error
 
 
-def _with_mix(
+def _restore_environments(
     config: Config, search: JournalView, good: Point, bad: Point
 ) -> tuple[Config, tuple[Point, Point]]:
-    """From the lists that `env` has left for the two sides, since the user's may be gone."""
+    """Returns the configuration and the two sides for shrinking after an `env` search.
+
+    They come from the lists that `env` saved among its logs, since the user's lists may be gone.
+    """
     files = [advice.mix_file(search.logs, point) for point in (good, bad)]
     if missing := [file for file in files if not file.is_file()]:
         raise UsageError(f"the search's environment cannot be made again: {missing[0]} is gone")
@@ -127,74 +163,113 @@ def _with_mix(
     config = environments.with_mix(config, old, new, layered=bool(config.options.image))
     assert config.mix
     good = replace(good, changes=(), release=None)
-    return config, (good, replace(bad, changes=tuple(config.mix.differences), release=None))
+    bad = replace(bad, changes=tuple(config.mix.differences), release=None)
+    return config, (good, bad)
 
 
-def _failures(search: JournalView, found: Finding) -> list[Observation]:
+def _failures_in_search(search: JournalView, found: Finding) -> list[Observation]:
+    """Returns the search's runs on the bad side that show the finding's failure."""
     failing = found.after if found.change == "broke" else found.before
     assert failing
-    runs = (seen for _, seen in search.runs_at(failing.point, found.test))
-    return [s for s in runs if s.signature == found.signature and not s.after_failure]
+    runs = (run for _, run in search.runs_at(failing.point, found.test))
+    return [run for run in runs if run.signature == found.signature and not run.after_failure]
 
 
-def _shrunk(shrinker: Shrinker, reduce: reducers.Reduce) -> Finding:
-    sides, found, original = shrinker.sides, shrinker.found, shrinker.original
-    logs = sides.session.journal.logs
-    result = Finding(found.test, "found", found.axis, culprit=found.culprit, details=found.details)
-    result = replace(result, commit=found.commit, driver=found.driver, via=found.via)
+def _run_shrinker(shrinker: Shrinker, reduce: reducers.Reduce) -> Finding:
+    """Shrinks the input, and returns the finding to report, however that ends."""
+    found, journal = shrinker.found, shrinker.sides.session.journal
+    result = Finding(
+        found.test,
+        "found",
+        found.axis,
+        culprit=found.culprit,
+        details=found.details,
+        commit=found.commit,
+        driver=found.driver,
+        via=found.via,
+    )
+    earlier_probes = len(journal.all_probes)
     try:
         shrinker.shrink(reduce)
     except CannotTell as why:
         summary = f"cannot tell: {why}"
         return replace(result, verdict="untestable", summary=summary, excerpt=why.excerpt)
     except OutOfBudget:
-        summary = f"undecided: {sides.session.spent} ran out at {size_of(shrinker.smallest)}"
-        so_far = logs / _save(shrinker, "unproven")
-        notes = (
-            Note(NoteKind.COVERAGE, f"The smallest input so far is not proven yet: {so_far}"),
-            Note(NoteKind.ADVICE, "The same command with a larger budget goes on from here."),
-        )
-        return replace(result, verdict="undecided", summary=summary, notes=notes)
+        return _undecided(result, shrinker, has_probed=len(journal.all_probes) > earlier_probes)
+    return _proven(result, shrinker)
 
-    content = shrinker.smallest
-    summary = f"shrank {sides.path} from {size_of(original)} to {size_of(content)}"
-    if content == original:
+
+def _undecided(result: Finding, shrinker: Shrinker, *, has_probed: bool) -> Finding:
+    """Saves the smallest input so far, and reports that the budget ran out."""
+    session = shrinker.sides.session
+    file = session.journal.logs / _name_among_logs(shrinker, "unproven")
+    # A resumed command that stops while it replays the journal has not caught up with this file.
+    if has_probed or not file.exists():
+        _save(shrinker, "unproven")
+    summary = f"undecided: {session.spent} ran out at {size_of(file.read_bytes())}"
+    notes = (
+        Note(NoteKind.COVERAGE, f"The smallest input so far is not proven yet: {file}"),
+        Note(NoteKind.ADVICE, "The same command with a larger budget goes on from here."),
+    )
+    return replace(result, verdict="undecided", summary=summary, notes=notes)
+
+
+def _proven(result: Finding, shrinker: Shrinker) -> Finding:
+    """Saves the smallest input, and reports it with the runs that prove it."""
+    sides, found, content = shrinker.sides, shrinker.found, shrinker.smallest
+    if content == shrinker.original:
         summary = f"found nothing to take out of {sides.path}, which has {size_of(content)}"
-    route, warnings = f"The search's answer was: {found.summary}.", []
-    if shrinker.complaint:
-        warnings.append(f"Warning: {shrinker.complaint}, so a smaller input may exist.")
+    else:
+        summary = f"shrank {sides.path} from {size_of(shrinker.original)} to {size_of(content)}"
+    notes = [Note(NoteKind.ROUTE, f"The search's answer was: {found.summary}.")]
+    if shrinker.reducer_error:
+        warning = f"Warning: {shrinker.reducer_error}, so a smaller input may exist."
+        notes.append(Note(NoteKind.WARNING, warning))
     if any(os.fsencode(secret) in content for secret in redaction.secret_values()):
-        warnings.append("Warning: the input holds a secret, which has stars in the saved file.")
-    good, bad = (_side(sides, side, content) for side in (sides.good, sides.bad))
+        warning = "Warning: the input holds a secret, which stars replace in the saved file."
+        notes.append(Note(NoteKind.WARNING, warning))
+
+    good, bad = _evidence(sides, sides.good, content), _evidence(sides, sides.bad, content)
+    before, after = (good, bad) if found.change == "broke" else (bad, good)
+    if found.axis == "compiler" and found.culprit:
+        before = replace(before, label=made_by("GOOD", found.culprit))
+        after = replace(after, label=made_by("BAD", found.culprit))
     runs = sides.session.journal.runs_at(bad.point, found.test)
-    probe, seen = next(run for run in reversed(runs) if shrinker.is_the_failure(run[1]))
+    probe, failure = next((p, run) for p, run in reversed(runs) if shrinker.is_the_failure(run))
     return replace(
         result,
         summary=summary,
         change=found.change,
-        before=good if found.change == "broke" else bad,
-        after=bad if found.change == "broke" else good,
-        signature=seen.signature,
-        excerpt=seen.detail,
+        before=before,
+        after=after,
+        signature=failure.signature,
+        excerpt=failure.detail,
         logs=probe.logs,
-        notes=(Note(NoteKind.ROUTE, route), *(Note(NoteKind.WARNING, each) for each in warnings)),
+        notes=tuple(notes),
         build_command=found.build_command,
         test_command=found.test_command,
         shrunk=_save(shrinker, "shrunk"),
     )
 
 
+def _name_among_logs(shrinker: Shrinker, folder: str) -> Path:
+    """Returns where to save an input. It keeps its name, which tells a compiler its language."""
+    return Path(folder, Path(shrinker.sides.path).name)
+
+
 def _save(shrinker: Shrinker, folder: str) -> str:
-    """Under the file's own name, by which a compiler knows its language."""
-    name = Path(folder, Path(shrinker.sides.path).name)
-    (file := shrinker.sides.session.journal.logs / name).parent.mkdir(exist_ok=True)
+    """Writes the smallest input into a folder of the logs, and returns its path from there."""
+    name = _name_among_logs(shrinker, folder)
+    file = shrinker.sides.session.journal.logs / name
+    file.parent.mkdir(exist_ok=True)
     file.write_bytes(shrinker.smallest)
     return str(name)
 
 
-def _side(sides: Sides, side: Point, content: bytes) -> Side:
+def _evidence(sides: Sides, side: Point, content: bytes) -> Side:
+    """Sums up the runs on clean builds of one side with this input."""
     point = sides.point(side, content)
-    runs = sides.known(point, clean=True)
-    fails = sum(seen.outcome is Outcome.FAIL for seen in runs)
+    runs = sides.recorded_runs(point, clean=True)
+    fails = sum(run.outcome is Outcome.FAIL for run in runs)
     logs = tuple(probe.logs for probe in sides.session.journal.probes_at(point)[-1:])
     return Side(point, side.label, fails, len(runs), logs=logs)

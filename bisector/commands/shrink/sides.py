@@ -1,4 +1,4 @@
-"""Runs one test on the two sides of a culprit, with other contents in one file."""
+"""Runs one test on the two sides of a culprit, with different contents in one input file."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,71 +12,87 @@ from bisector.probe.job import Job
 
 
 class OutOfBudget(Exception):
-    """Another run is needed, and none may be made."""
+    """Shrinking cannot go on, because --max-runs or --max-time has run out."""
 
 
 def size_of(content: bytes) -> str:
+    """Returns a size in words, such as "2 lines (11 bytes)"."""
     return f"{text.count(len(content.splitlines()), 'line')} ({text.count(len(content), 'byte')})"
 
 
 @dataclass
 class Sides:
-    """Each side keeps one workspace, which is moved from one content to the next."""
+    """The two sides of a culprit. Each keeps one workspace, which is rebuilt for each input."""
 
     session: Session
     config: Config
     test: str
-    path: str
+    path: str  # of the input, from the root of the checkout
     good: Point
     bad: Point
     builds_interfere: bool  # one side's build replaces what the other's has installed
-    _has_rebuilt: bool = False
+    _has_checked_rebuild: bool = False
 
     def point(self, side: Point, content: bytes) -> Point:
-        variant = f"{side.variant} with {size_of(content)}".strip()
+        """Returns the point at which a side has this content in the input file."""
+        variant = f"with {size_of(content)} of {self.path}"
+        if side.variant:
+            variant = f"{side.variant}, {variant}"
         return replace(side, input=self.config.sources.input(self.path, content), variant=variant)
 
-    def runs(self, side: Point, content: bytes, *, clean: bool = False) -> Iterator[Observation]:
-        """Those in the journal, in their order, and then as many new ones as are taken.
+    def check_budget(self) -> None:
+        """Raises OutOfBudget if no more runs may be made."""
+        if self.session.spent:
+            raise OutOfBudget
 
-        So a resumed command makes the same choices again, at no cost, up to where it stopped.
+    def runs(self, side: Point, content: bytes, *, clean: bool = False) -> Iterator[Observation]:
+        """Yields runs of a side with this input: first the journal's, then new ones on demand.
+
+        A resumed command thus repeats its earlier choices without any runs, up to where it stopped.
+        With `clean`, only runs on clean builds count.
         """
         point = self.point(side, content)
         for number in count():
-            while len(known := self.known(point, clean=clean)) <= number:
-                if self.session.spent:
-                    raise OutOfBudget
+            while len(recorded := self.recorded_runs(point, clean=clean)) <= number:
+                self.check_budget()
                 self.session.probe_all([self._job(side, point, clean=clean)])
-            yield known[number]
+            yield recorded[number]
 
-    def known(self, point: Point, *, clean: bool = False) -> list[Observation]:
+    def recorded_runs(self, point: Point, *, clean: bool = False) -> list[Observation]:
+        """Returns the journal's runs at a point. A build that failed counts as one unbuilt run."""
+        only_clean = clean or self._must_be_clean
         runs = []
         for probe in self.session.journal.probes_at(point):
-            if probe.clean or not (clean or self._must_be_clean):
-                unbuilt = Observation(self.test, Outcome.UNBUILT, detail=probe.problem)
-                own = [seen for seen in probe.observations if seen.test == self.test]
-                runs += [unbuilt] if probe.problem else own
+            if only_clean and not probe.clean:
+                continue
+            if probe.problem:
+                runs.append(Observation(self.test, Outcome.UNBUILT, detail=probe.problem))
+            else:
+                runs += [run for run in probe.observations if run.test == self.test]
         return runs
 
-    def start_both(self, content: bytes) -> None:
-        """With -j, the good side runs meanwhile, in case its result is needed."""
+    def probe_both_at_once(self, content: bytes) -> None:
+        """With -j, runs the good side alongside the bad one, in case its result is needed."""
         points = {side: self.point(side, content) for side in (self.bad, self.good)}
         if self.session.free_slots > 1 and not self.builds_interfere:
-            new = [(side, point) for side, point in points.items() if not self.known(point)]
-            self.session.probe_all([self._job(side, point, clean=False) for side, point in new])
+            self.session.probe_all(
+                self._job(side, point, clean=False)
+                for side, point in points.items()
+                if not self.recorded_runs(point)
+            )
 
-    def rebuild_in_place(self) -> None:
-        """Once a build has been seen to work in place, one that fails there needs no clean one."""
+    def check_rebuild_in_place(self) -> None:
+        """Rebuilds the good side on top of its kept build, once, to show that this works.
+
+        Most inputs of a source file do not compile. Once a rebuild in place has been seen to work,
+        such a failure is blamed on the input, and is not checked with a clean build.
+        """
+        if self._has_checked_rebuild or self._must_be_clean or not self.config.recipe.build.run:
+            return
         kept = (build.content for build in self.session.executor.kept)
-        start = next(
-            (each for each in kept if replace(each, input=None) == self.good.content), None
-        )
-        if (
-            start
-            and self.config.recipe.build.run
-            and not (self._has_rebuilt or self._must_be_clean)
-        ):
-            self._has_rebuilt = True
+        of_good_side = (each for each in kept if replace(each, input=None) == self.good.content)
+        if start := next(of_good_side, None):
+            self._has_checked_rebuild = True
             again = replace(start, commit=self.good.commit, in_place=1)
             self.session.probe_all([Job(again, start=start, incremental=True)])
 
@@ -85,11 +101,12 @@ class Sides:
         return self.config.recipe.build.incremental is False
 
     def _job(self, side: Point, point: Point, *, clean: bool) -> Job:
+        """Returns the job for one run: on a clean build, or else on top of the side's last one."""
         tests = () if self.config.options.build_only else (self.test,)
         if clean or self._must_be_clean:
             return Job(point, alone=tests, clean=True, straight=True)
         journal = self.session.journal
-        built = [probe.point.content for probe in reversed(journal.probes)]
+        built = [probe.point.content for probe in reversed(journal.probes)]  # the latest first
         own = tuple(each for each in built if replace(each, input=None, in_place=0) == side.content)
         others = frozenset(built).difference(own)
         job = Job(point, alone=tests, incremental=True, nearest=own[:1], reserved=others)
