@@ -1,4 +1,4 @@
-"""`bisector clean`: shows and frees what searches have left."""
+"""`bisector clean`: shows the disk space that searches have left in use, and frees it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +12,8 @@ from bisector.probe.work_folder import clear_abandoned_folders
 from bisector.storage import cache, home, journal, locks
 from bisector.storage.logs import scrub
 
-_NAMES = {
+# What to call each kind of cache, where its own name would not be clear.
+_CACHE_NAMES = {
     "drivers": "driver installs",
     "pythons": "Python packages",
     "repos": "repositories",
@@ -21,11 +22,13 @@ _NAMES = {
 
 
 def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
+    """Frees the caches, and with `searches` the journals too. Yields the lines to print."""
     sizes: Counter[str] = Counter()
     for entry in cache.usage():
         sizes[entry.kind] += entry.size
     yield f"Caches in {home.cache_dir()}, limited to {_size(cache.limit())}:"
-    yield from (f"  {_NAMES.get(kind, kind):<16} {_size(sizes[kind]):>9}" for kind in cache.KINDS)
+    for kind in cache.KINDS:
+        yield f"  {_CACHE_NAMES.get(kind, kind):<16} {_size(sizes[kind]):>9}"
     folders = journal.search_folders()
     logs = _size(sum(map(home.tree_size, folders)))
     yield f"Journals and logs in {home.searches_dir()}: {len(folders)}, {logs}"
@@ -33,21 +36,24 @@ def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
         return
 
     leftovers = text.count(clear_abandoned_folders(), "abandoned work folder")
-    yield f"Freed {_size(sum(entry.size for entry in cache.trim(0)))} of caches and {leftovers}."
-    with suppress(Fault):  # no engine, so nothing in one
-        yield _clean_engine()
+    freed = sum(entry.size for entry in cache.trim(0))
+    yield f"Freed {_size(freed)} of caches and {leftovers}."
+    with suppress(Fault):  # without a container engine, there is nothing to remove from it
+        yield _clean_container_engine()
     idle = [folder for folder in folders if not locks.is_locked(folder / "lock")]
     if searches:
         for folder in idle:
             home.remove_tree(folder)
         yield f"Removed {text.count(len(idle), 'journal')}."
     elif folders:
-        for folder in idle:  # a search that was killed has not done so
+        for folder in idle:  # a search that was killed has not removed the secrets from its logs
             scrub(folder / "logs")
         yield "Journals and logs stay; --searches removes them too."
 
 
-def _clean_engine() -> str:
+def _clean_container_engine() -> str:
+    """Removes bisector's leftover containers and images, and returns a line that says so."""
+    # Imported here because the engine's SDK is slow to load.
     from bisector.probe.build_cache import remove_evicted_images
     from bisector.runtimes.engine import Engine
     from bisector.runtimes.images import ENVIRONMENTS

@@ -1,4 +1,9 @@
-"""`bisector commits`: the first commit with the new behaviour."""
+"""`bisector commits`: finds the first commit with the new behaviour.
+
+The range comes in one of three forms. `v1..HEAD` names both ends. `..HEAD` names only the newer
+one, and the search first looks back for an older commit that behaves differently. With no range,
+the command takes over the `git bisect` that is under way.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -31,9 +36,9 @@ from bisector.sources.project import Sources
 from bisector.sources.test_text import TestTexts
 from bisector.storage.view import JournalView
 
-# Test IDs have two dots too, as in ../test.py, //pkg/... and test[1..2], where no revision does.
+# Test IDs can have two dots too, as in ../test.py, //pkg/... and test[1..2]. No range matches this.
 _ONLY_IN_TESTS = re.compile(r"^\.\./|/\.\.|\[|::")
-_FROM_HEAD = re.compile(r"(HEAD|@|)([~^].*)?")
+_RELATIVE_TO_HEAD = re.compile(r"(HEAD|@|)([~^].*)?")  # an empty end means HEAD too
 
 
 def bisect_commits(
@@ -46,50 +51,46 @@ def bisect_commits(
     suspects: Sequence[str] = (),
     since: str | None = None,
 ) -> JournalView | Preview:
-    """`span`: the first argument. If it is no range, it is the first test of a `git bisect`."""
+    """Searches a range of commits.
+
+    `span` is the first argument. If it is not a range, it is the first test to search in the
+    `git bisect` that is under way.
+    """
     takeover = None
     if span and ".." in span and not _ONLY_IN_TESTS.search(span):
         config, good, bad = configure_range(invocation, span, since, may_be_open=True)
     else:
         config, takeover = _configure_takeover(invocation, span)
         older, bad = takeover.ends(trusted=config.options.trust_ends)
-        config, span = replace(config, commit=bad), f"{older[:12]}..{bad[:12]}"
-        good, bad = _ends(config, older, bad, since)
+        config = replace(config, commit=bad)
+        span = f"{older[:12]}..{bad[:12]}"
+        good, bad = _resolve_ends(config, older, bad, since)
     looks_back = span.startswith("..")
     if since and not looks_back:
         raise UsageError("--since bounds a search with no good end: write the range as ..BAD")
     if looks_back and config.recipe.test.compare:
         raise UsageError("--compare takes its reference from the older end: name one, as GOOD..BAD")
-    repository, pinned = config.sources.history, config.driver(driver)
-    scope = Scope(
-        first_parent,
-        tuple(_outer_path(config.sources, bad, path) for path in paths),
-        frozenset(commit for spec in skip for commit in repository.resolve_range(spec)),
-        tuple(map(repository.resolve, suspects)),
-    )
-    if scope.paths and not repository.touching(good, bad, scope.paths):
-        raise UsageError(f"--path: no commit in the range touches {', '.join(paths)}")
+    pinned = config.driver(driver)
+    scope = _scope(config, good, bad, first_parent, paths, skip, suspects)
+    title = f"commits {span}"
     if takeover:
-        scope = takeover.narrowing(scope)
-        invocation.progress.note(takeover.news)
+        scope = takeover.narrow(scope)
+        invocation.progress.note(takeover.announcement)
+        title += " of a git bisect"
+    if pinned:
+        title += f" with driver {pinned}"
 
     def axis_from(start: str, end: str = bad, config: Config = config) -> Axis:
         axis = history_at(config, pinned, scope).axis(start, end)
         axis.further_back = "" if looks_back else advice.further_back(config, start, driver)
         return axis
 
-    title = f"commits {span}" + (" of a git bisect" if takeover else "")
-    title += f" with driver {pinned}" if pinned else ""
-    axis = None if looks_back and not config.options.dry_run else axis_from(good)
-    if axis and takeover and config.options.dry_run:
-        left = len(takeover.left)
-        builds = halvings(left) + len({bad, takeover.bisection.bads[-1]}) + 1  # and a good one
-        return replace(preview(config, title, axis.points[-1], left + 1, builds), commits=left)
-    if axis and config.options.dry_run:
-        shown = preview(config, title, axis.points[-1], axis.length, _builds_ahead(config, axis))
-        return replace(shown, commits=len(axis.candidates(0, len(axis.points) - 1)))
+    if config.options.dry_run:
+        return _preview(config, title, axis_from(good), bad, takeover)
 
-    older = f"since {since}" if looks_back else good  # "3 weeks ago" moves, and must still resume
+    axis = None if looks_back else axis_from(good)
+    # A date such as "3 weeks ago" moves, so the key has the words that were typed, not the commit.
+    older = f"since {since}" if looks_back else good
     identity = older, bad, config.variables_of([pinned] if pinned else []), scope.first_parent
     session = invocation.start(config, "commits", title, identity, older=good)
     if axis:
@@ -98,58 +99,15 @@ def bisect_commits(
         results = trace(session, axis, tests, trust_ends)
         if takeover:
             axis_to = partial(axis_from, good)
-            results = takeover.past_a_first_bad_mark_that_passes(session, results, tests, axis_to)
+            results = takeover.retry_up_to_latest_bad(session, results, tests, axis_to)
     else:
-        results = _look_back(
-            session, config, history_at(config, pinned, scope), good, bad, axis_from
-        )
-    results = with_spoilers(session, config, results, lambda behind: axis_from(good, bad, behind))
-    results = control.of_commits(session, config, results)
+        history = history_at(config, pinned, scope)
+        results = _look_back(session, config, history, good, bad, axis_from)
+    results = with_spoilers(session, config, results, partial(axis_from, good, bad))
+    results = control.check_commits(session, config, results)
     if takeover:
-        results = takeover.with_wrong_marks(session, history_at(config, pinned), results)
+        results = takeover.warn_of_wrong_marks(session, history_at(config, pinned), results)
     return session.conclude(findings_of(config, session.journal, results))
-
-
-def _configure_takeover(invocation: Invocation, first_test: str | None) -> tuple[Config, Takeover]:
-    tests = invocation.tests if first_test is None else [first_test, *invocation.tests]
-    config = replace(invocation, tests=tests).configure(None, needs_history=True)
-    if not (bisection := bisection_in(config.sources.history)):
-        instead = f", not {first_test!r}" if first_test else ""
-        raise UsageError(
-            f"write the range as GOOD..BAD, such as v1.0..HEAD{instead}. "
-            "Only a `git bisect` that is under way needs none."
-        )
-    return config, Takeover(config.sources.history, bisection)
-
-
-def _builds_ahead(config: Config, axis: Axis) -> int:
-    """The newer end, and a halving of all commits or of the mean gap between artifacts."""
-    if config.artifacts.are_all_there_is:
-        return 0
-    gap = ceil((axis.length - 1) / (len(axis.prebuilt - {0, len(axis.points) - 1}) + 1))
-    return halvings(gap) + (len(axis.points) - 1 not in axis.prebuilt)
-
-
-def _look_back(
-    session: Session,
-    config: Config,
-    history: History,
-    oldest: str,
-    bad: str,
-    axis_from: Callable[[str], Axis],
-) -> Results:
-    repository, skipped = history.repository, history.scope.skipped
-    ancestors = repository.ancestors(bad)
-    allowed = [
-        bad,
-        *(c for c in ancestors[1 : ancestors.index(oldest)] if c not in skipped),
-        oldest,
-    ]
-    point = cache(lambda commit: history.point(repository.revision(commit)))
-    tests = with_failures(config, expand(session, config, [point(bad)]))
-    return look_back(
-        session, [bad, *stops(allowed, repository.releases())], point, axis_from, tests
-    )
 
 
 def configure_range(
@@ -160,33 +118,28 @@ def configure_range(
     may_be_open: bool = False,
     moves_driver: bool = False,
 ) -> tuple[Config, str, str]:
-    """The configuration, and the commits at the two ends. With no older one: the oldest allowed."""
+    """Returns the configuration for a range such as v1..HEAD, and the commits at its two ends.
+
+    With `may_be_open`, the older end may be left out, and is then the oldest that `since` allows.
+    """
     older, dots, newer = span.partition("..")
-    if not (older or may_be_open) or not dots or newer.startswith("."):
+    has_three_dots = newer.startswith(".")
+    if not dots or has_three_dots or not (older or may_be_open):
         raise UsageError(f"write the range as GOOD..BAD, such as v1.0..HEAD, not {span!r}")
     config = invocation.configure(newer, needs_history=True, moves_driver=moves_driver)
-    bisection = bisection_in(config.sources.history) if _FROM_HEAD.fullmatch(newer) else None
+    bisection = bisection_in(config.sources.history) if _RELATIVE_TO_HEAD.fullmatch(newer) else None
     if bisection and bisection.midpoint:
         raise UsageError(
             f"a `git bisect` is under way, so HEAD is its midpoint, {bisection.midpoint[:12]}. "
             "To take that bisection over, run `bisector commits` with no range. Or name the newer "
-            f"end: {older}..{text.short(bisection.start)} is up to where the bisection started."
+            f"end: {older}..{text.short(bisection.start)} ends where the bisection started."
         )
-    return config, *_ends(config, older, newer, since)
-
-
-def _ends(config: Config, older: str, newer: str, since: str | None) -> tuple[str, str]:
-    history = config.sources.history
-    bad = history.resolve(newer or "HEAD")
-    floor = last_before(history, bad, since, end_of_day=False) if since else None
-    good = history.resolve(older) if older else floor or history.ancestors(bad)[-1]
-    if good == bad and not older:
-        raise UsageError(f"{bad[:12]} has no older commit" + (f" since {since}" if since else ""))
-    config.sources.check_inputs((bad, good))
-    return good, bad
+    good, bad = _resolve_ends(config, older, newer, since)
+    return config, good, bad
 
 
 def history_at(config: Config, driver: str | None, scope: Scope | None = None) -> History:
+    """Returns the project's history, from which to make axes that all have this driver."""
     sources = config.sources
     point = partial(sources.point, driver=driver)
     newest = config.revision.commit if config.revision else "HEAD"
@@ -202,7 +155,109 @@ def history_at(config: Config, driver: str | None, scope: Scope | None = None) -
     )
 
 
+def _configure_takeover(invocation: Invocation, first_test: str | None) -> tuple[Config, Takeover]:
+    tests = invocation.tests if first_test is None else [first_test, *invocation.tests]
+    config = replace(invocation, tests=tests).configure(None, needs_history=True)
+    bisection = bisection_in(config.sources.history)
+    if not bisection:
+        instead = f", not {first_test!r}" if first_test else ""
+        raise UsageError(
+            f"write the range as GOOD..BAD, such as v1.0..HEAD{instead}. "
+            "You can leave it out only while a `git bisect` is under way."
+        )
+    return config, Takeover(config.sources.history, bisection)
+
+
+def _resolve_ends(config: Config, older: str, newer: str, since: str | None) -> tuple[str, str]:
+    """Returns the commits at the two ends. An empty `older` means as far back as is allowed."""
+    history = config.sources.history
+    bad = history.resolve(newer or "HEAD")
+    oldest_allowed = last_before(history, bad, since, end_of_day=False) if since else None
+    if older:
+        good = history.resolve(older)
+    else:
+        good = oldest_allowed or history.ancestors(bad)[-1]
+        if good == bad:
+            limit = f" since {since}" if since else ""
+            raise UsageError(f"{bad[:12]} has no older commit{limit}")
+    config.sources.check_inputs((bad, good))
+    return good, bad
+
+
+def _scope(
+    config: Config,
+    good: str,
+    bad: str,
+    first_parent: bool,
+    paths: Sequence[str],
+    skip: Sequence[str],
+    suspects: Sequence[str],
+) -> Scope:
+    """Resolves the options that say which commits to try."""
+    repository = config.sources.history
+    scope = Scope(
+        first_parent,
+        tuple(_outer_path(config.sources, bad, path) for path in paths),
+        frozenset(commit for spec in skip for commit in repository.resolve_range(spec)),
+        tuple(map(repository.resolve, suspects)),
+    )
+    if scope.paths and not repository.touching(good, bad, scope.paths):
+        raise UsageError(f"--path: no commit in the range touches {', '.join(paths)}")
+    return scope
+
+
 def _outer_path(sources: Sources, commit: str, typed: str) -> str:
-    """To the outer repository, a change to a file in a submodule is a change to the submodule."""
-    path, submodules = typed_paths.from_root(sources, typed), sources.history.submodules(commit)
+    """Returns a path from the repository's root, or the submodule's path if it lies in one.
+
+    To the outer repository, a change to a file in a submodule is a change to the submodule.
+    """
+    path = typed_paths.from_root(sources, typed)
+    submodules = sources.history.submodules(commit)
     return next((outer for outer in submodules if path.startswith(f"{outer}/")), path)
+
+
+def _preview(
+    config: Config, title: str, axis: Axis, bad: str, takeover: Takeover | None
+) -> Preview:
+    """Returns what --dry-run shows."""
+    if takeover:
+        commits = len(takeover.remaining)
+        bad_ends = len({bad, takeover.bisection.bads[-1]})
+        builds = halvings(commits) + bad_ends + 1  # the last is for a good commit
+        shown = preview(config, title, axis.points[-1], commits + 1, builds)
+    else:
+        shown = preview(config, title, axis.points[-1], axis.length, _expected_builds(config, axis))
+        commits = len(axis.candidates(0, len(axis.points) - 1))
+    return replace(shown, commits=commits)
+
+
+def _expected_builds(config: Config, axis: Axis) -> int:
+    """Estimates the builds of a search, without those of the proof.
+
+    Artifacts narrow the range for free, so only the mean gap between two has to be bisected.
+    """
+    if config.artifacts.are_all_there_is:
+        return 0
+    newest = len(axis.points) - 1
+    artifacts_inside = len(axis.prebuilt - {0, newest})
+    builds = halvings(ceil((axis.length - 1) / (artifacts_inside + 1)))
+    return builds if newest in axis.prebuilt else builds + 1
+
+
+def _look_back(
+    session: Session,
+    config: Config,
+    history: History,
+    oldest: str,
+    bad: str,
+    axis_from: Callable[[str], Axis],
+) -> Results:
+    """Steps back from `bad` until a commit behaves differently, and searches from that commit."""
+    repository = history.repository
+    ancestors = repository.ancestors(bad)
+    inside = ancestors[1 : ancestors.index(oldest)]
+    allowed = [bad, *(commit for commit in inside if commit not in history.scope.skipped), oldest]
+    point = cache(lambda commit: history.point(repository.revision(commit)))
+    tests = with_failures(config, expand(session, config, [point(bad)]))
+    commits_to_try = [bad, *stops(allowed, repository.releases())]
+    return look_back(session, commits_to_try, point, axis_from, tests)

@@ -1,7 +1,9 @@
-"""Before a search ends with no change: does the test use the point at all?
+"""The control experiment before a verdict of "no change": does the test use the point at all?
 
-The newer end is run once more, without what differs between the ends. A test that does not notice
-has been running something else, such as a copy of the project that is installed elsewhere.
+Suppose that a test imports a copy of the project that is installed elsewhere. It then passes at
+both ends, whatever the commits do. So the newer end is run once more without the things that differ
+between the ends: the changed files and the build, the driver, or the packages. A test that behaves
+the same even then has been running something else, and the report says so.
 """
 
 import posixpath
@@ -21,70 +23,86 @@ from bisector.recipe import scripts
 from bisector.search.terms import MetricRules
 from bisector.storage.view import JournalView
 
+# The likely reasons why a test does not notice what was taken away.
 _HIDDEN_STATUS = "a pipe, or `&&` before another line, hides its exit status"
-_FILES = (
+_REASONS_FOR_FILES = (
     "it runs a copy of the project from elsewhere, such as an installed one or your checkout's",
     "it stops before it gets to the project's code",
     "none of these commits concerns it",
 )
-_DRIVER = (
+_REASONS_FOR_DRIVER = (
     "it finds another copy first, or nothing leads to $BISECTOR_DRIVER_DIR",
     "it stops before it gets to the driver",
 )
-_PACKAGES = (
+_REASONS_FOR_PACKAGES = (
     "it runs another Python, or its own command installs other versions, which belongs in --build",
     "it uses none of those packages",
 )
 
 
-def of_commits(session: Session, config: Config, results: Results) -> Results:
-    if not _is_due(session, results):
+def check_commits(session: Session, config: Config, results: Results) -> Results:
+    """Runs the control without the changed files and the build.
+
+    If no test notices, their verdicts become "untestable".
+    """
+    if not _needs_control(session, results):
         return results
     axis = next(iter(results.values())).axis
     old, new = axis.points[0], axis.points[-1]
     changed = config.sources.history.differing_files(old.commit or "", new.commit or "")
-    own = {file.path for file in config.sources.overlays} | _own_scripts(config, new, results)
+    kept = {file.path for file in config.sources.overlays} | _test_scripts(config, new, results)
     removed = tuple(
-        path for path in changed if path not in own and not path.endswith("conftest.py")
+        path for path in changed if path not in kept and not path.endswith("conftest.py")
     )
-    parts = [f"the {text.count(len(removed), 'changed file')}"] if removed else []
-    parts += ["the build"] if config.recipe.build.scripts else []
-    if not parts:
+    taken_away = []
+    if removed:
+        taken_away.append(f"the {text.count(len(removed), 'changed file')}")
+    if config.recipe.build.scripts:
+        taken_away.append("the build")
+    if not taken_away:
         return results
     control = replace(new, without="files")
-    results = _tried(session, config, results, control, " and ".join(parts), _FILES, removed)
+    what = " and ".join(taken_away)
+    results = _run_control(session, config, results, control, what, _REASONS_FOR_FILES, removed)
     return {test: _untestable(each) if each.control else each for test, each in results.items()}
 
 
-def of_drivers(session: Session, config: Config, axis: Axis, results: Results) -> Results:
-    """Firmware and images cannot be taken away."""
-    recipe, (old, new) = config.recipe, (axis.points[0], axis.points[-1])
-    images = {probe.image_name for end in (old, new) for probe in session.journal.probes_at(end)}
-    can_go = (recipe.driver.install or recipe.driver.package) and not recipe.hooks.activate_driver
-    if not (_is_due(session, results) and can_go and len(images) < 2):
+def check_drivers(session: Session, config: Config, axis: Axis, results: Results) -> Results:
+    """Runs the control without the driver, unless that is firmware or part of an image."""
+    driver, new = config.recipe.driver, axis.points[-1]
+    ends = axis.points[0], new
+    images = {probe.image_name for end in ends for probe in session.journal.probes_at(end)}
+    is_installed = driver.install or driver.package
+    is_removable = is_installed and not config.recipe.hooks.activate_driver and len(images) < 2
+    if not (_needs_control(session, results) and is_removable):
         return results
-    what = " and ".join(recipe.driver.package) or "the driver's install"
-    reasons = _PACKAGES if recipe.driver.package else _DRIVER
-    return _tried(session, config, results, replace(new, without="driver"), what, reasons)
+    what = " and ".join(driver.package) or "the driver's install"
+    reasons = _REASONS_FOR_PACKAGES if driver.package else _REASONS_FOR_DRIVER
+    return _run_control(session, config, results, replace(new, without="driver"), what, reasons)
 
 
-def of_lists(session: Session, config: Config, axis: Axis, results: Results) -> Results:
+def check_packages(session: Session, config: Config, axis: Axis, results: Results) -> Results:
+    """Runs the control without the packages in which the two lists of `env` differ."""
     mix = config.mix
-    if not (_is_due(session, results) and mix and mix.differing_packages and not mix.bad_image):
+    if not _needs_control(session, results):
+        return results
+    if not mix or not mix.differing_packages or mix.bad_image:
         return results
     what = ", ".join(text.abridged(mix.differing_packages, 5))
     control = replace(axis.points[-1], without="packages")
-    return _tried(session, config, results, control, what, _PACKAGES)
+    return _run_control(session, config, results, control, what, _REASONS_FOR_PACKAGES)
 
 
-def _is_due(session: Session, results: Results) -> bool:
+def _needs_control(session: Session, results: Results) -> bool:
+    """Whether runs have shown no change for every test, and the search is to prove its answers."""
     question = session.question
     if not results or not question.proves or question.ask or question.build_only:
         return False
-    return all(r.answer.verdict == "no_change" and not r.answer.judged for r in results.values())
+    answers = (result.answer for result in results.values())
+    return all(answer.verdict == "no_change" and not answer.judged for answer in answers)
 
 
-def _tried(
+def _run_control(
     session: Session,
     config: Config,
     results: Results,
@@ -93,19 +111,23 @@ def _tried(
     reasons: Collection[str],
     removed: tuple[str, ...] = (),
 ) -> Results:
-    journal, newest = session.journal, replace(control, without="")
+    """Runs the tests once at the control, and warns if none of them behaves differently there.
+
+    `what` names the things that the control goes without, and `removed` lists the files among them.
+    """
+    journal = session.journal
+    newest = replace(control, without="")
     if not journal.probes_at(control):
         session.tell(f"No change shows. Running once without {what}, to see if that is noticed.")
         test, result = next(iter(results.items()))
         job = Trial(session, test, result.answer, newest).job(control, removed=removed)
         session.probe_all([replace(job, batch=tuple(results), alone=())])
-    if not journal.probes_at(control):
+    if not journal.probes_at(control):  # the budget is spent
         why = "It is not known yet whether the test uses the point at all."
         return {test: unfinished(r, session.spent or "", why) for test, r in results.items()}
-    if not all(_does_the_same(session, test, newest, control) for test in results):
+    if not all(_behaves_the_same(session, test, newest, control) for test in results):
         return results
-    script = config.runner.script
-    if "|" in script.replace("||", "") or "&&" in script.rpartition("\n")[0]:
+    if _may_hide_its_status(config.runner.script):
         reasons = [_HIDDEN_STATUS, *reasons]
     note = Note(NoteKind.WARNING, f"Most likely {'; or '.join(reasons)}.")
     return {
@@ -114,46 +136,61 @@ def _tried(
     }
 
 
-def _does_the_same(session: Session, test: str, newest: Point, control: Point) -> bool:
+def _may_hide_its_status(script: str) -> bool:
+    """Whether a command in the script could fail without stopping `sh -e`."""
+    has_pipe = "|" in script.replace("||", "")
+    before_last_line, _, _ = script.rpartition("\n")
+    return has_pipe or "&&" in before_last_line
+
+
+def _behaves_the_same(session: Session, test: str, newest: Point, control: Point) -> bool:
+    """Whether the test passes or fails at the control just as it has at the newer end."""
     journal, metric = session.journal, session.question.metric
     if metric and not _measures_the_same(journal, test, newest, control, metric):
         return False
-    usual, now = (
-        {(seen.outcome, failure_of(journal, seen)) for _, seen in journal.runs_at(point, test)}
+    usual, at_control = (
+        {(run.outcome, failure_of(journal, run)) for _, run in journal.runs_at(point, test)}
         for point in (newest, control)
     )
-    return bool(now) and all(
-        each in usual and each[0] in (Outcome.PASS, Outcome.FAIL) for each in now
-    )
+    if not at_control or not at_control <= usual:
+        return False
+    return all(outcome in (Outcome.PASS, Outcome.FAIL) for outcome, _ in at_control)
 
 
 def _measures_the_same(
     journal: JournalView, test: str, newest: Point, control: Point, metric: MetricRules
 ) -> bool:
-    """The control is run only once, so it may lie as far outside the others as they lie apart."""
-    usual, now = (
-        [seen.value for _, seen in journal.runs_at(point, test) if seen.value is not None]
+    """Whether the metric at the control is close to its values at the newer end.
+
+    The control runs only once, so it may miss their range by as much as that range is wide.
+    """
+    usual, at_control = (
+        [run.value for _, run in journal.runs_at(point, test) if run.value is not None]
         for point in (newest, control)
     )
-    if not (usual and now):
-        return not (usual or now)
+    if not usual or not at_control:
+        return not usual and not at_control
     low, high = min(usual), max(usual)
     margin = max(high - low, metric.min_shift * abs(high))
-    return all(low - margin <= value <= high + margin for value in now)
+    return all(low - margin <= value <= high + margin for value in at_control)
 
 
-def _own_scripts(config: Config, point: Point, tests: Collection[str]) -> set[str]:
-    """Without these, the test could not even start, and so would seem to notice."""
+def _test_scripts(config: Config, point: Point, tests: Collection[str]) -> set[str]:
+    """Returns the scripts that the tests or their command name.
+
+    The control keeps these. Without them a test could not even start, and would seem to notice.
+    """
     words = {word for test in tests for word in config.runner.paths(test)}
     words |= set(scripts.words(config.runner.script))
     paths = {posixpath.normpath(posixpath.join(config.recipe.test.workdir, word)) for word in words}
-    history, commit = config.sources.history, point.commit or ""
-    return {
-        path
-        for path in paths.intersection(config.sources.files(point))
-        if path.endswith(scripts.SCRIPT_SUFFIXES)
-        or (history.read(commit, path) or b"")[:2] == b"#!"
-    }
+
+    def is_script(path: str) -> bool:
+        if path.endswith(scripts.SCRIPT_SUFFIXES):
+            return True
+        content = config.sources.history.read(point.commit or "", path) or b""
+        return content.startswith(b"#!")
+
+    return set(filter(is_script, paths.intersection(config.sources.files(point))))
 
 
 def _untestable(result: Result) -> Result:

@@ -7,10 +7,12 @@ from bisector.sources.repository import git
 
 COMMITS = 40
 GOOD_TAG = "v1"
-OLD_DRIVER, NEW_DRIVER = "821.35", "914.27"
+OLD_DRIVER = "821.35"
+NEW_DRIVER = "914.27"
 
-_CULPRIT, _CULPRITS_SUBJECT = 27, "Guard softmax against division by zero"
-_DOES_NOT_BUILD = range(19, 22)
+_CULPRIT = 27  # the number of the commit that breaks softmax
+_CULPRITS_SUBJECT = "Guard softmax against division by zero"
+_DOES_NOT_BUILD = range(19, 22)  # the commits with a syntax error
 _RECIPE = """\
 version: 1
 driver:
@@ -42,8 +44,9 @@ esac
 
 
 def create_project() -> Path:
+    """Creates the project's repository in a temporary folder, and returns that folder."""
     folder = Path(tempfile.mkdtemp(prefix="bisector-demo-"))
-    who = {
+    identity = {
         f"GIT_{role}_{field}": value
         for role in ("AUTHOR", "COMMITTER")
         for field, value in (("NAME", "bisector demo"), ("EMAIL", "demo@example.com"))
@@ -52,12 +55,13 @@ def create_project() -> Path:
     (folder / "bisector.yaml").write_text(_RECIPE)
     (folder / "test.sh").write_text(_TEST)
     for number in range(COMMITS + 1):
-        bug, syntax_error = " + 1" * (number >= _CULPRIT), "fi" * (number in _DOES_NOT_BUILD)
+        bug = " + 1" if number >= _CULPRIT else ""
+        syntax_error = "fi" if number in _DOES_NOT_BUILD else ""
         kernels = _KERNELS.format(number=number, bug=bug, syntax_error=syntax_error)
         (folder / "kernels.sh").write_text(kernels)
         subject = _CULPRITS_SUBJECT if number == _CULPRIT else f"Tidy the kernels, part {number}"
         git(folder, "add", "-A")
-        git(folder, "commit", "-q", "--no-gpg-sign", "-m", subject, env=who)
+        git(folder, "commit", "-q", "--no-gpg-sign", "-m", subject, env=identity)
         if number == 0:
             git(folder, "update-ref", f"refs/tags/{GOOD_TAG}", "HEAD")
     return folder

@@ -1,4 +1,11 @@
-"""`bisector env`: the fewest differences between two environments that carry the failure."""
+"""`bisector env`: finds the fewest differences between two environments that cause the failure.
+
+Each line in which GOOD and BAD differ, such as a package's version or a variable, is a change. A
+point, or *mix*, is GOOD with some of those changes. The search first finds the smallest set of
+changes that makes the test fail, and then looks inside them. If the set is `numpy==2.2` in place
+of `numpy==1.26`, it goes on to the releases in between. If it is CFLAGS="-O3 -ffast-math" in place
+of "-O2", it goes on to the single flags.
+"""
 
 import os
 from collections.abc import Iterator
@@ -14,12 +21,13 @@ from bisector.catalogues import index
 from bisector.catalogues.lists.lines import Line
 from bisector.catalogues.mix import MIX_FAILS, REST_OF_IMAGE, Mix
 from bisector.commands import control
+from bisector.commands.common import as_range
 from bisector.commands.invocation import Invocation, preview
 from bisector.config import environments
 from bisector.config.config import Config
 from bisector.config.environments import EnvironmentContents
 from bisector.engine.expansion import tests_on
-from bisector.engine.result import Result, Tests
+from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.smallest_set import smallest_sets
 from bisector.engine.trace import trace
@@ -32,8 +40,8 @@ from bisector.probe.job import Job
 from bisector.storage import keys
 from bisector.storage.view import JournalView
 
-_MOST_LISTED = 40
-_NO_INDEX = (
+_MOST_SYSTEM_PACKAGES = 40  # that a note lists
+_NO_INDEX_HINT = (
     "If a pin is on no index, as with a local path or a +cu121 build, take it out of both lists, "
     "or name its index in PIP_EXTRA_INDEX_URL."
 )
@@ -42,30 +50,16 @@ _NO_INDEX = (
 def bisect_environments(
     invocation: Invocation, good: str, bad: str, commit: str | None, driver: str | None
 ) -> JournalView | Preview:
-    are_files = environments.is_file(good)
-    if are_files != environments.is_file(bad):
-        raise UsageError(f"{bad if are_files else good} is no file: give two files, or two images")
-    if not are_files and invocation.options.image:
-        raise UsageError("GOOD and BAD are the images: drop --image")
-    if not are_files:
-        invocation = replace(invocation, options=replace(invocation.options, image=good))
-    config = invocation.configure(commit, moves_driver=True)
-    if are_files:
-        old, new = map(
-            EnvironmentContents, environments.read_files(config, [Path(good), Path(bad)], driver)
-        )
-    else:
-        old, new = map(environments.read_image, (good, bad))
-    bad_image = None if are_files else bad
-    config = environments.with_mix(config, old.listing, new.listing, not are_files, bad_image)
+    """Searches between two environments: two files that list them, or two images."""
+    config, old, new = _configure(invocation, good, bad, commit, driver)
     mix = config.mix
     assert mix
-    if not (items := mix.differences if are_files else [*mix.differences, REST_OF_IMAGE]):
-        raise UsageError(
-            " ".join([f"{good} and {bad} differ in nothing to swap.", *_left_out(mix)])
-        )
+    items = [*mix.differences, REST_OF_IMAGE] if mix.bad_image else mix.differences
+    if not items:
+        raise UsageError(" ".join([f"{good} and {bad} differ in nothing to swap.", *_caveats(mix)]))
     base = config.sources.point(config.revision, environments.driver_beside(config, driver))
-    axis, title = _axis(mix, base, items), f"env {good} to {bad}"
+    axis = _axis(mix, base, items)
+    title = f"env {good} to {bad}"
     if config.options.dry_run:
         return preview(config, title, base, len(items) + 1)
 
@@ -73,33 +67,73 @@ def bisect_environments(
     identity = config.revision, base.driver, keys.digest(*tables, mix.bad_image)
     session = invocation.start(config, "env", title, identity)
     listings = {good: old.listing, bad: new.listing}
-    empty = (f"Warning: {name} lists nothing." for name, e in listings.items() if not e.lines)
-    for note in (notes := (*empty, *old.listing.notes, *new.listing.notes, *_left_out(mix))):
+    notes = [f"Warning: {name} lists nothing." for name, each in listings.items() if not each.lines]
+    notes += [*old.listing.notes, *new.listing.notes, *_caveats(mix)]
+    for note in notes:
         session.tell(note)
-    _require_ends(session, mix, axis, (good, bad))
+    _require_ends_to_install(session, mix, axis, (good, bad))
+    results = _search(session, config, mix, axis)
+    _save_mixes(session.journal, mix, results)
+    system = _system_differences(old, new)
+    if system:
+        listed = ", ".join(text.abridged(system, _MOST_SYSTEM_PACKAGES))
+        notes.append(f"System packages that differ: {listed}.")
+    findings = [
+        _blame_the_image(each, system, good, bad) if each.culprit == REST_OF_IMAGE else each
+        for each in findings_of(config, session.journal, results)
+    ]
+    return session.conclude(findings, notes=tuple(notes))
+
+
+def _configure(
+    invocation: Invocation, good: str, bad: str, commit: str | None, driver: str | None
+) -> tuple[Config, EnvironmentContents, EnvironmentContents]:
+    """Reads the two environments. Returns a configuration that mixes them, and their contents."""
+    are_files = environments.is_file(good)
+    if are_files != environments.is_file(bad):
+        raise UsageError(f"{bad if are_files else good} is no file: give two files, or two images")
+    if are_files:
+        config = invocation.configure(commit, moves_driver=True)
+        listings = environments.read_files(config, [Path(good), Path(bad)], driver)
+        old, new = map(EnvironmentContents, listings)
+        bad_image = None
+    else:
+        if invocation.options.image:
+            raise UsageError("GOOD and BAD are the images: drop --image")
+        invocation = replace(invocation, options=replace(invocation.options, image=good))
+        config = invocation.configure(commit, moves_driver=True)
+        old, new = map(environments.read_image, (good, bad))
+        bad_image = bad
+    config = environments.with_mix(config, old.listing, new.listing, not are_files, bad_image)
+    return config, old, new
+
+
+def _search(session: Session, config: Config, mix: Mix, axis: SetAxis) -> Results:
+    """Finds each test's smallest set of changes, and narrows it down to flags or a release."""
     results = smallest_sets(session, axis, tests_on(session, config, axis))
     for test, result in results.items():
-        inner = _to_release(session, config, mix, test, _to_flags(session, mix, test, result))
-        results[test] = inner.noted(_other_drift(session.journal, axis.points[-1], test, result))
-    results = control.of_lists(session, config, axis, results)
+        narrowed = _narrow_to_flags(session, mix, test, result)
+        narrowed = _narrow_to_release(session, config, mix, test, narrowed)
+        note = _note_on_other_changes(session.journal, axis.points[-1], test, result)
+        results[test] = narrowed.noted(note)
+    return control.check_packages(session, config, axis, results)
+
+
+def _save_mixes(journal: JournalView, mix: Mix, results: Results) -> None:
+    """Writes the lists of each result's sides among the logs, for `run --env` and `shrink`."""
     for result in results.values():
-        sides = (result.axis.points[at] for at in (result.answer.before, result.answer.after))
-        for point in filter(None, [*sides, result.smallest]):
-            advice.mix_file(session.journal.logs, point).write_text(mix.saved(point))
-    findings = findings_of(config, session.journal, results)
-    if system := _system_differences(old, new):
-        notes += (
-            f"System packages that differ: {', '.join(text.abridged(system, _MOST_LISTED))}.",
-        )
-    return session.conclude(
-        [_beyond_reach(each, system, good, bad) for each in findings], notes=notes
-    )
+        points = [result.axis.points[result.answer.before], result.axis.points[result.answer.after]]
+        if result.smallest:
+            points.append(result.smallest)
+        for point in points:
+            advice.mix_file(journal.logs, point).write_text(mix.saved(point))
 
 
 def _axis(mix: Mix, base: Point, items: list[str]) -> SetAxis:
-    """Where most packages come or go, those that only move are tried first.
+    """Lays the changes out in a line.
 
-    A package that comes often needs others that have not come yet, which makes a mix untestable.
+    If most of the differing packages are added or removed, those that only change their version are
+    tried first. An added package often needs others that a mix lacks, which makes it untestable.
     """
     moved = [key for key in mix.differing_packages if key in mix.good and key in mix.bad]
     if not moved or 2 * len(moved) >= len(mix.differing_packages):
@@ -110,15 +144,19 @@ def _axis(mix: Mix, base: Point, items: list[str]) -> SetAxis:
     return axis
 
 
-def _other_drift(journal: JournalView, bad: Point, test: str, result: Result) -> Note | None:
-    own = result.smallest and largest_difference(journal, result.smallest, test)
+def _note_on_other_changes(
+    journal: JournalView, bad: Point, test: str, result: Result
+) -> Note | None:
+    """With --compare, returns a note if all of BAD changes the output in another way."""
+    own = largest_difference(journal, result.smallest, test) if result.smallest else None
     whole = largest_difference(journal, bad, test)
     if not (own and whole and own.first and whole.first) or own == whole:
         return None
     return Note(NoteKind.COVERAGE, f"Other changes move it too. With all of BAD: {whole.first}.")
 
 
-def _left_out(mix: Mix) -> Iterator[str]:
+def _caveats(mix: Mix) -> Iterator[str]:
+    """Yields a sentence for each kind of line that the search cannot mix exactly."""
     lines = (mix.good | mix.bad).values()
     local = [redaction.redact(line.text) for line in lines if line.kind == "local"]
     if local and not mix.handed_over:
@@ -132,43 +170,50 @@ def _left_out(mix: Mix) -> Iterator[str]:
 
 
 def _system_differences(old: EnvironmentContents, new: EnvironmentContents) -> list[str]:
-    kept = {row.split()[0] for row in new.system}
-    gone = (f"without {row}" for row in sorted(old.system) if row.split()[0] not in kept)
+    """Returns the system packages that the new image adds, changes or lacks."""
+    new_names = {row.split()[0] for row in new.system}
+    gone = (f"without {row}" for row in sorted(old.system) if row.split()[0] not in new_names)
     return [*sorted(new.system - old.system), *gone]
 
 
-def _require_ends(session: Session, mix: Mix, axis: SetAxis, names: tuple[str, str]) -> None:
-    """If a list does not install as it is, most mixes will not, and the user must know why."""
+def _require_ends_to_install(
+    session: Session, mix: Mix, axis: SetAxis, names: tuple[str, str]
+) -> None:
+    """Raises a UsageError if GOOD or BAD does not install, since most mixes would not either."""
     ends = (axis.points[0], axis.points[-1]) if mix.has_packages and not mix.layered else ()
     session.probe_all(Job(point) for point in ends if not session.journal.probes_at(point))
     for point, name in zip(ends, names, strict=False):
-        problems = (probe.problem for probe in session.journal.probes_at(point))
-        if problem := next((each for each in problems if each.startswith(MIX_FAILS)), None):
-            output, hint = problem.partition("\n")[2], "" if mix.has_conda else _NO_INDEX
-            raise UsageError(f"{name} does not install:\n{output}\n{hint}".strip())
+        for probe in session.journal.probes_at(point):
+            if probe.problem.startswith(MIX_FAILS):
+                _, _, output = probe.problem.partition("\n")
+                hint = "" if mix.has_conda else _NO_INDEX_HINT
+                raise UsageError(f"{name} does not install:\n{output}\n{hint}".strip())
 
 
-def _to_flags(session: Session, mix: Mix, test: str, result: Result) -> Result:
-    """Go on from variables that hold several flags to the fewest of those."""
+def _narrow_to_flags(session: Session, mix: Mix, test: str, result: Result) -> Result:
+    """If the guilty changes include variables that hold several flags, finds the fewest flags."""
     axis, answer = result.axis, result.answer
     if not (result.smallest and isinstance(axis, SetAxis)):
         return result
-    if not (holders := [key for key in result.smallest.changes if mix.flags_in(key)]):
+    variables = [key for key in result.smallest.changes if mix.flags_in(key)]
+    if not variables:
         return result
     items = [each for key in result.smallest.changes for each in mix.flags_in(key) or [key]]
     finer = replace(axis.changes, items=items).axis()
     inner = smallest_sets(session, finer, {test: answer.failure})[test]
-    names = " and ".join(key.removeprefix("$") for key in holders)
-    if inner.answer.verdict == "undecided" or (
-        inner.smallest and inner.answer.change == answer.change
-    ):
+    names = " and ".join(key.removeprefix("$") for key in variables)
+    finds_same_change = inner.smallest and inner.answer.change == answer.change
+    if finds_same_change or inner.answer.verdict == "undecided":
         route = f"The other flags of {names} are left as GOOD has them."
         return inner.noted(*result.notes, Note(NoteKind.ROUTE, route))
-    return result.noted(Note(NoteKind.OBSTACLE, f"The flags of {names} could not be told apart."))
+    why = f"The search could not tell which flags of {names} are to blame."
+    return result.noted(Note(NoteKind.OBSTACLE, why))
 
 
-def _to_release(session: Session, config: Config, mix: Mix, test: str, result: Result) -> Result:
-    """Go on from a package's two versions to the release at which it changed."""
+def _narrow_to_release(
+    session: Session, config: Config, mix: Mix, test: str, result: Result
+) -> Result:
+    """If the culprit is a package's version, finds the release at which the behaviour changed."""
     axis, answer = result.axis, result.answer
     if not (result.smallest and isinstance(axis, SetAxis) and mix.has_packages):
         return result
@@ -189,15 +234,14 @@ def _to_release(session: Session, config: Config, mix: Mix, test: str, result: R
     pins = [f"{key}=={version}" for version in (old.value, *between, new.value)]
     tests: Tests = {test: answer.failure}
     inner = trace(session, ReleaseAxis(without, result.smallest, pins), tests)[test]
-    if inner.answer.verdict != "undecided" and (
-        inner.answer.change != answer.change or inner.answer.behaviour
-    ):
+    finds_same_change = inner.answer.change == answer.change and not inner.answer.behaviour
+    if not (finds_same_change or inner.answer.verdict == "undecided"):
         return result.noted(moved)
     return replace(inner, needs=result.needs).noted(moved)
 
 
 def _releases_between(config: Config, old: Line, new: Line) -> list[str]:
-    """By the index that the package comes from."""
+    """Returns the releases between two pins on the package's index, from `old` towards `new`."""
     with suppress(InvalidVersion):
         low, high = sorted(map(Version, (old.value, new.value)))
         known = config.releases([new.name], list(map(os.path.expandvars, new.options)))
@@ -207,21 +251,16 @@ def _releases_between(config: Config, old: Line, new: Line) -> list[str]:
     return []
 
 
-def _beyond_reach(finding: Finding, system: list[str], good: str, bad: str) -> Finding:
-    """The last step between two images is all that we cannot swap, which is no culprit."""
-    if finding.culprit != REST_OF_IMAGE:
-        return finding
+def _blame_the_image(finding: Finding, system: list[str], good: str, bad: str) -> Finding:
+    """Turns a finding that blames "the rest of the image" into a range of system packages.
+
+    That last step between two images holds everything that cannot be swapped one by one.
+    """
     why = (
-        f"With all of its Python packages and variables, {good} still behaves as before. "
+        f"With the Python packages and variables of {bad}, {good} still behaves as before. "
         "So the cause must lie among what could not be swapped: system packages, or other files."
     )
-    return replace(
-        finding,
-        verdict="range",
-        summary=f"{finding.change} with something else in {bad}",
-        culprit=None,
-        candidates=tuple(system),
-        notes=(*finding.notes, Note(NoteKind.OBSTACLE, why)),
-        reproduce=finding.reproduce
-        and finding.reproduce.replace(f"--image {good}", f"--image {bad}"),
-    )
+    if finding.reproduce:
+        reproduce = finding.reproduce.replace(f"--image {good}", f"--image {bad}")
+        finding = replace(finding, reproduce=reproduce)
+    return as_range(finding, f"{finding.change} with something else in {bad}", why, system)

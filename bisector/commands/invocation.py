@@ -1,4 +1,4 @@
-"""What the command line lends to a command, and the wiring that turns it into a session."""
+"""What the command line hands to a command, and the wiring that starts a session from it."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -24,6 +24,7 @@ from bisector.model import Point, Preview
 from bisector.probe.work_folder import WorkFolder
 from bisector.progress import Progress, waiting
 from bisector.search.splits import halvings
+from bisector.storage.entries import SavedInvocation
 from bisector.storage.journal import Journal
 from bisector.storage.keys import digest
 from bisector.storage.logs import scrub
@@ -31,7 +32,7 @@ from bisector.storage.view import JournalView
 
 
 class AlreadyAnswered(Exception):
-    """An earlier invocation finished this search, but was stopped before it had delivered."""
+    """An earlier invocation finished this search, but was stopped before it had reported."""
 
     def __init__(self, journal: JournalView) -> None:
         self.journal = journal
@@ -39,20 +40,21 @@ class AlreadyAnswered(Exception):
 
 @dataclass(frozen=True)
 class Invocation:
-    """One run of the program: what was typed, who is waiting, and what to close afterwards."""
+    """One run of the program: what was typed, where progress goes, and what to close at the end."""
 
     options: Options
     tests: Sequence[str]
     progress: Progress
-    resources: ExitStack  # the command line closes it, where no signal can cut that short
+    resources: ExitStack  # the command line closes it, and ignores signals meanwhile
 
     def configure(self, commit: str | None, **settings: Any) -> Config:
+        """Loads the configuration at a commit. `settings` are passed on to `load_config`."""
         config = load_config(self.options, self.tests, self.progress, commit, **settings)
         self.resources.callback(config.sources.clones.close)
         return config
 
     def once_delivered(self, record: Callable[[], None]) -> None:
-        """Call `record` once the report is out, and all that is opened after this is closed.
+        """Calls `record` once the report is printed, and all resources opened later are closed.
 
         The exit status is part of the answer, so a kill during the clean-up leaves it undelivered.
         """
@@ -70,14 +72,21 @@ class Invocation:
         versions: Sequence[str] = (),
         arguments: Sequence[str] = (),
     ) -> Session:
-        """A later invocation resumes if it shares the `scope`; with none, only through `carry`.
+        """Opens a new journal or resumes one, starts the executor, and returns their session.
 
-        `older` and `versions` are the start of its range of commits, and its range of drivers.
-        `arguments` are kept for a bundle, as in `Call`.
+        `scope` holds the command's own part of the search's key, such as its two ends. A later
+        invocation with the same key resumes the journal. With no scope, each starts afresh.
+        `carry` is a copy of the journal that travels between machines, as in a CI cache.
+
+        The rest is recorded for other commands: the older end of the range of commits, the range
+        of driver versions, and the arguments that a bundle needs to repeat the command.
+
+        Raises AlreadyAnswered if the journal holds an answer that was never reported.
         """
         if config.recipe.test.compare and command in ("watch", "order"):
             raise UsageError(f"`{command}` has no older end for --compare or test.compare")
-        options, keys = self.options, search_keys(config, command, scope or ())
+        options = self.options
+        keys = search_keys(config, command, scope or ())
         journal = Journal.open(
             keys, command, redaction.redact(title), fresh=options.fresh or not scope
         )
@@ -86,56 +95,82 @@ class Invocation:
         self.resources.callback(scrub, journal.view.logs)
         if journal.view.undelivered:
             self.progress.note("An earlier run found this answer, but was cut short. Here it is.")
-            if not options.cluster:  # closing it does the clean-up that was cut short
+            if not options.cluster:  # closing an executor finishes the interrupted clean-up
                 self._executor(config, journal.view.logs)
             raise AlreadyAnswered(journal.view)
         if carry:
             journal.carry(carry, keys)
-        numbers = (int(versions[0]), int(versions[-1])) if isinstance(versions, Numbers) else None
-        listed = () if numbers else tuple(versions)
-        call = call_of(config, key_parts(config, command, scope or ()), older, listed)
-        call = replace(call, numbers=numbers, arguments=tuple(map(redaction.redact, arguments)))
+        call = _saved_invocation(config, command, scope or (), older, versions, arguments)
         if earlier := journal.view.all_probes:
             self.progress.note(f"Resuming after {text.count(len(earlier), 'probe')}.")
         elif scope and not (options.fresh or journal.view.call):
             take_over_from_similar(journal, call, config.sources.repository, self.progress)
         journal.append(call)
-        runs = options.max_runs and options.max_runs + journal.view.runs * bool(carry)
-        budget = Budget(runs, options.max_time)
-        if not (options.min_rate or options.max_time or options.max_runs):
-            budget = budget._replace(ruling_out=RULING_OUT_SECONDS)
+        budget = _budget(options, carried_runs=journal.view.runs if carry else 0)
         executor = self._executor(config, journal.view.logs)
         environment = digest(dict(os.environ))[:12]
         session = Session(journal, executor, config.question, budget, self.progress, environment)
         return self.resources.enter_context(closing(session))
 
     def _executor(self, config: Config, logs: Path) -> Executor:
+        """Starts the executor that runs the probes: on this machine, or on a Dask cluster."""
         logs.mkdir(exist_ok=True)
         with waiting("the workspaces of killed searches to be removed"):
-            folder, sources = self.resources.enter_context(closing(WorkFolder())), config.sources
+            folder = self.resources.enter_context(closing(WorkFolder()))
+        sources = config.sources
         sources.scratch = folder.path
         if sources.repository is None:
             with waiting(f"a copy of {sources.worktree}"):
                 sources = sources.snapshot(folder.path / "folder")
-        parts = config.setup, sources, folder, logs, self.progress, self.options.jobs
+        shared_arguments = config.setup, sources, folder, logs, self.progress, self.options.jobs
         if not self.options.cluster:
-            return self.resources.enter_context(closing(Local(*parts)))
+            return self.resources.enter_context(closing(Local(*shared_arguments)))
         try:
             from bisector.executors.cluster import Cluster
         except ModuleNotFoundError as error:
-            advice = "install bisector with its `cluster` extra"
-            raise UsageError(f"--cluster needs Dask: {advice}") from error
+            raise UsageError(
+                "--cluster needs Dask: install bisector with its `cluster` extra"
+            ) from error
         with waiting(f"the scheduler at {self.options.cluster}"):
-            cluster = Cluster(*parts, self.options.cluster, config.versions)
+            cluster = Cluster(*shared_arguments, self.options.cluster, config.versions)
         return self.resources.enter_context(closing(cluster))
+
+
+def _saved_invocation(
+    config: Config,
+    command: str,
+    scope: tuple[object, ...],
+    older: str | None,
+    versions: Sequence[str],
+    arguments: Sequence[str],
+) -> SavedInvocation:
+    """Returns the journal's record of how the search was invoked."""
+    numbers = None
+    if isinstance(versions, Numbers):  # there may be millions, so only the ends are stored
+        numbers = int(versions[0]), int(versions[-1])
+    listed = () if numbers else tuple(versions)
+    call = call_of(config, key_parts(config, command, scope), older, listed)
+    return replace(call, numbers=numbers, arguments=tuple(map(redaction.redact, arguments)))
+
+
+def _budget(options: Options, carried_runs: int) -> Budget:
+    """Returns the search's limits. Runs in a carried journal do not count against --max-runs."""
+    runs = options.max_runs + carried_runs if options.max_runs else options.max_runs
+    if options.min_rate or options.max_time or options.max_runs:
+        return Budget(runs, options.max_time)
+    # With no limit from the user, bound the time for showing that nothing has changed.
+    return Budget(runs, options.max_time, ruling_out=RULING_OUT_SECONDS)
 
 
 def preview(
     config: Config, title: str, newest: Point, points: int, builds: int | None = None
 ) -> Preview:
-    """By default, the builds of plain halving."""
+    """Returns what --dry-run shows for a search of so many points.
+
+    `builds` is the command's estimate without the proof. The default is that of a binary search.
+    """
     tests = dict.fromkeys(config.spelled(newest).values())
     if builds is None:
         builds = min(points, 2 + halvings(points - 1))
-    confirming = proof_builds(config.question) if points > 1 else 0
-    return Preview(redaction.redact(title), tuple(tests), points, builds + confirming)
+    for_proof = proof_builds(config.question) if points > 1 else 0
+    return Preview(redaction.redact(title), tuple(tests), points, builds + for_proof)

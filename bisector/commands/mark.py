@@ -1,6 +1,8 @@
-"""`bisector mark`: a person's word on a point of a running or finished search."""
+"""`bisector mark`: records a person's verdict on a point of a running or finished search.
 
-from collections.abc import Iterator
+The point can be named by a commit, by a driver version, or by its label as the search printed it.
+"""
+
 from pathlib import Path
 
 from bisector import text
@@ -13,104 +15,149 @@ from bisector.storage import journal
 from bisector.storage.entries import Mark
 from bisector.storage.view import JournalView
 
-_RESUMABLE = ("commits", "drivers", "triage", "env", "order")
+_MARKABLE_COMMANDS = ("commits", "drivers", "triage", "env", "order")
+_MARKED_BY_LABEL = ("env", "order")  # all of their points have the same commit and driver
 _SHORTEST_HASH = 7
 
 
 def mark(typed: str, say: MarkKind, search_id: str | None) -> str:
-    """Returns what comes of it."""
-    search = _chosen(search_id)
-    running, was_finished = search.is_running and not search.conclusion, search.is_finished
-    name, points = _meant(search, typed)
-    point = None
-    if points and name not in _coordinates(search, points[-1]):  # a label
-        point = points[-1]
-    elif search.header.command in ("triage", "watch") and say in ("good", "bad"):
-        if len(labels := {each.label for each in points}) != 1:
-            choice = " or ".join(map(repr, sorted(labels))) or "a point that it has tested"
-            raise UsageError(f"this search moves both the commit and the driver; name {choice}")
-        point = points[-1]
-    contents = {each.content for each in points}
-    voids = [at for at, each in enumerate(search.all_probes) if each.point.content in contents]
-    if say == "forget" and not (voids or any(each.name == name for each in search.verdicts)):
-        raise UsageError(f"search {search.header.id} knows nothing of {text.short(name)} yet")
-    journal.add_judgement(search, Mark(name, say, point, tuple(voids) * (say == "forget")))
-
-    done = f"Marked {text.short(name)} {say}"
+    """Appends a mark to a search's journal, and returns the message for the user."""
+    search = _choose_search(search_id)
+    is_running = search.is_running and not search.conclusion
+    was_finished = search.is_finished
+    name, points = _resolve(search, typed)
+    point = _exact_point(search, name, points, say)
     if say == "forget":
-        done = f"Struck out {text.count(len(voids), 'probe')} at {text.short(name)}"
-    follows = "The same command goes on from here."
-    if running or was_finished:
-        follows = "It takes that up now." if running else f"It is open again. {follows}"
-    return f"{done} in search {search.header.id}, {search.header.title}. {follows}"
+        discarded = _probes_to_forget(search, name, points)
+        done = f"Struck out {text.count(len(discarded), 'probe')} at {text.short(name)}"
+    else:
+        discarded = ()
+        done = f"Marked {text.short(name)} {say}"
+    journal.add_judgement(search, Mark(name, say, point, discarded))
+
+    if is_running:
+        what_follows = "It takes that up now."
+    elif was_finished:
+        what_follows = "It is open again. The same command goes on from here."
+    else:
+        what_follows = "The same command goes on from here."
+    return f"{done} in search {search.header.id}, {search.header.title}. {what_follows}"
 
 
-def _chosen(search_id: str | None) -> JournalView:
-    """By default the one that is running, or else the latest."""
-
-    def can_be_marked(search: JournalView) -> bool:
-        command = search.header.command
-        return command in _RESUMABLE or (command == "watch" and search.is_running)
-
-    running = [] if search_id else [s for s in journal.recent(0) if can_be_marked(s)]
+def _choose_search(search_id: str | None) -> JournalView:
+    """Returns the search with this ID. The default is the running one, or else the latest."""
+    running = [] if search_id else list(filter(_can_be_marked, journal.recent(0)))
     if len(running) > 1:
         names = ", ".join(each.header.id for each in running)
         raise UsageError(f"several searches are running; give --search with one of: {names}")
-    search = running[0] if running else journal.find(search_id, can_be_marked)
-    if not can_be_marked(search):
-        raise UsageError(f"{search.header.id} is a `{search.header.command}`, which never goes on")
+    search = running[0] if running else journal.find(search_id, _can_be_marked)
+    if not _can_be_marked(search):
+        raise UsageError(f"{search.header.id} is a `{search.header.command}`, which takes no marks")
     return search
 
 
-def _meant(search: JournalView, typed: str) -> tuple[str, list[Point]]:
-    """Its full name, and the probed points that it stands for."""
+def _can_be_marked(search: JournalView) -> bool:
+    command = search.header.command
+    return command in _MARKABLE_COMMANDS or (command == "watch" and search.is_running)
+
+
+def _exact_point(
+    search: JournalView, name: str, points: list[Point], say: MarkKind
+) -> Point | None:
+    """Returns the point to store with the mark, or None if the commit or version is enough."""
+    is_label = points and name not in _names_of(search, points[-1])
+    if is_label:
+        return points[-1]
+    if search.header.command in ("triage", "watch") and say in ("good", "bad"):
+        labels = {point.label for point in points}
+        if len(labels) != 1:
+            choice = " or ".join(map(repr, sorted(labels))) or "a point that it has tested"
+            raise UsageError(f"this search moves both the commit and the driver; name {choice}")
+        return points[-1]
+    return None
+
+
+def _probes_to_forget(search: JournalView, name: str, points: list[Point]) -> tuple[int, ...]:
+    """Returns the places in the journal of the probes at these points."""
+    contents = {point.content for point in points}
+    places = tuple(
+        place for place, probe in enumerate(search.all_probes) if probe.point.content in contents
+    )
+    if not places and not any(verdict.name == name for verdict in search.verdicts):
+        raise UsageError(f"search {search.header.id} knows nothing of {text.short(name)} yet")
+    return places
+
+
+def _resolve(search: JournalView, typed: str) -> tuple[str, list[Point]]:
+    """Returns the full name of what the user typed, and the probed points that it stands for."""
     probed = [probe.point for probe in search.all_probes]
-    names = {n for n in _names(search) if n == typed or _abbreviates(typed, n)}
-    names = names or _versions_meant(search, typed)
+    names = {name for name in _known_names(search) if name == typed or _abbreviates(typed, name)}
+    if not names:
+        names = _matching_versions(search, typed)
     if len(names) > 1:
         raise UsageError(f"{typed!r} is ambiguous: {', '.join(sorted(names))}")
     if not names and (labelled := [point for point in probed if point.label == typed]):
         return typed, labelled[-1:]
     name = names.pop() if names else _commit_in_range(search, typed)
-    points = [point for point in probed if name in _coordinates(search, point)]
-    # The points inside a step share its name, and have a dependency or a source besides.
-    depth = min((len(point.holds) + bool(point.source) for point in points), default=0)
-    return name, [point for point in points if len(point.holds) + bool(point.source) == depth]
+    points = [point for point in probed if name in _names_of(search, point)]
+    # The points inside a step, such as a submodule's commits, share that step's name.
+    outermost = min(map(_depth, points), default=0)
+    return name, [point for point in points if _depth(point) == outermost]
 
 
-def _names(search: JournalView) -> set[str]:
-    """The commits and versions that the journal mentions, as far as they move in its search."""
-    if search.header.command in ("env", "order"):
+def _depth(point: Point) -> int:
+    """Returns how many levels of dependencies or driver sources the point lies inside."""
+    return len(point.holds) + (1 if point.source else 0)
+
+
+def _known_names(search: JournalView) -> set[str]:
+    """Returns the commits and versions that the journal mentions as points of its search."""
+    if search.header.command in _MARKED_BY_LABEL:
         return set()
-    names = {name for probe in search.all_probes for name in _coordinates(search, probe.point)}
-    for left in search.standing.ranges if search.standing else ():
-        names |= {*left.candidates, *(suspect.name for suspect in left.likeliest)}
-    for finding in search.conclusion.findings if search.conclusion else ():
-        names |= {*finding.candidates}
-    return names | {*(search.call.versions if search.call else ())}
+    names = {name for probe in search.all_probes for name in _names_of(search, probe.point)}
+    if search.standing:
+        for remaining in search.standing.ranges:
+            names.update(remaining.candidates)
+            names.update(suspect.name for suspect in remaining.likeliest)
+    if search.conclusion:
+        for finding in search.conclusion.findings:
+            names.update(finding.candidates)
+    if search.call:
+        names.update(search.call.versions)
+    return names
 
 
-def _versions_meant(search: JournalView, typed: str) -> set[str]:
-    if not (call := search.call):
+def _matching_versions(search: JournalView, typed: str) -> set[str]:
+    """Returns the search's driver versions that the typed text can mean."""
+    call = search.call
+    if not call:
         return set()
     if call.numbers and is_number(typed) and call.numbers[0] <= int(typed) <= call.numbers[1]:
         return {typed}
     return set(meant_by(typed, call.versions))
 
 
-def _coordinates(search: JournalView, point: Point) -> Iterator[str]:
+def _names_of(search: JournalView, point: Point) -> list[str]:
+    """Returns the point's commits and version, leaving out those that its search never varies."""
     command = search.header.command
-    if command in ("env", "order"):
-        return
-    commit, driver = command != "drivers" and point.commit, command != "commits" and point.driver
-    yield from filter(None, (commit, driver, point.source, *(hold.commit for hold in point.holds)))
+    if command in _MARKED_BY_LABEL:
+        return []
+    names = [point.source, *(hold.commit for hold in point.holds)]
+    if command != "drivers":
+        names.append(point.commit)
+    if command != "commits":
+        names.append(point.driver)
+    return [name for name in names if name]
 
 
 def _abbreviates(typed: str, name: str) -> bool:
-    return text.short(name) != name and len(typed) >= _SHORTEST_HASH and name.startswith(typed)
+    """Whether `name` is a commit's hash, and `typed` a long enough start of it."""
+    is_hash = text.short(name) != name
+    return is_hash and len(typed) >= _SHORTEST_HASH and name.startswith(typed)
 
 
 def _commit_in_range(search: JournalView, rev: str) -> str:
+    """Asks git for the commit that a tag or branch names. It must lie in the search's range."""
     call = search.call
     older, newer = call.span if call else (None, None)
     if call and call.git_dir and older and newer and Path(call.git_dir).is_dir():
@@ -118,8 +165,7 @@ def _commit_in_range(search: JournalView, rev: str) -> str:
         commit = repository.find(rev)
         if commit and commit in (older, *repository.between(older, newer)):
             return commit
-    labels = list(dict.fromkeys(probe.point.label for probe in search.all_probes))
-    raise UsageError(
-        f"{rev!r} is no point of search {search.header.id}, {search.header.title}"
-        + f"; it has tested: {', '.join(text.abridged(labels, 12))}" * bool(labels)
-    )
+    message = f"{rev!r} is no point of search {search.header.id}, {search.header.title}"
+    if labels := list(dict.fromkeys(probe.point.label for probe in search.all_probes)):
+        message += f"; it has tested: {', '.join(text.abridged(labels, 12))}"
+    raise UsageError(message)

@@ -1,4 +1,10 @@
-"""`bisector order`: the earlier tests that spoil one that passes by itself."""
+"""`bisector order`: finds the earlier tests that make a test fail, although it passes alone.
+
+That test is the *victim*, and the tests that make it fail are its *spoilers*. Suppose that test_dot
+fails after the 200 tests before it. Each point runs only the first few of those, and then test_dot,
+in one process. A binary search finds the last test that is needed. If that one is not enough by
+itself, the tests before it are searched for another, and so on.
+"""
 
 from collections.abc import Collection, Sequence
 from copy import copy
@@ -25,11 +31,12 @@ from bisector.storage.view import JournalView
 def find_spoilers(
     invocation: Invocation, victim: str, commit: str | None, driver: str | None
 ) -> JournalView | Preview:
+    """Searches for the victim's spoilers among the tests given, or else in a log or the suite."""
     among = list(invocation.tests)
     config = replace(invocation, tests=[victim, *among]).configure(commit)
     options = config.options
     if options.metric or options.build_only or options.trust_ends:
-        raise UsageError("order takes none of --metric, --build-only and --trust-ends")
+        raise UsageError("`order` takes none of --metric, --build-only and --trust-ends")
     point = config.sources.point(config.revision, config.driver(driver))
     title = f"order of the tests before {victim} at {point.label}"
     if options.dry_run:
@@ -37,21 +44,28 @@ def find_spoilers(
 
     orders = [list(order) for file in config.id_files for order in file.orders]
     session = invocation.start(config, "order", title, (config.revision, point.driver, orders))
-    if not (among or options.tests_from):  # one listing then serves for the victim and the suite
-        (suite,) = expand(session, replace(config, selectors=[WHOLE_SUITE]), [point]).values()
-        name = config.spelled(point)[victim]
-        meant = select(config.runner, [name], suite)[name] or (name,)
-    else:
-        (meant,) = expand(session, replace(config, selectors=[victim]), [point]).values()
-    if len(meant) > 1:
-        raise UsageError(
-            f"{victim!r} stands for several tests; give one of: {', '.join(meant[:10])}"
-        )
+    searches_suite = not (among or options.tests_from)
+    victim_id = _test_id(session, config, point, victim, searches_suite)
     if problem := next((probe.problem for probe in session.journal.probes if probe.problem), ""):
         summary = f"untestable: {point.label} cannot be prepared"
         return session.conclude([Finding(victim, "untestable", "order", summary, excerpt=problem)])
-    results = _search(session, config, point, meant[0], among, config.failure_of(victim))
+    results = _search(session, config, point, victim_id, among, config.failure_of(victim))
     return session.conclude(findings_of(config, session.journal, results))
+
+
+def _test_id(
+    session: Session, config: Config, point: Point, victim: str, searches_suite: bool
+) -> str:
+    """Returns the ID of the one test that the user's name for the victim stands for."""
+    if searches_suite:  # the suite has to be listed anyway, so look the victim up in that list
+        (suite,) = expand(session, replace(config, selectors=[WHOLE_SUITE]), [point]).values()
+        name = config.spelled(point)[victim]
+        ids = select(config.runner, [name], suite)[name] or (name,)
+    else:
+        (ids,) = expand(session, replace(config, selectors=[victim]), [point]).values()
+    if len(ids) > 1:
+        raise UsageError(f"{victim!r} stands for several tests; give one of: {', '.join(ids[:10])}")
+    return ids[0]
 
 
 def _search(
@@ -62,35 +76,46 @@ def _search(
     among: Sequence[str],
     failure: Failure | None,
 ) -> Results:
-    """Another run may have had another order, and pytest imports all modules before any test."""
+    """Searches the tests before the victim, and those after it too if it takes them to fail.
+
+    A later test can be to blame because the failing run may have had another order, and because
+    pytest imports all modules before it runs any test.
+    """
     earlier, later = tests_around(session, config, point, victim, among)
     if not config.runner.can_reorder:
         later = []
     if not earlier and not later:
         raise UsageError(f"no test runs before {victim}; name some, or give --tests-from a log")
-    spoilt_by = partial(fails_after, session, point, victim)
-    if not earlier or (later and not spoilt_by(earlier) and spoilt_by(earlier + later)):
+    is_spoilt_by = partial(fails_after, session, point, victim)
+    if not earlier or (later and not is_spoilt_by(earlier) and is_spoilt_by(earlier + later)):
         earlier += later
     results = smallest_sets(session, Changes("order", point, earlier).axis(), {victim: failure})
-    return {victim: _to_module(session, config, victim, results[victim], later)}
+    return {victim: _blame_import_or_order(session, config, victim, results[victim], later)}
 
 
-def _to_module(
+def _blame_import_or_order(
     session: Session, config: Config, victim: str, result: Result, later: Collection[str]
 ) -> Result:
-    """If the spoiler does its harm even when it runs after the victim, its import is to blame."""
+    """Blames the spoiler's module if importing it is enough, or notes that the order matters.
+
+    The import is enough if the victim fails even when the spoiler runs after it.
+    """
     if not (result.smallest and result.smallest.after and result.answer.change == "broke"):
         return result
-    spoiler, runner = result.axis.names[result.answer.after], config.runner
+    runner = config.runner
+    spoiler = result.axis.names[result.answer.after]
     others = [test for test in result.smallest.after if test != spoiler]
-    afterwards = replace(result.smallest, after=(*others, victim, spoiler))
-    is_apart = runner.can_reorder and runner.unit(spoiler) != runner.unit(victim)
-    if is_apart and fails_at(session, afterwards, victim, result.answer):
+    spoiler_last = replace(result.smallest, after=(*others, victim, spoiler))
+    in_other_module = runner.can_reorder and runner.unit(spoiler) != runner.unit(victim)
+    if in_other_module and fails_at(session, spoiler_last, victim, result.answer):
         axis = copy(result.axis)
         axis.names = [runner.unit(name) if name == spoiler else name for name in axis.names]
         why = f"Importing {runner.unit(spoiler)} is enough: none of its tests has to run first."
         return replace(result, axis=axis).noted(route_note(why))
     if spoiler in later:
-        why = "It runs later in the usual order, so it takes another order, such as a random one."
+        why = (
+            "It runs later in the usual order, so the failure needs another order, such as a "
+            "random one."
+        )
         return result.noted(route_note(why))
     return result

@@ -1,4 +1,4 @@
-"""`bisector run`: one point."""
+"""`bisector run`: builds one point, and runs the tests or opens a shell there."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,13 +24,18 @@ def run_point(
     repeat: int,
     reference_id: str | None,
 ) -> JournalView | Preview:
+    """Runs the tests `repeat` times at one point.
+
+    With --compare, the outputs are compared with the reference of the search `reference_id`.
+    Without that ID, they become a new reference.
+    """
     if invocation.options.ask:
         raise UsageError("--ask is for searches; to look at one point, use --shell")
-    config, point = _point(invocation, invocation.configure(commit), driver, env)
+    config, point = _chosen_point(invocation, invocation.configure(commit), driver, env)
     title = f"run at {point.label}"
     if config.options.dry_run:
         return preview(config, title, point, 1)
-    reference = _reference_of(reference_id, config) if reference_id else None
+    reference = _load_reference(reference_id, config) if reference_id else None
     session = invocation.start(config, "run", title)
     tests = tuple(with_failures(config, expand(session, config, [point])))
     notes: tuple[str, ...] = ()
@@ -42,14 +47,16 @@ def run_point(
         take_reference(session, point, tests)
         notes = (f"To compare a point with this one, add --reference {session.journal.header.id}",)
     for number in range(repeat):
-        # A probe may have run them several times, to see whether one run spoils the next.
+        # A probe may have run the tests several times, to see whether one run spoils the next.
         runs = min((len(session.journal.runs_at(point, test)) for test in tests), default=0)
-        if runs <= number and not any(probe.problem for probe in session.journal.probes_at(point)):
+        is_untestable = any(probe.problem for probe in session.journal.probes_at(point))
+        if runs <= number and not is_untestable:
             session.probe_all([Job(point, tests)])
     return session.conclude((), tests=tests, notes=notes)
 
 
-def _reference_of(search_id: str, config: Config) -> Reference:
+def _load_reference(search_id: str, config: Config) -> Reference:
+    """Returns the outputs that an earlier search kept for --compare."""
     if not config.recipe.test.compare:
         raise UsageError("--reference needs --compare")
     search = journal.find(search_id)
@@ -61,9 +68,11 @@ def _reference_of(search_id: str, config: Config) -> Reference:
 def open_shell(
     invocation: Invocation, commit: str | None, driver: str | None, env: Path | None
 ) -> int:
+    """Builds one point, opens a shell in its workspace, and returns the shell's exit status."""
     if invocation.options.cluster:
         raise UsageError("--shell works on this machine only: drop --cluster")
-    config, point = _point(invocation, invocation.configure(commit, needs_tests=False), driver, env)
+    config = invocation.configure(commit, needs_tests=False)
+    config, point = _chosen_point(invocation, config, driver, env)
     session = invocation.start(config, "run", f"shell at {point.label}")
     try:
         status = session.executor.shell(Job(point))
@@ -74,9 +83,13 @@ def open_shell(
     return status
 
 
-def _point(
+def _chosen_point(
     invocation: Invocation, config: Config, driver: str | None, env: Path | None
 ) -> tuple[Config, Point]:
+    """Returns the point that the options name, and the configuration with the list of --env.
+
+    A driver that is built from source may be given as VERSION@COMMIT.
+    """
     source = None
     if driver and "@" in driver and config.recipe.driver.source:
         driver, _, rev = driver.rpartition("@")

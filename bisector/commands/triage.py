@@ -1,4 +1,18 @@
-"""`bisector triage`: both the commit and the driver moved. Which is to blame?"""
+"""`bisector triage`: finds what is to blame when both the commit and the driver have moved.
+
+The two commits and the two drivers make a square, and two routes lead from its old corner to its
+new one:
+
+    old commit, old driver  ->  new commit, old driver
+              |                           |
+              v                           v
+    old commit, new driver  ->  new commit, new driver
+
+On each route, the behaviour changes along one of the two edges. If both routes blame a move of the
+commit, the commit is the cause, and likewise for the driver. If both blame their first edge, either
+move is enough. If both blame their second, it takes the two together. Each guilty edge is then
+searched as `commits` or `drivers` would.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -31,13 +45,14 @@ _CAUSES = {
 
 
 class _Edge(NamedTuple):
-    """One side of the square of corners: an axis, with the other one at its old or its new end."""
+    """One side of the square: the axis that moves, and the end at which the other one stays."""
 
     axis: AxisKind
     other_is_new: bool
 
 
 def triage(invocation: Invocation, span: str, old: str, new: str) -> JournalView | Preview:
+    """Searches the commits of `span` and the driver versions from `old` to `new`."""
     config, good, bad = configure_range(invocation, span, moves_driver=True)
     versions = config.versions_between(old, new)
     commits = history_at(config, new).axis(good, bad)
@@ -48,95 +63,114 @@ def triage(invocation: Invocation, span: str, old: str, new: str) -> JournalView
     identity = good, bad, config.variables_of(versions)
     session = invocation.start(config, "triage", title, identity, older=good, versions=versions)
     square = Square(config, good, bad, versions)
-    return session.conclude(square.trace(session, tests_on(session, config, square.ways[0])))
+    tests = tests_on(session, config, square.routes[0])
+    return session.conclude(square.trace(session, tests))
 
 
 class Square:
     """The four corners that two commits and two drivers make, and the edges between them."""
 
     def __init__(self, config: Config, good: str, bad: str, versions: Sequence[str]) -> None:
-        self._config, self._versions = config, versions
-        self._revisions = old, new = [config.sources.history.revision(c) for c in (good, bad)]
-        point, first, last = config.sources.point, versions[0], versions[-1]
-        self.ways = [
-            CornerAxis(point(old, first), corner, point(new, last))
-            for corner in (point(new, first), point(old, last))
+        self._config = config
+        self._versions = versions
+        self._revisions = [config.sources.history.revision(commit) for commit in (good, bad)]
+        old_commit, new_commit = self._revisions
+        old_driver, new_driver = versions[0], versions[-1]
+        point = config.sources.point
+        self.routes = [
+            CornerAxis(point(old_commit, old_driver), middle, point(new_commit, new_driver))
+            for middle in (point(new_commit, old_driver), point(old_commit, new_driver))
         ]
 
     def trace(self, session: Session, tests: Tests) -> list[Finding]:
-        """Go from the old corner to the new one by both ways round, then along the guilty edges."""
-        # The corners are confirmed last, so that the news of the culprit does not wait for that.
+        """Compares the corners along both routes, and then searches the guilty edges."""
+        # The first pass leaves the corners unproven, so that the culprit is announced early. The
+        # second proves them, and finds the rest of its probes in the journal.
         self._trace(session, tests, Descent(session).locate)
         return self._trace(session, tests, partial(trace, session))
 
     def _trace(
-        self, session: Session, tests: Tests, round_corners: Callable[[Axis, Tests], Results]
+        self, session: Session, tests: Tests, search_corners: Callable[[Axis, Tests], Results]
     ) -> list[Finding]:
-        one_way = round_corners(self.ways[0], tests)
-        answers = {test: result.answer for test, result in one_way.items()}
-        changed = {t: tests[t] for t, a in answers.items() if a.verdict in ("found", "range")}
-        other_way = round_corners(self.ways[1], changed)
+        commit_first = search_corners(self.routes[0], tests)
+        changed = {
+            test: tests[test]
+            for test, result in commit_first.items()
+            if result.answer.verdict in ("found", "range")
+        }
+        driver_first = search_corners(self.routes[1], changed)
 
-        word = partial(findings_of, self._config, session.journal)
+        to_findings = partial(findings_of, self._config, session.journal)
         findings: dict[str, list[Finding]] = {test: [] for test in tests}
         guilty: dict[_Edge, dict[str, Failure | None]] = defaultdict(dict)
         causes: dict[str, str | None] = {}
         notes: dict[str, list[Note]] = {}
         for test in tests:
-            ways = [way[test] for way in (one_way, other_way) if test in way]
-            edges, notes[test] = self._guilty_edges(ways), _obstacles(session.journal, ways, test)
-            unfinished = [way for way in ways if way.answer.verdict == "undecided"]
+            routes = [route[test] for route in (commit_first, driver_first) if test in route]
+            edges = self._guilty_edges(routes)
+            notes[test] = _untestable_corners(session.journal, routes, test)
+            unfinished = [route for route in routes if route.answer.verdict == "undecided"]
             if unfinished or not edges:
-                way = _without_a_culprit((unfinished or ways)[0]).noted(*notes[test])
-                findings[test] = word({test: way}, without=[NoteKind.OBSTACLE])
+                route = _without_a_culprit((unfinished or routes)[0]).noted(*notes[test])
+                findings[test] = to_findings({test: route}, without=[NoteKind.OBSTACLE])
                 continue
-            if all(way.answer.verdict == "found" for way in ways):
-                causes[test] = cause = _cause(edges)
+            if all(route.answer.verdict == "found" for route in routes):
+                cause = _cause(edges)
+                causes[test] = cause
                 notes[test].insert(0, Note(NoteKind.ROUTE, _CAUSES[cause]))
             for edge in edges:
                 guilty[edge][test] = changed[test]
 
         for edge in sorted(guilty):
             results = trace(session, self._axis(edge), guilty[edge])
-            for finding in word({test: each.noted(*notes[test]) for test, each in results.items()}):
+            results = {test: result.noted(*notes[test]) for test, result in results.items()}
+            for finding in to_findings(results):
                 findings[finding.test].append(replace(finding, cause=causes.get(finding.test)))
         return [finding for each in findings.values() for finding in each]
 
-    def _guilty_edges(self, ways: list[Result]) -> list[_Edge]:
-        """At most one for each axis."""
+    def _guilty_edges(self, routes: list[Result]) -> list[_Edge]:
+        """Returns the edges along which the behaviour changes, at most one for each axis.
+
+        If both routes blame the same axis, the edge with the other axis at its new end is kept.
+        """
         edges = sorted(
-            _Edge(corners.moves(way.answer.after), other_is_new=way.answer.before == 1)
-            for corners, way in zip(self.ways, ways, strict=False)
-            if way.answer.verdict == "found"
+            _Edge(corners.moves(route.answer.after), other_is_new=route.answer.before == 1)
+            for corners, route in zip(self.routes, routes, strict=False)
+            if route.answer.verdict == "found"
         )
         return list({edge.axis: edge for edge in edges}.values())
 
     def _axis(self, edge: _Edge) -> Axis:
-        end, (good, bad) = -1 if edge.other_is_new else 0, self._revisions
+        """Returns the commits or the versions along an edge."""
+        end = -1 if edge.other_is_new else 0
+        good, bad = self._revisions
         if edge.axis == "commits":
             return history_at(self._config, self._versions[end]).axis(good.commit, bad.commit)
         return VersionAxis(self._config.sources, self._revisions[end], self._versions)
 
 
 def _cause(edges: list[_Edge]) -> str:
+    """Returns the key of `_CAUSES` that these guilty edges mean."""
     if len(edges) == 1:
-        return edges[0].axis.removesuffix("s")
+        return "commit" if edges[0].axis == "commits" else "driver"
     return "both" if edges[0].other_is_new else "either"
 
 
-def _obstacles(journal: JournalView, ways: list[Result], test: str) -> list[Note]:
-    return [
-        Note(NoteKind.ROUTE, f"The corner {way.axis.label(index)} cannot be tested: {why.brief}.")
-        for way in ways
-        for index, seen in way.answer.seen.items()
-        if not seen.runs and (why := journal.obstacle(way.axis.points[index], test))
-    ]
+def _untestable_corners(journal: JournalView, routes: list[Result], test: str) -> list[Note]:
+    """Returns a note for each corner at which the test gave no result."""
+    notes = []
+    for route in routes:
+        for index, seen in route.answer.seen.items():
+            if not seen.runs and (why := journal.obstacle(route.axis.points[index], test)):
+                message = f"The corner {route.axis.label(index)} cannot be tested: {why.brief}."
+                notes.append(Note(NoteKind.ROUTE, message))
+    return notes
 
 
-def _without_a_culprit(way: Result) -> Result:
-    """A change that lies somewhere among the corners says nothing about commit or driver."""
-    if way.answer.verdict != "range":
-        return way
+def _without_a_culprit(route: Result) -> Result:
+    """Turns a range of corners into "untestable", since it blames neither commit nor driver."""
+    if route.answer.verdict != "range":
+        return route
     return replace(
-        way, answer=replace(way.answer, verdict="untestable", change=None, confidence=None)
+        route, answer=replace(route.answer, verdict="untestable", change=None, confidence=None)
     )
