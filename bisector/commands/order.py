@@ -76,7 +76,7 @@ def _search(
     among: Sequence[str],
     failure: Failure | None,
 ) -> Results:
-    """Searches the tests before the victim, and those after it too if it takes them to fail.
+    """Searches the tests before the victim, and the later ones if it fails only with those too.
 
     A later test can be to blame because the failing run may have had another order, and because
     pytest imports all modules before it runs any test.

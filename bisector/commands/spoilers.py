@@ -3,7 +3,7 @@
 A *victim* is a test that passes alone, and its *spoilers* are the tests after which it fails.
 Suppose that a CI log says that test_dot failed, but it passes at both ends. It is then run after
 the tests that preceded it in the log. If it fails there, those tests are reduced to the fewest that
-it takes, and the search is repeated with them running first at every point.
+make it fail, and the search is repeated with them running first at every point.
 """
 
 from collections.abc import Callable, Sequence
