@@ -1,12 +1,24 @@
-"""Runs and costs in, next probes or a verdict out. The search knows indices, and does no I/O.
+"""Decides, from the runs of one test so far, what to probe next or what the verdict is.
 
-`policy.decide` is the way in. It works from the outside in:
+The search knows points only by their index, from 0 for the older end up to the newer end. It does
+no I/O and keeps no state, so the engine calls `policy.decide` again after every probe. Start
+reading at `terms`, which defines the inputs and outputs, and go on with `decision`.
 
-    policy, judged    which runs and points count, given a window and a person's verdicts
-    spells            if the test passes between two spells of failures, the spell to search
-    stretch           if it fails in several ways, the searches for each place
-    decision          one search: the next probe, or the likely answer
-    proof             the experiments that the likely answer still needs
+A call passes through these modules, from the outside in:
 
-`evidence` turns runs into tallies, `posterior` has the model, and `constants` what was tuned.
+    policy, judged    apply a person's marks, and choose the kind of search
+    stretch, spells   work out which failure to trace, if the test has broken more than once
+    decision          runs one search; `metric_decision` and `trust_ends` are variants of it
+    confirm, proof    list the runs that a likely answer still needs
+
+They rely on these:
+
+    evidence          counts passes and failures, with help from `failures` and `builds`
+    comparisons       does the same job for a metric
+    posterior, prior  give the probability that each point is the culprit
+    build_or_repeat   chooses the next probe, with help from `untried` and `splits`
+    no_change         says when a change has been ruled out
+    constants         holds the tuned numbers
+
+`baseline` stands apart: it tells `watch` when a metric is worth a search.
 """

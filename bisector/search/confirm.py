@@ -1,4 +1,8 @@
-"""What must have been seen on the builds at hand before a verdict, however likely it is."""
+"""The runs that must be made before there is an answer, however likely that answer already is.
+
+They guard against causes that the probability model knows nothing of, such as another test or a
+stale build. Each `check_` function returns the run that is still missing, or None if there is none.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -8,67 +12,77 @@ from bisector.search import constants as tuned
 from bisector.search.builds import BuildAt
 from bisector.search.evidence import Evidence
 from bisector.search.no_change import runs_to_rule_out
+from bisector.search.posterior import Tally
 from bisector.search.terms import ALONE, Check, ExistingBuild, Situation
 
 
 def check_like_for_like(
     evidence: Evidence, good: int, bad: int, machines: frozenset[str]
 ) -> Check | None:
-    """The two sides must differ with the same batch, on the same machine."""
-    if common_settings(evidence, good, bad):
+    """Require a pass at `good` and a failure at `bad` with the same batch on the same machine."""
+    if shared_conditions(evidence, good, bad):
         return None
-    repeatable = [run for run in evidence.showing(bad, failed=True) if run.machine in machines]
+    repeatable = [run for run in evidence.failures_at(bad) if run.machine in machines]
     if not repeatable:
         return Check(bad)
-    model = min(repeatable, key=lambda run: (run.after_failure, -run.batch, run.machine))
-    return Check(good, model.batch, model.machine)
+    to_copy = min(repeatable, key=lambda run: (run.after_failure, -run.batch, run.machine))
+    return Check(good, to_copy.batch, to_copy.machine)
 
 
-def common_settings(evidence: Evidence, good: int, bad: int) -> set[tuple[int, str]]:
-    """The (batch, machine) pairs with a pass at `good` and a failure at `bad`."""
-    passes, fails = evidence.showing(good, failed=False), evidence.showing(bad, failed=True)
-    return {(r.batch, r.machine) for r in passes} & {(r.batch, r.machine) for r in fails}
+def shared_conditions(evidence: Evidence, good: int, bad: int) -> set[tuple[int, str]]:
+    """Return the (batch, machine) pairs that have a pass at `good` and a failure at `bad`."""
+    passing = {(run.batch, run.machine) for run in evidence.passes_at(good)}
+    failing = {(run.batch, run.machine) for run in evidence.failures_at(bad)}
+    return passing & failing
 
 
-def short_of_repeats(evidence: Evidence, good: int, bad: int) -> list[int]:
-    """The sides of which one needs another run."""
+def sides_to_repeat(evidence: Evidence, good: int, bad: int) -> list[int]:
+    """Return the sides at which a run would help to reach the minimum numbers of repeats."""
     if evidence.presumed_steady:
         return []
     short = [side for side in (bad, good) if evidence.tallies[side].runs < tuned.MIN_RUNS_A_SIDE]
+    if short:
+        return short
     repeats = sum(tally.runs - 1 for tally in evidence.tallies.values())
-    return [bad, good] if not short and repeats < tuned.MIN_REPEATS else short
+    return [bad, good] if repeats < tuned.MIN_REPEATS else []
 
 
-def is_surely_good(evidence: Evidence, index: int) -> bool:
-    """For where the runs on the bad side are not all that is known of its rate."""
-    tally, question = evidence.tallies[index], evidence.question
-    if index in question.judged or tally.fails or evidence.presumed_steady:
+def is_surely_good(evidence: Evidence, at: int) -> bool:
+    """Return whether the good side needs no more runs to rule out a rare failure."""
+    tally, question = evidence.tallies[at], evidence.question
+    if at in question.judged or tally.fails or evidence.presumed_steady:
         return True
-    rate = max(question.least_rate, question.min_rate, question.min_build_rate * evidence.per_build)
+    rate = max(question.least_rate, question.min_rate)
+    if evidence.per_build:
+        rate = max(rate, question.min_build_rate)
     return tally.runs >= runs_to_rule_out(rate, question.confidence)
 
 
-def check_alone(evidence: Evidence, index: int) -> Check | None:
-    """A test that has only failed after others did may be their victim."""
-    fails = evidence.showing(index, failed=True)
+def check_alone(evidence: Evidence, at: int) -> Check | None:
+    """Run the test alone if it has only failed after other tests did, as they may be the cause."""
+    fails = evidence.failures_at(at)
     if fails and all(run.after_failure for run in fails):
-        return Check(index, ALONE, apart=True)
+        return Check(at, ALONE, apart=True)
     return None
 
 
-def check_one_kind(evidence: Evidence, good: int, bad: int) -> Check | None:
-    """An artifact may differ from our build in more than its commit."""
-    passes = {run.prebuilt for run in evidence.showing(good, failed=False)}
-    if passes.isdisjoint(run.prebuilt for run in evidence.showing(bad, failed=True)):
-        return Check(good if True in passes else bad, clean=True)
+def check_same_kind_of_build(evidence: Evidence, good: int, bad: int) -> Check | None:
+    """Build a side that was only tested as an artifact, if the other side was only built here.
+
+    An artifact may differ from a local build in more than its commit.
+    """
+    good_is_prebuilt = {run.prebuilt for run in evidence.passes_at(good)}
+    bad_is_prebuilt = {run.prebuilt for run in evidence.failures_at(bad)}
+    if good_is_prebuilt.isdisjoint(bad_is_prebuilt):
+        return Check(good if any(good_is_prebuilt) else bad, clean=True)
     return None
 
 
-def check_clean(evidence: Evidence, indices: Collection[int]) -> Check | None:
-    """What these points showed on reused builds must show on one clean build too."""
+def check_clean(evidence: Evidence, points: Collection[int]) -> Check | None:
+    """Require a clean build of one of these points, if all their runs were on reused builds."""
     if not evidence.question.confirm_clean:
         return None
-    buildable = set(indices) - {run.at for run in evidence.runs if run.outcome is Outcome.UNBUILT}
+    buildable = set(points) - {run.at for run in evidence.runs if run.outcome is Outcome.UNBUILT}
     runs = [run for run in evidence.runs if run.at in buildable]
     if runs and not any(run.clean for run in runs):
         return Check(min(run.at for run in runs), clean=True)
@@ -78,36 +92,50 @@ def check_clean(evidence: Evidence, indices: Collection[int]) -> Check | None:
 def check_other_failures(
     evidence: Evidence, low: int, high: int, built: Mapping[int, ExistingBuild]
 ) -> Check | None:
-    """An unrelated failure that hides the culprit may be a one-off, or another test's doing."""
-    for index in sorted(evidence.other_failures.keys() & evidence.broken & built.keys()):
-        is_sure = evidence.other_failures[index] >= tuned.OTHER_FAILURE_TRIES
-        if low < index < high and not (is_sure or evidence.question.build_only):
-            return Check(index, ALONE)
+    """Run the test again, alone, where an unrelated failure hides a point between two others.
+
+    That failure may have been a one-off, or caused by another test.
+    """
+    if evidence.question.build_only:
+        return None
+    for at in sorted(evidence.other_failures.keys() & evidence.untestable & built.keys()):
+        if low < at < high and evidence.other_failures[at] < tuned.OTHER_FAILURE_TRIES:
+            return Check(at, ALONE)
     return None
 
 
 def check_kept_builds(evidence: Evidence, situation: Situation) -> Check | None:
-    """A build whose own behaviour matters is run until that is clear, while it is still there."""
-    question = evidence.question
-    kept = {BuildAt(at, build.id) for at, build in situation.built.items()}
-    kept -= evidence.usefulness.useless
-    if question.build_only:
+    """Repeat the test on a build whose own behaviour is unclear, while that build still exists."""
+    if evidence.question.build_only:
         return None
     if contradicting := evidence.contradictions(situation.era).keys() & situation.built.keys():
         return Check(min(contradicting))
-    enough = 0.0
-    if evidence.per_build:
-        rate = builds.rate_where_failing(evidence.by_build) or question.min_rate
-        enough = max(tuned.MIN_RUNS_A_SIDE, min(builds.runs_to_judge(rate), situation.build_cost))
-    for (at, batch, machine, _), alike in evidence.by_setting.items():
+    kept = {BuildAt(at, build.id) for at, build in situation.built.items()}
+    kept -= evidence.usability.useless
+    too_few_runs = _builds_with_too_few_runs(evidence, situation) if evidence.per_build else set()
+    for (at, batch, machine, _), tallies in evidence.by_conditions.items():
         if evidence.per_build:
-            counted = evidence.by_build.keys() & {BuildAt(at, build) for build in alike}
-            unclear = {build for build in counted if evidence.by_build[build].runs < enough}
+            unclear = too_few_runs & {BuildAt(at, build) for build in tallies}
         else:
-            unclear = {BuildAt(at, build) for build in builds.contrary(alike)}
-            if question.incremental and not evidence.only_clean:  # it may be moved on next
-                every = (BuildAt(at, build) for build in alike)
-                unclear |= {build for build in every if evidence.by_build[build].runs == 1}
+            unclear = _suspect_builds(evidence, at, tallies)
         if unclear & kept and machine in situation.machines:
             return Check(at, batch, machine)
     return None
+
+
+def _builds_with_too_few_runs(evidence: Evidence, situation: Situation) -> set[BuildAt]:
+    """Return the builds that need more runs before each can count as one pass or one failure."""
+    rate = builds.rate_where_failing(evidence.by_build) or evidence.question.min_rate
+    affordable = min(builds.runs_to_judge(rate), situation.build_cost)
+    enough = max(tuned.MIN_RUNS_A_SIDE, affordable)
+    return {build for build, tally in evidence.by_build.items() if tally.runs < enough}
+
+
+def _suspect_builds(evidence: Evidence, at: int, tallies: Mapping[str, Tally]) -> set[BuildAt]:
+    """Return the builds of a point that contradict its others, or may be lost after one run."""
+    suspect = {BuildAt(at, build) for build in builds.outliers(tallies)}
+    # The next incremental build may overwrite this one, so its repeat cannot be left for later.
+    if evidence.question.incremental and not evidence.only_clean:
+        every_build = (BuildAt(at, build) for build in tallies)
+        suspect |= {build for build in every_build if evidence.by_build[build].runs == 1}
+    return suspect

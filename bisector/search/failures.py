@@ -1,4 +1,7 @@
-"""Which failure a test's runs are about, and which of them fail in that way."""
+"""Works out which failure the search should trace, and corrects runs whose outcome misleads.
+
+A failure has a signature, such as an exception's type, and a symptom, which stands for its message.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -9,26 +12,28 @@ from bisector.search.terms import ANY_FAILURE, Failure, Run, Runs
 
 
 def is_own_failure(run: Run) -> bool:
-    """An import error says that the point is broken, and nothing about the test."""
+    """Return whether the test itself failed. An import error only says that the point is broken."""
     return run.outcome is Outcome.FAIL and not run.failure.signature.startswith(IMPORT_PREFIX)
 
 
-def shows(runs: Runs, at: int, failure: Failure) -> int:
-    """How often the test has failed so at this point."""
+def count_at(runs: Runs, at: int, failure: Failure) -> int:
+    """Return how often the test has failed in this way at this point."""
     failing = (run for run in runs if run.at == at and run.outcome is Outcome.FAIL)
     return sum(runs[run] for run in failing if failure.covers(run.failure))
 
 
 def usual_at(runs: Runs, at: int) -> Failure | None:
-    return of_the_failing_end({run: count for run, count in runs.items() if run.at == at})
+    """Return the way in which the test usually fails at this point, or None if it never has."""
+    return failure_to_trace({run: count for run, count in runs.items() if run.at == at})
 
 
-def of_the_failing_end(runs: Runs, asked: Failure | None = None) -> Failure | None:
-    """The usual failure of the newer end, or of the older one where only that fails.
+def failure_to_trace(runs: Runs, asked: Failure | None = None) -> Failure | None:
+    """Return the usual failure of the newer end, or of the older end if only that one fails.
 
-    `asked` is what a log or an outer search says. The answer is then that, or a finer form of it.
+    `asked` is a failure that a log or an outer search has named. The result is then that failure,
+    or a more specific form of it.
     """
-    results = [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
+    results = _passes_and_failures(runs)
     if asked == ANY_FAILURE or not results:
         return asked
     old, new = min(run.at for run in results), max(run.at for run in results)
@@ -39,123 +44,144 @@ def of_the_failing_end(runs: Runs, asked: Failure | None = None) -> Failure | No
             return False
         if asked:
             return asked.covers(run.failure) and run.failure.signature != RETRIED
-        return is_own_failure(run) or {old: new, new: old}.get(run.at) in passing or old == new
+        if is_own_failure(run) or old == new:
+            return True
+        # An import error is worth tracing only if it is at one end, and the other end passes.
+        return (run.at == old and new in passing) or (run.at == new and old in passing)
 
-    # A failure that may be another test's doing ranks below one that cannot be.
     counts: Counter[tuple[int, Failure]] = Counter()
-    by_itself: set[tuple[int, Failure]] = set()
+    unprovoked: set[tuple[int, Failure]] = set()  # no other test had failed before these
     for run in filter(is_candidate, results):
         counts[run.at, run.failure] += runs[run]
         if not run.after_failure:
-            by_itself.add((run.at, run.failure))
+            unprovoked.add((run.at, run.failure))
     if not counts:
         return asked
 
-    # One that shows at both ends, though the test can pass at one, is an old flake.
-    at_old, at_new = ({failure for at, failure in counts if at == end} for end in (old, new))
-    flakes = at_old & at_new if {old, new} & passing else set()
+    # A failure that shows at both ends, although the test can pass at one, is an old flake.
+    at_old = {failure for at, failure in counts if at == old}
+    at_new = {failure for at, failure in counts if at == new}
+    old_flakes = at_old & at_new if {old, new} & passing else set()
 
     def rank(key: tuple[int, Failure]) -> tuple[object, ...]:
         at, failure = key
-        is_told = failure.signature != RETRIED
+        has_output = failure.signature != RETRIED
         return (
-            is_told,
+            has_output,
             at == new,
             at == old,
-            key in by_itself,
-            failure not in flakes,
+            key in unprovoked,
+            failure not in old_flakes,
             counts[key],
             key,
         )
 
-    return max(counts, key=rank)[1]
+    _, best = max(counts, key=rank)
+    return best
 
 
-def with_symptoms_joined(runs: Runs) -> Runs:
-    """Symptoms that one build has shown under one signature are taken for one failure.
+def with_symptoms_merged(runs: Runs) -> Runs:
+    """Treat the symptoms that one build has shown under one signature as a single failure.
 
-    A first run may print more than its repeats. A message with a random name in it even differs at
-    each run, and then only its signature tells.
+    A first run may print more than its repeats do. A message with a random name in it even differs
+    in every run, and then only the signature is kept.
     """
     symptoms: dict[tuple[int, str, str], Counter[int]] = defaultdict(Counter)
     for run, count in runs.items():
         if run.failure.symptom and not run.after_failure:
             symptoms[run.at, run.build, run.failure.signature][run.failure.symptom] += count
-    joined: dict[Failure, Failure] = {}
-    random = set()
-    for (*_, signature), seen in symptoms.items():
-        if len(seen) >= RANDOM_SYMPTOMS and 2 * max(seen.values()) <= seen.total():
-            random.add(signature)
-        elif len(seen) > 1:
-            ways = [Failure(signature, symptom) for symptom in seen]
-            first = min(joined.get(way, way) for way in ways)
-            joined |= dict.fromkeys(ways, first)
+    merged_into: dict[Failure, Failure] = {}
+    random_signatures = set()
+    for (_, _, signature), counts in symptoms.items():
+        has_majority = 2 * max(counts.values()) > counts.total()
+        if len(counts) >= RANDOM_SYMPTOMS and not has_majority:
+            random_signatures.add(signature)
+        elif len(counts) > 1:
+            variants = [Failure(signature, symptom) for symptom in counts]
+            first = min(merged_into.get(variant, variant) for variant in variants)
+            merged_into |= dict.fromkeys(variants, first)
 
-    def reading(run: Run) -> Run:
+    def merge(run: Run) -> Run:
         failure = run.failure
-        plain = Failure(failure.signature) if failure.signature in random else failure
-        return run._replace(failure=joined.get(plain, plain))
+        if failure.signature in random_signatures:
+            failure = Failure(failure.signature)
+        return run._replace(failure=merged_into.get(failure, failure))
 
-    return _reread(runs, reading) if joined or random else runs
+    return _map_runs(runs, merge) if merged_into or random_signatures else runs
 
 
 def differ_on_clean_builds(runs: Runs) -> bool:
-    """Is there a point whose clean builds fail, but never in a way that its reused builds do?"""
+    """Return whether some point fails on clean and on reused builds, but never in the same way."""
     clean: dict[int, set[Failure]] = defaultdict(set)
     reused: dict[int, set[Failure]] = defaultdict(set)
     for run in runs:
         if run.outcome is Outcome.FAIL and not (run.after_failure or run.prebuilt):
-            (clean if run.clean else reused)[run.at].add(run.failure)
-    return any(
-        not any(one.covers(other) or other.covers(one) for one in clean[at] for other in reused[at])
-        for at in clean.keys() & reused.keys()
-    )
+            by_point = clean if run.clean else reused
+            by_point[run.at].add(run.failure)
+    return any(not _overlap(clean[at], reused[at]) for at in clean.keys() & reused.keys())
 
 
-def fails_at_exit_anyway(runs: Runs) -> bool:
-    """The test itself passes at one end and fails at the other, but no process there ends well."""
-    results = [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
-    if not any(map(_is_at_exit, results)):
+def good_end_fails_at_exit(runs: Runs) -> bool:
+    """Return whether the test fails at one end, and only its process's exit fails at the other."""
+    results = _passes_and_failures(runs)
+    if not any(map(_fails_at_exit, results)):
         return False
-    ends = min(run.at for run in results), max(run.at for run in results)
-    others = [run for run in results if not _is_at_exit(run)]
-    return any(
-        all(run.at != end for run in others)
-        and any(run.at == other and is_own_failure(run) for run in others)
-        for end, other in (ends, ends[::-1])
-    )
+    old, new = min(run.at for run in results), max(run.at for run in results)
+    ordinary = [run for run in results if not _fails_at_exit(run)]
+    for good, bad in ((old, new), (new, old)):
+        good_only_fails_at_exit = all(run.at != good for run in ordinary)
+        bad_fails_itself = any(run.at == bad and is_own_failure(run) for run in ordinary)
+        if good_only_fails_at_exit and bad_fails_itself:
+            return True
+    return False
 
 
 def without_failures_at_exit(runs: Runs) -> Runs:
-    def as_the_test_ended(run: Run) -> Run:
-        if not _is_at_exit(run):
+    """Count a run as a pass if the test passed, and its process failed only afterwards."""
+
+    def ignore_exit(run: Run) -> Run:
+        if not _fails_at_exit(run):
             return run
         return run._replace(outcome=Outcome.PASS, failure=Failure(), after_failure=False)
 
-    return _reread(runs, as_the_test_ended)
+    return _map_runs(runs, ignore_exit)
 
 
-def without_skips_as_passes(runs: Runs) -> Runs:
-    """A test may be a whole runner. It also exits with 0 once its failing case is skipped."""
+def with_hidden_skips_exposed(runs: Runs) -> Runs:
+    """Count a pass as a skip if it seems to have skipped the case that fails elsewhere.
+
+    A test may be a whole runner with many cases. That also exits with 0 if it skips the failing
+    one. The sign is that it skips more cases than the nearest failing run, and passes no more.
+    """
     failing = [run for run in runs if run.outcome is Outcome.FAIL]
     if not failing or not any(run.cases[1] for run in runs):
         return runs
 
-    def as_skipped(run: Run) -> Run:
+    def expose_skip(run: Run) -> Run:
         nearest = min(failing, key=lambda other: abs(other.at - run.at))
-        (passed, skipped), (passed_there, skipped_there) = run.cases, nearest.cases
+        passed, skipped = run.cases
+        passed_there, skipped_there = nearest.cases
         is_skip = run.outcome is Outcome.PASS and skipped > skipped_there and passed <= passed_there
         return run._replace(outcome=Outcome.SKIPPED) if is_skip else run
 
-    return _reread(runs, as_skipped)
+    return _map_runs(runs, expose_skip)
 
 
-def _is_at_exit(run: Run) -> bool:
+def _passes_and_failures(runs: Runs) -> list[Run]:
+    return [run for run in runs if run.outcome in (Outcome.PASS, Outcome.FAIL)]
+
+
+def _overlap(these: set[Failure], those: set[Failure]) -> bool:
+    return any(one.covers(other) or other.covers(one) for one in these for other in those)
+
+
+def _fails_at_exit(run: Run) -> bool:
     return run.failure.signature.startswith(EXIT_PREFIX)
 
 
-def _reread(runs: Runs, reading: Callable[[Run], Run]) -> Runs:
+def _map_runs(runs: Runs, convert: Callable[[Run], Run]) -> Runs:
+    """Convert each run, and add up the counts of those that become equal."""
     counts: Counter[Run] = Counter()
     for run, count in runs.items():
-        counts[reading(run)] += count
+        counts[convert(run)] += count
     return counts

@@ -1,9 +1,13 @@
-"""One step of the search for a metric.
+"""Chooses the next measurement of the search for a shift in a metric, or gives its likely answer.
 
-The ends are compared until a shift shows or is ruled out. Then each point is compared with the
-older end, the reference, and counts as a pass or a failure by which end it is nearer to. From
-there it is the search for a flaky test. Its answer stands only if the two sides, measured in turn,
-show a step of their own.
+The ends are compared until a shift between them shows or is ruled out. Then each point inside is
+compared with the older end, which is the *reference*. A comparison counts as a failure if the point
+is nearer to the worse end, and as a pass if not. From there on, it is the search for a flaky test.
+
+For example, the older end takes 10 s and the newer end 12 s. A point that measures 10.3 s passes,
+and one that measures 11.8 s fails. The search thus finds where the metric crosses 11 s. A slow
+creep crosses 11 s somewhere too, so the two sides are then compared with each other. The point is
+the culprit only if they show a *jump* of their own. Otherwise the answer is "it moved gradually".
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -16,8 +20,8 @@ from bisector.model import Behaviour, Verdict
 from bisector.search import constants as tuned
 from bisector.search.comparisons import Comparison, Comparisons, Pair, values_of
 from bisector.search.decision import Decision
-from bisector.search.evidence import Evidence, reuse_of
-from bisector.search.posterior import Posterior, Stretch, Tally
+from bisector.search.evidence import Evidence, misleading_reuse
+from bisector.search.posterior import Gap, Posterior, Tally
 from bisector.search.terms import (
     ALONE,
     ANY_FAILURE,
@@ -36,250 +40,361 @@ from bisector.search.terms import (
     Situation,
 )
 
-_WORSE = Failure("worse")  # no run has this signature, so those that fail give no result
+# The failure that this search traces. No run has this signature, so real failures give no result.
+_WORSE = Failure("worse")
 
 
 class MetricDecision(Decision):
-    """Its tallies count the comparisons that a point lost and won, and it asks for comparisons."""
+    """A `Decision` whose observations are comparisons of two points, and not single runs."""
 
     def __init__(
         self, runs: Runs, question: Question, metric: MetricRules, situation: Situation
     ) -> None:
+        comparisons = Comparisons(runs, question, metric)
         self._metric = metric
-        self._comparisons = comparisons = Comparisons(runs, question, metric)
-        self._latest = {run.at: run for run in comparisons.measurements}
-        self._ends = min(self._latest, default=0), max(self._latest, default=0)
-        self._overall = ends = comparisons.estimate(comparisons.shifts(self._ends))
-        differ = ends and not ends.low <= 0 <= ends.high and abs(ends.median) >= comparisons.least
-        self._shift = ends.median if ends and differ else 0.0
+        self._comparisons = comparisons
+        self._latest = {run.at: run for run in comparisons.measurements}  # each point's last run
+        self._reference = min(self._latest, default=0)
+        self._newest = max(self._latest, default=0)
+        self._ends = self._reference, self._newest
+        self._overall = comparisons.estimate(comparisons.shifts(self._ends))
+        self._overall_shift = self._established_shift()
 
-        broken = {run: n for run, n in runs.items() if run.at in comparisons.usefulness.broken}
-        plain = replace(question, others="hide", builds_vary=False, older_end_can_wait=False)
-        plain = replace(plain, failure=_WORSE)
-        # Nothing is compared with a checkpoint afterwards, so those come first.
-        checkpoints = sorted({at for each in question.checkpoints.values() for at in each})
-        plain = replace(plain, checkpoints={}, first=(*question.first, *checkpoints))
-        super().__init__(Evidence(broken, plain, situation.machines, self._tallies()), situation)
+        untestable = comparisons.usability.untestable
+        unusable_runs = {run: count for run, count in runs.items() if run.at in untestable}
+        evidence = Evidence(
+            unusable_runs, _as_pass_or_fail(question), situation.machines, self._tallies()
+        )
+        super().__init__(evidence, situation)
+
         self.per_build = comparisons.per_build
         if comparisons.reuse_misled:
-            self.evidence.set_aside.append(reuse_of(runs))
-            self.evidence.only_clean = True
+            evidence.set_aside.append(misleading_reuse(runs))
+            evidence.only_clean = True
         if comparisons.era:
-            self.evidence.set_aside.append(SetAside.EARLIER)
-            self.evidence.era = comparisons.era
+            evidence.set_aside.append(SetAside.EARLIER)
+            evidence.era = comparisons.era
         # Both halves of a comparison must be on one machine, and so must the reference's build.
         used = (run.machine for run in comparisons.measurements)
-        self.evidence.machine = next((name for name in used if name in situation.machines), None)
+        evidence.machine = next((name for name in used if name in situation.machines), None)
+
+    def _established_shift(self) -> float:
+        """Return the shift from end to end, or 0 while it is uncertain or too small to matter."""
+        overall = self._overall
+        if not overall or overall.low <= 0 <= overall.high:
+            return 0.0
+        return overall.median if abs(overall.median) >= self._comparisons.threshold else 0.0
 
     def _tallies(self) -> dict[int, Tally]:
-        """A comparison with the reference counts as a failure if it is nearer to the worse end."""
-        if not self._shift:
-            return dict.fromkeys(self._latest, Tally(0, 1))
-        reference, newest = self._ends
-        tallies = {
-            at: Tally.sum(Tally.of(shift > self._shift / 2) for shift in shifts)
-            for at in self._latest
-            if (shifts := self._comparisons.shifts((reference, at)))
-        }
-        return tallies | {reference: Tally(tallies[newest].passes, tallies[newest].fails)}
+        """Count each comparison with the reference as a failure or a pass of the other point."""
+        if not self._overall_shift:  # all points look alike so far
+            return dict.fromkeys(self._latest, Tally(passes=1))
+        halfway = self._overall_shift / 2
+        tallies = {}
+        for at in self._latest:
+            if shifts := self._comparisons.shifts((self._reference, at)):
+                tallies[at] = Tally.sum(Tally.of(shift > halfway) for shift in shifts)
+        # The reference has won each comparison that the newer end has lost, and vice versa.
+        newest = tallies[self._newest]
+        tallies[self._reference] = Tally(fails=newest.passes, passes=newest.fails)
+        return tallies
 
     def _share(self, shift: float) -> float:
-        """Of the shift from end to end."""
-        return shift / self._shift
-
-    @property
-    def _least_share(self) -> float:
-        """That a culprit's own step must have."""
-        return min(self._comparisons.least / abs(self._shift), 0.5)
-
-    def _is_all_there_is_to_see(self, only: int) -> bool:
-        return True
-
-    def _alike(self) -> tuple[Behaviour | None, str] | None:
-        ends = self._overall
-        if not ends or max(-ends.low, ends.high) >= self._comparisons.least:
-            return None
-        if not values_of([self._latest[end] for end in self._ends]):
-            return "fail", ""  # both time out, or give no number
-        return None, f"a shift of {self._metric.min_shift * 100:g}% or more"
-
-    def _unprobed_first(self, low: int, high: int) -> list[int]:
-        """A point that has just been built is compared before another is."""
-        waiting = [at for at in sorted(self._latest) if low < at < high and at not in self.probed]
-        waiting = [at for at in waiting if at in self.situation.built]
-        return super()._unprobed_first(low, high) or waiting[len(waiting) // 2 :][:1]
-
-    def _locate(self, posterior: Posterior) -> Reply:
-        """On a slope, no number of runs finds where it crosses the middle, and none need to.
-
-        So each time that the comparisons inside have doubled, the span that most likely holds the
-        crossing is measured as a whole. If even that has no step, no point in it has.
-        """
-        comparisons, (reference, newest) = self._comparisons, self._ends
-        if any(map(self._crosses_gently, comparisons.pairs)):
-            change = posterior.likeliest.change
-            return self.answer("range", *self._ends, change=change, gradual=True)
-        made = sum(len(comparisons.shifts((reference, at))) for at in self._latest if at != newest)
-        rounds, rest = divmod(made, tuned.COMPARISONS_BEFORE_A_SLOPE)
-        span = posterior.span(tuned.SLOPE_SPAN)
-        if not rest and rounds.bit_count() == 1 and span[0] != reference and span[1] > span[0] + 1:
-            own = comparisons.estimate(shares := self._shares(span), tuned.SLOPE_CONFIDENCE)
-            if not own or (own.median < self._least_share <= own.high and len(shares) < made):
-                return self._request_check(self._compare(span))
-        step = super()._locate(posterior)
-        is_stuck = rounds >= tuned.ROUNDS_BEFORE_THE_CAP
-        return replace(step, ruling_out=True) if isinstance(step, Request) and is_stuck else step
-
-    def _crosses_gently(self, pair: Pair) -> bool:
-        """These two lie either side of the middle, with no step between them."""
-        reference = self._ends[0]
-        if pair[0] == reference or pair[1] == pair[0] + 1:
-            return False
-        own = self._comparisons.estimate(self._shares(pair), tuned.SLOPE_CONFIDENCE)
-        low, high = (median(self._shares((reference, at)) or [nan]) for at in pair)
-        near = tuned.MATERIAL_GAP / 2
-        return bool(own and own.high < self._least_share and low < 0.5 + near and high > 0.5 - near)
+        """Express a shift as a fraction of the shift from end to end."""
+        return shift / self._overall_shift
 
     def _shares(self, pair: Pair) -> list[float]:
-        return list(map(self._share, self._comparisons.shifts(pair)))
+        return [self._share(shift) for shift in self._comparisons.shifts(pair)]
 
-    def _conclude(self, posterior: Posterior, step: Stretch) -> Reply:
-        comparisons, sides, reference = self._comparisons, (step.before, step.after), self._ends[0]
-        own = comparisons.estimate(self._shares(sides))
-        least = self._least_share
-        if own and own.low > 0 and own.median >= least:
-            return self._answer_at(step)
-        if not own or own.high >= least:
-            return self._request_check(self._compare(sides))
-        # No step: either a side was misjudged, or many points each add a little.
-        for pair in ((reference, side) for side in sides if side != reference):
+    @property
+    def _min_jump(self) -> float:
+        """The share of the whole shift that a culprit must account for by itself."""
+        return min(self._comparisons.threshold / abs(self._overall_shift), 0.5)
+
+    # Ruling out a change.
+
+    def _lone_result_tells_nothing(self, at: int) -> bool:
+        return True  # a measurement means nothing without another point to compare it with
+
+    def _likeness_of_ends(self) -> tuple[Behaviour | None, str] | None:
+        overall = self._overall
+        if not overall or max(-overall.low, overall.high) >= self._comparisons.threshold:
+            return None
+        if not values_of([self._latest[end] for end in self._ends]):
+            return "fail", ""  # both ends time out, or give no number
+        return None, f"a shift of {self._metric.min_shift * 100:g}% or more"
+
+    def _repeat_ends(self, old: int, new: int) -> Request:
+        return self._request_comparison((old, new), worth=0.0)
+
+    # Locating and confirming the change.
+
+    def _priority_point(self, low: int, high: int) -> list[int]:
+        """Also give priority to a point that has been built, but not yet compared."""
+        if priority := super()._priority_point(low, high):
+            return priority
+        built = (at for at in sorted(self._latest) if at in self.situation.built)
+        uncompared = [at for at in built if low < at < high and at not in self.probed]
+        return [uncompared[len(uncompared) // 2]] if uncompared else []
+
+    def _locate(self, posterior: Posterior) -> Reply:
+        """Locate the change as usual, but watch for a gradual one, which could never be located."""
+        comparisons = self._comparisons
+        if any(self._crosses_without_jump(pair) for pair in comparisons.pairs):
+            return self._answer_gradual(posterior.likeliest)
+        inner = (at for at in self._latest if at != self._newest)
+        comparisons_made = sum(len(comparisons.shifts((self._reference, at))) for at in inner)
+        if check := self._check_for_slope(posterior, comparisons_made):
+            return self.request_check(check)
+        reply = super()._locate(posterior)
+        rounds = comparisons_made // tuned.COMPARISONS_BEFORE_A_SLOPE
+        if isinstance(reply, Request) and rounds >= tuned.ROUNDS_BEFORE_THE_CAP:
+            return replace(reply, ruling_out=True)
+        return reply
+
+    def _check_for_slope(self, posterior: Posterior, comparisons_made: int) -> Check | None:
+        """Now and then, compare the two ends of the range that most likely holds the change.
+
+        If that whole range shows no jump, no point in it does. The test is made each time that the
+        number of comparisons has doubled.
+        """
+        rounds, remainder = divmod(comparisons_made, tuned.COMPARISONS_BEFORE_A_SLOPE)
+        is_due = remainder == 0 and rounds.bit_count() == 1  # after 1, 2, 4, ... rounds
+        low, high = posterior.central_range(tuned.SLOPE_SPAN)
+        if not is_due or low == self._reference or high <= low + 1:
+            return None
+        shares = self._shares((low, high))
+        jump = self._comparisons.estimate(shares, tuned.SLOPE_CONFIDENCE)
+        if not jump:
+            return self._compare((low, high))
+        may_be_too_small = jump.median < self._min_jump <= jump.high
+        if may_be_too_small and len(shares) < comparisons_made:
+            return self._compare((low, high))
+        return None
+
+    def _crosses_without_jump(self, pair: Pair) -> bool:
+        """Return whether the metric passes halfway between two points that hardly differ."""
+        old, new = pair
+        if old == self._reference or new == old + 1:
+            return False
+        jump = self._comparisons.estimate(self._shares(pair), tuned.SLOPE_CONFIDENCE)
+        if not jump or jump.high >= self._min_jump:
+            return False
+        margin = tuned.MATERIAL_GAP / 2
+        return self._progress(old) < 0.5 + margin and self._progress(new) > 0.5 - margin
+
+    def _progress(self, at: int) -> float:
+        """Return the share of the whole shift that shows at this point, or nan if unknown."""
+        shares = self._shares((self._reference, at))
+        return median(shares) if shares else nan
+
+    def _confirm(self, posterior: Posterior, gap: Gap) -> Reply:
+        """Compare the two sides with each other, until they show a jump or surely have none."""
+        comparisons, sides = self._comparisons, (gap.before, gap.after)
+        jump = comparisons.estimate(self._shares(sides))
+        if jump and jump.low > 0 and jump.median >= self._min_jump:
+            return self._answer_at(gap)
+        if not jump or jump.high >= self._min_jump:
+            return self.request_check(self._compare(sides))
+        # There is no jump. Either a side was misjudged, or many points each add a little.
+        for pair in self._sides_with_reference(gap):
             if not comparisons.estimate(comparisons.shifts(pair)):
-                return self._request_check(self._compare(pair))
-        return self.answer("range", *self._ends, change=step.change, gradual=True)
+                return self.request_check(self._compare(pair))
+        return self._answer_gradual(gap)
+
+    def _sides_with_reference(self, gap: Gap) -> list[Pair]:
+        reference = self._reference
+        return [(reference, side) for side in (gap.before, gap.after) if side != reference]
+
+    def _answer_gradual(self, gap: Gap) -> Answer:
+        return self.answer("range", *self._ends, change=gap.change, gradual=True)
 
     def _check_kept_builds(self) -> Check | None:
+        """If builds vary, compare the latest pair of builds a few times while both still exist."""
         if not (self.per_build and self._comparisons.made):
             return None
         last, built = self._comparisons.made[-1], self.situation.built
-        alike = sum(each.builds == last.builds for each in self._comparisons.of(last.pair))
-        kept = all(r.at in built and built[r.at].id == r.build for r in (last.old, last.new))
-        if kept and 0 < alike < tuned.COMPARISONS_A_BUILD:
-            return self._next_measurement(last.pair, None)
+        times = sum(each.builds == last.builds for each in self._comparisons.of(last.pair))
+        both_kept = all(
+            run.at in built and built[run.at].id == run.build for run in (last.old, last.new)
+        )
+        if both_kept and 0 < times < tuned.COMPARISONS_A_BUILD:
+            return self._next_measurement(last.pair, used_builds=None)
         return None
 
+    # The proof.
+
     def _experiments_on_sides(self, answer: Answer) -> Iterator[Experiment]:
+        """Yield one experiment at most, since measurements have to be made in turn."""
         pairs = [(answer.before, answer.after)]
         if answer.gradual and self.posterior:
-            step, reference = self.posterior.likeliest, self._ends[0]
-            pairs = [(reference, side) for side in (step.before, step.after) if side != reference]
-        wanted = (self._compare_again(pair, answer) for pair in pairs if self._comparisons.of(pair))
-        yield from [experiment for experiment in wanted if experiment][:1]
+            pairs = self._sides_with_reference(self.posterior.likeliest)
+        for pair in filter(self._comparisons.of, pairs):
+            experiment = self._compare_on_new_builds(pair, answer)
+            if not experiment:
+                experiment = self._compare_in_todays_environment(pair, answer)
+            if experiment:
+                yield experiment
+                return
 
-    def _compare_again(self, pair: Pair, answer: Answer) -> Experiment | None:
-        """New clean builds must tell the same as the first two, or be known not to."""
+    def _compare_on_new_builds(self, pair: Pair, answer: Answer) -> Experiment | None:
+        """Require the pair to be compared on further clean builds, two for each doubt."""
+        if self.per_build:  # every comparison already has builds of its own
+            return None
         comparisons, question = self._comparisons, self.question
         made = comparisons.of(pair)
-        again = question.second_build and made[0].old.build != made[0].new.build
-        earliest = {run.at: run.build for run in reversed(comparisons.measurements)}
-        used = {earliest[at] for at in pair} if again else set()
-        doubts = [Doubt.ONE_BAD_BUILD] if again or question.confirm_clean else []
-        if again and question.doubts_builds and not answer.gradual:
-            doubts += [Doubt.BUILDS_VARY] * (1 if self.located else tuned.LUCKY_BUILDS)
-        for doubt in () if self.per_build else doubts:
-            later = [each for each in made if each.clean and used.isdisjoint(each.builds)]
-            firsts = (later[:count] for count in range(len(later) + 1))
-            if not (enough := next((f for f in firsts if self._tells_the_same(f, answer)), None)):
-                return Experiment(doubt, self._next_measurement(pair, used))
-            used |= {build for each in enough for build in each.builds}
+        needs_second_build = question.second_build and made[0].old.build != made[0].new.build
+        doubts = [Doubt.ONE_BAD_BUILD] if needs_second_build or question.confirm_clean else []
+        if needs_second_build and question.doubts_builds and not answer.gradual:
+            further_pairs = 1 if self.change_seen else tuned.LUCKY_BUILDS
+            doubts += [Doubt.BUILDS_VARY] * further_pairs
+
+        used_builds: set[str] = set()
+        if needs_second_build:
+            first_builds = {run.at: run.build for run in reversed(comparisons.measurements)}
+            used_builds = {first_builds[at] for at in pair}
+        for doubt in doubts:
+            fresh = [each for each in made if each.clean and used_builds.isdisjoint(each.builds)]
+            prefixes = (fresh[:count] for count in range(len(fresh) + 1))
+            enough = next((some for some in prefixes if self._are_conclusive(some, answer)), None)
+            if not enough:
+                return Experiment(doubt, self._next_measurement(pair, used_builds))
+            used_builds |= {build for each in enough for build in each.builds}
+        return None
+
+    def _compare_in_todays_environment(self, pair: Pair, answer: Answer) -> Experiment | None:
+        made = self._comparisons.of(pair)
         today = [each for each in made if each.old.era == self.situation.era]
-        if question.proves and today != made and not self._tells_the_same(today, answer):
+        if self.question.proves and today != made and not self._are_conclusive(today, answer):
             return Experiment(Doubt.OLD_ENVIRONMENT, self._compare(pair))
         return None
 
-    def _tells_the_same(self, later: list[Comparison], answer: Answer) -> bool:
-        """As the first comparisons of its pair did, or else surely something different."""
+    def _are_conclusive(self, later: list[Comparison], answer: Answer) -> bool:
+        """Return whether later comparisons match the pair's first ones, or can stand alone."""
         if len(later) < tuned.COMPARISONS_A_BUILD:
             return False
-        comparisons, shifts = self._comparisons, [each.worse for each in later]
-        earlier = median(each.worse for each in comparisons.groups(later[0].pair)[0])
-        is_step = self.located and not answer.gradual
-        if is_step and self._share(median(shifts)) < self._least_share:
+        comparisons = self._comparisons
+        shifts = [each.worse for each in later]
+        claims_jump = self.change_seen and not answer.gradual
+        if claims_jump and self._share(median(shifts)) < self._min_jump:
             return False
-        return comparisons.tell_the_same(earlier, median(shifts)) or bool(
-            comparisons.estimate(shifts)
-        )
+        first_shift = median(each.worse for each in comparisons.groups(later[0].pair)[0])
+        if comparisons.shifts_agree(first_shift, median(shifts)):
+            return True
+        return comparisons.estimate(shifts) is not None
+
+    # Requests and answers.
 
     def _compare(self, pair: Pair) -> Check:
-        """The next measurement towards one more independent comparison."""
+        """Return the next measurement towards one more independent comparison of two points."""
         if not self.per_build:
-            return self._next_measurement(pair, None)
-        used = {build for each in self._comparisons.of(pair) for build in each.builds}
-        return self._next_measurement(pair, used)
+            return self._next_measurement(pair, used_builds=None)
+        used_builds = {build for each in self._comparisons.of(pair) for build in each.builds}
+        return self._next_measurement(pair, used_builds)
 
-    def _next_measurement(self, pair: Pair, used: Collection[str] | None) -> Check:
-        """In the order ABBA, which cancels a steady drift. Given `used`, on other, clean builds."""
-        unpaired, latest, (old, new) = self._comparisons.unpaired, self._latest, pair
-        check = Check(old, ALONE, self.evidence.machine, used is not None, reserved=frozenset(pair))
+    def _next_measurement(self, pair: Pair, used_builds: Collection[str] | None) -> Check:
+        """Return a run at one of two points, in the order ABBA, which cancels a steady drift.
+
+        Unless `used_builds` is None, both points need clean builds that are not among those.
+        """
+        old, new = pair
+        built, latest = self.situation.built, self._latest
+        clean = used_builds is not None
+        check = Check(old, ALONE, self.evidence.machine, clean=clean, reserved=frozenset(pair))
         for at in pair:
-            kept = self.situation.built.get(at)
-            useless = kept and (at, kept.id) in self._comparisons.usefulness.useless
-            if useless or (used is not None and (latest[at].build in used or not latest[at].clean)):
+            if self._needs_new_build(at, used_builds):
                 return check._replace(at=at, rebuild=True)
-        if unpaired:
+        if unpaired := self._comparisons.unpaired:
             return check._replace(at=new if unpaired.at == old else old)
-        # A build comes before a comparison, and not between its halves.
-        built = self.situation.built
+        # Start at a point that needs a build, so that no build comes between the two halves.
+        # Otherwise start where the last comparison ended.
         return check._replace(at=max(pair, key=lambda at: (at not in built, latest[at].order)))
 
-    def _request_ends(self, old: int, new: int) -> Request:
-        return self._request_comparison((old, new), worth=0.0)
+    def _needs_new_build(self, at: int, used_builds: Collection[str] | None) -> bool:
+        kept = self.situation.built.get(at)
+        if kept and (at, kept.id) in self._comparisons.usability.useless:
+            return True
+        if used_builds is None:
+            return False
+        return self._latest[at].build in used_builds or not self._latest[at].clean
 
-    def request(self, indices: Iterable[int], worth: float = 1.0, clean: bool = False) -> Request:
-        wanted, (reference, newest) = list(indices), self._ends
-        if self.located and wanted and wanted[0] in self._latest:
-            at = newest if wanted[0] == reference else wanted[0]
-            return self._request_comparison((reference, at), worth)
-        reserved = {reference} if self.located else {0, self.question.size - 1}
+    def request(self, points: Iterable[int], worth: float = 1.0, clean: bool = False) -> Request:
+        """Ask for a point's comparison with the reference, or else for its first measurement."""
+        wanted = list(points)
+        if self.change_seen and wanted and wanted[0] in self._latest:
+            at = self._newest if wanted[0] == self._reference else wanted[0]
+            return self._request_comparison((self._reference, at), worth)
+        reserved = {self._reference} if self.change_seen else {0, self.last}
         request = super().request(wanted, worth)
         checks = tuple(check._replace(batch=ALONE) for check in request.checks)
         return replace(request, checks=checks, reserved=frozenset(reserved))
 
     def _request_comparison(self, pair: Pair, worth: float) -> Request:
-        return replace(self._request_check(self._compare(pair)), worth=worth)
+        return replace(self.request_check(self._compare(pair)), worth=worth)
 
     def answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:
-        answer, comparisons = super().answer(verdict, before, after, **details), self._comparisons
-        own = comparisons.shifts((before, after))
-        others_add = verdict == "found" and self._share(median(own)) < 1 - tuned.MATERIAL_GAP
+        """Build an answer, and add the measurements and ratios to it."""
+        answer = super().answer(verdict, before, after, **details)
+        comparisons = self._comparisons
+        overall_ratio = None
+        if verdict == "found":
+            culprits_share = self._share(median(comparisons.shifts((before, after))))
+            if culprits_share < 1 - tuned.MATERIAL_GAP:
+                overall_ratio = comparisons.ratio(self._ends)
+        seen = {**answer.seen, **{at: self._seen_at(at, answer) for at in self._latest}}
         return replace(
             answer,
             failure=ANY_FAILURE,
             measured=True,
-            seen=dict(sorted({**answer.seen, **self._seen(answer)}.items())),
+            seen=dict(sorted(seen.items())),
             disagreed=tuple(sorted({run.at for run in comparisons.disagreed})),
             distrusted=frozenset(run.build for run in comparisons.disagreed),
             ratio=comparisons.ratio((before, after)),
-            overall_ratio=comparisons.ratio(self._ends) if others_add else None,
-            overall_shift=self._shift,
+            overall_ratio=overall_ratio,
+            overall_shift=self._overall_shift,
         )
 
-    def _seen(self, answer: Answer) -> dict[int, Seen]:
-        """The sides count only their runs made in turn. A run fails if it lost its comparison."""
-        comparisons, seen = self._comparisons, {}
-        for at in sorted(self._latest):
-            runs = every = [run for run in comparisons.measurements if run.at == at]
-            fails = min(len(runs), answer.seen.get(at, Seen()).fails)
-            passes = len(runs) - fails
-            if self._shift and at != self._ends[0]:  # a run that was not compared is neither
-                passes = min(passes, answer.seen.get(at, Seen(passes=passes)).passes)
-            made = comparisons.of((answer.before, answer.after))
-            if made and at in (answer.before, answer.after):
-                is_new = at == answer.after
-                runs = [each.new if is_new else each.old for each in made]
-                losses = (each.worse if is_new else -each.worse for each in made)
-                fails = sum(loss >= comparisons.least for loss in losses)
-                passes = len(runs) - fails
-            middle = median(values) if (values := values_of(runs)) else None
-            builds = comparisons.usefulness.tries[at]
-            seen[at] = Seen(fails, passes, 0, values_of(every), builds, middle)
-        return seen
+    def _seen_at(self, at: int, answer: Answer) -> Seen:
+        """Summarise a point's measurements. A run counts as a failure if it lost its comparison.
+
+        For the answer's two sides, only their comparisons with each other count.
+        """
+        comparisons = self._comparisons
+        measurements = [run for run in comparisons.measurements if run.at == at]
+        between_sides = comparisons.of((answer.before, answer.after))
+        if between_sides and at in (answer.before, answer.after):
+            is_newer_side = at == answer.after
+            counted = [each.new if is_newer_side else each.old for each in between_sides]
+            losses = (each.worse if is_newer_side else -each.worse for each in between_sides)
+            fails = sum(loss >= comparisons.threshold for loss in losses)
+            passes = len(counted) - fails
+        else:
+            counted = measurements
+            tallied = answer.seen.get(at)
+            fails = min(len(counted), tallied.fails) if tallied else 0
+            passes = len(counted) - fails
+            if tallied and self._overall_shift and at != self._reference:
+                passes = min(passes, tallied.passes)  # a run that was not compared is no pass
+        values = values_of(counted)
+        return Seen(
+            fails,
+            passes,
+            values=values_of(measurements),
+            builds=comparisons.usability.tries[at],
+            median=median(values) if values else None,
+        )
+
+
+def _as_pass_or_fail(question: Question) -> Question:
+    """Restate a metric's question as one about a test that fails where the metric is worse."""
+    # The proof cannot compare a checkpoint afterwards, so the checkpoints are probed first.
+    checkpoints = sorted({at for each in question.checkpoints.values() for at in each})
+    return replace(
+        question,
+        failure=_WORSE,
+        others="hide",
+        builds_vary=False,  # `Comparisons` deals with that
+        older_end_can_wait=False,  # it is the reference
+        checkpoints={},
+        first=(*question.first, *checkpoints),
+    )

@@ -10,7 +10,7 @@ Likelihood. Runs are independent, so f fails and s passes on one side have the c
     L(f, s) = integral of r^f (1 - r)^s dBeta(r; 1/2, 1/2) = B(f + 1/2, s + 1/2) / pi for SOMETIMES
 
 and P(c, kinds | runs) is proportional to prior(c, kinds) * L(runs before c) * L(runs from c on).
-L is the same for all c between two neighbouring probed points, a stretch, so the work grows with
+L is the same for all c between two neighbouring probed points, a *gap*, so the work grows with
 the number of probes and not with the length of the axis.
 
 Gain. If a run at point i fails with chance r(h) under hypothesis h, it is expected to tell
@@ -19,13 +19,16 @@ Gain. If a run at point i fails with chance r(h) under hypothesis h, it is expec
 
 bits, with H the binary entropy and the means taken over the posterior. An unknown rate stands in
 with its posterior mean, so that only news about the place of the change counts.
+
+For example, with one pass at point 0 and one failure at point 8, a change has a probability of 99%.
+A run at point 4 would tell about 0.8 bits, and a repeat at either end next to nothing.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from math import comb, exp, fsum, inf, lgamma, log, log2, pi
 from typing import NamedTuple
 
@@ -33,15 +36,20 @@ from bisector.model import Change
 from bisector.search.constants import CHANGE_PRIOR, NO_CHANGE_PRIOR, SOMETIMES
 from bisector.search.prior import EVEN, Prior
 
-_NEVER_QUITE = 1e-9  # keeps a rate of 0 or 1 out of the logarithms
+_RATE_MARGIN = 1e-9  # keeps a rate of 0 or 1 out of the logarithms
+_NEGLIGIBLE_CHANCE = 1e-9  # a gap that is less likely than this is left out of a gain
+_MIN_GAIN = 1e-12  # callers divide by a gain
 
 
 class Tally(NamedTuple):
+    """A count of failures and passes."""
+
     fails: int = 0
     passes: int = 0
 
     @classmethod
     def of(cls, failed: bool, count: int = 1) -> "Tally":
+        """Return the tally of `count` runs that all failed, or all passed."""
         return cls(count, 0) if failed else cls(0, count)
 
     @classmethod
@@ -54,6 +62,7 @@ class Tally(NamedTuple):
 
     @property
     def rate(self) -> float:
+        """The fraction of the runs that failed."""
         return self.fails / self.runs if self.runs else 0.0
 
     @property
@@ -65,22 +74,37 @@ class Tally(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
+class Gap:
     """The hypothesis that the change lies after one probed point, and at or before the next."""
 
     before: int
     after: int
-    chance: float
-    rate_before: float
-    rate_after: float
+    chance: float  # the probability of this hypothesis
+    rate_before: float  # the expected failure rate before the change, if the hypothesis holds
+    rate_after: float  # the expected failure rate from the change onwards
 
     @property
     def change(self) -> Change:
         return "broke" if self.rate_after > self.rate_before else "fixed"
 
 
+class _Fit(NamedTuple):
+    """How well NEVER, SOMETIMES or ALWAYS explains some runs, and the failure rate it implies."""
+
+    log_likelihood: float
+    rate: float
+
+
+class _Hypothesis(NamedTuple):
+    """One kind of change in one gap, or one kind of "no change", whose two rates are equal."""
+
+    log_weight: float  # prior times likelihood, not yet normalised
+    rate_before: float
+    rate_after: float
+
+
 class Posterior:
-    """The chance of each stretch, and of no change, given the tally at each probed point.
+    """The probability of each gap, and of no change, given the tally at each probed point.
 
     `steady` leaves SOMETIMES out, as `git bisect` does. The tallies must then change once at most.
     """
@@ -89,110 +113,143 @@ class Posterior:
         self, tallies: Mapping[int, Tally], prior: Prior = EVEN, *, steady: bool = False
     ) -> None:
         self._prior = prior
-        changes = {k: w for k, w in CHANGE_PRIOR.items() if not (steady and SOMETIMES in k)}
-        constant = {k: w for k, w in NO_CHANGE_PRIOR.items() if not (steady and k == SOMETIMES)}
-        probed = sorted(tallies)
-        total = Tally.sum(tallies.values())
-        overall = _explanations(*total)
-        alike = [(log(w) + overall[k][0], overall[k][1]) for k, w in constant.items()]
+        unchanged = _hypotheses_of_no_change(tallies, steady)
+        changed = _hypotheses_of_change(tallies, prior, steady)
 
-        # One row a stretch: (log weight, rate before, rate after) for each kind of change.
-        rows: list[list[tuple[float, float, float]]] = []
-        fails = passes = 0
-        for before, after in pairwise(probed):
-            fails += tallies[before].fails
-            passes += tallies[before].passes
-            old = _explanations(fails, passes)
-            new = _explanations(total.fails - fails, total.passes - passes)
-            width = prior.between(before, after) / prior.between(probed[0], probed[-1])
-            rows.append(
-                [
-                    (log(weight * width) + old[a][0] + new[b][0], old[a][1], new[b][1])
-                    for (a, b), weight in changes.items()
-                ]
-            )
+        # Subtracting the largest logarithm keeps the weights from underflowing.
+        peak = max(each.log_weight for each in chain(unchanged, *changed.values()))
+        unchanged_weights = [exp(each.log_weight - peak) for each in unchanged]
+        weights = [[exp(each.log_weight - peak) for each in row] for row in changed.values()]
+        total_weight = sum(map(sum, weights)) + sum(unchanged_weights)
 
-        peak = max([cell[0] for cell in alike] + [cell[0] for row in rows for cell in row])
-        weights = [[exp(cell[0] - peak) for cell in row] for row in rows]
-        alike_weights = [exp(cell[0] - peak) for cell in alike]
-        norm = sum(map(sum, weights)) + sum(alike_weights)
-
-        self.no_change = sum(alike_weights) / norm
-        self._rate_if_alike = _mean([rate for _, rate in alike], alike_weights)
-        self.stretches = [
-            Stretch(
+        self.no_change = sum(unchanged_weights) / total_weight
+        self._rate_if_unchanged = _mean([each.rate_after for each in unchanged], unchanged_weights)
+        self.gaps = [
+            Gap(
                 before,
                 after,
-                chance=sum(weight) / norm,
-                rate_before=_mean([cell[1] for cell in row], weight),
-                rate_after=_mean([cell[2] for cell in row], weight),
+                chance=sum(row_weights) / total_weight,
+                rate_before=_mean([each.rate_before for each in row], row_weights),
+                rate_after=_mean([each.rate_after for each in row], row_weights),
             )
-            for (before, after), row, weight in zip(pairwise(probed), rows, weights, strict=True)
+            for ((before, after), row), row_weights in zip(changed.items(), weights, strict=True)
         ]
-        kinds = [[row[kind] for row in weights] for kind in range(len(changes))]
-        likeliest_kind = max(kinds, key=fsum)
-        # The chance of each stretch if the likeliest kind of change is the true one. For a steady
-        # failure all of it lies in one stretch, so that halving it is plain binary search.
-        self.focus = [weight / (sum(likeliest_kind) or 1) for weight in likeliest_kind]
+
+        # Each gap with its probability if the likeliest kind of change is the true one. For a
+        # steady failure all of that lies in one gap, so that halving it is plain binary search.
+        weights_by_kind = zip(*weights, strict=True)
+        likeliest_kind = max(weights_by_kind, key=fsum, default=())
+        kind_weight = sum(likeliest_kind) or 1
+        self.focused: list[tuple[Gap, float]] = [
+            (gap, weight / kind_weight)
+            for gap, weight in zip(self.gaps, likeliest_kind, strict=True)
+        ]
 
     @property
-    def likeliest(self) -> Stretch:
-        return max(self.stretches, key=lambda stretch: stretch.chance)
+    def likeliest(self) -> Gap:
+        return max(self.gaps, key=lambda gap: gap.chance)
 
-    def span(self, share: float) -> tuple[int, int]:
-        """The probed points that enclose the middle `share` of the chance of a change."""
-        sums = list(accumulate(stretch.chance for stretch in self.stretches))
-        first, last = (bisect_left(sums, sums[-1] * (1 + side * share) / 2) for side in (-1, 1))
-        return self.stretches[first].before, self.stretches[last].after
+    def central_range(self, share: float) -> tuple[int, int]:
+        """Return the probed points that enclose the middle `share` of the chance of a change."""
+        cumulative = list(accumulate(gap.chance for gap in self.gaps))
+        first = bisect_left(cumulative, cumulative[-1] * (1 - share) / 2)
+        last = bisect_left(cumulative, cumulative[-1] * (1 + share) / 2)
+        return self.gaps[first].before, self.gaps[last].after
 
     def gain(self, index: int) -> float:
-        """The bits that one run at `index` is expected to tell about where the change is."""
-        rate = self.no_change * self._rate_if_alike
-        noise = self.no_change * entropy(self._rate_if_alike)
-        for stretch in self.stretches:
-            if stretch.chance > 1e-9:
-                changed = stretch.chance * self._prior.share(stretch.before, index, stretch.after)
-                unchanged = stretch.chance - changed
-                rate += changed * stretch.rate_after + unchanged * stretch.rate_before
-                noise += changed * entropy(stretch.rate_after)
-                noise += unchanged * entropy(stretch.rate_before)
-        return max(entropy(rate) - noise, 1e-12)
+        """Return the bits that one run at `index` is expected to tell about where the change is."""
+        rate = self.no_change * self._rate_if_unchanged
+        noise = self.no_change * entropy(self._rate_if_unchanged)
+        for gap in self.gaps:
+            if gap.chance > _NEGLIGIBLE_CHANCE:
+                changed = gap.chance * self._prior.share(gap.before, index, gap.after)
+                unchanged = gap.chance - changed
+                rate += changed * gap.rate_after + unchanged * gap.rate_before
+                noise += changed * entropy(gap.rate_after)
+                noise += unchanged * entropy(gap.rate_before)
+        return max(entropy(rate) - noise, _MIN_GAIN)
+
+
+def _hypotheses_of_no_change(tallies: Mapping[int, Tally], steady: bool) -> list[_Hypothesis]:
+    fits = _fits(*Tally.sum(tallies.values()))
+    return [
+        _Hypothesis(log(weight) + fits[kind].log_likelihood, fits[kind].rate, fits[kind].rate)
+        for kind, weight in NO_CHANGE_PRIOR.items()
+        if not (steady and kind == SOMETIMES)
+    ]
+
+
+def _hypotheses_of_change(
+    tallies: Mapping[int, Tally], prior: Prior, steady: bool
+) -> dict[tuple[int, int], list[_Hypothesis]]:
+    """Return, for each gap, one hypothesis for each kind of change, always in the same order."""
+    kinds = {
+        kind: weight for kind, weight in CHANGE_PRIOR.items() if not (steady and SOMETIMES in kind)
+    }
+    probed = sorted(tallies)
+    total = Tally.sum(tallies.values())
+    earlier = Tally()
+    hypotheses = {}
+    for before, after in pairwise(probed):
+        earlier = earlier.plus(tallies[before])
+        old = _fits(earlier.fails, earlier.passes)
+        new = _fits(total.fails - earlier.fails, total.passes - earlier.passes)
+        share = prior.between(before, after) / prior.between(probed[0], probed[-1])
+        hypotheses[before, after] = [
+            _Hypothesis(
+                log(weight * share) + old[was].log_likelihood + new[now].log_likelihood,
+                old[was].rate,
+                new[now].rate,
+            )
+            for (was, now), weight in kinds.items()
+        ]
+    return hypotheses
 
 
 def chance_of_change(earlier: Tally, later: Tally) -> float:
+    """Return the probability that two sets of runs have different failure rates."""
     return 1 - Posterior({0: earlier, 1: later}).no_change
 
 
-def chance_of_streak(own: Tally, others: Tally) -> float:
-    """That so many runs would all be alike, if they had the same rate as the others.
+def chance_of_streak(streak: Tally, others: Tally) -> float:
+    """Return the chance of a streak of equal outcomes, if it had the same rate as the other runs.
 
-    Given f fails and s passes among those, Laplace's rule gives n passes in a row the chance
+    Given f fails and s passes among the others, Laplace's rule gives n passes in a row the chance
 
         product over k < n of (s + 1 + k) / (f + s + 2 + k)
     """
-    alike = others.fails if own.fails else others.passes
-    return comb(alike + own.runs, own.runs) / comb(others.runs + 1 + own.runs, own.runs)
+    matching = others.fails if streak.fails else others.passes
+    length = streak.runs
+    return comb(matching + length, length) / comb(others.runs + 1 + length, length)
 
 
 def log_odds(tally: Tally, own: float, other: float) -> float:
-    """How much better these runs fit one failure rate than another."""
-    own, other = (min(max(rate, _NEVER_QUITE), 1 - _NEVER_QUITE) for rate in (own, other))
+    """Return the log of how much better these runs fit the failure rate `own` than `other`."""
+    own = min(max(own, _RATE_MARGIN), 1 - _RATE_MARGIN)
+    other = min(max(other, _RATE_MARGIN), 1 - _RATE_MARGIN)
     return tally.fails * log(own / other) + tally.passes * log((1 - own) / (1 - other))
 
 
 def entropy(chance: float) -> float:
+    """Return the bits of information in an event that has this chance of happening."""
     if not 0 < chance < 1:
         return 0.0
     return -chance * log2(chance) - (1 - chance) * log2(1 - chance)
 
 
-def _explanations(fails: int, passes: int) -> list[tuple[float, float]]:
-    """(log likelihood, expected rate) for NEVER, SOMETIMES (a Jeffreys prior) and ALWAYS."""
+def _fits(fails: int, passes: int) -> list[_Fit]:
+    """Return the fit of NEVER, SOMETIMES and ALWAYS to these runs, in that order."""
     runs = fails + passes
-    sometimes = lgamma(fails + 0.5) + lgamma(passes + 0.5) - lgamma(runs + 1) - log(pi)
-    never, always = (-inf if fails else 0.0, 0.0), (-inf if passes else 0.0, 1.0)
-    return [never, (sometimes, (fails + 0.5) / (runs + 1)), always]
+    never = _Fit(-inf if fails else 0.0, rate=0.0)
+    sometimes = _Fit(
+        lgamma(fails + 0.5) + lgamma(passes + 0.5) - lgamma(runs + 1) - log(pi),
+        rate=(fails + 0.5) / (runs + 1),
+    )
+    always = _Fit(-inf if passes else 0.0, rate=1.0)
+    return [never, sometimes, always]
 
 
 def _mean(values: list[float], weights: list[float]) -> float:
-    return sum(v * w for v, w in zip(values, weights, strict=True)) / (sum(weights) or 1)
+    """Return the weighted mean, or 0 if all weights are 0."""
+    weighted = sum(value * weight for value, weight in zip(values, weights, strict=True))
+    return weighted / (sum(weights) or 1)

@@ -1,4 +1,7 @@
-"""What is believed about the place of a change before any probe. It steers, and is no evidence."""
+"""How likely each point is to be the culprit, before any probe has been made.
+
+The prior steers the choice of probes. It is no evidence, so a verdict must also hold without it.
+"""
 
 from array import array
 from bisect import bisect_left
@@ -7,25 +10,28 @@ from itertools import accumulate
 
 
 class Prior:
-    """Each step is as likely as any other."""
+    """The even prior, in which every point has the same weight."""
 
-    binding = False  # it is followed even where that could cost more than the allowance
+    binding = False  # if True, it is followed even where that could exceed PRIOR_ALLOWANCE
 
     def up_to(self, index: int) -> float:
-        """The weight of the steps up to this point."""
+        """Return the total weight of the candidates up to and including this point."""
         return index
 
     def between(self, low: int, high: int) -> float:
+        """Return the total weight of the candidates after `low`, up to and including `high`."""
         return self.up_to(high) - self.up_to(low)
 
     def share(self, low: int, index: int, high: int) -> float:
-        """The chance that a change after `low` and up to `high` has come by `index`."""
-        if not low < index < high:
-            return float(index >= high)
+        """Return the chance that a change between `low` and `high` has happened by `index`."""
+        if index >= high:
+            return 1.0
+        if index <= low:
+            return 0.0
         return self.between(low, index) / self.between(low, high)
 
     def point_at(self, low: int, high: int, share: float) -> int:
-        """The point whose `share` is nearest to this one."""
+        """Return the point that comes nearest to having this share of the weight up to it."""
         return low + round((high - low) * share)
 
 
@@ -33,7 +39,10 @@ EVEN = Prior()
 
 
 class Weighted(Prior):
-    """`weights[i]` is that of the step to point i. All but the first must be above zero."""
+    """A prior in which point i has the weight `weights[i]`.
+
+    The first weight is ignored, as the older end cannot be the culprit. The rest must be positive.
+    """
 
     def __init__(self, weights: Sequence[float], *, binding: bool = False) -> None:
         self.binding = binding
@@ -46,5 +55,5 @@ class Weighted(Prior):
         wanted = self.up_to(low) + share * self.between(low, high)
         above = bisect_left(self._sums, wanted, low + 1, high)
         nearest = min(above - 1, above, key=lambda index: abs(self._sums[index] - wanted))
-        # However lopsided the cut, one inside tells more than one at an end.
+        # However lopsided the weights are, a point inside tells more than `low` or `high` would.
         return min(max(nearest, low + 1), high - 1) if high - low > 1 else nearest

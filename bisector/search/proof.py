@@ -1,7 +1,10 @@
-"""The experiments that a likely answer still needs on its own axis, each with what it rules out.
+"""Lists the experiments that a likely answer still needs at the points of its own axis.
 
-Their runs join the evidence, so any of them may overturn the answer. `engine.proof` adds the
-experiments that need points of their own, such as a revert.
+Most of them build a point again, since its first build may have been corrupt or lucky. Others
+repeat old runs in today's environment. Their runs join the evidence, so any of them may overturn
+the answer. An experiment is no longer listed once the evidence has the runs that it asks for.
+
+`engine.proof` adds the experiments that need points of their own, such as a revert.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,161 +19,216 @@ from bisector.search.no_change import runs_to_rule_out
 from bisector.search.posterior import Tally, log_odds
 from bisector.search.terms import ALONE, Answer, Check, Doubt, Experiment, Run, Situation
 
+# A new build may cure these outcomes. A test that is absent or skipped is so in every build.
+_MAY_BE_THE_BUILD = (Outcome.UNBUILT, Outcome.FAIL, Outcome.NO_RESULT)
 
-def of_hiding_points(
+
+def retry_untestable(
     evidence: Evidence, situation: Situation, answer: Answer
 ) -> Iterator[Experiment]:
-    """The outermost of the points that give no result, and so hide something from the answer."""
-    inside, question = range(answer.before, answer.after + 1), evidence.question
-    is_no_change = answer.verdict == "no_change"
-    hiding = sorted(at for at in evidence.broken if (at in inside) != is_no_change)
-    # A test that is absent or skipped is so in every build.
-    by_the_build = Outcome.UNBUILT, Outcome.FAIL, Outcome.NO_RESULT
-    for at in dict.fromkeys(hiding[:1] + hiding[-1:]):
+    """Build again the first and the last of the untestable points that limit the answer."""
+    question = evidence.question
+    answer_range = range(answer.before, answer.after + 1)
+    if answer.verdict == "no_change":  # a change could hide beyond the points that were compared
+        limiting = sorted(at for at in evidence.untestable if at not in answer_range)
+    else:
+        limiting = sorted(at for at in evidence.untestable if at in answer_range)
+    for at in dict.fromkeys(limiting[:1] + limiting[-1:]):
         runs = [run for run in evidence.runs if run.at == at]
-        may_differ = any(run.outcome in by_the_build for run in runs)
-        if question.second_build and may_differ and evidence.usefulness.tries[at] == 1:
+        may_differ = any(run.outcome in _MAY_BE_THE_BUILD for run in runs)
+        if question.second_build and may_differ and evidence.usability.tries[at] == 1:
             yield Experiment(Doubt.ONE_BAD_TRY, Check(at, rebuild=True))
         elif question.proves and all(run.era < situation.era for run in runs):
             yield Experiment(Doubt.OLD_ENVIRONMENT, Check(at, rebuild=True))
 
 
 def checkpoint_to_run(evidence: Evidence, answer: Answer) -> int | None:
-    """Work in progress often breaks a test that a later commit of the same branch mends.
+    """Return a later point of the culprit's branch at which the change has yet to be seen.
 
-    So each checkpoint is run until the new behaviour shows there, or `spells` has moved on.
+    Work in progress often breaks a test that a later commit of the same branch fixes. So each
+    checkpoint is run until the change shows there, or until `spells` moves the search past it.
     """
     question = evidence.question
     if not answer.change or answer.behaviour:
         return None
     for checkpoint in question.checkpoints.get(answer.after, ()):
         onward = question.between(checkpoint - 1, question.size)
-        at = next((at for at in onward if at not in evidence.broken), None)
+        at = next((at for at in onward if at not in evidence.untestable), None)
         if at is None or at in question.judged:
             continue
         tally = evidence.tallies.get(at, Tally())
-        if not (tally.fails if answer.change == "broke" else tally.passes):
+        runs_with_change = tally.fails if answer.change == "broke" else tally.passes
+        if not runs_with_change:
             return at
     return None
 
 
-def of_points(
+def retest_points(
     evidence: Evidence, situation: Situation, points: Iterable[int]
 ) -> Iterator[Experiment]:
-    """For an answer that has no two sides: each of its points must be seen once more."""
+    """Confirm each of these points by itself, for an answer without a good and a bad side."""
+    question = evidence.question
+    for at in points:
+        if at in question.judged:
+            continue
+        results = _PointResults(evidence, situation, at, needs_second_build=question.second_build)
+        batch, machine = results.runs[-1].batch, results.runs[-1].machine
+
+        is_unconfirmed = not results.confirming.runs or (
+            question.second_build and _lacks_straight_runs(evidence, results)
+        )
+        if is_unconfirmed:
+            if question.second_build or question.proves:
+                yield Experiment(Doubt.ONE_BAD_BUILD, results.confirming_check(batch, machine))
+        elif question.doubts_builds and at == max(evidence.tallies):
+            check = results.confirming_check(batch, machine)
+            yield from _retest_passing_end(evidence, situation, results, check)
+
+        wanted_today = min(results.total.runs, 1 if question.build_only else STEADY_RUNS)
+        if question.proves and results.today.runs < wanted_today:
+            yield Experiment(Doubt.OLD_ENVIRONMENT, results.clean_check(batch, machine))
+
+
+def _lacks_straight_runs(evidence: Evidence, results: "_PointResults") -> bool:
+    """Return whether too few of a point's runs came straight after its own build.
+
+    A run that came after another point's build may have tested what that build installed.
+    """
     question = evidence.question
     is_flaky = not all(tally.unanimous for tally in evidence.tallies.values())
-    most_runs = inf if is_flaky else runs_to_rule_out(question.min_rate, question.confidence)
-    for at in (at for at in points if at not in question.judged):
-        side = _SideRuns(evidence, situation, at, question.second_build)
-        batch, machine = side.runs[-1].batch, side.runs[-1].machine
-        # Runs after another point's build may have tested what that one installed.
-        straight = side.tally(lambda run: run.straight).runs
-        is_short = straight < min(side.tally(lambda run: not run.straight).runs, most_runs)
-        is_due = (question.second_build and is_short) or not side.tally(side.confirms).runs
-        if (question.second_build or question.proves) and is_due:
-            yield Experiment(Doubt.ONE_BAD_BUILD, side.check(batch, machine))
-        if question.doubts_builds and at == max(evidence.tallies) and not is_due:
-            yield from _of_a_lucky_end(evidence, situation, side, side.check(batch, machine))
-        wanted_today = min(side.tally(bool).runs, 1 if question.build_only else STEADY_RUNS)
-        if question.proves and side.tally(side.is_of_today).runs < wanted_today:
-            yield Experiment(Doubt.OLD_ENVIRONMENT, side.check_today(batch, machine))
+    most_needed = inf if is_flaky else runs_to_rule_out(question.min_rate, question.confidence)
+    straight = results.tally(lambda run: run.straight).runs
+    doubtful = results.tally(lambda run: not run.straight).runs
+    return straight < min(doubtful, most_needed)
 
 
-def _of_a_lucky_end(
-    evidence: Evidence, situation: Situation, side: "_SideRuns", check: Check
+def _retest_passing_end(
+    evidence: Evidence, situation: Situation, results: "_PointResults", check: Check
 ) -> Iterator[Experiment]:
-    """A bug that shows in only some builds can miss the newer end's first two.
+    """Build a passing newer end a few more times, as a bug may show in only some builds.
 
-    It may be rare too, so each build is run for as long as it took to make.
+    Such a bug may also be flaky, so each build is run for about as long as it took to make.
     """
-    if side.tally(bool).fails:
+    if results.total.fails:
         return
-    builds = list(dict.fromkeys(run.build for run in side.runs))
     question = evidence.question
+    builds = list(dict.fromkeys(run.build for run in results.runs))
     rate = rate_where_failing(evidence.by_build) or question.min_build_rate
     affordable = min(situation.build_cost, runs_to_judge(question.min_rate))
     enough = 1 if question.build_only else max(runs_to_judge(rate), affordable)
-    if not check.rebuild and side.tally(lambda run: run.build == builds[-1]).runs < enough:
+    runs_on_latest_build = results.tally(lambda run: run.build == builds[-1]).runs
+    if not check.rebuild and runs_on_latest_build < enough:
         yield Experiment(Doubt.BUILDS_VARY, check)
     elif len(builds) < 2 + LUCKY_BUILDS:
         yield Experiment(Doubt.BUILDS_VARY, check._replace(rebuild=True))
 
 
-def of_a_fixed_end(
+def retest_fixed_end(
     evidence: Evidence, situation: Situation, answer: Answer
 ) -> Iterator[Experiment]:
-    """The user may have come for a rare failure at the newer end, and not for an old one's fix.
+    """If the answer is a fix, build the newer end again and run it for as long as a build takes.
 
-    So that end is built again, as for a cure, and run for about as long as that takes.
+    The user may have come because of a rare failure there, and not to find an old failure's fix.
     """
     question, end = evidence.question, max(evidence.tallies)
     if answer.change != "fixed" or not question.proves or evidence.presumed_steady:
         return
     if evidence.per_build or end in question.judged or evidence.tallies[end].fails:
         return
-    side = _SideRuns(evidence, situation, end, again=question.doubts_builds)
-    check = side.check(side.runs[-1].batch, side.runs[-1].machine)
+    results = _PointResults(evidence, situation, end, needs_second_build=question.doubts_builds)
+    check = results.confirming_check(results.runs[-1].batch, results.runs[-1].machine)
     conclusive = runs_to_rule_out(question.min_rate, question.confidence)
     enough = min(max(STEADY_RUNS, situation.build_cost), conclusive)
-    if question.doubts_builds and not side.tally(side.confirms).runs:
+    if question.doubts_builds and not results.confirming.runs:
         yield Experiment(Doubt.LUCKY_END, check)
     elif end in situation.built and evidence.tallies[end].runs < enough:
-        yield Experiment(
-            Doubt.LUCKY_END, check._replace(clean=False, rebuild=False), straight=False
-        )
+        on_kept_build = check._replace(clean=False, rebuild=False)
+        yield Experiment(Doubt.LUCKY_END, on_kept_build, straight=False)
 
 
-def of_sides(evidence: Evidence, situation: Situation, answer: Answer) -> Iterator[Experiment]:
-    """Each side's new runs must fit its own rate far better than the other side's."""
+def retest_sides(evidence: Evidence, situation: Situation, answer: Answer) -> Iterator[Experiment]:
+    """Run each side until its new runs fit its own failure rate far better than the other's."""
     question, good, bad = evidence.question, answer.good, answer.bad
-    passes, fails = evidence.showing(good, failed=False), evidence.showing(bad, failed=True)
-    # A build that serves both sides cannot be what tells them apart.
-    again = question.second_build and not {r.build for r in passes} & {r.build for r in fails}
-    settings = confirm.common_settings(evidence, good, bad)
-    batch, machine = max(
-        settings or {(r.batch, r.machine) for r in passes + fails} or {(ALONE, "")}
-    )
-    for at, rates in ((bad, answer.rates[::-1]), (good, answer.rates)):
+    passes, fails = evidence.passes_at(good), evidence.failures_at(bad)
+    # A build that served both sides cannot be what tells them apart.
+    shared_builds = {run.build for run in passes} & {run.build for run in fails}
+    needs_second_build = question.second_build and not shared_builds
+    needs_confirming = needs_second_build or question.proves or question.confirm_clean
+    conditions = confirm.shared_conditions(evidence, good, bad)
+    if not conditions:
+        conditions = {(run.batch, run.machine) for run in passes + fails}
+    batch, machine = max(conditions, default=(ALONE, ""))
+
+    good_rate, bad_rate = answer.rates
+    for at, own_rate, other_rate in ((bad, bad_rate, good_rate), (good, good_rate, bad_rate)):
         if at in question.judged:
             continue
-        side = _SideRuns(evidence, situation, at, again)
-        is_wanted = (again or question.proves or question.confirm_clean) and not evidence.per_build
-        if is_wanted and log_odds(side.tally(side.confirms), *rates) < log(BUILD_ODDS):
-            yield Experiment(Doubt.ONE_BAD_BUILD, side.check(batch, machine))
-        today = side.tally(side.is_of_today)
-        is_of_today = today == side.tally(bool) or log_odds(today, *rates) >= log(BUILD_ODDS)
-        if question.proves and not is_of_today:
-            yield Experiment(Doubt.OLD_ENVIRONMENT, side.check_today(batch, machine))
+        results = _PointResults(evidence, situation, at, needs_second_build)
+        is_confirmed = _clearly_fits(results.confirming, own_rate, other_rate)
+        if needs_confirming and not evidence.per_build and not is_confirmed:
+            yield Experiment(Doubt.ONE_BAD_BUILD, results.confirming_check(batch, machine))
+        today = results.today
+        holds_today = today == results.total or _clearly_fits(today, own_rate, other_rate)
+        if question.proves and not holds_today:
+            yield Experiment(Doubt.OLD_ENVIRONMENT, results.clean_check(batch, machine))
 
 
-class _SideRuns:
-    """The results at one point. With `again`, its first build cannot confirm anything."""
+def _clearly_fits(tally: Tally, rate: float, other_rate: float) -> bool:
+    return log_odds(tally, rate, other_rate) >= log(BUILD_ODDS)
 
-    def __init__(self, evidence: Evidence, situation: Situation, at: int, again: bool) -> None:
-        self._evidence, self._situation, self._at = evidence, situation, at
-        self._again = again
-        self.runs = [r for r in evidence.runs if r.at == at and evidence.failed(r) is not None]
-        self._first = self.runs[0].build if again else None
+
+class _PointResults:
+    """The runs at one point that gave a result, and the checks that would add to them."""
+
+    def __init__(
+        self, evidence: Evidence, situation: Situation, at: int, needs_second_build: bool
+    ) -> None:
+        self._evidence = evidence
+        self._situation = situation
+        self._at = at
+        self._needs_second_build = needs_second_build
+        self.runs = [
+            run for run in evidence.runs if run.at == at and evidence.is_bad(run) is not None
+        ]
+        self._doubted_build = self.runs[0].build if needs_second_build else None
 
     def tally(self, wanted: Callable[[Run], bool]) -> Tally:
         evidence = self._evidence
-        counted = filter(wanted, self.runs)
-        return Tally.sum(Tally.of(bool(evidence.failed(r)), evidence.runs[r]) for r in counted)
+        return Tally.sum(
+            Tally.of(bool(evidence.is_bad(run)), evidence.runs[run])
+            for run in self.runs
+            if wanted(run)
+        )
 
-    def confirms(self, run: Run) -> bool:
-        return run.clean and run.straight and run.build != self._first
+    @property
+    def total(self) -> Tally:
+        return self.tally(lambda run: True)
 
-    def is_of_today(self, run: Run) -> bool:
-        return run.era == self._situation.era
+    @property
+    def confirming(self) -> Tally:
+        """The runs made straight after a clean build, other than a first build that is in doubt."""
+        return self.tally(
+            lambda run: run.clean and run.straight and run.build != self._doubted_build
+        )
 
-    def check(self, batch: int, machine: str) -> Check:
+    @property
+    def today(self) -> Tally:
+        """The runs made in today's environment."""
+        return self.tally(lambda run: run.era == self._situation.era)
+
+    def confirming_check(self, batch: int, machine: str) -> Check:
+        """Return a check whose run will count as confirming, with a new build if it needs one."""
         kept = self._situation.built.get(self._at)
-        useless = kept and BuildAt(self._at, kept.id) in self._evidence.usefulness.useless
-        will_do = kept and kept.clean and kept.id != self._first and not useless
-        check = self.check_today(batch, machine)
-        return check._replace(rebuild=self._again and not will_do)
+        kept_will_do = (
+            kept is not None
+            and kept.clean
+            and kept.id != self._doubted_build
+            and BuildAt(self._at, kept.id) not in self._evidence.usability.useless
+        )
+        check = self.clean_check(batch, machine)
+        return check._replace(rebuild=self._needs_second_build and not kept_will_do)
 
-    def check_today(self, batch: int, machine: str) -> Check:
-        present = machine if machine in self._situation.machines else None
-        return Check(self._at, batch, present, clean=True, rebuild=self._evidence.per_build)
+    def clean_check(self, batch: int, machine: str) -> Check:
+        """Return a check on a clean build, and on this machine if it is still available."""
+        available = machine if machine in self._situation.machines else None
+        return Check(self._at, batch, available, clean=True, rebuild=self._evidence.per_build)

@@ -1,14 +1,18 @@
 """Finds the start of the unbroken stretch of failures that leads up to today's failure.
 
+A test can fail in different ways along the axis. Here A and B are older failures, and TODAY is the
+way in which the newer end fails:
+
     pass pass A A A pass B B TODAY TODAY
                          ^   ^ the other edge: where today's failure began
                          the culprit
 
 The first search counts every failure, and finds a place where the test stopped passing. Most often
-it fails there as it does today, and that is all. If not, a second search counts only today's
-failure, and finds where that began. If the point before that fails in yet another way, the same
-follows for that failure. Whenever one of these searches comes upon a pass, `spells` moves the start
-of the window there, and the first search has a new answer.
+the test fails there as it does today, and that place is the answer. Suppose that it finds the first
+A instead. A second search then counts only today's failure, and finds its *edge*, where it began.
+The point before that edge shows B, so a third search finds the edge of B. That search comes upon
+the pass between A and B. `spells` then moves the start of the window to that pass, and the first
+search, which is made again, finds the first B.
 
 For a fix, the two ends change places.
 """
@@ -38,173 +42,197 @@ from bisector.search.windows import within
 
 
 def search(runs: Runs, question: Question, situation: Situation) -> Reply:
-    evidence = Evidence(runs, question, situation.machines)
-    if question.others == "fail" and _no_end_fails_as_asked(evidence):
-        evidence = Evidence(runs, replace(question, others="hide"), situation.machines)
-    whole = evidence
-    while window := (spells := Spells(evidence)).window():
+    """Narrow the axis to the spell of failures that matters, and search that spell."""
+    whole = Evidence(runs, question, situation.machines)
+    if question.others == "fail" and _end_fails_but_not_as_asked(whole):
+        # The user did not ask about this failure, so it is not worth a search.
+        whole = Evidence(runs, replace(question, others="hide"), situation.machines)
+
+    evidence = whole
+    spells = Spells(evidence)
+    while window := spells.window():
         evidence = _part_of(evidence, window, whole.question.others, question.failure, situation)
+        spells = Spells(evidence)
+
     decision = Decision(evidence, situation)
-    if (doubtful := spells.to_repeat()) is not None:
+    if (doubtful := spells.point_to_repeat()) is not None:
         return decision.request([doubtful])
-    step = (
-        _StretchSearch(decision).search()
-        if evidence.question.others == "fail"
-        else decision.decide()
-    )
-    if isinstance(step, Request) or evidence is whole:
-        return step
-    return replace(step, seen=dict(sorted({**whole.seen(), **step.seen}.items())))
+    if evidence.question.others == "fail":
+        reply = _StretchSearch(decision).search()
+    else:
+        reply = decision.decide()
+    if isinstance(reply, Request) or evidence is whole:
+        return reply
+    seen = {**whole.seen(), **reply.seen}  # the report also shows the runs outside the window
+    return replace(reply, seen=dict(sorted(seen.items())))
 
 
 class _StretchSearch:
-    """`decision` counts every failure."""
+    """Follows the first search, which counts every failure, with searches for single failures."""
 
-    def __init__(self, decision: Decision) -> None:
-        self._decision, self._evidence = decision, decision.evidence
-        self._runs, self._question = decision.evidence.runs, decision.question
+    def __init__(self, first_search: Decision) -> None:
+        self._first_search = first_search
+        self._evidence = first_search.evidence
+        self._runs = first_search.evidence.runs
+        self._question = first_search.question
 
     def search(self) -> Reply:
-        today, probed = self._evidence.failure, self._decision.probed
+        today = self._evidence.failure
         if today and self._ends_fail_differently(today):
-            return self._from_a_failing_end(today)
-        first = self._decision.decide()
+            return self._search_between_failing_ends(today)
+        first = self._first_search.decide()
         if isinstance(first, Request) or not today or not first.change or first.behaviour:
             return first
-        end = probed[-1] if first.change == "broke" else probed[0]
-        if not (own := failures.usual_at(self._runs, first.bad)) or self._alike(first.bad, end):
-            return first
-        if repeat := self._to_know_the_failure(end, today):
-            return replace(repeat, so_far=_undecided(first))
+        return self._connect_to_failing_end(first, today)
 
-        edge = self._edge_of(today, first.bad, end)
+    def _connect_to_failing_end(self, first: Answer, today: Failure) -> Reply:
+        """Check that the change that the first search found leads to today's failure."""
+        probed = self._first_search.probed
+        failing_end = probed[-1] if first.change == "broke" else probed[0]
+        first_failure = failures.usual_at(self._runs, first.bad)
+        if not first_failure or self._fails_like_end(first.bad, failing_end):
+            return first
+        if repeat := self._repeat_unconfirmed_symptom(failing_end, today):
+            return replace(repeat, so_far=_as_undecided(first))
+
+        edge = self._find_edge(today, first.bad, failing_end)
         if isinstance(edge, Request):
-            return replace(edge, so_far=_undecided(first), relevant=range(self._question.size))
+            return replace(edge, so_far=_as_undecided(first), relevant=range(self._question.size))
         if edge.change != first.change or edge.behaviour:
             return first
-        if not self._evidence.tallies[edge.good].fails:
-            return self._rule_out(first, edge.good) or edge
-        return self._walk_back(edge, first.bad) or self._with_edge(
-            replace(first, failure=own), edge
-        )
+        if not self._evidence.tallies[edge.good].fails:  # the two failures seem to be separate
+            return self._rule_out_first_failure(first, edge.good) or edge
+        if request := self._look_for_passes(edge, first.bad):
+            return request
+        return self._with_other_edge(replace(first, failure=first_failure), edge)
 
-    def _from_a_failing_end(self, today: Failure) -> Reply:
-        old, new = self._decision.probed[0], self._decision.probed[-1]
-        if repeat := self._to_know_the_failure(new, today):
+    def _search_between_failing_ends(self, today: Failure) -> Reply:
+        """Find where today's failure began, given that the older end fails in another way."""
+        old, new = self._first_search.probed[0], self._first_search.probed[-1]
+        tallies = self._evidence.tallies
+        if repeat := self._repeat_unconfirmed_symptom(new, today):
             return repeat
-        edge = self._edge_of(today, old, new)
+        edge = self._find_edge(today, old, new)
         if isinstance(edge, Request) or edge.change != "broke":
             return edge
-        if self._evidence.tallies[edge.good].passes:
+        if tallies[edge.good].passes:
             return edge
-        if worse := self._worse_after(edge.bad, new):
-            return worse
-        if request := self._walk_back(edge, old):
+        if worsening := self._find_later_worsening(edge.bad, new):
+            return worsening
+        if request := self._look_for_passes(edge, old):
             return request
-        if any(tally.passes for at, tally in self._evidence.tallies.items() if at < edge.good):
-            first = self._decide(range(old, edge.good + 1), "fail", None)
-            if isinstance(first, Request):
-                return first
-            return self._with_edge(first, edge) if first.change == "broke" else edge
-        never_passed = self._decision.answer(
+        if any(tally.passes for at, tally in tallies.items() if at < edge.good):
+            start = self._search_window(range(old, edge.good + 1), "fail", None)
+            if isinstance(start, Request):
+                return start
+            return self._with_other_edge(start, edge) if start.change == "broke" else edge
+        never_passed = self._first_search.answer(
             "range", old, edge.after, change="broke", behaviour="fail", other_edge=edge
         )
-        again = proof.of_points(self._evidence, self._decision.situation, [old])
-        return replace(never_passed, experiments=(*edge.experiments, *again))
+        at_older_end = proof.retest_points(self._evidence, self._first_search.situation, [old])
+        return replace(never_passed, experiments=(*edge.experiments, *at_older_end))
 
-    def _with_edge(self, answer: Answer, edge: Answer) -> Answer:
-        """The other edge gets no second builds, but it may not rest on reused builds alone."""
+    def _with_other_edge(self, answer: Answer, edge: Answer) -> Answer:
+        """Attach the other edge. Its sides get no second builds, but each needs a clean one."""
         checks = (confirm.check_clean(self._evidence, [at]) for at in (edge.bad, edge.good))
-        clean = (Experiment(Doubt.ONE_BAD_BUILD, check) for check in checks if check)
-        return replace(answer, other_edge=edge, experiments=(*answer.experiments, *clean))
+        clean_builds = (Experiment(Doubt.ONE_BAD_BUILD, check) for check in checks if check)
+        return replace(answer, other_edge=edge, experiments=(*answer.experiments, *clean_builds))
 
-    def _worse_after(self, first: int, end: int) -> Reply | None:
-        """Where today's failure first shows, it may be an old flake that was hidden before."""
-        if first == end or not self._evidence.tallies[first].passes:
+    def _find_later_worsening(self, first_seen: int, end: int) -> Reply | None:
+        """Search for a rise in the failure rate after today's failure first shows, if it is flaky.
+
+        It may be an old flake that the other failure had hidden, with the real break further on.
+        """
+        if first_seen == end or not self._evidence.tallies[first_seen].passes:
             return None
-        step = self._decide(range(first, end + 1), "fail", self._evidence.failure)
-        return step if isinstance(step, Request) or step.change == "broke" else None
+        reply = self._search_window(range(first_seen, end + 1), "fail", self._evidence.failure)
+        return reply if isinstance(reply, Request) or reply.change == "broke" else None
 
     def _ends_fail_differently(self, today: Failure) -> bool:
-        probed, last = self._decision.probed, self._question.size - 1
-        if len(probed) < 2 or not (self._evidence.settled(0) and self._evidence.settled(last)):
+        evidence, probed = self._evidence, self._first_search.probed
+        both_tried = evidence.is_tried(0) and evidence.is_tried(self._question.size - 1)
+        if len(probed) < 2 or not both_tried:
             return False
         old, new = probed[0], probed[-1]
-        both_fail = failures.usual_at(self._runs, old) and failures.shows(self._runs, new, today)
-        is_bad = self._evidence.tallies[old].fails
-        return bool(both_fail and is_bad) and not self._alike(old, new)
+        if not failures.usual_at(self._runs, old) or not evidence.tallies[old].fails:
+            return False
+        return failures.count_at(self._runs, new, today) > 0 and not self._fails_like_end(old, new)
 
-    def _alike(self, at: int, end: int) -> bool:
-        """A race can show in several ways, so one that both points have shown will do."""
+    def _fails_like_end(self, at: int, end: int) -> bool:
+        """Return whether a point shares a failure with the failing end.
+
+        A race can show in several ways, so any of the end's failures will do, unless the question
+        names one.
+        """
         ways = [run.failure for run in self._runs if run.at == end and run.outcome is Outcome.FAIL]
         if self._question.failure or not ways:
             ways = [self._evidence.failure] if self._evidence.failure else []
-        return any(failures.shows(self._runs, at, way) for way in ways)
+        return any(failures.count_at(self._runs, at, way) for way in ways)
 
-    def _to_know_the_failure(self, end: int, today: Failure) -> Request | None:
-        """A message that has been seen only once may be a different one at every run."""
-        is_known = not today.symptom or failures.shows(self._runs, end, today) != 1
-        if is_known or self._question.build_only or not self._question.may_run(end):
+    def _repeat_unconfirmed_symptom(self, end: int, today: Failure) -> Request | None:
+        """Repeat the end if its message has been seen only once, as it may differ in every run."""
+        seen_once = bool(today.symptom) and failures.count_at(self._runs, end, today) == 1
+        if not seen_once or self._question.build_only or not self._question.may_run(end):
             return None
-        return replace(self._decision.request([end]), ruling_out=self._is_long(end))
+        is_taking_long = self._evidence.tallies[end].runs > tuned.MANY_REPEATS
+        return replace(self._first_search.request([end]), ruling_out=is_taking_long)
 
-    def _edge_of(self, failure: Failure, one: int, other: int) -> Reply:
-        """Where this one failure begins or ends, between two points."""
-        return self._decide(range(min(one, other), max(one, other) + 1), "pass", failure)
+    def _find_edge(self, failure: Failure, one: int, other: int) -> Reply:
+        """Search between two points for where this failure begins or ends, ignoring all others."""
+        return self._search_window(range(min(one, other), max(one, other) + 1), "pass", failure)
 
-    def _rule_out(self, first: Answer, index: int) -> Request | None:
-        """The earlier failure may still be there, if it is a flaky one."""
-        needed = runs_to_rule_out(min(first.rates[1], tuned.SUREST_RATE), self._question.confidence)
-        if self._evidence.tallies[index].runs >= needed or not self._question.may_run(index):
+    def _rule_out_first_failure(self, first: Answer, at: int) -> Request | None:
+        """Repeat a passing point until the first search's failure, if flaky, would have shown."""
+        rate = min(first.rates[1], tuned.SUREST_RATE)
+        needed = runs_to_rule_out(rate, self._question.confidence)
+        if self._evidence.tallies[at].runs >= needed or not self._question.may_run(at):
             return None
-        return self._decision.request([index])
+        return self._first_search.request([at])
 
-    def _walk_back(self, edge: Answer, start: int) -> Request | None:
-        """Look for passes between the other failures, until one is the failure at `start`."""
+    def _look_for_passes(self, edge: Answer, start: int) -> Request | None:
+        """Find the edges of the failures between `edge` and `start`, as a pass may lie at one."""
         for _ in range(tuned.MOST_OTHER_FAILURES):
             failure = failures.usual_at(self._runs, edge.good)
-            if not failure or failures.shows(self._runs, start, failure):
+            if not failure or failures.count_at(self._runs, start, failure):
                 break
-            step = self._edge_of(failure, start, edge.good)
-            if isinstance(step, Request):
-                return None if step.ruling_out else step
-            if step.change != edge.change:
+            reply = self._find_edge(failure, start, edge.good)
+            if isinstance(reply, Request):
+                return None if reply.ruling_out else reply
+            if reply.change != edge.change:
                 break
-            edge = step
+            edge = reply
         return None
 
-    def _decide(self, window: range, others: Others, failure: Failure | None) -> Reply:
-        situation = self._decision.situation
+    def _search_window(self, window: range, others: Others, failure: Failure | None) -> Reply:
+        situation = self._first_search.situation
         evidence = _part_of(self._evidence, window, others, failure, situation)
         if narrower := Spells(evidence).window():
             evidence = _part_of(evidence, narrower, others, failure, situation)
         return Decision(evidence, situation).decide()
 
-    def _is_long(self, index: int) -> bool:
-        return self._evidence.tallies[index].runs > 2 * tuned.STEADY_RUNS
-
 
 def _part_of(
     whole: Evidence, window: range, others: Others, failure: Failure | None, situation: Situation
 ) -> Evidence:
-    """What has been learnt about misleading runs and builds holds in any part."""
+    """Return the evidence inside a window, keeping what the whole showed about misleading runs."""
     runs, question = within(window, whole.runs, whole.question)
     question = replace(question, others=others, failure=failure, builds_vary=whole.per_build)
     part = Evidence(runs, question, situation.machines)
-    part.take_over_from(whole)
+    part.inherit_from(whole)
     return part
 
 
-def _no_end_fails_as_asked(evidence: Evidence) -> bool:
-    """An end fails, but not as the user's log says. That failure is not worth a search."""
+def _end_fails_but_not_as_asked(evidence: Evidence) -> bool:
+    """Return whether the failing end never shows the failure that the user's log names."""
     asked, probed = evidence.question.failure, sorted(evidence.tallies)
     if not asked or not probed:
         return False
-    shown = [failures.shows(evidence.runs, end, asked) for end in (probed[0], probed[-1])]
-    if evidence.tallies[probed[-1]].fails:
-        return not shown[1] and probed[-1] not in evidence.question.judged
-    return bool(evidence.tallies[probed[0]].fails) and not shown[0]
+    old, new = probed[0], probed[-1]
+    if evidence.tallies[new].fails:
+        is_marked = new in evidence.question.judged
+        return not is_marked and not failures.count_at(evidence.runs, new, asked)
+    return evidence.tallies[old].fails > 0 and not failures.count_at(evidence.runs, old, asked)
 
 
-def _undecided(answer: Answer) -> Answer:
+def _as_undecided(answer: Answer) -> Answer:
     return replace(answer, verdict="undecided", confidence=None, experiments=())
