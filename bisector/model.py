@@ -147,6 +147,10 @@ class Point:
             parts.append(_CONTROLS[self.without])
         return " ".join(parts) or "your folder"
 
+    def in_title(self, title: str) -> str:
+        """Adds the point to a search's title, as in "run at 4f1c09d2a7be", if it has a name."""
+        return f"{title} at {self.label}" if self._coordinates() else title
+
     def _coordinates(self) -> list[str]:
         parts = [self.commit[:12]] if self.commit else []
         parts += (f"{hold.path}@{hold.commit[:12]}" for hold in self.holds)

@@ -154,7 +154,8 @@ def wrapped(prose: str, width: int) -> list[str]:
 
 def at(label: str) -> str:
     """Makes a point's label a place: "at 914.27". Some are one already, as is "after test_a"."""
-    return label if label == "alone" or label.startswith(("after ", "with ")) else f"at {label}"
+    is_place = label == "alone" or label.startswith(("after ", "with ", "when "))
+    return label if is_place else f"at {label}"
 
 
 def at_both(one: str, other: str) -> str:

@@ -164,7 +164,7 @@ def test_in_a_container_with_a_secret_and_a_resume(search, bisector, busybox, mo
     [
         ("commits HEAD~..HEAD --rtol=1e-3", "need --compare"),
         ("commits HEAD~..HEAD --compare=stdout --atol=-1", "--atol"),
-        ("commits HEAD~..HEAD --compare=stdout --metric=duration", "none of --metric"),
+        ("commits HEAD~..HEAD --compare=stdout --metric=duration", "cannot be used with --metric"),
         ("commits ..HEAD --compare=stdout", "older end"),
         ("watch --state=state --compare=stdout", "no older end"),
     ],

@@ -221,11 +221,11 @@ def test_reads_the_passes_that_several_releases_of_clang_print():
 @pytest.mark.parametrize(
     ("parts", "label"),
     [
-        (["fold.c"], "BAD compiles fold.c"),
-        (["link"], "BAD links"),
-        (["link", "fold.c"], "BAD compiles fold.c and links"),
-        (["link", "a.c", "b.c"], "BAD compiles 2 files and links"),
-        (["*"], "BAD builds everything"),
+        (["fold.c"], "when BAD compiles fold.c"),
+        (["link"], "when BAD links"),
+        (["link", "fold.c"], "when BAD compiles fold.c and links"),
+        (["link", "a.c", "b.c"], "when BAD compiles 2 files and links"),
+        (["*"], "when BAD builds everything"),
     ],
 )
 def test_a_label_says_which_parts_bad_makes(parts, label):

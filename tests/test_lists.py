@@ -140,12 +140,12 @@ def test_the_same_pin_from_another_source_is_a_change(read):
         ("-r lost.txt", "lost.txt"),
         ("py38: a==1,b==1\npy39: a==2,b==1", "several environments of tox"),
         ("Package Version\na 1\nPackage Version\na 2", "2 tables"),
-        ("Package Version\na 1.0\n... cut ...\nb 1.0", "is no row"),
+        ("Package Version\na 1.0\n... cut ...\nb 1.0", "is not a row"),
         ('[{"name": "a", "version": "1"},', "Expecting value"),
         ('[{"name": "a b", "version": "1"}]', "'a b' and '1' are not a package"),
-        ('version = 3\n[[package]]\nname = "serde"', "no whole uv.lock"),
+        ('version = 3\n[[package]]\nname = "serde"', "not a complete uv.lock"),
         ("dependencies:\n- a=1\n - b: [", "line 3"),
-        ("zlib=1.3=h0\nxz=5=h0\nsix==1", "no line of `conda list`"),
+        ("zlib=1.3=h0\nxz=5=h0\nsix==1", "not a line of `conda list`"),
     ],
 )
 def test_what_cannot_be_read(read, content, cause):

@@ -183,8 +183,8 @@ def test_a_source_file_after_compiler(repo, bisector, marks):
     assert len(lines(marks / "clean")) <= 4
     assert "GOOD compiles main.c, with 6 lines" in done.err
     report = bisector.text("report").out
-    assert "runs fail at main.c compiled by GOOD;" in report
-    assert "runs fail at main.c compiled by BAD" in report
+    assert "runs fail with main.c compiled by GOOD;" in report
+    assert "runs fail with main.c compiled by BAD" in report
 
 
 def test_another_failure_above_the_same_last_line_does_not_count(bisector, searched):

@@ -128,7 +128,8 @@ def _survey(session: Session, all_by_good: Point) -> Survey | None:
         why = probe.problem or "".join(run.detail for run in probe.observations)
         raise UsageError(f"the first build failed: {why}")
     survey = Survey(**json.loads(file.read_text()))
-    session.tell(f"{len(survey.differing)} of {text.count(survey.files, 'object')} differ.")
+    objects = text.count(survey.files, "object file")
+    session.tell(f"The compilers' output differs in {len(survey.differing)} of {objects}.")
     return survey
 
 

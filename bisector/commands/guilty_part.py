@@ -216,8 +216,8 @@ class GuiltyPart:
         if answer.verdict != "range" or answer.behaviour:
             return "The search found no single pass to blame."
         return (
-            "The search found no single pass to blame. The test passes at "
-            f"{axis.label(answer.before)}, and fails this way from {axis.label(answer.after)} on. "
+            "The search found no single pass to blame. The test passes "
+            f"{axis.label(answer.before)}, and first fails this way {axis.label(answer.after)}. "
             "In between it fails in another way, or gives no result."
         )
 

@@ -38,7 +38,7 @@ def find_spoilers(
     if options.metric or options.build_only or options.trust_ends:
         raise UsageError("`order` takes none of --metric, --build-only and --trust-ends")
     point = config.sources.point(config.revision, config.driver(driver))
-    title = f"order of the tests before {victim} at {point.label}"
+    title = point.in_title(f"order of the tests before {victim}")
     if options.dry_run:
         return preview(replace(config, selectors=[victim]), title, point, 1)
 

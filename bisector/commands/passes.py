@@ -47,7 +47,7 @@ def bisect_passes(
     if config.options.build_only or config.options.ask:
         raise UsageError("`passes` takes neither --build-only nor --ask")
     point = config.sources.point(config.revision, config.driver(driver))
-    title = f"passes of {of or 'the compiler'} at {point.label}"
+    title = point.in_title(f"passes of {of or 'the compiler'}")
     if config.options.dry_run:
         return preview(config, title, point, _PASSES_TO_EXPECT)
 

@@ -32,7 +32,7 @@ def run_point(
     if invocation.options.ask:
         raise UsageError("--ask is for searches; to look at one point, use --shell")
     config, point = _chosen_point(invocation, invocation.configure(commit), driver, env)
-    title = f"run at {point.label}"
+    title = point.in_title("run")
     if config.options.dry_run:
         return preview(config, title, point, 1)
     reference = _load_reference(reference_id, config) if reference_id else None
@@ -73,7 +73,7 @@ def open_shell(
         raise UsageError("--shell works on this machine only: drop --cluster")
     config = invocation.configure(commit, needs_tests=False)
     config, point = _chosen_point(invocation, config, driver, env)
-    session = invocation.start(config, "run", f"shell at {point.label}")
+    session = invocation.start(config, "run", point.in_title("shell"))
     try:
         status = session.executor.shell(Job(point))
     except Untestable as error:

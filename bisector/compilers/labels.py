@@ -7,9 +7,9 @@ from bisector.model import LINK, WHOLE_BUILD
 
 
 def who_makes(compiler: str, parts: Collection[str]) -> str:
-    """Returns a clause such as "BAD compiles fold.c", or "BAD compiles 3 files and links"."""
+    """Returns, say, "when BAD compiles fold.c" or "when BAD compiles 3 files and links"."""
     if WHOLE_BUILD in parts:
-        return f"{compiler} builds everything"
+        return f"when {compiler} builds everything"
     files = [part for part in parts if part != LINK]
     actions = []
     if files:
@@ -17,11 +17,11 @@ def who_makes(compiler: str, parts: Collection[str]) -> str:
         actions.append(f"compiles {named}")
     if LINK in parts:
         actions.append("links")
-    return f"{compiler} {' and '.join(actions)}"
+    return f"when {compiler} {' and '.join(actions)}"
 
 
 def made_by(compiler: str, part: str) -> str:
-    """Returns the name of a side in a report, such as "fold.c compiled by BAD"."""
+    """Returns the name of a side in a report, such as "with fold.c compiled by BAD"."""
     if part == LINK:
-        return f"the link made by {compiler}"
-    return f"{part} compiled by {compiler}"
+        return f"with the link made by {compiler}"
+    return f"with {part} compiled by {compiler}"

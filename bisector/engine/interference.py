@@ -103,7 +103,7 @@ class Disagreement(ABC):
         """Whether the straight runs are too many to be all alike by luck.
 
         `agreeing` of the other runs are like them. The chance follows from Laplace's rule of
-        succession, as in `search.builds`.
+        succession, as in `search.posterior`.
         """
         streak, others = len(self._straight), len(self._others)
         chance = comb(agreeing + streak, streak) / comb(others + 1 + streak, streak)

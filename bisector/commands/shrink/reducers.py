@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 
 from bisector import text
 from bisector.errors import UsageError
@@ -89,8 +89,9 @@ def by_program(
     file.write_bytes(content)
     log = folder / "log"
     words = _command_line(reducer, _write_test(file), file)
-    with closing(HostRuntime(work_folder.name)) as host:
-        process = host.start(Command('exec "$@"', folder, {"TMPDIR": str(folder)}, log, words))
+    # C-Vise puts a socket into TMPDIR, and the work folder's path may be too long for a socket.
+    with TemporaryDirectory() as temporary, closing(HostRuntime(work_folder.name)) as host:
+        process = host.start(Command('exec "$@"', folder, {"TMPDIR": temporary}, log, words))
         while (status := process.wait(_POLL_SECONDS)) is None:
             # A reducer can work for a long time without a candidate that needs a new run.
             check_budget()
