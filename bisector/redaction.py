@@ -84,6 +84,7 @@ _SHAPES = [
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")  # "user:password@" in a URL
 
 _learned: set[str] = set()  # the known secrets, besides those in the environment
+_listed_variables: set[tuple[str, str]] = set()  # treated like those of the environment
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -104,6 +105,19 @@ def learn_variables(variables: Iterable[tuple[str, str]]) -> None:
     """From now on, hide the secrets in these (name, value) pairs wherever they appear."""
     for name, value in variables:
         _learned.update(_secrets_in_variable(name, value))
+
+
+def learn_environment(variables: Iterable[tuple[str, str]]) -> None:
+    """From now on, hide the possible secrets of another machine's environment as we do our own."""
+    _listed_variables.update(variables)
+
+
+def sets_a_possible_secret(line: str) -> bool:
+    """Return whether the line assigns a value that may be a secret, such as DEPLOY_KEY's."""
+    return any(
+        found[1] and _is_possible_secret(found[1], found[found.lastindex or 0])
+        for found in _SETTING.finditer(line)
+    )
 
 
 def secret_values(more: Iterable[str] = ()) -> list[str]:
@@ -143,10 +157,10 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
     spans = [*_spans_in_commands(text), *_spans_in_fields(text)]
     for secret in secret_values([*known, *(text[start:end] for start, end in spans)]):
         spans += places_of(secret, text)
-    for name, value in os.environ.items():
+    for name, value in (*os.environ.items(), *_listed_variables):
         # A doubtful secret is hidden only where it is a whole word, so that hiding it cannot
         # damage a longer name, such as a test's.
-        if value in text and _may_be_secret(name, value) and not _is_made_of_words(value):
+        if value in text and _is_possible_secret(name, value):
             whole_word = rf"(?<!\w){re.escape(value)}(?!\w)"
             spans += (found.span() for found in re.finditer(whole_word, text))
     return _URL_LOGIN.sub(f"{HIDDEN}@", _hide_spans(text, spans))
@@ -177,6 +191,11 @@ def _may_be_secret(name: str, value: str) -> bool:
     if _NUMBER.fullmatch(value) and "PASSW" not in name:
         return False
     return bool(_SECRET_NAME.search(name) or _DOUBTFUL_NAME.search(name))
+
+
+def _is_possible_secret(name: str, value: str) -> bool:
+    """Return whether a value is worth hiding, although it may only be a setting."""
+    return _may_be_secret(name, value) and not _is_made_of_words(value)
 
 
 def _looks_generated(value: str) -> bool:

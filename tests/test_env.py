@@ -75,6 +75,15 @@ def test_a_secret_stays_out_of_the_report(env):
     assert "newnew" not in done.out + done.err
 
 
+def test_a_possible_secret_in_a_list_is_hidden_and_a_bundle_warns_of_it(env, bisector, tmp_path):
+    key = "DEPLOY_KEY=q7x2-kz91-same"
+    done = env([key, "A=1"], [key, "A=2"], "--run=echo $DEPLOY_KEY; [ $A = 1 ]")
+    assert (done.culprit, done.only["excerpt"]) == ("A=2", "***")
+    assert "kz91" not in done.out + done.err
+    printed = bisector.text("report", "--bundle", tmp_path / "bundle").out
+    assert re.search(r"lists/\S+ seems to hold a secret", printed)
+
+
 def test_the_name_of_a_pass_is_no_secret(env):
     guilty = "LLVM_PASS=AggressiveInstCombinePass"
     assert env(["LLVM_PASS=DCE"], [guilty], "--run=[ $LLVM_PASS = DCE ]").culprit == guilty

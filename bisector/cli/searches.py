@@ -33,7 +33,7 @@ def commits(
         bool, Option("--first-parent", help="Do not enter merged branches.")
     ] = False,
     path: Annotated[
-        list[str] | None, Option(metavar="P", help="Search the commits that touch P.")
+        list[str] | None, Option(metavar="P", help="Try the commits that touch P first.")
     ] = None,
     skip: Annotated[
         list[str] | None, Option(metavar="REV|RANGE", help="Never test these commits.")

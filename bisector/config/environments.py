@@ -110,6 +110,8 @@ def with_mix(
     handed_over = _is_handed_over(config)
     for line in (*good.lines, *bad.lines):
         redaction.learn(" ".join([line.text, *line.options]))
+        if line.kind == "variable":
+            redaction.learn_environment([(line.name, line.value)])
     if handed_over and good.lines and good.form != bad.form:
         raise UsageError("to be mixed in $BISECTOR_ENV_FILE, both lists must be of the same kind")
     good_lines, bad_lines = good.lines, bad.lines
