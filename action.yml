@@ -3,30 +3,34 @@ description: Run the tests at the tip, and trace what changed to its commit or d
 
 inputs:
   state:
-    description: The folder that goes from tick to tick. Cache it.
+    description: The state folder, which one scheduled run leaves for the next. Keep it in a cache.
     default: .bisector-state
   recipe:
-    description: The recipe.
+    description: The path of the recipe.
     default: bisector.yaml
   tests:
-    description: Test IDs, one a line. Default is the recipe's, or the whole suite.
+    description: Test IDs, one on each line. The default is the recipe's tests, or the whole suite.
     default: ""
   max-time:
-    description: Stop after this long, such as 5h. The next tick goes on.
+    description: Stop after this long, such as 5h. The next scheduled run finishes the work.
     default: ""
   args:
-    description: More arguments for `bisector watch`, one a line.
+    description: Further arguments for `bisector watch`, one on each line.
     default: ""
 
 outputs:
   status:
-    description: The exit status. 0 means tested and nothing newly broken, 3 a fault of the machine, 130 cancelled.
+    description: >-
+      The exit status. It is 0 if the tip was tested and nothing is newly broken, 3 if the machine
+      is at fault, and 130 if the job was cancelled.
     value: ${{ steps.watch.outputs.status }}
   fingerprint:
-    description: The same for the same news, and empty until there is a verdict.
+    description: A hash that is the same for the same findings. It is empty until there is a verdict.
     value: ${{ steps.watch.outputs.fingerprint }}
   reports:
-    description: A folder with report.md, report.html, report.json, and logs/ of both sides of each change.
+    description: >-
+      A folder with report.md, report.html and report.json. Its subfolder logs/ has the logs of
+      both sides of each change.
     value: ${{ steps.watch.outputs.reports }}
 
 runs:
@@ -57,7 +61,7 @@ runs:
         field() { "$bin/python" -c 'import json, sys; print(json.load(sys.stdin)[sys.argv[1]])' "$1"; }
         output() { echo "$1=$2" >> "$GITHUB_OUTPUT"; }
 
-        # In the background, so that a cancelled job's signal can be passed on.
+        # bisector runs in the background, so that a cancelled job's signal can be passed on.
         touch "$reports.started"
         "$bin/bisector" watch "--state=$STATE" "--recipe=$RECIPE" --json "${args[@]}" -- "${tests[@]}" \
           > "$reports/report.json" &
@@ -70,7 +74,7 @@ runs:
         trap '' INT TERM
         if [ -n "$cancelled" ]; then status=130; fi
         if [ -n "$cancelled" ] && [ ! -s "$reports/report.json" ]; then
-          # The journal in the state folder starts with this tick's ID.
+          # The journal in the state folder starts with the ID of this scheduled run.
           for journal in "$STATE"/pending*.jsonl; do
             if [ "$journal" -nt "$reports.started" ] && id=$(head -n 1 "$journal" | field id); then
               "$bin/bisector" report "$id" --json > "$reports/so-far.json" &&
@@ -78,7 +82,7 @@ runs:
             fi
           done
         fi
-        # An evicted cache must not turn that night's regression into a green baseline.
+        # If the cache was evicted, tonight's regression would pass unnoticed as a known failure.
         if [ "$status" = 0 ] && grep -q '^  "failing_baseline": true' "$reports/report.json"; then
           echo "::error::Tests fail, and there is no state of an earlier night to compare them with."
           status=1

@@ -36,7 +36,7 @@ jobs:
         with:
           max-time: 5h
 
-      # Also after a failure or a cancellation: the next tick goes on from this state.
+      # Save the state even after a failure or a cancellation: the next scheduled run needs it.
       - if: always()
         uses: actions/cache/save@v4
         with:

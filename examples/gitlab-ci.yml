@@ -1,4 +1,4 @@
-# For a runner that has bisector installed. Add a pipeline schedule.
+# This job needs a runner that has bisector installed, and a pipeline schedule to start it.
 bisector:
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
@@ -12,7 +12,7 @@ bisector:
     when: always
   script:
     - bisector watch --state .bisector-state --max-time 5h
-    # An evicted cache must not turn that night's regression into a green baseline.
+    # If the cache was evicted, tonight's regression would pass unnoticed as a known failure.
     - bisector report --json > report.json
     - |
       if grep '^  "failing_baseline": true' report.json; then exit 1; fi

@@ -1,1 +1,1 @@
-"""`bisector watch`: one tick of scheduled CI."""
+"""`bisector watch`: one scheduled run, which tests the tip and traces what has changed."""

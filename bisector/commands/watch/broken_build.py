@@ -1,4 +1,4 @@
-"""A tip that does not build: finds the point that broke it, and the newest one that builds."""
+"""For a tip that does not build, finds the point that broke it and the newest one that builds."""
 
 from dataclasses import replace
 
@@ -10,36 +10,47 @@ from bisector.model import BUILD_TEST, Finding
 
 
 def trace_build(session: Session, config: Config, last: Place, tip: Place) -> list[Finding]:
-    """From `last`, which built in its night."""
-    of_builds = replace(config, options=replace(config.options, build_only=True))
+    """Searches for what broke the build between `last`, which once built, and the tip."""
+    build_config = replace(config, options=replace(config.options, build_only=True))
     with session.asking(build_only=True, failure=None):
-        findings = changes.trace_from(session, of_builds, tip, {BUILD_TEST: last})[BUILD_TEST]
-    return [_with_its_error(session, config, tip, finding) for finding in findings]
+        findings = changes.trace_from(session, build_config, tip, {BUILD_TEST: last})[BUILD_TEST]
+    return [_with_build_error(session, config, tip, finding) for finding in findings]
 
 
 def newest_that_builds(config: Config, tip: Place, findings: list[Finding]) -> Place | None:
-    """On the watched branch itself, though the culprit may lie on one that it merged."""
+    """Returns the newest place before the build broke, or None if the search found no culprit.
+
+    The place is on the watched branch itself, even if the culprit is on a branch that it merged.
+    """
     for finding in findings:
-        if finding.verdict not in ("found", "range") or not finding.before:
+        if not changes.is_traced(finding) or not finding.before:
             continue
         before = finding.before.point
         if finding.axis == "commits" and tip.commit and finding.commit:
             history = config.sources.history
-            blamed = [finding.commit, *(() if finding.via else finding.candidates[:1])]
-            broken = {each for c in blamed for each in history.descendants(c, tip.commit)}
+            blamed = [finding.commit]
+            if not finding.via:
+                blamed += finding.candidates[:1]  # the oldest commit of a range
+            broken = {each for commit in blamed for each in history.descendants(commit, tip.commit)}
             building = (commit for commit in history.ancestors(tip.commit) if commit not in broken)
             return Place(next(building, before.commit), before.driver)
         return Place(before.commit, before.driver)
     return None
 
 
-def _with_its_error(session: Session, config: Config, tip: Place, finding: Finding) -> Finding:
+def _with_build_error(session: Session, config: Config, tip: Place, finding: Finding) -> Finding:
+    """Words a finding as one about the build, and adds the build's error and logs to it."""
     point = finding.after.point if finding.after else changes.point_at(config.sources, tip)
     failed = next((p for p in session.journal.probes_at(point) if p.build_failure), None)
     summary = finding.summary
-    if finding.verdict in ("found", "range"):
+    if changes.is_traced(finding):
         summary = f"the build {summary}"
     if not failed:
         return replace(finding, summary=summary)
-    signature, logs = failed.build_failure, failed.logs
-    return replace(finding, summary=summary, excerpt=failed.problem, signature=signature, logs=logs)
+    return replace(
+        finding,
+        summary=summary,
+        excerpt=failed.problem,
+        signature=failed.build_failure,
+        logs=failed.logs,
+    )

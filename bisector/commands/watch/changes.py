@@ -1,4 +1,9 @@
-"""Traces the tests whose behaviour has changed since an earlier tick."""
+"""Searches for the culprits of tests that behave differently than in an earlier scheduled run.
+
+Each search goes from the place where a test had its old behaviour to the tip. If only the commit
+has moved, it is a search over commits, and if only the driver has, over driver versions. If both
+have moved, it first finds out which is to blame, as `triage` does.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -33,13 +38,16 @@ from bisector.storage.view import JournalView
 
 @dataclass(frozen=True)
 class SuspectedChange:
+    """A change in a test's behaviour that its runs at the tip suggest."""
+
     since: Place  # where the test is known to have had its old behaviour
     change: Change
-    certain: bool  # it is a change even if no culprit turns up
-    form: str | None = None  # it failed already, and this is its new signature
+    certain: bool  # report the change even if no culprit turns up
+    form: str | None = None  # the new signature of a test that was already failing
 
 
 def exists(sources: Sources, place: Place) -> bool:
+    """Says whether a stored place can still be checked out. A force-push may have removed it."""
     repository = sources.repository
     if repository is None or place.commit is None:
         return repository is None and place.commit is None
@@ -54,31 +62,47 @@ def point_at(sources: Sources, place: Place) -> Point:
 def trace_changes(
     session: Session, config: Config, tip: Place, suspicions: Mapping[str, SuspectedChange]
 ) -> dict[str, list[Finding]]:
-    """The news about each test; none where the suspicion came to nothing."""
-    plain = {test: each.since for test, each in suspicions.items() if not each.form}
-    sure = {test: since for test, since in plain.items() if suspicions[test].certain}
-    found = trace_from(session, config, tip, sure)
-    # Among many tests and nights some runs are odd by chance, and here just those are followed.
+    """Searches for the culprit of each suspected change, and returns the findings by test.
+
+    A test has no findings if its suspicion came to nothing.
+    """
+    certain: dict[str, Place] = {}
+    uncertain: dict[str, Place] = {}
+    forms: dict[str, Failure] = {}
+    for test, suspicion in suspicions.items():
+        if suspicion.form:
+            forms[test] = Failure(suspicion.form)
+        elif suspicion.certain:
+            certain[test] = suspicion.since
+        else:
+            uncertain[test] = suspicion.since
+
+    found = trace_from(session, config, tip, certain)
+    # Among many tests and nights, some runs are odd by chance. Just such runs have raised these
+    # suspicions, so they need more evidence.
     confidence = max(session.question.confidence, tuned.NIGHTLY_CONFIDENCE)
     with session.asking(confidence=confidence, least_rate=tuned.NIGHTLY_FLAKE_RATE):
-        found |= trace_from(session, config, tip, {t: plain[t] for t in plain if t not in sure})
-    forms = {test: Failure(each.form) for test, each in suspicions.items() if each.form}
-    with session.asking(others="pass"):
+        found |= trace_from(session, config, tip, uncertain)
+    with session.asking(others="pass"):  # only the new way of failing counts as a failure
         starts = {test: suspicions[test].since for test in forms}
         found |= trace_from(session, config, tip, starts, forms)
 
-    news: dict[str, list[Finding]] = {test: [] for test in suspicions}
-    for test, suspicion in suspicions.items():
-        for finding in found[test]:
-            if suspicion.form:
-                note = f"It failed before too, in another way. Only {suspicion.form} counts here."
-                finding = replace(finding, notes=(Note(NoteKind.ROUTE, note), *finding.notes))
-            if is_traced(finding):
-                news[test].append(finding)
-            elif suspicion.certain:
-                news[test].append(unexplained(finding, suspicion.change))
-            elif finding.verdict == "undecided":
-                news[test].append(finding)
+    return {test: _worth_reporting(found[test], each) for test, each in suspicions.items()}
+
+
+def _worth_reporting(findings: list[Finding], suspicion: SuspectedChange) -> list[Finding]:
+    """Returns those of a test's findings that the user should see, worded for the report."""
+    news = []
+    for finding in findings:
+        if suspicion.form:
+            note = f"It failed before too, in another way. Only {suspicion.form} counts here."
+            finding = replace(finding, notes=(Note(NoteKind.ROUTE, note), *finding.notes))
+        if is_traced(finding):
+            news.append(finding)
+        elif suspicion.certain:
+            news.append(without_culprit(finding, suspicion.change))
+        elif finding.verdict == "undecided":
+            news.append(finding)
     return news
 
 
@@ -89,7 +113,10 @@ def trace_from(
     starts: Mapping[str, Place],
     forms: Tests | None = None,
 ) -> dict[str, list[Finding]]:
-    """Tests that start at the same place share a search."""
+    """Searches from each test's start to the tip, and returns the findings by test.
+
+    Tests with the same start share a search. `forms` has the failure to look for in each test.
+    """
     by_start: dict[Place, dict[str, Failure | None]] = defaultdict(dict)
     for test, start in starts.items():
         by_start[start][test] = forms.get(test) if forms else None
@@ -101,56 +128,66 @@ def trace_from(
 
 
 def is_traced(finding: Finding) -> bool:
+    """Says whether the search found a culprit, or a range that holds one."""
     return finding.verdict in ("found", "range")
 
 
 def fails_where_it_passed(finding: Finding) -> bool:
-    """At the very point of an earlier night, so that neither commits nor drivers are to blame."""
+    """Says whether the test now fails at the very point at which it passed in an earlier night.
+
+    If so, neither a commit nor a driver can be to blame.
+    """
     if finding.change != "broke" or finding.verdict not in ("no_change", "undecided"):
         return False
     if finding.strip is None:  # nothing has moved, so there was no search
         return True
-    marks = finding.strip.marks
-    at_start = any(mark.position == 0 and mark.fails for mark in marks)
-    return at_start and not any(mark.passes for mark in marks)
+    probed = finding.strip.marks
+    fails_at_start = any(point.position == 0 and point.fails for point in probed)
+    return fails_at_start and not any(point.passes for point in probed)
 
 
 def _trace(
     session: Session, config: Config, start: Place, tip: Place, tests: Tests
 ) -> list[Finding]:
+    """Makes one search from `start` to the tip, over whatever has moved between them."""
     sources, journal = config.sources, session.journal
 
     def untraced(verdict: Verdict, why: str) -> list[Finding]:
-        point, note = point_at(sources, tip), Note(NoteKind.ROUTE, why)
+        point = point_at(sources, tip)
+        note = Note(NoteKind.ROUTE, why)
         return [_without_search(config, journal, point, test, verdict, note) for test in tests]
 
     if not exists(sources, start):
-        return untraced("untestable", "The commit of the earlier tick is gone.")
+        return untraced("untestable", "The commit of the earlier scheduled run is gone.")
     if point_at(sources, start).content == point_at(sources, tip).content:
-        return untraced("no_change", "Neither the files nor the driver moved.")
+        return untraced("no_change", "Neither the files nor the driver have changed.")
     if start.driver != tip.driver and not (start.driver and tip.driver):
-        return untraced("untestable", "Only one of the two ticks had a driver.")
+        return untraced("untestable", "Only one of the two scheduled runs had a driver.")
     if start.commit == tip.commit or not (start.commit and tip.commit):
         revision = sources.history.revision(tip.commit) if tip.commit else None
-        axis = VersionAxis(sources, revision, _versions(config.versions, start, tip))
+        axis = VersionAxis(sources, revision, _versions_between(config.versions, start, tip))
         return findings_of(config, journal, trace(session, axis, tests))
-    history, repository = history_at(config, tip.driver), sources.history
+
+    history = history_at(config, tip.driver)
+    repository = sources.history
     base = repository.merge_base(start.commit, tip.commit)
     rolled_back = base == tip.commit
     if base is None or (rolled_back and start.driver != tip.driver):
-        return untraced("untestable", "No line of commits leads here from the earlier tick.")
+        return untraced(
+            "untestable", "No line of commits leads here from the earlier scheduled run."
+        )
     if start.driver == tip.driver:
         ends = (tip.commit, start.commit) if rolled_back else (start.commit, tip.commit)
         findings = findings_of(config, journal, trace(session, history.axis(*ends), tests))
     else:
-        versions = _versions(config.versions, start, tip)
+        versions = _versions_between(config.versions, start, tip)
         findings = Square(config, start.commit, tip.commit, versions).trace(session, tests)
     lost = set(repository.between(tip.commit, start.commit))
     return [_undone(f) if f.axis == "commits" and f.commit in lost else f for f in findings]
 
 
 def _undone(finding: Finding) -> Finding:
-    """The change was made by commits that the branch has lost, so the news is the opposite."""
+    """Reverses a finding whose culprit the branch has lost: losing a break is a fix."""
     if finding.change is None:
         return finding
     change: Change = "fixed" if finding.change == "broke" else "broke"
@@ -158,8 +195,11 @@ def _undone(finding: Finding) -> Finding:
     return replace(finding, change=change, summary=summary)
 
 
-def _versions(known: list[str], start: Place, tip: Place) -> list[str]:
-    """The earlier driver may have left the list since, or be the newer of the two."""
+def _versions_between(known: list[str], start: Place, tip: Place) -> list[str]:
+    """Returns the driver versions from the start's to the tip's, in that order.
+
+    The start's version may have left the list of known ones, or may be the newer of the two.
+    """
     old, new = str(start.driver), str(tip.driver)
     if not {old, new} <= set(known):
         known = natural_order(list({*known, old, new}))
@@ -168,8 +208,10 @@ def _versions(known: list[str], start: Place, tip: Place) -> list[str]:
 
 
 def no_results(config: Config, journal: JournalView, point: Point, tests: list[str]) -> Finding:
+    """Returns the finding for a tip at which no test gives a result."""
     note = Note(NoteKind.ADVICE, "`bisector commits ..HEAD --build-only` finds a broken build.")
-    finding = _without_search(config, journal, point, [*tests, WHOLE_SUITE][0], "untestable", note)
+    test = tests[0] if tests else WHOLE_SUITE
+    finding = _without_search(config, journal, point, test, "untestable", note)
     summary = f"untestable: no test gives a result at {point.label}"
     return replace(finding, summary=summary, excerpt=finding.excerpt or "the runner lists no tests")
 
@@ -177,11 +219,13 @@ def no_results(config: Config, journal: JournalView, point: Point, tests: list[s
 def _without_search(
     config: Config, journal: JournalView, point: Point, test: str, verdict: Verdict, why: Note
 ) -> Finding:
-    """A finding that rests on the runs at one point."""
-    runs, obstacle = journal.runs_at(point, test), journal.obstacle(point, test)
+    """Returns a finding that rests only on the runs at one point."""
+    runs = journal.runs_at(point, test)
+    obstacle = journal.obstacle(point, test)
     failures = [(probe, seen.detail) for probe, seen in runs if seen.outcome is Outcome.FAIL]
-    failures += [(obstacle.probe, obstacle.detail)] if obstacle else []
-    probe, excerpt = [*failures, (journal.probes_at(point)[-1], "")][0]
+    if obstacle:
+        failures.append((obstacle.probe, obstacle.detail))
+    probe, excerpt = failures[0] if failures else (journal.probes_at(point)[-1], "")
     return Finding(
         test,
         verdict,
@@ -195,7 +239,8 @@ def _without_search(
     )
 
 
-def unexplained(finding: Finding, change: Change) -> Finding:
+def without_culprit(finding: Finding, change: Change) -> Finding:
+    """Rewords a finding for a test that has certainly changed, although no culprit was found."""
     if finding.verdict == "undecided":
         return replace(finding, change=finding.change or change)
     notes = finding.notes

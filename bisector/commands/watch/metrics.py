@@ -1,4 +1,12 @@
-"""Follows each test's metric against its baseline, and traces those that seem to have moved."""
+"""Compares each test's metric with its baseline, and traces those that seem to have moved.
+
+Values of different nights may come from different machines, so a difference only starts a search.
+The search first measures the earlier point and the tip alternately on this machine.
+
+For example, the baseline is 10 ms, and tonight's tip takes 12 ms. If the baseline's point still
+takes 10 ms, bisector searches for the culprit. If that point takes 12 ms too, the machine has
+become slower, and only the baseline's value is corrected.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,34 +24,38 @@ from bisector.search.baseline import first_baseline
 
 
 class Metrics:
-    """Does nothing where the recipe has no metric."""
+    """Keeps the metric records of the state up to date. Without a metric it does nothing."""
 
     def __init__(self, session: Session, config: Config, state: State) -> None:
-        self._session, self._config, self._records = session, config, state.metrics
+        self._session = session
+        self._config = config
+        self._records = state.metrics
         self._metric = config.recipe.test.metric
 
     def wants_run(self, test: str, sample: Sample) -> bool:
+        """Says whether a test must be measured once more at the tip."""
         if not (self._metric and sample.values) or len(sample.runs) >= tuned.RUNS_FOR_A_BASELINE:
             return False
         record = self._record(test)
         return not record or record.baseline.wants_run(sample.values, self._metric.min_shift)
 
     def trace(self, tip: Place, samples: Mapping[str, Sample]) -> dict[str, list[Finding]]:
-        """The search begins by measuring the earlier point and the tip in turn, on this machine."""
-        starts = {test: self._start(test, sample) for test, sample in samples.items()}
+        """Searches for the culprit of each metric that seems to have moved."""
+        starts = {test: self._search_start(test, sample) for test, sample in samples.items()}
         confidence = max(self._session.question.confidence, tuned.NIGHTLY_CONFIDENCE)
         with self._session.asking(metric=self._config.question.metric, confidence=confidence):
             moved = {test: start for test, start in starts.items() if start}
             found = changes.trace_from(self._session, self._config, tip, moved)
         for test, findings in found.items():
-            is_compared = self._measured_at(moved[test], test) is not None
-            if not (is_compared or any(map(is_news, findings)) or self._session.spent):
-                found[test] = [self._unexplained(findings[0], samples[test])]
+            start_was_measured = self._measured_at(moved[test], test) is not None
+            if not (start_was_measured or any(map(is_shift, findings)) or self._session.spent):
+                found[test] = [self._against_baseline(findings[0], samples[test])]
         return found
 
     def update(
         self, tip: Place, samples: Mapping[str, Sample], traced: Mapping[str, list[Finding]]
     ) -> None:
+        """Adds tonight's values to the records. `traced` is what `trace` has returned."""
         for test, sample in samples.items():
             if self._metric and sample.values:
                 record = self._updated(test, tip, sample, traced.get(test, []))
@@ -55,39 +67,53 @@ class Metrics:
                 )
 
     def _record(self, test: str) -> MetricRecord | None:
+        """Returns a test's record, unless it was made with another metric."""
         record = self._records.get(test)
         return record if record and self._metric and record.metric == self._metric.pattern else None
 
-    def _start(self, test: str, sample: Sample) -> Place | None:
-        """Where to measure against, if it seems to have moved."""
-        record, values = self._record(test), sample.values
+    def _search_start(self, test: str, sample: Sample) -> Place | None:
+        """Returns the place to search from, or None if the metric does not seem to have moved.
+
+        A sudden jump is traced from last night's place, and a slow drift from the baseline's.
+        """
+        record = self._record(test)
+        values = sample.values
         if not (record and values and self._metric):
             return None
-        baseline, least = record.baseline, self._metric.min_shift
-        if not baseline.seems_moved(values, least):
+        min_shift = self._metric.min_shift
+        if not record.baseline.seems_moved(values, min_shift):
             return None
-        is_gone = not changes.exists(self._config.sources, record.anchor)
-        return record.last if is_gone or baseline.jumped(values, least) else record.anchor
+        anchor_is_gone = not changes.exists(self._config.sources, record.anchor)
+        if anchor_is_gone or record.baseline.jumped(values, min_shift):
+            return record.last
+        return record.anchor
 
     def _updated(
         self, test: str, tip: Place, sample: Sample, findings: list[Finding]
     ) -> MetricRecord | None:
+        """Returns a test's record with tonight added, or None if the test has no record yet."""
         if not (record := self._record(test)):
             return None
         anchor, baseline = record.anchor, record.baseline
-        if start := findings and self._start(test, sample):
-            again = None if any(map(is_news, findings)) else self._measured_at(start, test)
-            if again is None:
-                anchor, baseline = tip, baseline.moved_to(median(sample.values))
-            else:  # the anchor stays, so that a creep goes on adding up
-                baseline = baseline.remeasured(again, of_last_night=start != anchor)
+        start = self._search_start(test, sample) if findings else None
+        if start:
+            at_start = None if any(map(is_shift, findings)) else self._measured_at(start, test)
+            if at_start is None:  # the shift is real, or cannot be checked
+                anchor = tip
+                baseline = baseline.moved_to(median(sample.values))
+            else:  # it was the machine; the anchor stays, so that small shifts go on adding up
+                baseline = baseline.remeasured(at_start, of_last_night=start != anchor)
         changed = {"anchor": anchor, "last": tip, "baseline": baseline.after(sample.values)}
         return record.model_copy(update=changed)
 
-    def _unexplained(self, finding: Finding, sample: Sample) -> Finding:
-        """The earlier point is gone or gives no number, so the baseline is all that there is."""
+    def _against_baseline(self, finding: Finding, sample: Sample) -> Finding:
+        """Rewords a finding as a shift from the stored baseline, with no culprit.
+
+        That is all that can be said if the earlier point is gone, or gives no value.
+        """
         assert self._metric
-        level, now = self._records[finding.test].baseline.level, median(sample.values)
+        level = self._records[finding.test].baseline.level
+        now = median(sample.values)
         worse = (now > level) == (self._metric.better == "lower")
         old, new = (text.quantity(value, sample.unit) for value in (level, now))
         summary = (
@@ -99,13 +125,15 @@ class Metrics:
         )
 
     def _measured_at(self, place: Place, test: str) -> float | None:
+        """Returns the median of the values that this scheduled run has measured at a place."""
         sources = self._config.sources
         if not changes.exists(sources, place):
             return None
         runs = self._session.journal.runs_at(changes.point_at(sources, place), test)
-        return median(values) if (values := Sample([seen for _, seen in runs]).values) else None
+        values = Sample([seen for _, seen in runs]).values
+        return median(values) if values else None
 
 
-def is_news(finding: Finding) -> bool:
-    """It has moved, or nothing can show that it has not."""
+def is_shift(finding: Finding) -> bool:
+    """Says whether a metric has moved, or seems to have and cannot be checked."""
     return finding.change is not None and not finding.behaviour

@@ -1,9 +1,17 @@
-"""Runs the tests at the tip, as often as each needs, and compares them with their records."""
+"""Runs the tests at the tip, as often as each needs, and compares them with their records.
+
+Every test runs once, and that is enough if it does what it usually does. A surprising result is
+repeated. For example, a test that has always passed fails tonight:
+
+- If it fails five times in a row, it has flipped, and is certainly broken.
+- If it fails only now and then, it is repeated until its failure rate has probably changed.
+- If 30 runs do not show that, the runs go into the record's `recent` tally. They add up with
+  those of later nights, so that even a small rise in the failure rate shows in the end.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 
 from bisector.commands.watch.state import Place, TestRecord
 from bisector.engine.session import Session
@@ -14,10 +22,11 @@ from bisector.search.posterior import Tally, chance_of_change
 from bisector.search.terms import Question
 from bisector.storage.view import JournalView
 
-_STEADY_RUNS = 5  # unanimous runs that make a change look steady
-_RUNS_FOR_A_SURPRISE = 30
-_RECENT_RUNS = 100  # after so many with no change showing, they join the settled ones
-_WORTH_TRACING = 0.7  # the chance of a change
+_RUNS_TO_CONFIRM = 5  # that a test has flipped, or fails in a new way
+_RUNS_FOR_A_FIRST_FAILURE = 3  # so that a flake is not recorded as a new test's usual behaviour
+_MOST_RUNS = 30  # that one surprising result leads to
+_RECENT_RUNS = 100  # if so many show no change, they join the settled runs
+_WORTH_TRACING = 0.7  # the chance of a changed failure rate above which a search starts
 
 
 @dataclass
@@ -28,7 +37,7 @@ class Sample:
 
     @property
     def results(self) -> list[bool]:
-        """True for a failure."""
+        """One value for each run that passed or failed, which is True for a failure."""
         usable = (run for run in self.runs if run.outcome in (Outcome.PASS, Outcome.FAIL))
         return [run.outcome is Outcome.FAIL for run in usable]
 
@@ -49,7 +58,10 @@ class Sample:
         return next((run.unit for run in self.runs if run.unit), "")
 
     def streak(self, earlier: int) -> int:
-        return self.results[::-1].index(True) if any(self.results) else earlier + len(self.results)
+        """Returns the passes since the last failure. `earlier` is that count before these runs."""
+        if any(self.results):
+            return self.results[::-1].index(True)
+        return earlier + len(self.results)
 
 
 def samples_at(journal: JournalView, tip: Point, tests: Iterable[str]) -> dict[str, Sample]:
@@ -62,45 +74,61 @@ def sample_tip(
     tests: Sequence[str],
     records: Mapping[str, TestRecord],
     to_clear: Collection[str],
-    to_measure: Callable[[str, Sample], bool],
+    wants_measurement: Callable[[str, Sample], bool],
 ) -> dict[str, Sample] | None:
-    """None if the budget ran out before every test had run."""
-    may_clear = partial(_may_clear, session.question)
+    """Runs the tests at the tip until none needs another run, and returns their samples.
+
+    The tests of `to_clear` also run until they fail or are cleared, as far as time allows.
+    Returns None if the budget runs out while a test still needs a run.
+    """
     while True:
-        probes, samples = session.journal.probes_at(tip), samples_at(session.journal, tip, tests)
+        probes = session.journal.probes_at(tip)
+        samples = samples_at(session.journal, tip, tests)
         if any(probe.problem for probe in probes):
             return samples
 
-        slow = sum(p.test_seconds for p in probes[1:]) >= session.budget.ruling_out
-        needed = [t for t, s in samples.items() if _needs_run(s, records.get(t), slow)]
-        needed += (t for t, s in samples.items() if to_measure(t, s) and not (slow and s.values))
-        wanted = [] if slow else [t for t in to_clear if may_clear(samples[t], records.get(t))]
-        if session.spent or not (needed or wanted):
+        # Once the repeats have used up their time, only the most necessary runs are made.
+        time_is_up = sum(probe.test_seconds for probe in probes[1:]) >= session.budget.ruling_out
+        needed = set()
+        for test, sample in samples.items():
+            if _needs_run(sample, records.get(test), time_is_up):
+                needed.add(test)
+            if wants_measurement(test, sample) and not (time_is_up and sample.values):
+                needed.add(test)
+        optional = {
+            test
+            for test in to_clear
+            if not time_is_up and _may_clear(session.question, samples[test], records.get(test))
+        }
+        if session.spent or not (needed or optional):
             return None if needed else samples
-        going = {*needed, *wanted}
-        batch = tuple(test for test in tests if test in going)
+        batch = tuple(test for test in tests if test in needed or test in optional)
         session.probe_all([Job(tip, batch)])
 
 
 def has_changed(record: TestRecord, sample: Sample) -> bool:
-    """One odd run is no change: it takes two, and a history that does not explain them."""
-    recent, settled = record.recent.plus(sample.tally), record.settled
-    odd = recent.fails if recent.rate > settled.rate else recent.passes
-    if looks_steady(record, sample):
+    """Says whether a test's behaviour has probably changed.
+
+    One odd run is never enough. It takes two, and a record that does not explain them.
+    """
+    if has_flipped(record, sample):
         return True
-    return odd >= 2 and chance_of_change(settled, recent) > _WORTH_TRACING
+    recent = record.recent.plus(sample.tally)
+    odd_runs = recent.fails if recent.rate > record.settled.rate else recent.passes
+    return odd_runs >= 2 and chance_of_change(record.settled, recent) > _WORTH_TRACING
 
 
-def looks_steady(record: TestRecord, sample: Sample) -> bool:
-    """It did one thing in the last tick, and does only the other now."""
-    now, before = sample.tally, record.settled.plus(record.recent)
-    return now.runs >= 2 and (
-        (not now.passes and before.rate < 0.1) or (not now.fails and before.rate > 0.9)
-    )
+def has_flipped(record: TestRecord, sample: Sample) -> bool:
+    """Says whether a test that nearly always passed now only fails, or the other way round."""
+    now = sample.tally
+    before = record.settled.plus(record.recent)
+    broke = not now.passes and before.rate < 0.1
+    was_fixed = not now.fails and before.rate > 0.9
+    return now.runs >= 2 and (broke or was_fixed)
 
 
 def new_form(record: TestRecord, sample: Sample) -> str | None:
-    """The signature of a known failure that now always fails in a way that it never did."""
+    """Returns the new signature, if a known failure now fails only in ways that it never did."""
     is_known = record.signatures and record.settled.plus(record.recent).rate > 0.5
     if is_known and not sample.tally.passes and sample.signatures.isdisjoint(record.signatures):
         return min(sample.signatures, default=None)
@@ -108,28 +136,33 @@ def new_form(record: TestRecord, sample: Sample) -> str | None:
 
 
 def is_cleared(question: Question, streak: int) -> bool:
+    """Says whether `streak` passes in a row rule out a failure rate of --min-rate."""
     return rate_ruled_out(0, streak, question.min_rate, question.confidence)
 
 
-def _needs_run(sample: Sample, record: TestRecord | None, slow: bool) -> bool:
+def _needs_run(sample: Sample, record: TestRecord | None, time_is_up: bool) -> bool:
+    """Says whether it takes another run to tell whether a test has changed."""
+    if not sample.runs:
+        return True
     tally = sample.tally
-    if not sample.runs or not tally.runs or len(sample.runs) >= _RUNS_FOR_A_SURPRISE:
-        return not sample.runs
-    if slow and tally.runs >= 2:
+    if not tally.runs or len(sample.runs) >= _MOST_RUNS:
         return False
-    if record is None:  # a first failure may be a flake, and should not be recorded as the rule
-        return bool(tally.fails) and tally.runs < 3
+    if time_is_up and tally.runs >= 2:
+        return False
+    if record is None:
+        return bool(tally.fails) and tally.runs < _RUNS_FOR_A_FIRST_FAILURE
     if new_form(record, sample):
-        return tally.runs < _STEADY_RUNS
+        return tally.runs < _RUNS_TO_CONFIRM
     usually_fails = record.settled.rate > 0.5
     if sample.results[0] == usually_fails:
         return False
-    if looks_steady(record, sample):
-        return tally.runs < _STEADY_RUNS
+    if has_flipped(record, sample):
+        return tally.runs < _RUNS_TO_CONFIRM
     return not has_changed(record, sample)
 
 
 def _may_clear(question: Question, sample: Sample, record: TestRecord | None) -> bool:
+    """Says whether a test has only passed tonight, but needs more passes to be cleared."""
     passes_so_far = bool(sample.runs) and all(run.outcome is Outcome.PASS for run in sample.runs)
     return passes_so_far and not is_cleared(question, sample.streak(record.streak if record else 0))
 
@@ -137,23 +170,29 @@ def _may_clear(question: Question, sample: Sample, record: TestRecord | None) ->
 def updated_record(
     old: TestRecord | None, place: Place, sample: Sample, news: Sequence[Finding], *, traced: bool
 ) -> TestRecord:
-    """`traced`: a search was made for it, whose findings are `news`."""
+    """Returns a test's record with its runs at `place` added. Any finding starts a new record.
+
+    `traced` says that a search was made for the test, and `news` has that search's findings.
+    """
     tally = sample.tally
     if old and not news:
         new = _continued(old, place, tally, traced=traced)
     else:
         new = TestRecord(start=place, last=place, settled=tally, total=tally)
     if tally.fails and (traced or not old):
-        new.failing_since = (old and old.failing_since) or f"{datetime.now(UTC):%Y-%m-%d}"
+        today = f"{datetime.now(UTC):%Y-%m-%d}"
+        new.failing_since = old.failing_since if old and old.failing_since else today
         culprits = (each.culprit for each in news if each.after and each.after.fails)
         new.culprit = next(filter(None, culprits), new.culprit)
 
-    # While it has not passed, a failure that comes back is no news: it had only been masked.
+    # Until the test passes, its old signatures stay known. One that comes back was only masked.
     known = old.signatures if old and not tally.passes and not old.streak else new.signatures
     new.signatures = sorted({*known, *sample.signatures})
     new.streak = sample.streak(old.streak if old else 0)
-    unbroken = old and old.streak and not tally.fails
-    new.streak_driver = old.streak_driver if old and unbroken else place.driver
+    if old and old.streak and not tally.fails:
+        new.streak_driver = old.streak_driver
+    else:
+        new.streak_driver = place.driver
     for finding in news:
         if finding.change == "fixed" and finding.axis == "drivers" and finding.culprit:
             new.streak_driver = finding.culprit
@@ -161,6 +200,7 @@ def updated_record(
 
 
 def _continued(old: TestRecord, place: Place, tally: Tally, *, traced: bool) -> TestRecord:
+    """Returns the record of a test that has not changed, with the runs of `tally` added."""
     new = old.model_copy(update={"last": place, "total": old.total.plus(tally)})
     new.recent = old.recent.plus(tally)
     everything = old.settled.plus(new.recent)

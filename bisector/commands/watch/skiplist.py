@@ -1,4 +1,4 @@
-"""Which entries of a skip list pass now, and the list without them."""
+"""Finds the entries of a skip list that pass now, and writes the list without them."""
 
 import json
 import re
@@ -17,30 +17,34 @@ from bisector.storage import home
 def cleared_lines(
     skip_list: IdFile,
     expansion: Mapping[str, Sequence[str]],
-    proven: Callable[[str], TestRecord | None],
+    record_if_cleared: Callable[[str], TestRecord | None],
     gpu: str,
 ) -> dict[int, Cleared]:
-    """By line number: the entries for this hardware whose every test is `proven` to pass."""
+    """Returns the lines that can leave a skip list, by their numbers.
+
+    A line can go if it applies to this GPU, and `record_if_cleared` gives a record for each of its
+    tests.
+    """
     by_line: dict[int, list[NamedTest]] = defaultdict(list)
     for entry in skip_list.entries:
         by_line[entry.line].append(entry)
     cleared = {}
     for number, entries in by_line.items():
         tests = [test for entry in entries for test in expansion.get(entry.test, [entry.test])]
-        records = list(filter(None, map(proven, tests)))
-        if len(records) == len(tests) and _is_for(entries[0].scope, gpu):
-            drivers = natural_order([s.streak_driver for s in records if s.streak_driver])
+        records = list(filter(None, map(record_if_cleared, tests)))
+        if len(records) == len(tests) and _applies_to_gpu(entries[0].scope, gpu):
+            drivers = natural_order([each.streak_driver for each in records if each.streak_driver])
             name = " ".join(entry.test for entry in entries)
-            cleared[number] = Cleared(
-                name, drivers[-1] if drivers else None, min(s.streak for s in records)
-            )
+            since_driver = drivers[-1] if drivers else None
+            cleared[number] = Cleared(name, since_driver, min(each.streak for each in records))
     return cleared
 
 
 def write_without(skip_list: IdFile, lines: Collection[int], target: Path) -> None:
-    """All else stays byte for byte: comments, order, line endings, encoding.
+    """Writes the skip list to `target`, without the lines of these numbers.
 
-    The list is read again, since someone may have edited it during the tick.
+    All else stays byte for byte: comments, order, line endings and encoding. The list is read
+    again, since someone may have edited it during the scheduled run.
     """
     cleared = {
         row.strip() for number, row in enumerate(_rows(skip_list.data), 1) if number in lines
@@ -57,13 +61,13 @@ def write_without(skip_list: IdFile, lines: Collection[int], target: Path) -> No
 
 
 def _rows(data: bytes) -> list[str]:
-    """With their line endings."""
+    """Decodes a file, and returns its lines with their line endings."""
     content = data.decode(json.detect_encoding(data), "surrogateescape")
     return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", content)
 
 
-def _is_for(scope: str | None, gpu: str) -> bool:
-    """By whole words: A10 is not A100."""
+def _applies_to_gpu(scope: str | None, gpu: str) -> bool:
+    """Says whether an entry's scope fits a GPU. Whole words are compared, so A10 is not A100."""
 
     def words(name: str) -> set[str]:
         return set(re.findall(r"[a-z0-9]+", name.lower()))

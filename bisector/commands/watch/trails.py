@@ -1,4 +1,4 @@
-"""What each test did in the recent nights, for the report to draw."""
+"""Keeps what each test did in the recent nights, for the HTML report to draw."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -8,52 +8,77 @@ from bisector.commands.watch.sampling import Sample
 from bisector.commands.watch.state import Place, State, Trail
 from bisector.model import Behaviour, Finding, Night, NightResult, Timeline
 
-_NIGHTS, _MOST_DRAWN = 30, 200
-_NO_RESULT, _GUILTY_RANGE = "-", "several commits"
+_NIGHTS_KEPT = 30
+_MOST_TESTS_DRAWN = 200
+_GUILTY_RANGE = "several commits"  # in place of the culprit, if a search ended with a range
+# The characters of `Trail.outcomes`.
+_NO_RESULT = "-"
 _OUTCOMES: dict[str, Behaviour] = {"p": "pass", "f": "fail", "~": "flaky"}
 
 
 def add_night(
     state: State, place: Place, samples: Mapping[str, Sample], news: Sequence[Finding]
 ) -> None:
-    state.nights = [*state.nights, Night(f"{datetime.now(UTC):%Y-%m-%d}", *place)][-_NIGHTS:]
+    """Adds tonight to the trail of every test that has a record, and drops the other trails."""
+    tonight = Night(f"{datetime.now(UTC):%Y-%m-%d}", *place)
+    state.nights = [*state.nights, tonight][-_NIGHTS_KEPT:]
     blamed = {
         each.test: each.culprit or _GUILTY_RANGE for each in news if each.culprit or each.candidates
     }
     state.trails = {
-        test: _longer(state.trails.get(test, Trail()), samples.get(test), blamed.get(test))
+        test: _extended(state.trails.get(test, Trail()), samples.get(test), blamed.get(test))
         for test in state.tests
     }
 
 
 def timelines(state: State, tests: Sequence[str]) -> tuple[Timeline, ...]:
-    """Those with news or failures first."""
-    trails = [(test, state.trails[test]) for test in tests if test in state.trails]
-    trails.sort(key=lambda each: (not each[1].culprits, set(each[1].outcomes) <= {"p", _NO_RESULT}))
-    nights = range(len(state.nights) - 1, -1, -1)
-    return tuple(
-        Timeline(test, tuple(_showing(trail, ago) for ago in nights), trail.unit)
-        for test, trail in trails[:_MOST_DRAWN]
-    )
+    """Returns the timelines to draw. Tests with a culprit come first, then those with failures."""
+
+    def rank(test: str) -> tuple[bool, bool]:
+        trail = state.trails[test]
+        never_failed = set(trail.outcomes) <= {"p", _NO_RESULT}
+        return not trail.culprits, never_failed
+
+    ranked = sorted((test for test in tests if test in state.trails), key=rank)
+    drawn = []
+    for test in ranked[:_MOST_TESTS_DRAWN]:
+        trail = state.trails[test]
+        results = tuple(_night_result(trail, ago) for ago in reversed(range(len(state.nights))))
+        drawn.append(Timeline(test, results, trail.unit))
+    return tuple(drawn)
 
 
-def _longer(trail: Trail, sample: Sample | None, culprit: str | None) -> Trail:
+def _extended(trail: Trail, sample: Sample | None, culprit: str | None) -> Trail:
+    """Returns the trail with one more night."""
     sample = sample or Sample([])
-    fails, passes = sample.tally
-    letter = "~" if fails and passes else "f" if fails else "p" if passes else _NO_RESULT
-    values = [*trail.values, median(sample.values) if sample.values else None][-_NIGHTS:]
-    culprits = {ago + 1: name for ago, name in trail.culprits.items() if ago + 1 < _NIGHTS}
+    value = median(sample.values) if sample.values else None
     unit = sample.unit if sample.values else trail.unit
-    values = values if unit == trail.unit else values[-1:]
+    # Values in another unit cannot be drawn on the same scale.
+    values = [*trail.values, value][-_NIGHTS_KEPT:] if unit == trail.unit else [value]
+    culprits = {ago + 1: name for ago, name in trail.culprits.items() if ago + 1 < _NIGHTS_KEPT}
+    if culprit:
+        culprits[0] = culprit
     return Trail(
-        outcomes=(trail.outcomes + letter)[-_NIGHTS:],
-        values=values if any(value is not None for value in values) else [],
+        outcomes=(trail.outcomes + _outcome_character(sample))[-_NIGHTS_KEPT:],
+        values=values if any(each is not None for each in values) else [],
         unit=unit,
-        culprits=culprits | ({0: culprit} if culprit else {}),
+        culprits=culprits,
     )
 
 
-def _showing(trail: Trail, ago: int) -> NightResult | None:
-    outcome = _OUTCOMES.get(trail.outcomes[::-1][ago : ago + 1])
+def _outcome_character(sample: Sample) -> str:
+    fails, passes = sample.tally
+    if fails and passes:
+        return "~"
+    if fails:
+        return "f"
+    return "p" if passes else _NO_RESULT
+
+
+def _night_result(trail: Trail, ago: int) -> NightResult | None:
+    """Returns what the test did `ago` nights ago, or None if it gave no result then."""
+    outcome = _OUTCOMES.get(trail.outcomes[-1 - ago]) if ago < len(trail.outcomes) else None
+    if outcome is None:
+        return None
     value = trail.values[-1 - ago] if ago < len(trail.values) else None
-    return outcome and NightResult(outcome, value, trail.culprits.get(ago))
+    return NightResult(outcome, value, trail.culprits.get(ago))
