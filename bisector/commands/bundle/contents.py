@@ -17,34 +17,43 @@ from bisector.recipe.variables import expand
 from bisector.sources.overlays import OverlayFile
 from bisector.storage import home
 
+# What a Dockerfile's COPY or ADD takes from the build's folder.
+_COPIED_SOURCES = re.compile(r"(?im)^\s*(?:COPY|ADD)\s+(?!--from)(.*)\s\S+\s*$")
 
-class File(NamedTuple):
+
+class BundledFile(NamedTuple):
+    """One file of a bundle."""
+
     data: bytes
     executable: bool
 
 
-class _Dumper(yaml.SafeDumper):
+class _BlockDumper(yaml.SafeDumper):
+    """Writes a string of several lines as a YAML block, so that a long command stays readable."""
+
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        """A command of several lines stays readable."""
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
 @dataclass
 class BundleContents:
-    files: dict[str, File] = field(default_factory=dict)  # by their paths in the bundle
+    """Collects the files of a bundle in memory, with what its script needs to know about them."""
+
+    files: dict[str, BundledFile] = field(default_factory=dict)  # by their paths in the bundle
     warnings: list[str] = field(default_factory=list)  # for both the sender and the reader
-    obstacle: str = ""  # why no side at all can be run
-    recipe: str = ""  # its path in the bundle
-    overlays: list[OverlayFile] = field(default_factory=list)
-    needs_clone: bool = False
+    obstacle: str = ""  # why the script can run no side at all
+    recipe: str = ""  # the recipe's path in the bundle
+    overlays: list[OverlayFile] = field(default_factory=list)  # for the script to lay over points
+    needs_clone: bool = False  # the script must run in a clone of the repository
     is_exact: bool = True  # --compare has no tolerance
 
     def add(self, name: str, content: str, executable: bool = False) -> None:
-        self.files[name] = File(content.encode(errors="surrogateescape"), executable)
+        self.files[name] = BundledFile(content.encode(errors="surrogateescape"), executable)
 
     def copy(self, name: str, source: Path) -> None:
+        """Adds a file from disk, or a warning if it cannot be read."""
         try:
-            self.files[name] = File(source.read_bytes(), os.access(source, os.X_OK))
+            self.files[name] = BundledFile(source.read_bytes(), os.access(source, os.X_OK))
         except OSError as error:
             self.warnings.append(f"The bundle lacks {name}: {error.strerror}.")
 
@@ -52,54 +61,64 @@ class BundleContents:
         for name, file in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             mode = 0o777 if file.executable else 0o666
-            with open(
-                os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb"
-            ) as f:
-                f.write(file.data)
+            descriptor = os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            with open(descriptor, "wb") as stream:
+                stream.write(file.data)
 
-    def take(self, config: Config, shrunk: list[OverlayFile]) -> None:
-        """The recipe with the search's options in it, and all that it lays over or names."""
-        sources, compare = config.sources, config.recipe.test.compare
+    def add_inputs(self, config: Config, shrunk: list[OverlayFile]) -> None:
+        """Adds the recipe, with the search's options merged in, and all the files that it needs."""
+        sources = config.sources
+        compare = config.recipe.test.compare
         self.needs_clone = sources.repository is not None
         self.is_exact = not (compare and (compare.rtol or compare.atol))
         recipe = config.recipe.changed(repo=None, folder=None, overlay=[])
-        place = self._take_named_files(config, recipe.model_dump_json())
-        for path, _ in sources.additions.folder:
-            self.copy(f"folder/{path}", sources.worktree / path)
-        overlays = list({file.path: file for file in (*sources.overlays, *shrunk)}.values())
-        for file in overlays:
-            name = f"{'overlay' if self.needs_clone else 'folder'}/{file.path}"
-            self.files[name] = File(file.data, file.executable)
-        if self.needs_clone:
-            self.overlays = overlays
-        else:
+        recipe_folder = self._add_named_files(config, recipe.model_dump_json())
+        self._add_overlays(config, shrunk)
+
+        if not self.needs_clone:
             has_files = sources.additions.folder or sources.overlays
-            recipe = recipe.changed(folder=os.path.relpath("folder", place) if has_files else ".")
+            folder = os.path.relpath("folder", recipe_folder) if has_files else "."
+            recipe = recipe.changed(folder=folder)
         if sources.carried and recipe.build.run:
-            # As in the search, a build that has a rule for such a file must make it anew.
-            aged = shlex.join(["touch", "-t", "200109090000", "--", *sources.carried])
-            recipe = recipe.changed(build={"run": f"{aged}\n{recipe.build.run}"})
-        if commit := sources.additions.tests_commit:  # a branch may move on
+            # As in the search, these files get an old date, so a build rule for one remakes it.
+            backdate = shlex.join(["touch", "-t", "200109090000", "--", *sources.carried])
+            recipe = recipe.changed(build={"run": f"{backdate}\n{recipe.build.run}"})
+        if commit := sources.additions.tests_commit:  # pin it, since a branch may move on
             recipe = recipe.changed(test={"rev": commit})
         if any(b"BISECTOR_ENV_FILE" in file.data for file in self.overlays):
             # `run --env` looks for this name in the recipe and the working tree, not in overlays.
             recipe = recipe.changed(env={"BISECTOR_ENV_FILE": "${BISECTOR_ENV_FILE:-}"})
-        self.recipe = str(place / "bisector.yaml")
+        self.recipe = str(recipe_folder / "bisector.yaml")
         self.add(self.recipe, _as_yaml(recipe))
-        self.warnings += _left_out(config)
+        self.warnings += _warnings_of_left_out(config)
 
-    def _take_named_files(self, config: Config, spelled_recipe: str) -> Path:
-        """Returns the recipe's folder in the bundle. It lies deeper if paths start with `..`."""
+    def _add_overlays(self, config: Config, shrunk: list[OverlayFile]) -> None:
+        """Adds the overlays. For a plain folder, it adds the folder with them already in place."""
+        sources = config.sources
+        for path, _ in sources.additions.folder:
+            self.copy(f"folder/{path}", sources.worktree / path)
+        overlays = list({file.path: file for file in (*sources.overlays, *shrunk)}.values())
+        target = "overlay" if self.needs_clone else "folder"
+        for file in overlays:
+            self.files[f"{target}/{file.path}"] = BundledFile(file.data, file.executable)
+        if self.needs_clone:
+            self.overlays = overlays
+
+    def _add_named_files(self, config: Config, recipe_text: str) -> Path:
+        """Adds the files that the recipe names, and returns the recipe's folder in the bundle.
+
+        That folder is `recipe`, or a subfolder of it if some of the paths start with `..`.
+        """
         nearby = []
         for file in dict.fromkeys(Path(os.path.normpath(each)) for each in _named_files(config)):
-            if str(file) not in spelled_recipe:
+            if str(file) not in recipe_text:
                 nearby.append(file)
                 continue
-            need = f"The recipe names {file} by its full path, so it must exist there."
+            warning = f"The recipe names {file} by its full path, so it must exist there."
             if b"\0" not in home.start_of(file):  # not a program, such as a compiler
                 self.copy(f"elsewhere{file}", file)
-                need += " The folder `elsewhere` has a copy."
-            self.warnings.append(need)
+                warning += " The folder `elsewhere` has a copy."
+            self.warnings.append(warning)
         root = os.path.commonpath([config.recipe_dir, *nearby])
         for file in nearby:
             self.copy(f"recipe/{file.relative_to(root)}", file)
@@ -109,10 +128,11 @@ class BundleContents:
 def _as_yaml(recipe: Recipe) -> str:
     keys = recipe.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     given = {name: value for name, value in keys.items() if value}
-    return yaml.dump(given, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(given, Dumper=_BlockDumper, sort_keys=False, allow_unicode=True)
 
 
 def _named_files(config: Config) -> Iterator[Path]:
+    """Yields the scripts and patches that the recipe refers to."""
     recipe, folder = config.recipe, config.recipe_dir
     yield from scripts.recipe_files(recipe, folder)
     yield from (
@@ -123,21 +143,31 @@ def _named_files(config: Config) -> Iterator[Path]:
         yield from (folder / file for file in scripts.relative_files(command, folder))
 
 
-def _left_out(config: Config) -> Iterator[str]:
-    """Folders may hold anything, and variables often hold secrets, so neither is taken."""
-    recipe, folder, container = config.recipe, config.recipe_dir, config.recipe.container
-    paths = [recipe.test.repo, recipe.driver.source and recipe.driver.source.repo]
+def _warnings_of_left_out(config: Config) -> Iterator[str]:
+    """Yields a warning for the folders and variables that the recipe uses.
+
+    A bundle has neither, since a folder may hold anything, and variables often hold secrets.
+    """
+    for path in filter(os.path.isdir, dict.fromkeys(map(os.path.normpath, _used_paths(config)))):
+        yield f"The recipe uses the folder {path}, which is not in the bundle."
+    if names := ", ".join(config.setup.caller):
+        yield f"The recipe reads these variables, whose values are not in the bundle: {names}."
+
+
+def _used_paths(config: Config) -> list[Path]:
+    """Returns what may be a path in the recipe's repositories, mounts, commands and Dockerfile."""
+    recipe = config.recipe
+    folder = config.recipe_dir
+    container = recipe.container
+    paths = [recipe.test.repo, recipe.driver.source.repo if recipe.driver.source else None]
     paths += (pin.repo for pin in recipe.pins)
-    paths += (mount.partition(":")[0] for mount in (container.mounts if container else ()))
+    if container:
+        paths += (mount.partition(":")[0] for mount in container.mounts)
     words = scripts.words("\n".join([recipe.commands, *recipe.env.values()]))
     paths += (word for word in words if "BISECTOR_RECIPE_DIR" in word)
     used = [folder / scripts.expanded(path, folder) for path in paths if path]
     if container and container.dockerfile:
         dockerfile = folder / container.dockerfile
-        copies = r"(?im)^\s*(?:COPY|ADD)\s+(?!--from)(.*)\s\S+\s*$"
-        sources = " ".join(re.findall(copies, dockerfile.read_text(errors="replace")))
-        used += (dockerfile.parent / word for word in scripts.words(sources) if word)
-    for path in filter(os.path.isdir, dict.fromkeys(map(os.path.normpath, used))):
-        yield f"The recipe uses the folder {path}, which is not in the bundle."
-    if names := ", ".join(config.setup.caller):
-        yield f"The recipe reads these variables, whose values are not in the bundle: {names}."
+        copied = " ".join(_COPIED_SOURCES.findall(dockerfile.read_text(errors="replace")))
+        used += (dockerfile.parent / word for word in scripts.words(copied) if word)
+    return used

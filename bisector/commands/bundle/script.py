@@ -1,6 +1,7 @@
-"""The script of a bundle, which runs the good side and the bad side of each finding.
+"""Writes a bundle's script, which runs the good side and the bad side of each finding.
 
-Users' text goes into it only through shlex, and never into a comment.
+The user's text goes into the script only through shlex, and never into a comment, so that it cannot
+be run as a command.
 """
 
 import re
@@ -16,7 +17,7 @@ from bisector.model import Finding, Point, Side
 from bisector.storage.view import JournalView
 
 SCRIPT = "show.sh"
-_INSIDE_COMPILERS = "compiler", "passes"  # `run` has no options for the points of these
+_AXES_RUN_CANNOT_SET_UP = "compiler", "passes"  # `bisector run` has no options for their points
 
 _START = """\
 #!/bin/sh
@@ -46,122 +47,140 @@ tree=$(GIT_INDEX_FILE=$scratch/index git write-tree)
 overlay=$(git -c user.name=bisector -c user.email=none commit-tree -m Overlays "$tree")
 """
 _SCRUBBED = b"******"  # what a search leaves of a secret in its logs
-_ITS_ID = r"""sed -n 's/^ *"id": "\(.*\)",$/\1/p'"""  # from a JSON report
+# Prints a search's ID, given its JSON report.
+_EXTRACT_ID = r"""sed -n 's/^ *"id": "\(.*\)",$/\1/p'"""
 
 
 class _CannotRun(Exception):
-    """Why `bisector run` cannot stand for a side."""
+    """`bisector run` cannot reproduce a side. The message says why."""
 
 
 class ShowScript:
-    """It adds the lists of an `env` search to the contents, as its commands come to need them."""
+    """Makes the text of the script.
+
+    If a command needs a package list of an `env` search, that list is added to the contents.
+    """
 
     def __init__(self, search: JournalView, contents: BundleContents) -> None:
-        self._search, self._contents = search, contents
+        self._search = search
+        self._contents = contents
         self._options = search.call.options if search.call else {}
-        self.gaps: list[str] = []  # what it cannot show
+        self.gaps: list[str] = []  # a sentence for each thing that the script cannot show
         self.shows_a_side = False
 
-    def write(self, findings: Sequence[Finding]) -> str:
-        alike: dict[object, list[Finding]] = {}
-        for finding in findings:
-            points = [side and side.point for side in (finding.before, finding.after)]
-            # A test that needs others to run first would be spoilt by more company.
-            alone = any(point and point.after is not None for point in points) and finding.test
-            alike.setdefault((finding.summary, *points, alone), []).append(finding)
-        body = [line for group in alike.values() for line in self._both_sides(group)]
+    def render(self, findings: Sequence[Finding]) -> str:
+        """Returns the script, and sets `gaps` and `shows_a_side`."""
+        body = [line for group in _grouped(findings) for line in self._both_sides(group)]
         if not (self.shows_a_side or self.gaps):
             why = "has found no change" if self._search.is_finished else "has not finished"
             body.append(self._gap(f"The search {why}, so there are no sides to show."))
         contents = self._contents
         lines = [_START + (_IN_A_CLONE if contents.needs_clone else "")]
         if contents.overlays:
-            modes = ((f"100{755 if f.executable else 644}", f.path) for f in contents.overlays)
-            lines.append(_OVERLAYS.format(files="\n".join(shlex.join(["lay", *m]) for m in modes)))
+            commands = (
+                shlex.join(["lay", "100755" if file.executable else "100644", file.path])
+                for file in contents.overlays
+            )
+            lines.append(_OVERLAYS.format(files="\n".join(commands)))
         lines += (_say(f"Warning: {warning}") for warning in dict.fromkeys(contents.warnings))
         return "\n".join([*lines, *body, "", 'exit "$status"', ""])
 
     def _both_sides(self, group: list[Finding]) -> Iterator[str]:
+        """Yields the lines that run a group's tests on the good side, and then on the bad side."""
         lead = group[0]
         tests = ", ".join(text.abridged([finding.test for finding in group], 5))
         yield "\n" + _say("", f"=== {tests}: {lead.summary}")
         if not (lead.change and lead.before and lead.after):
             yield _say("This finding has no good side and bad side.")
             return
-        good, bad = (lead.before, lead.after)[:: -1 if lead.change == "fixed" else 1]
+        good, bad = lead.before, lead.after
+        if lead.change == "fixed":
+            good, bad = bad, good
         try:
             if self._contents.obstacle:
                 raise _CannotRun(self._contents.obstacle)
-            if lead.axis in _INSIDE_COMPILERS:
+            if lead.axis in _AXES_RUN_CANNOT_SET_UP:
                 yield from self._search_again(group, bad)
                 return
-            yield from self._reference(group, good)
+            yield from self._reference_lines(group, good)
         except _CannotRun as why:
             yield self._gap(f"{SCRIPT} cannot show either side of {tests}, since {why}.")
             return
         for name, side in (("good", good), ("bad", bad)):
-            yield _say("", f"--- The {name} side: {side.label}. {_as_seen(side)}")
+            yield _say("", f"--- The {name} side: {side.label}. {_what_the_search_saw(side)}")
             try:
                 reference = ['--reference "$reference"'] if self._search.reference else []
-                yield f"show {self._run(group, side.point, *reference, *_repeats(group))}"
+                command = self._run_command(group, side.point, *reference, *_repeat_option(group))
+                yield f"show {command}"
                 self.shows_a_side = True
             except _CannotRun as why:
                 yield self._gap(f"{SCRIPT} cannot show the {name} side of {tests}, since {why}.")
 
     def _search_again(self, group: list[Finding], bad: Side) -> Iterator[str]:
+        """Yields the lines that repeat the whole search, since only it can set up the sides."""
         assert self._search.call
         words = [shlex.join(["bisector", group[0].axis, *self._search.call.arguments])]
-        words += self._set_up(bad.point)
+        words += self._common_options(bad.point)
         yield _say(
             "", "--- Only the search can set up these two sides. Its evidence line has both."
         )
         yield f"show {' '.join(words)} -- {shlex.join(finding.test for finding in group)}"
         self.shows_a_side = True
 
-    def _set_up(self, point: Point) -> list[str]:
-        """The options that every command takes alike, as shell text."""
+    def _common_options(self, point: Point) -> list[str]:
+        """Returns the options that both `bisector run` and a search take, as shell text."""
         words = ["--recipe", _in_bundle(self._contents.recipe)]
         if self._contents.overlays:
             words.append('--overlay "$overlay:."')
         if self._options.get("build_only"):
             words.append("--build-only")
-        return words + [
-            f"--{name} {shlex.quote(v)}" for name, v in advice.point_options(point) if v
-        ]
+        for name, value in advice.point_options(point):
+            if value:
+                words.append(f"--{name} {shlex.quote(value)}")
+        return words
 
-    def _reference(self, group: list[Finding], good: Side) -> list[str]:
-        """It is made anew, since another machine may print other digits on both sides."""
+    def _reference_lines(self, group: list[Finding], good: Side) -> list[str]:
+        """Returns the lines that make the reference outputs of --compare, if the search had any.
+
+        The search's own would not do, since another machine may print other digits on both sides.
+        """
         if not self._search.reference:
             return []
         point = self._search.reference.point
         try:
-            run = self._run(group, point, "--json")
+            run = self._run_command(group, point, "--json")
         except _CannotRun as why:
             if not self._contents.is_exact:
                 raise _CannotRun(f"the reference of --compare cannot be made: {why}") from why
-            point = good.point  # its output is the same
-            run = self._run(group, point, "--json")
+            point = good.point  # with no tolerance, its output equals the reference
+            run = self._run_command(group, point, "--json")
         label = good.label if point == good.point else "the older end"
         return [
             _say("", f"--- The reference for both sides: {label}"),
-            f"reference=$({run} | {_ITS_ID})",
+            f"reference=$({run} | {_EXTRACT_ID})",
             """[ -n "$reference" ] || { say 'There is no reference.' >&2; exit 2; }""",
         ]
 
-    def _run(self, group: list[Finding], point: Point, *more: str) -> str:
-        """`more`: further options, as shell text."""
+    def _run_command(self, group: list[Finding], point: Point, *more: str) -> str:
+        """Returns the `bisector run` command for a group's tests at a point, with `more` options.
+
+        Both the command and `more` are shell text.
+        """
         if point.reverts:
             raise _CannotRun(f"`bisector run` cannot revert {point.reverted}")
         plain = Point(point.commit, point.driver, point.tree, point.patches, point.holds)
-        if replace(point, source=None, changes=(), release=None, after=None, input=None) != plain:
+        # The recipe, a package list, the order of the tests and an overlay take care of these.
+        rest = replace(point, source=None, changes=(), release=None, after=None, input=None)
+        if rest != plain:
             raise _CannotRun(f"`bisector run` has no options for {point.label}")
-        words = ["bisector run", *self._set_up(point)]
+        words = ["bisector run", *self._common_options(point)]
         if group[0].axis == "env":
-            words += self._list(point)
+            words += self._env_options(point)
         tests = [*(point.after or ()), *(finding.test for finding in group)]
         return " ".join([*words, *more, "--", shlex.join(tests)])
 
-    def _list(self, point: Point) -> list[str]:
+    def _env_options(self, point: Point) -> list[str]:
+        """Adds a point's package list to the bundle, and returns the options that install it."""
         file = advice.mix_file(self._search.logs, point)
         if not file.is_file():
             raise _CannotRun(f"the search kept no list for {point.label}")
@@ -171,7 +190,8 @@ class ShowScript:
                 f"lists/{file.name} has stars where a secret was. Put your own in their place."
             )
             self._contents.warnings.append(warning)
-        image = self._options.get("image")  # only as an option does it lie under the list
+        # The list is installed on top of an image only if --image names it, not if the recipe does.
+        image = self._options.get("image")
         if REST_OF_IMAGE in point.changes:
             image = next((probe.image_name for probe in self._search.probes_at(point)), None)
             if not image:
@@ -180,18 +200,31 @@ class ShowScript:
         return ["--env", _in_bundle(f"lists/{file.name}"), *layered]
 
     def _gap(self, sentence: str) -> str:
+        """Records something that the script cannot show, and returns lines that say so and fail."""
         self.gaps.append(sentence)
         return f"{_say(sentence)}\nstatus=2"
 
 
-def _repeats(group: list[Finding]) -> list[str]:
-    """As many as the report's own command has, for a flaky test or a metric."""
+def _grouped(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """Groups the findings that have the same summary and sides, so that they share commands."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        points = [side.point if side else None for side in (finding.before, finding.after)]
+        # A test that depends on which tests run before it must not share a process with more.
+        depends_on_order = any(point and point.after is not None for point in points)
+        key = (finding.summary, *points, finding.test if depends_on_order else None)
+        groups.setdefault(key, []).append(finding)
+    return list(groups.values())
+
+
+def _repeat_option(group: list[Finding]) -> list[str]:
+    """Returns the --repeat that the report's own command has for a flaky test or a metric."""
     commands = " ".join(finding.reproduce or "" for finding in group)
     counts = re.findall(r" --repeat (\d+)", commands)
     return [f"--repeat {max(map(int, counts))}"] if counts else []
 
 
-def _as_seen(side: Side) -> str:
+def _what_the_search_saw(side: Side) -> str:
     if side.median is not None:
         return f"The search measured {text.quantity(side.median, side.unit)}."
     if not side.runs:
@@ -204,4 +237,5 @@ def _in_bundle(name: str) -> str:
 
 
 def _say(*lines: str) -> str:
+    """Returns a shell command that prints these lines, made safe for a CI log."""
     return shlex.join(["say", *(text.inert(redaction.redact(line)) for line in lines)])

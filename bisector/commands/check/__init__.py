@@ -16,6 +16,7 @@ from bisector.progress import Progress
 
 
 def check(options: Options, progress: Progress) -> Iterator[Diagnosis]:
+    """Yields the result of each check, and leaves out those that need one that has failed."""
     try:
         config = load_config(options, (), progress)
         recipe = config.setup.recipe
@@ -23,8 +24,10 @@ def check(options: Options, progress: Progress) -> Iterator[Diagnosis]:
         yield Diagnosis("recipe", "error", str(error))
         return
     yield Diagnosis("recipe", "ok", f"valid; runner {recipe.test.runner}")
-    yield (repository := attempt("repository", partial(_repository, config)))
-    yield (drivers := attempt("drivers", partial(_drivers, config)))
+    repository = attempt("repository", partial(_check_repository, config))
+    yield repository
+    drivers = attempt("drivers", partial(_check_drivers, config))
+    yield drivers
     if repository.status in ("ok", "warning"):
         yield from steps.check_files(config)
     if recipe.container:
@@ -39,12 +42,12 @@ def check(options: Options, progress: Progress) -> Iterator[Diagnosis]:
 
 
 def _is_installed(program: str) -> bool:
-    """It may be part of the shell."""
+    """Says whether the host has a program. This asks the shell, since it may be a built-in."""
     lookup = subprocess.run(["sh", "-c", 'command -v "$0"', program], capture_output=True)
     return lookup.returncode == 0
 
 
-def _repository(config: Config) -> str:
+def _check_repository(config: Config) -> str:
     repository = config.sources.repository
     if repository is None:
         return f"the plain folder {config.sources.worktree}"
@@ -55,13 +58,14 @@ def _repository(config: Config) -> str:
         raise UsageError("this repository uses Git LFS; install git-lfs")
     if repository.cut_off:
         raise Untestable(
-            "a shallow clone whose history cannot be fetched; run `git fetch --unshallow`"
+            "this clone is shallow, and its history cannot be fetched; run `git fetch --unshallow`"
         )
     return f"{redaction.redact(repository.url)} at {head[:12]}"
 
 
-def _drivers(config: Config) -> str:
-    default, versions = config.driver(None), config.versions
+def _check_drivers(config: Config) -> str:
+    default = config.driver(None)
+    versions = config.versions
     if config.sources.has_driver_history and default:
         try:
             config.sources.release(default)

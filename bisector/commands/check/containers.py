@@ -21,8 +21,8 @@ from bisector.runtimes.base import Command, after
 from bisector.runtimes.engine import engine_faults
 from bisector.runtimes.settings import NotOnThisMachine, host_settings
 
-_MOST_IMAGES = 12
-_PATIENCE = 60
+_MOST_IMAGES = 12  # with more versions, only the first, the default and the last are looked up
+_LOOKUP_TIMEOUT = 60  # seconds in which a container must say whether it has a program
 
 
 def check_containers(config: Config, *, has_drivers: bool) -> Iterator[Diagnosis]:
@@ -31,31 +31,34 @@ def check_containers(config: Config, *, has_drivers: bool) -> Iterator[Diagnosis
         closing(WorkFolder()) as folder,
         closing(Environment(config.setup, folder, folder.path)) as environment,
     ):
-        yield (engine := attempt("engine", partial(_engine, config, folder)))
+        engine = attempt("engine", partial(_check_engine, config, folder))
+        yield engine
         if not has_drivers:
             return
-        yield (settings := attempt("container", partial(_settings, config, environment)))
+        settings = attempt("container", partial(_check_settings, config, environment))
+        yield settings
         if config.recipe.container.dockerfile:
             reachable = folder if engine.status == "ok" else None
-            yield attempt("dockerfile", partial(_dockerfile, config, reachable))
+            yield attempt("dockerfile", partial(_check_dockerfile, config, reachable))
         elif engine.status == "ok":
-            yield from _images(config, environment)
+            yield from _check_images(config, environment)
             if settings.status == "ok":
-                yield attempt("start", partial(_start, config, environment))
+                yield attempt("start", partial(_check_start, config, environment))
 
 
-def _engine(config: Config, folder: WorkFolder) -> str:
-    repository, engine = config.sources.repository, folder.engine
+def _check_engine(config: Config, folder: WorkFolder) -> str:
+    """Checks that the engine answers, and can mount the folders that a search shares with it."""
+    repository = config.sources.repository
+    engine = folder.engine
     borrowed = repository.object_dirs if repository else ()
     engine.try_mounts([folder.path, config.recipe_dir, *borrowed], folder.lock_file)
     with engine_faults():
-        return (
-            f"{'Podman' if engine.podman_version else 'Docker'} {engine.api.version()['Version']}"
-        )
+        name = "Podman" if engine.podman_version else "Docker"
+        return f"{name} {engine.api.version()['Version']}"
 
 
-def _start(config: Config, environment: Environment) -> str:
-    """With the default image, if that takes no pull."""
+def _check_start(config: Config, environment: Environment) -> str:
+    """Starts the default image, unless it would have to be pulled, and looks for programs there."""
     point = config.sources.point(config.revision, config.driver(None))
     image = images.inspect(environment.folder.engine, environment.image_name(point))
     if image is None:
@@ -66,7 +69,7 @@ def _start(config: Config, environment: Environment) -> str:
 
         def is_installed(program: str) -> bool:
             lookup = Command('command -v "$1"', root, {}, root / "log", [program])
-            return runtime.run(lookup, after(_PATIENCE), Event()).status == 0
+            return runtime.run(lookup, after(_LOOKUP_TIMEOUT), Event()).status == 0
 
         if not is_installed("sh"):
             raise UsageError("the image has no shell that works")
@@ -76,8 +79,11 @@ def _start(config: Config, environment: Environment) -> str:
     return "the image runs steps"
 
 
-def _settings(config: Config, environment: Environment) -> str:
-    """What this machine lacks is a warning: the search may be meant for another."""
+def _check_settings(config: Config, environment: Environment) -> str:
+    """Checks that this machine has the mounts and devices that the container needs.
+
+    Anything that it lacks is only a warning, since the search may be meant for another machine.
+    """
     assert config.recipe.container
     point = config.sources.point(None, config.driver(None))
     fill_in = partial(environment.expand, environment.host_variables(point))
@@ -95,7 +101,8 @@ def _settings(config: Config, environment: Environment) -> str:
     return "its settings fit this machine"
 
 
-def _dockerfile(config: Config, folder: WorkFolder | None) -> str:
+def _check_dockerfile(config: Config, folder: WorkFolder | None) -> str:
+    """Checks the Dockerfile without building it. `folder` is None if the engine does not answer."""
     container = config.recipe.container
     assert container and container.dockerfile
     source = text.decode(Path(config.recipe_dir, container.dockerfile).read_bytes())
@@ -111,7 +118,8 @@ def _dockerfile(config: Config, folder: WorkFolder | None) -> str:
     return f"{container.dockerfile} is built when a search first needs it"
 
 
-def _images(config: Config, environment: Environment) -> Iterator[Diagnosis]:
+def _check_images(config: Config, environment: Environment) -> Iterator[Diagnosis]:
+    """Looks up the image of each driver version, without pulling any."""
     versions: list[str | None] = [*config.versions] or [config.driver(None)]
     if len(versions) > _MOST_IMAGES:
         versions = [versions[0], config.driver(None), versions[-1]]
