@@ -26,32 +26,33 @@ class Executor(ABC):
     @property
     @abstractmethod
     def capacity(self) -> int:
-        """How many probes may be under way."""
+        """How many probes may run at the same time."""
 
     @property
     @abstractmethod
-    def kept(self) -> list[KeptBuild]: ...
+    def kept(self) -> list[KeptBuild]:
+        """The builds that are kept, so that their tests can run again without a new build."""
 
     @property
     @abstractmethod
     def machines(self) -> frozenset[str]:
-        """The `kind_of` each machine that can take a probe."""
+        """The kinds of machine that can take a probe, as `kind_of` names them."""
 
     @property
     def shares_host(self) -> bool:
-        """Whether its builds can install over each other."""
+        """Whether builds run on one host with no container, and so can install over each other."""
         return False
 
     def kind_of(self, machine: Machine) -> str:
-        """Results are like for like where this is equal."""
+        """Returns a name that two machines share only if their results can be compared."""
         return f"{machine.name} {machine.cpu} {machine.gpu}"
 
     @abstractmethod
     def submit(self, job: Job, cancel: Event) -> Future[Probe]:
-        """Start a probe. Once `cancel` is set, the future soon ends, most likely in `Cancelled`."""
+        """Starts a probe. Once `cancel` is set, the future soon ends, usually in `Cancelled`."""
 
     def shell(self, job: Job) -> int:
-        """Give the user a shell in the built point, and return its exit status."""
+        """Gives the user a shell in the built point, and returns its exit status."""
         raise UsageError("a shell works on this machine only: drop --cluster")
 
 
@@ -64,20 +65,22 @@ class ThreadedExecutor(Executor):
     folder: WorkFolder
     logs: Path
     progress: Progress
-    jobs: int | None
+    jobs: int | None  # the value of -j
 
     def __post_init__(self) -> None:
+        # A resumed search goes on numbering its folders of logs where it stopped.
         taken = (int(folder.name.partition("-")[0]) for folder in self.logs.glob("[0-9]*-*"))
         self._numbers = count(max(taken, default=0) + 1)
         self._board = Board(self.logs.parent)
         self._build_key = cache(self.sources.build_key)
 
     @abstractmethod
-    def attempt(self, job: Job, cancel: Event, announce: Callable[[str], None]) -> Probe: ...
+    def attempt(self, job: Job, cancel: Event, announce: Callable[[str], None]) -> Probe:
+        """Tries the job once, and passes the name of each step to `announce`."""
 
     def submit(self, job: Job, cancel: Event) -> Future[Probe]:
         future: Future[Probe] = Future()
-        job = self._completed(job)
+        job = self._filled_in(job)
 
         def announce(step: str) -> None:
             self.progress.step(job.point, step)
@@ -85,35 +88,42 @@ class ThreadedExecutor(Executor):
 
         attempt = partial(self.attempt, job, cancel, announce)
 
-        def complain(fault: BaseException) -> None:
+        def note_retry(fault: BaseException) -> None:
             self.progress.note(f"{job.point.label}: {fault}; trying again")
 
         def work() -> None:
             try:
-                future.set_result(self._without_outputs(faults.persist(attempt, cancel, complain)))
+                probe = faults.persist(attempt, cancel, note_retry)
+                future.set_result(self._with_source_reads_only(probe))
             except BaseException as error:
                 future.set_exception(error)
 
         future.add_done_callback(lambda _: announce(""))
-        # Not a pool's thread: Python waits for those at exit, and a step can be stuck in a driver.
+        # Python would wait at exit for a pool's thread, even if its step is stuck in a driver.
         Thread(target=work, daemon=True).start()
         return future
 
-    def _without_outputs(self, probe: Probe) -> Probe:
-        """A build reads its own outputs too, and may have very many."""
+    def _with_source_reads_only(self, probe: Probe) -> Probe:
+        """Drops the build's own outputs, which can be very many, from the files that were read."""
         if not probe.reads:
             return probe
         sources = set(self.sources.files(probe.point))
         return replace(probe, reads=tuple(path for path in probe.reads if path in sources))
 
-    def _completed(self, job: Job) -> Job:
+    def _filled_in(self, job: Job) -> Job:
+        """Returns the job with its folder of logs, its build key and `prebuilt` filled in."""
         name = re.sub(r"[^\w.@-]+", "-", job.point.label)[:80]
         logs = f"{next(self._numbers):04}-{name}"
-        build, driver = self.setup.recipe.build, self.setup.recipe.driver
-        is_installed = job.point.driver and (driver.install or driver.package)
-        if job.reinstall and is_installed and not build.per_driver:
-            job = replace(job, rebuild=False)
-        artifacts, wants_ours = self.setup.artifacts, job.clean or job.rebuild
-        wants_ours |= bool(job.point.input)  # an artifact was built from the commit's own file
-        prebuilt = artifacts.cover(job.point) and (artifacts.are_all_there_is or not wants_ours)
+
+        recipe = self.setup.recipe
+        installs_driver = job.point.driver and (recipe.driver.install or recipe.driver.package)
+        if job.reinstall and installs_driver and not recipe.build.per_driver:
+            job = replace(job, rebuild=False)  # the build does not depend on the install
+
+        artifacts = self.setup.artifacts
+        # An artifact was built from the commit's own file, and not from an input that was shrunk.
+        wants_own_build = job.clean or job.rebuild or bool(job.point.input)
+        prebuilt = artifacts.cover(job.point) and (
+            artifacts.are_all_there_is or not wants_own_build
+        )
         return replace(job, logs=logs, build_key=self._build_key(job.point), prebuilt=prebuilt)

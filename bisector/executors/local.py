@@ -1,4 +1,4 @@
-"""Probes on this machine."""
+"""Runs probes on this machine."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,15 +14,17 @@ from bisector.storage import references
 
 
 class Local(ThreadedExecutor):
+    """The executor that runs each probe on this machine, in a thread of its own."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._prober = Prober(self.setup, self.folder, self.logs)
 
     @property
     def capacity(self) -> int:
-        return (
-            1 if self.setup.recipe.hooks.activate_driver else self.jobs or 1
-        )  # one host, one driver
+        if self.setup.recipe.hooks.activate_driver:
+            return 1  # a host has only one active driver at a time
+        return self.jobs or 1
 
     @property
     def shares_host(self) -> bool:
@@ -43,7 +45,8 @@ class Local(ThreadedExecutor):
         return self._prober.probe(job, context)
 
     def shell(self, job: Job) -> int:
-        job, announce = self._completed(job), partial(self.progress.step, job.point)
+        job = self._filled_in(job)
+        announce = partial(self.progress.step, job.point)
         context = Context(self.sources.lay_out, self.logs / job.logs, Event(), announce)
         return self._prober.shell(job, context)
 

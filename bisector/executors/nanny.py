@@ -1,6 +1,7 @@
-"""Takes back the variables that Dask's nanny gives its worker, which steps would inherit.
+"""Removes the variables that Dask's nanny gives its worker, so that steps do not inherit them.
 
-With one thread and a fixed hash seed, a race or an order-dependent failure never shows.
+The nanny is the process that supervises a worker. It sets OMP_NUM_THREADS=1 and a fixed hash seed,
+among others, and with those a race or an order-dependent failure would never show.
 """
 
 import multiprocessing
@@ -9,11 +10,14 @@ import os
 import dask.config
 import psutil
 
-_FIXED_IN_CODE = {"PYTHONHASHSEED": "6640"}
+_FIXED_IN_CODE = {"PYTHONHASHSEED": "6640"}  # Dask sets this one outside its configuration
 
 
 def restore_environment() -> None:
-    """A value other than Dask's default stays: a launcher or the user's configuration chose it."""
+    """Gives each of those variables the value that it had before the nanny started.
+
+    A value other than Dask's default stays, since a launcher or the user's configuration chose it.
+    """
     os.environ.pop("__DASK_PARENT_PID", None)
     if not (nanny := multiprocessing.parent_process()):
         return

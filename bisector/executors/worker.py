@@ -1,4 +1,9 @@
-"""The part of a cluster search that lives in a Dask worker: one prober for each search."""
+"""The part of a cluster search that runs inside a Dask worker.
+
+`cluster.py` calls the functions here through Dask. The worker keeps a prober for each search, so
+that builds last from one probe to the next. If a search stops renewing its lease, as when it was
+killed, the worker cleans up after it.
+"""
 
 import time
 from collections import defaultdict
@@ -23,20 +28,24 @@ LEASE = 120  # seconds without word from a search, after which it is taken to be
 
 @dataclass(frozen=True)
 class ProbeRequest:
-    search: str  # names the search and the worker
+    """A job, with all the files that a worker needs for it. The bytes are archives."""
+
+    search: str  # an ID for this search on this worker
     setup: Setup
     recipe_files: bytes
     job: Job
-    checkout: bytes | None  # None where the worker holds the build already
-    patched: tuple[str, ...]
-    references: bytes | None  # None where it has them already, or the job has none
+    checkout: bytes | None  # None if the worker already holds the build
+    patched: tuple[str, ...]  # the patches that changed something in the checkout
+    references: bytes | None  # for --compare; None if the worker has them, or the job has none
 
 
 @dataclass(frozen=True)
 class ProbeReply:
+    """A worker's answer to a request. An error is returned, so that its logs come back too."""
+
     result: Probe | Fault | UsageError | Cancelled
-    logs: bytes
-    kept: list[KeptBuild]
+    logs: bytes  # an archive
+    kept: list[KeptBuild]  # the builds that the worker holds now
 
 
 class _WorkerSearch:
@@ -44,14 +53,15 @@ class _WorkerSearch:
 
     def __init__(self, request: ProbeRequest) -> None:
         nanny.restore_environment()
-        self.heard = time.monotonic()
-        self.cancels: dict[str, Event] = defaultdict(Event)
+        self.last_heard = time.monotonic()
+        self.cancel_events: dict[str, Event] = defaultdict(Event)  # by the job's folder of logs
         self.working = Lock()
         self.folder = WorkFolder()
         self.logs = self.folder.path / "logs"
         self.logs.mkdir()
-        self.checkouts: dict[Point, tuple[Path, tuple[str, ...]]] = {}  # with their patches
-        # At the same path for the same files, so that cache keys match those of earlier searches.
+        # By the point's content: the archive of its checkout, and the patches that applied.
+        self.checkouts: dict[Point, tuple[Path, tuple[str, ...]]] = {}
+        # The same files get the same path, so that cache keys match those of earlier searches.
         self.recipe = cache.CacheEntry("shared", keys.digest(request.recipe_files))
         self.recipe.ensure(lambda folder: archives.unpack(request.recipe_files, folder))
         recipe_dir = self.recipe.path / request.setup.recipe_dir.relative_to("/")
@@ -59,10 +69,15 @@ class _WorkerSearch:
         self.prober = Prober(replace(request.setup, recipe_dir=recipe_dir), self.folder, self.logs)
 
     def keep_checkout(self, request: ProbeRequest) -> None:
-        """For as long as its build is kept, since the prober may have to start that anew."""
+        """Stores the request's checkout, and deletes those whose builds are no longer kept.
+
+        A checkout must last as long as its build, since the prober may have to build it again.
+        """
         content = request.job.point.content
-        for gone in self.checkouts.keys() - {content, *(kept.content for kept in self.prober.kept)}:
-            self.checkouts.pop(gone)[0].unlink()
+        needed = {content, *(kept.content for kept in self.prober.kept)}
+        for unneeded in self.checkouts.keys() - needed:
+            archive, _ = self.checkouts.pop(unneeded)
+            archive.unlink()
         if request.checkout is not None:
             archive = self.folder.path / f"{keys.digest(content)}.tar"
             archive.write_bytes(request.checkout)
@@ -73,14 +88,17 @@ _searches: dict[str, _WorkerSearch] = {}
 
 
 def introduce() -> tuple[str, Machine]:
+    """Returns the version of bisector on this worker, and a description of its machine."""
     return __version__, this_machine()
 
 
 def probe(request: ProbeRequest) -> ProbeReply:
+    """Makes one probe. The first request of a search also sets that search up on this worker."""
     if request.search not in _searches:
         _searches[request.search] = _WorkerSearch(request)
         Thread(target=_end_when_abandoned, args=(request.search,), daemon=True).start()
-    search, job = _searches[request.search], request.job
+    search = _searches[request.search]
+    job = request.job
 
     def lay_out(point: Point, root: Path, _: Spare | None) -> Layout:
         if point.content not in search.checkouts:
@@ -89,13 +107,14 @@ def probe(request: ProbeRequest) -> ProbeReply:
         archives.unpack(archive.read_bytes(), root)
         return Layout(patched)
 
-    logs_of_job, saved = search.logs / job.logs, search.folder.path / references.FOLDER
-    context = Context(lay_out, logs_of_job, search.cancels[job.logs], lambda _: None, saved)
+    reference_folder = search.folder.path / references.FOLDER
+    cancelled = search.cancel_events[job.logs]
+    context = Context(lay_out, search.logs / job.logs, cancelled, lambda _: None, reference_folder)
     result: Probe | Fault | UsageError | Cancelled
     with search.working:
         search.keep_checkout(request)
         if request.references is not None:
-            archives.unpack(request.references, saved)
+            archives.unpack(request.references, reference_folder)
         try:
             result = search.prober.probe(job, context)
         except (Fault, UsageError, Cancelled) as error:
@@ -106,20 +125,25 @@ def probe(request: ProbeRequest) -> ProbeReply:
 
 
 def cancel(name: str, job: str) -> None:
+    """Cancels one job of the search `name`. The job is named by its folder of logs."""
     if search := _searches.get(name):
-        search.cancels[job].set()
+        search.cancel_events[job].set()
 
 
 def renew(name: str) -> None:
+    """Renews the lease of the search `name`."""
     if search := _searches.get(name):
-        search.heard = time.monotonic()
+        search.last_heard = time.monotonic()
 
 
 def end(name: str) -> str:
-    """Returns what the user should know about the state that the machine is left in."""
+    """Stops a search on this worker, and cleans up after it.
+
+    Returns what the user should know about the state that the machine is left in, if anything.
+    """
     if not (search := _searches.pop(name, None)):
         return ""
-    for event in list(search.cancels.values()):
+    for event in list(search.cancel_events.values()):
         event.set()
     with search.working, search.recipe:
         try:
@@ -129,6 +153,6 @@ def end(name: str) -> str:
 
 
 def _end_when_abandoned(name: str) -> None:
-    while (search := _searches.get(name)) and time.monotonic() - search.heard < LEASE:
+    while (search := _searches.get(name)) and time.monotonic() - search.last_heard < LEASE:
         time.sleep(1)
     end(name)

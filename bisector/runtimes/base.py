@@ -11,28 +11,32 @@ from threading import Event
 from bisector.errors import Cancelled
 from bisector.model import TIMEOUT
 
-UNSET = "BISECTOR_UNSET"  # names the variables that a step is not to inherit
-_TICK = 0.05
+UNSET = "BISECTOR_UNSET"  # a variable that lists the variables that a step must not inherit
+_POLL_SECONDS = 0.05  # between checks of whether a running step is cancelled or overdue
 
 
 @dataclass(frozen=True)
 class Command:
+    """A shell script to run, with its folder, its variables and the file for its output."""
+
     script: str
     cwd: Path
     env: Mapping[str, str]
     log: Path
-    args: Sequence[str] = ()
-    as_root: bool = False  # in a container
+    args: Sequence[str] = ()  # the script's $1, $2 and so on
+    as_root: bool = False  # this has an effect only in a container
 
 
 @dataclass(frozen=True)
 class Exit:
-    status: int | None  # None: it ran out of time
+    """How a step ended, and how long it took."""
+
+    status: int | None  # None if it ran out of time
     seconds: float
 
     @property
     def crashed(self) -> bool:
-        """A shell reports death by signal N as 128 + N."""
+        """Whether a signal killed the step. A shell reports signal N as the status 128 + N."""
         return self.status is not None and 128 < self.status <= 128 + signal.SIGSYS
 
     @property
@@ -41,57 +45,64 @@ class Exit:
 
     @property
     def signature(self) -> str:
+        """The ending in a word or two, such as "timeout", "SIGSEGV" or "exit 1"."""
         if self.status is None:
             return TIMEOUT
         return signal.Signals(self.status - 128).name if self.crashed else f"exit {self.status}"
 
 
 class Process(ABC):
+    """A step that has been started."""
+
     @abstractmethod
     def wait(self, seconds: float) -> int | None:
-        """The exit status, or None if it is still running after `seconds`."""
+        """Returns the exit status, or None if the step is still running after `seconds`."""
 
     @abstractmethod
     def kill(self) -> None:
-        """Kill it and all of its descendants."""
+        """Kills the step and all of its descendants."""
 
 
 class Runtime(ABC):
-    """Where one workspace's steps run. It owns all that they start."""
+    """The place where one workspace's steps run. It owns every process that they start."""
 
     inherited: Mapping[str, str]  # the variables that a step has before ours are added
 
     @abstractmethod
     def path(self, on_host: Path) -> str:
-        """The path as a step sees it."""
+        """Returns a path of the host as a step sees it."""
 
     @abstractmethod
     def start(self, command: Command) -> Process: ...
 
     @abstractmethod
     def shell(self, cwd: Path, env: Mapping[str, str]) -> int:
-        """Give the user an interactive shell, and return its exit status."""
+        """Gives the user an interactive shell, and returns its exit status."""
 
     @abstractmethod
     def running(self) -> frozenset[int]:
-        """The processes that its steps have left behind."""
+        """Returns the IDs of the processes that steps have left running."""
 
     @abstractmethod
     def end(self, processes: Collection[int]) -> None:
-        """End at least these."""
+        """Ends these processes. A runtime that cannot pick them out may end others too."""
 
     @abstractmethod
     def close(self) -> None:
-        """End whatever its steps left running."""
+        """Ends whatever the steps have left running."""
 
     def restart(self) -> None:  # noqa: B027
-        """Take up what has changed on the host since it was opened."""
+        """Lets later steps see what has changed on the host, such as the active driver."""
 
     def recover(self) -> bool:
-        """After a fault: get ready to run steps again. False if what it held is lost."""
+        """Gets ready to run steps again after a fault. Returns False if its files are lost."""
         return True
 
     def run(self, command: Command, overdue: Callable[[], bool], cancel: Event) -> Exit:
+        """Runs a step to its end, or kills it once `overdue` returns True.
+
+        Once `cancel` is set, this kills the step and raises `Cancelled`.
+        """
         if cancel.is_set():
             raise Cancelled
         command.log.touch()
@@ -99,7 +110,7 @@ class Runtime(ABC):
             command = replace(command, script=f"unset ${UNSET}\n{command.script}")
         started = time.monotonic()
         process = self.start(command)
-        while (status := process.wait(_TICK)) is None:
+        while (status := process.wait(_POLL_SECONDS)) is None:
             if cancel.is_set() or overdue():
                 process.kill()
                 break
@@ -110,5 +121,6 @@ class Runtime(ABC):
 
 
 def after(seconds: float) -> Callable[[], bool]:
+    """Returns a function that says whether `seconds` have passed since this call."""
     deadline = time.monotonic() + seconds
     return lambda: time.monotonic() > deadline

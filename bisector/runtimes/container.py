@@ -1,4 +1,12 @@
-"""Steps inside one long-lived container, which needs nothing but a POSIX shell."""
+"""Runs steps inside one long-lived container, which needs nothing but a POSIX shell.
+
+The container idles, and each step is executed in it, so what one step installs is there for the
+next. A wrapper writes the step's output and exit status to files in a folder that the host shares,
+and the host polls for the status.
+
+The engine cannot kill a single step. To end one, bisector restarts the whole container, which keeps
+its files.
+"""
 
 import os
 import re
@@ -20,23 +28,24 @@ from bisector.runtimes.entrypoint import Entrypoint
 from bisector.runtimes.images import BUILDS, Image
 from bisector.storage import ownership
 
-# Output and status go to files on a bind mount. A step that leaves no status was cut off by the
-# engine, which must not look like a failure of the step. The processes before and after follow it.
+# Runs one step, and then writes a report: "STATUS:PROCESSES BEFORE: PROCESSES AFTER". A step that
+# leaves no report was cut off by the engine, which must not look like a failure of the step.
 _WRAPPER = """log=$1 status=$2 script=$3; shift 3
 before=$(echo /proc/[0-9]*)
 sh -ec "$script" sh "$@" >>"$log" 2>&1 </dev/null
 echo "$?:$before:" /proc/[0-9]* >"$status"
 """
 # Python's getpass, Bazel and ssh all fail for a user with no name.
-_NAME_THE_USER = """user=$1 group=$2 home=$3
+_ADD_USER_NAME = """user=$1 group=$2 home=$3
 has() { while IFS=: read -r _ _ id _; do [ "$id" != "$2" ] || return 0; done < "$1"; return 1; }
 has /etc/passwd "$user" || echo "bisector:x:$user:$group::$home:/bin/sh" >> /etc/passwd
 has /etc/group "$group" || echo "bisector:x:$group:" >> /etc/group
 """
-# The checkout is the caller's. Git before 2.38 takes this from a file only, and conda's git has a
-# system file of its own.
+# Git refuses a checkout that another user owns, unless `safe.directory` allows it. That is set in
+# two ways: git before 2.38 reads it only from a file, and conda's git has another system file.
 _TRUST_CHECKOUTS = "printf '\\n[safe]\\ndirectory = *\\n' >> /etc/gitconfig"
-_TRUSTING = {"GIT_CONFIG_PARAMETERS": "'safe.directory=*'"}
+_TRUST_VARIABLES = {"GIT_CONFIG_PARAMETERS": "'safe.directory=*'"}
+# The files that bisector or the engine changes in a container, whatever its steps do.
 _OUR_CHANGES = (
     "/etc/passwd",
     "/etc/group",
@@ -44,7 +53,7 @@ _OUR_CHANGES = (
     "/sbin/docker-init",
     "/usr/sbin/docker-init",
 )
-_ENGINE_CHECK_INTERVAL = 0.5
+_ENGINE_CHECK_INTERVAL = 0.5  # seconds between asking the engine whether a step still runs
 
 
 class Share(NamedTuple):
@@ -53,13 +62,13 @@ class Share(NamedTuple):
     on_host: Path
     inside: str
     writable: bool = True
-    all_ours: bool = True  # or else only the folders in it that bear our mark
+    all_ours: bool = True  # if False, only the subfolders that bisector made may change owner
 
 
 class ContainerRuntime(Runtime):
     """Owns one container, which idles between the steps that are executed in it.
 
-    The first share is its own folder.
+    The first share is the workspace's own folder.
     """
 
     def __init__(
@@ -70,15 +79,15 @@ class ContainerRuntime(Runtime):
         settings: Mapping[str, Any],
         *,
         user: str | None,
-        entrypoint: bool | None,  # None: it is only tried
-        owner: Path,
+        entrypoint: bool | None,  # whether to run the image's ENTRYPOINT; None tries it briefly
+        owner: Path,  # the search's lock file
     ) -> None:
         self.inherited = image.env
         self._engine = engine
         self._shares = shares
-        self._base = image
+        self._image = image
         self._entrypoint = None
-        self._left: frozenset[int] = frozenset()
+        self._left_running: frozenset[int] = frozenset()
         start: dict[str, Any] = {
             "entrypoint": ["sh", "-c"],
             "command": ["read forever"],
@@ -87,43 +96,49 @@ class ContainerRuntime(Runtime):
         if entrypoint is not False and image.entrypoint:
             self._entrypoint = Entrypoint(shares[0].on_host, shares[0].inside, bool(entrypoint))
             start = {"entrypoint": list(image.entrypoint), "command": [self._entrypoint.command]}
-        mounts = [
-            Mount(share.inside, str(share.on_host), type="bind", read_only=not share.writable)
-            for share in shares
-        ]
         with engine_faults(), unseen_folders():
             self._user = user or engine.own_user
-            self._foreign = (
-                self._user.split(":")[0].replace("root", "0") != engine.own_user.split(":")[0]
-            )
-            # SELinux would deny the shares, and relabelling would change the user's own files.
-            labelled = engine.podman_version or "selinux" in engine.security
-            host_config = engine.api.create_host_config(
-                **{**settings, "mounts": [*settings["mounts"], *mounts]},
-                init=not engine.podman_version,  # Podman's init is a separate package
-                security_opt=["label=disable"] if labelled else None,
-            )
-            if engine.podman_version and "rootless" in engine.security and settings["group_add"]:
-                # The host's groups have no number inside. This is `--group-add keep-groups`.
-                host_config.update(GroupAdd=[], Annotations={"run.oci.keep_original_groups": "1"})
+            uid = self._user.split(":")[0].replace("root", "0")
+            # The files that another user writes would not belong to the caller on the host.
+            self._is_other_user = uid != engine.own_user.split(":")[0]
             self.id: str = engine.api.create_container(
                 image.id,
                 **start,
                 stdin_open=True,
                 user=self._user,
-                host_config=host_config,
+                host_config=self._host_config(settings),
                 labels=engine.container_labels(owner),
                 healthcheck={"test": ["NONE"]},
             )["Id"]
             try:
                 self._start()
-                self._settle_user_in()
+                self._set_up_user()
             except BaseException:
                 engine.remove(self.id)
                 raise
 
+    def _host_config(self, settings: Mapping[str, Any]) -> Any:
+        """Returns the recipe's settings and our shares, as the SDK's HostConfig."""
+        engine = self._engine
+        mounts = [
+            Mount(share.inside, str(share.on_host), type="bind", read_only=not share.writable)
+            for share in self._shares
+        ]
+        # SELinux would deny the shares, and relabelling would change the user's own files.
+        may_use_selinux = engine.podman_version or "selinux" in engine.security
+        host_config = engine.api.create_host_config(
+            **{**settings, "mounts": [*settings["mounts"], *mounts]},
+            init=not engine.podman_version,  # Podman's init is a separate package
+            security_opt=["label=disable"] if may_use_selinux else None,
+        )
+        if engine.podman_version and "rootless" in engine.security and settings["group_add"]:
+            # The host's groups have no number inside. This is `--group-add keep-groups`.
+            host_config.update(GroupAdd=[], Annotations={"run.oci.keep_original_groups": "1"})
+        return host_config
+
     def _start(self) -> None:
-        api, self._left = self._engine.api, frozenset()
+        api = self._engine.api
+        self._left_running = frozenset()
         if self._entrypoint:
             self._entrypoint.before_start()
         api.start(self.id)
@@ -133,21 +148,23 @@ class ContainerRuntime(Runtime):
                 lambda: api.logs(self.id, tail=50).decode(errors="replace"),
             )
 
-    def _settle_user_in(self) -> None:
+    def _set_up_user(self) -> None:
+        """Gives the container's user a name, and lets git accept checkouts that it does not own."""
         user, _, group = self._user.partition(":")
-        if user.isdigit() and int(user):
+        if user.isdigit() and int(user) != 0:
             home = f"{self._shares[0].inside}/home"
-            self._as_root(_NAME_THE_USER, user, group if group.isdigit() else "0", home)
-        if self._foreign:
+            self._as_root(_ADD_USER_NAME, user, group if group.isdigit() else "0", home)
+        if self._is_other_user:
             self._as_root(_TRUST_CHECKOUTS)
 
     def _variables(self, own: Mapping[str, str]) -> dict[str, str]:
-        """The engine adds the image's own."""
-        return {
-            **(_TRUSTING if self._foreign else {}),
-            **(self.inherited if self._entrypoint else {}),
-            **own,
-        }
+        """Returns the variables to give a step. The engine adds those of the image."""
+        variables: dict[str, str] = {}
+        if self._is_other_user:
+            variables.update(_TRUST_VARIABLES)
+        if self._entrypoint:
+            variables.update(self.inherited)
+        return {**variables, **own}
 
     def path(self, on_host: Path) -> str:
         for share in self._shares:
@@ -176,11 +193,13 @@ class ContainerRuntime(Runtime):
             return bool(self._engine.api.exec_inspect(step)["Running"])
 
     def finish_step(self, report: str, *, as_root: bool) -> int:
-        """Takes in what the wrapper wrote, and returns the step's status."""
+        """Reads the wrapper's report, takes the step's files back, and returns its exit status."""
         status, *lists = report.split(":")
         before, after = (frozenset(map(int, re.findall(r"\d+", each))) for each in lists)
-        self._left = (self._left & after) | (after - before)
-        if int(status) > 128:  # a container that is being stopped kills its steps first
+        self._left_running = (self._left_running & after) | (after - before)
+        if int(status) > 128:
+            # A container that is being stopped kills its steps first, which looks like a crash.
+            # In that case, this empty command raises a Fault.
             self._as_root(":")
         if as_root:
             self.take_back_files()
@@ -188,18 +207,18 @@ class ContainerRuntime(Runtime):
         return int(status)
 
     def take_back_files(self) -> None:
-        """Those that a step wrote as root."""
+        """Makes the caller the owner of the files that a step wrote as root."""
         self._as_root('chown -hR "$@"', self._engine.own_user, self._shares[0].inside)
 
     def running(self) -> frozenset[int]:
-        return self._left
+        return self._left_running
 
     def end(self, processes: Collection[int]) -> None:
         if processes:
             self.restart()
 
     def restart(self) -> None:
-        """The engine cannot kill one exec. This kills them all, and keeps the files."""
+        """Restarts the container, which kills all of its processes and keeps its files."""
         with engine_faults():
             self._engine.api.stop(self.id, timeout=0)
             self._start()
@@ -213,21 +232,24 @@ class ContainerRuntime(Runtime):
         return True
 
     def save(self, tag: str) -> int:
-        """Keep what steps wrote outside the shared folders as an image. Returns its own size."""
+        """Saves what steps wrote outside the shared folders as an image.
+
+        Returns the bytes that it adds to the base image, or 0 if there was nothing to save.
+        """
         with engine_faults():
             api = self._engine.api
-            targets = [
-                Path(mount["Destination"]) for mount in api.inspect_container(self.id)["Mounts"]
-            ]
-            targets += map(Path, _OUR_CHANGES)
+            mounts = api.inspect_container(self.id)["Mounts"]
+            expected = [Path(mount["Destination"]) for mount in mounts]
+            expected += map(Path, _OUR_CHANGES)
             changed = (Path(change["Path"]) for change in api.diff(self.id) or [])
-            if all(any(t.is_relative_to(path) for t in targets) for path in changed):
+            # The engine also lists the folders above each change.
+            if all(any(each.is_relative_to(path) for each in expected) for path in changed):
                 return 0
             saved = api.commit(self.id, BUILDS, tag, conf={"Labels": self._engine.image_labels()})
-            return max(1, int(api.inspect_image(saved["Id"])["Size"]) - self._base.size)
+            return max(1, int(api.inspect_image(saved["Id"])["Size"]) - self._image.size)
 
     def shell(self, cwd: Path, env: Mapping[str, str]) -> int:
-        """The SDK cannot hand over a terminal, so this takes the engine's own client."""
+        """Opens a shell by the engine's own client, since the SDK cannot hand over a terminal."""
         client = ["docker"]
         if self._engine.podman_version and not shutil.which("docker"):
             client = ["podman", "--url", os.environ.get("DOCKER_HOST", "")]
@@ -244,26 +266,34 @@ class ContainerRuntime(Runtime):
         return subprocess.call([*client, "exec", *options, self.id, "sh", "-c", best_shell])
 
     def close(self) -> None:
-        self._left = frozenset()
+        self._left_running = frozenset()
         with suppress(Fault):
             self._hand_files_to(self._engine.own_user)
-        # With the engine gone, the next start removes the container by its label.
+        # If the engine is gone, the next search finds the container by its label and removes it.
         with suppress(Fault), engine_faults():
             self._engine.remove(self.id)
 
     def _hand_files_to(self, user: str) -> None:
-        """A recipe's own `user` must be able to write our folders, and we to delete its files."""
-        if self._foreign and not (user == self._user and user.split(":")[0] in ("0", "root")):
-            writable = [share for share in self._shares if share.writable]
-            folders = [share.inside for share in writable if share.all_ours]
-            for share in (share for share in writable if not share.all_ours):
+        """Lets `user` write the shared folders, if steps run as another user than the caller.
+
+        The recipe's `user` must be able to write our folders, and we to delete that user's files.
+        """
+        is_for_steps = user == self._user
+        is_root = user.split(":")[0] in ("0", "root")
+        if not self._is_other_user or (is_for_steps and is_root):
+            return
+        writable = [share for share in self._shares if share.writable]
+        folders = [share.inside for share in writable if share.all_ours]
+        for share in writable:
+            if not share.all_ours:
                 folders += map(self.path, ownership.folders_in(share.on_host))
-            if user == self._user:
-                self._as_root('chmod -R a+rwX "$@"', *folders)
-            else:
-                self._as_root('chown -hR "$@"', user, *folders)
+        if is_for_steps:
+            self._as_root('chmod -R a+rwX "$@"', *folders)
+        else:
+            self._as_root('chown -hR "$@"', user, *folders)
 
     def _as_root(self, script: str, *args: str) -> None:
+        """Runs a script as root and waits for it. Its exit status is ignored."""
         with engine_faults():
             step = self._engine.api.exec_create(
                 self.id, ["sh", "-c", script, "sh", *args], user="0"
@@ -272,6 +302,8 @@ class ContainerRuntime(Runtime):
 
 
 class _ContainerProcess(Process):
+    """A step in a container. It has ended once the wrapper's report is in the file `status`."""
+
     def __init__(
         self, container: ContainerRuntime, exec_id: str, status: Path, as_root: bool
     ) -> None:
@@ -283,12 +315,14 @@ class _ContainerProcess(Process):
 
     def wait(self, seconds: float) -> int | None:
         deadline = time.monotonic() + seconds
-        while not (report := self._report()) and time.monotonic() < deadline:
+        while not (report := self._read_report()) and time.monotonic() < deadline:
             time.sleep(0.005)
         if not report and time.monotonic() - self._checked > _ENGINE_CHECK_INTERVAL:
             self._checked = time.monotonic()
-            if not self._container.is_running(self._id) and not (report := self._report()):
-                raise Fault("a step's container stopped, or its disk is full")
+            if not self._container.is_running(self._id):
+                report = self._read_report()  # the step may have ended since the last look
+                if not report:
+                    raise Fault("a step's container stopped, or its disk is full")
         if not report:
             return None
         status = self._container.finish_step(report, as_root=self._as_root)
@@ -301,7 +335,7 @@ class _ContainerProcess(Process):
             self._container.take_back_files()
         self._status.unlink(missing_ok=True)
 
-    def _report(self) -> str:
-        """Empty until it is whole."""
+    def _read_report(self) -> str:
+        """Returns the wrapper's report, or "" until all of it has been written."""
         written = self._status.read_text() if self._status.exists() else ""
         return written if written.endswith("\n") else ""

@@ -1,4 +1,4 @@
-"""The connection to Docker or Podman, and what bisector has left there."""
+"""The connection to Docker or Podman, and the containers and images that bisector has there."""
 
 import os
 import re
@@ -19,16 +19,16 @@ from docker.types import Mount
 from bisector.errors import Fault, UsageError
 from bisector.storage import home, locks
 
-_OWNER = "bisector.owner"  # the lock file of the search that a container belongs to
-_HOST = "bisector.host"
-_HOME = "bisector.home"  # whose cache an image belongs to
+_OWNER_LABEL = "bisector.owner"  # the lock file of the search that a container belongs to
+_HOST_LABEL = "bisector.host"  # the machine that has that lock file
+_HOME_LABEL = "bisector.home"  # the cache folder that an image belongs to
 _NO_SUCH_SOURCE = re.compile(r"bind source path does not exist: (.+)|statfs (.+): no such file")
-_SLOW_CALL = 600  # committing or removing a large container takes minutes
+_API_TIMEOUT = 600  # seconds; committing or removing a large container takes minutes
 
 
 @contextmanager
 def engine_faults() -> Iterator[None]:
-    """The SDK lets the errors of its HTTP libraries through."""
+    """Turns the SDK's errors into a `Fault`, including those of its HTTP libraries."""
     try:
         yield
     except APIError as error:
@@ -43,12 +43,19 @@ def engine_faults() -> Iterator[None]:
 
 @contextmanager
 def unseen_folders() -> Iterator[None]:
-    """An engine whose socket is mounted into a CI container looks for folders on its own host."""
+    """Explains the error when the engine cannot find a folder that exists here.
+
+    This happens if bisector runs in a CI container with the engine's socket mounted into it. The
+    engine then looks for folders on its own host.
+    """
     try:
         yield
     except APIError as error:
         missing = _NO_SUCH_SOURCE.search(str(error.explanation))
-        if not missing or not os.path.exists(folder := missing[1] or missing[2]):
+        if not missing:
+            raise
+        folder = missing[1] or missing[2]
+        if not os.path.exists(folder):
             raise
         fix = "Mount it at the same path in the container that bisector runs in"
         if any(map(Path(folder).is_relative_to, (home.work_dir().parent, home.cache_dir()))):
@@ -61,10 +68,11 @@ class Engine:
 
     def __init__(self) -> None:
         with engine_faults():
-            self.api = docker.from_env(timeout=_SLOW_CALL).api
+            self.api = docker.from_env(timeout=_API_TIMEOUT).api
 
     @cached_property
     def podman_version(self) -> tuple[int, ...] | None:
+        """Podman's major and minor version, or None if the engine is Docker."""
         for component in self.api.version().get("Components") or []:
             if "podman" in component["Name"].lower():
                 return tuple(int(part) for part in component["Version"].split(".")[:2])
@@ -72,7 +80,7 @@ class Engine:
 
     @cached_property
     def security(self) -> set[str]:
-        """Such as rootless and selinux."""
+        """The names of the engine's security options, such as "rootless" and "selinux"."""
         options = " ".join(self.api.info().get("SecurityOptions") or [])
         return set(re.findall(r"name=(\w+)", options))
 
@@ -82,7 +90,7 @@ class Engine:
         return "0:0" if "rootless" in self.security else f"{os.getuid()}:{os.getgid()}"
 
     def try_mounts(self, folders: Collection[Path], owner: Path) -> None:
-        """In an empty image, so that none has to be pulled."""
+        """Checks that the engine can mount these folders. An empty image saves pulling one."""
         name = f"bisector-empty:{secrets.token_hex(4)}"
         mounts = [Mount(f"/{n}", str(path), type="bind") for n, path in enumerate(folders)]
         with engine_faults(), unseen_folders():
@@ -90,44 +98,49 @@ class Engine:
             try:
                 settings = self.api.create_host_config(mounts=mounts, network_mode="none")
                 labels = self.container_labels(owner)
-                made = self.api.create_container(name, "-", host_config=settings, labels=labels)
-                self.remove(made["Id"])
+                created = self.api.create_container(name, "-", host_config=settings, labels=labels)
+                self.remove(created["Id"])
             finally:
                 self.api.remove_image(name)
 
     def output_of(self, image: str, script: str) -> str:
+        """Runs a script in a new container with no network, and returns what it prints."""
         with engine_faults():
             settings = self.api.create_host_config(network_mode="none")
-            made = self.api.create_container(
+            created = self.api.create_container(
                 image, [script], entrypoint=["sh", "-c"], host_config=settings
             )
             try:
-                self.api.start(made["Id"])
-                self.api.wait(made["Id"])
-                return str(self.api.logs(made["Id"], stderr=False).decode(errors="replace"))
+                self.api.start(created["Id"])
+                self.api.wait(created["Id"])
+                return str(self.api.logs(created["Id"], stderr=False).decode(errors="replace"))
             finally:
-                self.remove(made["Id"])
+                self.remove(created["Id"])
 
     def container_labels(self, owner: Path) -> dict[str, str]:
-        return {_OWNER: str(owner), _HOST: socket.gethostname()}
+        return {_OWNER_LABEL: str(owner), _HOST_LABEL: socket.gethostname()}
 
     def image_labels(self) -> dict[str, str]:
-        return {_HOME: str(home.cache_dir())}
+        return {_HOME_LABEL: str(home.cache_dir())}
 
     def remove_orphans(self, also: Path | None = None) -> int:
-        """Remove the containers of searches that have died, and those of `also`."""
+        """Removes the containers of searches that have died, and returns how many there were.
+
+        The containers of the search whose lock file is `also` go too.
+        """
         removed = 0
         with engine_faults():
-            mine = {"label": f"{_HOST}={socket.gethostname()}"}
-            for container in self.api.containers(all=True, filters=mine):
-                owner = Path(container["Labels"][_OWNER])
-                with suppress(PermissionError):  # another user's
+            on_this_host = {"label": f"{_HOST_LABEL}={socket.gethostname()}"}
+            for container in self.api.containers(all=True, filters=on_this_host):
+                owner = Path(container["Labels"][_OWNER_LABEL])
+                with suppress(PermissionError):  # the search is another user's
                     if owner == also or not locks.is_locked(owner):
                         self.remove(container["Id"])
                         removed += 1
         return removed
 
     def remove(self, container: str) -> None:
+        """Removes a container, unless it is already gone or being removed."""
         try:
             self.api.remove_container(container, force=True, v=True)
         except APIError as error:
@@ -135,10 +148,13 @@ class Engine:
                 raise
 
     def remove_images(self, repository: str, keep: Collection[str] = ()) -> int:
-        """Remove our images of one repository, but for the tags to keep and those in use."""
+        """Removes our images of one repository, and returns how many there were.
+
+        The tags in `keep` stay, and so do images that are in use.
+        """
         removed = 0
         with engine_faults():
-            for image in self.api.images(filters={"label": f"{_HOME}={home.cache_dir()}"}):
+            for image in self.api.images(filters={"label": f"{_HOME_LABEL}={home.cache_dir()}"}):
                 for name in image.get("RepoTags") or []:
                     prefix, _, tag = name.rpartition(":")
                     if prefix.endswith(repository) and tag not in keep:

@@ -17,18 +17,22 @@ from bisector.recipe.schema import Container, GpuRequest
 
 Expand = Callable[[str], str]
 
+# A device as the Container Device Interface names it, such as nvidia.com/gpu=0.
 _CDI_NAME = re.compile(r"[\w.-]+/[\w.-]+=.+")
-_PODMAN_WITH_CDI = (5, 4)
+_PODMAN_WITH_CDI = (5, 4)  # the first version whose API takes such names
 
 
 class NotOnThisMachine(UsageError):
-    """A setting names something that another machine may well have."""
+    """A setting names something that this machine lacks, but that another may well have."""
 
 
 def host_settings(
     container: Container, expand: Expand, recipe_dir: Path, podman: tuple[int, ...] | None
 ) -> dict[str, Any]:
-    """Keyword arguments for the SDK's HostConfig."""
+    """Returns the keyword arguments for the SDK's HostConfig.
+
+    `expand` fills in variables, and `podman` is Podman's version, or None for Docker.
+    """
     devices = [expand(device) for device in container.devices]
     cdi = [device for device in devices if _CDI_NAME.fullmatch(device)]
     requests = _gpu_requests(container.gpus, expand)
@@ -62,6 +66,7 @@ def host_settings(
 
 
 def mount(spec: str, recipe_dir: Path) -> Mount:
+    """Parses one of `container.mounts`. A source that does not look like a path is a volume."""
     match = re.fullmatch(r"([^:]+):(/[^:]*)(?::(ro|rw))?", spec)
     if not match:
         raise UsageError(f"container.mounts: write {spec!r} as SOURCE:/TARGET or SOURCE:/TARGET:ro")
@@ -75,19 +80,28 @@ def mount(spec: str, recipe_dir: Path) -> Mount:
 
 
 def _gpu_requests(gpus: str | list[GpuRequest] | None, expand: Expand) -> list[DeviceRequest]:
+    """Returns the requests for `container.gpus`: a list, or a string as `--gpus` takes it."""
     if isinstance(gpus, str):
         spec = expand(gpus)
+        if not spec:
+            return []
         ids = spec.removeprefix("device=").split(",") if spec.startswith("device=") else []
-        gpus = [GpuRequest(device_ids=ids, count=None if ids else spec)] if spec else []
+        gpus = [GpuRequest(device_ids=ids, count=None if ids else spec)]
     requests = []
     for gpu in gpus or []:
         count = expand(gpu.count or "all")
         if count != "all" and not count.isdigit():
             raise UsageError(f"container.gpus: expected all, a count or device=0,1, not {count!r}")
+        if gpu.device_ids:
+            number = 0  # the engine takes either IDs or a count
+        elif count == "all":
+            number = -1
+        else:
+            number = int(count)
         requests.append(
             DeviceRequest(
                 driver=gpu.driver,
-                count=0 if gpu.device_ids else -1 if count == "all" else int(count),
+                count=number,
                 device_ids=[expand(device) for device in gpu.device_ids],
                 capabilities=[gpu.capabilities],
             )
@@ -96,13 +110,17 @@ def _gpu_requests(gpus: str | list[GpuRequest] | None, expand: Expand) -> list[D
 
 
 def _gpu_names(request: DeviceRequest) -> list[str]:
+    """Returns the names that CDI has for the GPUs of a request."""
     if request.count < 0:
         return ["all"]
     return request.device_ids or [str(number) for number in range(request.count)]
 
 
 def _group_ids(group: str) -> list[str]:
-    """Devices are guarded by the host's group numbers, which an image's names need not share."""
+    """Returns the host's numbers for a group, which is given by name or by its device files.
+
+    Access to a device goes by the host's number, and an image may give the name another one.
+    """
     if group.startswith("/"):
         if not (devices := glob.glob(group)):
             raise NotOnThisMachine(f"container.groups: no device matches {group} on this machine")
