@@ -54,7 +54,7 @@ _COMPILE_ERROR = r"\w(:\d+(:\d+)?|\(\d+(,\d+)?\)): (fatal )?error\b|^error\[E\d+
 _MISSING_FILE = re.compile("No such file|not found|cannot open")
 
 
-def persist(
+def retry_on_fault(
     work: Callable[[], T],
     cancel: Event | None = None,
     announce: Callable[[BaseException], None] = lambda _: None,

@@ -156,7 +156,7 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
     """Return the text with every secret replaced by stars. `known` lists more secrets to hide."""
     spans = [*_spans_in_commands(text), *_spans_in_fields(text)]
     for secret in secret_values([*known, *(text[start:end] for start, end in spans)]):
-        spans += places_of(secret, text)
+        spans += spans_of(secret, text)
     for name, value in (*os.environ.items(), *_listed_variables):
         # A doubtful secret is hidden only where it is a whole word, so that hiding it cannot
         # damage a longer name, such as a test's.
@@ -235,7 +235,7 @@ def _spans_in_fields(text: str) -> Iterator[tuple[int, int]]:
             yield found.span(found.lastindex or 0)
 
 
-def places_of(secret: str, text: str) -> Iterator[tuple[int, int]]:
+def spans_of(secret: str, text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each occurrence of a secret in the text.
 
     The first or last part of a long secret counts too, because pytest shortens a long value to its

@@ -12,7 +12,7 @@ from packaging.markers import default_environment
 from support import needs
 
 from bisector.catalogues.lists import read_list
-from bisector.catalogues.lists.lines import Reading
+from bisector.catalogues.lists.lines import ListContext
 
 pytestmark = needs("micromamba")
 
@@ -68,7 +68,7 @@ def test_each_list_that_micromamba_prints(channel, repo, bisector, tmp_path):
         *("list", "list --export", "list --explicit", "list --json"),
     ):
         (file := tmp_path / "list").write_text(micromamba(*command.split(), "-p", tmp_path / "env"))
-        lines = read_list(file, Reading(tmp_path, default_environment)).lines
+        lines = read_list(file, ListContext(tmp_path, default_environment)).lines
         assert {e.text for e in lines if e.kind == "conda"} == {"app=1=h0", "blas=1=h0"}, command
     assert bisector("run", "--env", file, "--run=[ $(app)$(blas) = 11 ]").only["outcome"] == "pass"
 

@@ -6,7 +6,7 @@ import pytest
 from support import CHECK, FAIL, PASS, PYTEST, QUICKLY, fails_at_rate, lines, needs, span
 
 from bisector.model import Observation, Outcome
-from bisector.runners.summaries import with_its_cases
+from bisector.runners.summaries import with_case_counts
 from bisector.runners.symptoms import symptom_of
 
 pytestmark = pytest.mark.quick
@@ -163,7 +163,7 @@ def test_a_message_that_differs_at_each_run_is_one_failure(repo, bisector):
     ],
 )
 def test_a_runner_that_ran_nothing_has_not_passed(output, outcome):
-    assert with_its_cases(Observation("t", Outcome.PASS), output).outcome is outcome
+    assert with_case_counts(Observation("t", Outcome.PASS), output).outcome is outcome
 
 
 @pytest.mark.parametrize("others", ["", "def test_b(): pass\n"])

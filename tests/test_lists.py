@@ -8,7 +8,7 @@ import yaml
 from packaging.markers import default_environment
 
 from bisector.catalogues.lists import read_list
-from bisector.catalogues.lists.lines import Reading, variable
+from bisector.catalogues.lists.lines import ListContext, variable
 from bisector.catalogues.mix import ORDER, Mix
 from bisector.errors import UsageError
 from bisector.model import Point
@@ -66,7 +66,7 @@ PASTED = {
 def read(tmp_path):
     def listing(content, handed_over=False, encoding="utf-8", **markers):
         (tmp_path / "list").write_text(content, encoding, newline="\r\n")
-        reading = Reading(tmp_path, lambda: default_environment() | markers, handed_over, "app")
+        reading = ListContext(tmp_path, lambda: default_environment() | markers, handed_over, "app")
         return read_list(tmp_path / "list", reading)
 
     return listing

@@ -16,7 +16,7 @@ from packaging.markers import default_environment
 from support import Repo
 
 from bisector.catalogues.lists import read_list
-from bisector.catalogues.lists.lines import Reading
+from bisector.catalogues.lists.lines import ListContext
 from bisector.catalogues.mix import Mix
 from bisector.errors import UsageError
 from bisector.model import Point
@@ -88,7 +88,7 @@ def lock(folder, tool, *words):
 
 
 def read(file, handed_over=False, **markers):
-    reading = Reading(file.parent, lambda: default_environment() | markers, handed_over)
+    reading = ListContext(file.parent, lambda: default_environment() | markers, handed_over)
     return read_list(file, reading)
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from bisector import outputs
 from bisector.outputs.comparison import OutputComparison
-from bisector.outputs.lines import Rules
-from bisector.outputs.names import Names
+from bisector.outputs.lines import TextRules
+from bisector.outputs.names import PointNames
 
 pytestmark = pytest.mark.quick
 
@@ -27,7 +27,7 @@ def compare(tmp_path):
                 np.save(file, content)
         found, rules = (
             OutputComparison(rtol, atol),
-            Rules({}, Names(*names), None, {name: left_out}),
+            TextRules({}, PointNames(*names), None, {name: left_out}),
         )
         outputs.compare({name: files[0]}, {name: files[1]}, rules, found)
         return found

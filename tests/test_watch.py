@@ -240,7 +240,7 @@ def test_upheavals_get_a_message_and_a_next_step(repo, bisector, night, release,
         fcntl.flock(lock, fcntl.LOCK_EX)
         overlapping = bisector("watch", "--state", state)
     assert overlapping.status == 3
-    assert "another tick" in overlapping.err
+    assert "another scheduled run" in overlapping.err
 
     assert "The recipe has changed" in night("--build=true").notes
     assert night("--build=false").status == 1
@@ -296,7 +296,7 @@ def test_a_tick_that_cannot_finish_blocks_no_later_one(repo, night, release, sta
     (state / "pending.jsonl").write_text("")
     done = night()
     assert ("gemm", "broke", "2") in news(done)
-    assert "journal of the last tick is lost" in done.notes
+    assert "journal of the last scheduled run is lost" in done.notes
 
 
 def test_a_tick_on_some_tests_keeps_the_record_of_the_others(repo, night, release):

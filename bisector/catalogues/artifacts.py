@@ -43,7 +43,7 @@ def listed_commits(
     store may well hold commits that this clone lacks.
     """
     with waiting("build.prebuilt.list to print the commits"):
-        lines = faults.persist(lambda: printed_lines("build.prebuilt.list", script, folder, env))
+        lines = faults.retry_on_fault(lambda: printed_lines("build.prebuilt.list", script, folder, env))
     names = (f"{line.split()[0]}^{{commit}}" for line in lines)
     found = repository.git("cat-file", "--batch-check", lines=names)
     # git prints "<hash> commit <size>" for a commit that it has, and otherwise "<name> missing".

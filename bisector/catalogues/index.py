@@ -43,7 +43,7 @@ def releases(packages: Sequence[str], options: Sequence[str] = ()) -> list[str]:
     options = [option for option in options if option not in _INSTALL_ONLY_OPTIONS]
     with waiting(f"the index to list {', '.join(packages)}"):
         listings = [
-            faults.persist(partial(_list_releases, _canonical_name(package), options))
+            faults.retry_on_fault(partial(_list_releases, _canonical_name(package), options))
             for package in packages
         ]
     # The pin ==2.1.0 also installs 2.1.0+cu121, so a package that has the latter offers both.

@@ -22,7 +22,7 @@ _DOCKER_HUB_API = "registry-1.docker.io"
 def list_tags(image: str) -> list[str]:
     """Returns all tags of an image such as `registry.example/ci`. Network faults are retried."""
     with waiting(f"the registry to list the tags of {image}"):
-        return faults.persist(lambda: _Registry(image).tags())
+        return faults.retry_on_fault(lambda: _Registry(image).tags())
 
 
 class _Registry:

@@ -13,7 +13,7 @@ from bisector.errors import UsageError
 from bisector.progress import waiting
 from bisector.recipe.schema import Recipe
 from bisector.recipe.variables import expand
-from bisector.sources.version_names import meant_by
+from bisector.sources.version_names import matching_versions
 
 _LIST_TIMEOUT = 600  # seconds, for a command of the recipe that prints versions or commits
 # The stages of a release, earliest first, each with its spellings. "" is the release itself.
@@ -40,7 +40,7 @@ def known_versions(recipe: Recipe, recipe_dir: Path, env: dict[str, str]) -> lis
     if driver.list:
         with waiting("driver.list to print the versions"):
             run = partial(printed_lines, "driver.list", driver.list, recipe_dir, env, "versions")
-            return faults.persist(run)
+            return faults.retry_on_fault(run)
     return list(driver.versions)
 
 
@@ -50,7 +50,7 @@ def between(old: str, new: str, versions: Sequence[str]) -> Sequence[str]:
     If `versions` is empty and the ends are whole numbers, each number between them is a version.
     """
     if versions:
-        first, last = (versions.index(known_as(end, versions)) for end in (old, new))
+        first, last = (versions.index(listed_spelling(end, versions)) for end in (old, new))
     elif is_number(old) and is_number(new):
         first, last = int(old), int(new)
         versions = Numbers(range(last + 1))
@@ -69,7 +69,7 @@ def between(old: str, new: str, versions: Sequence[str]) -> Sequence[str]:
     return versions[first : last + 1]
 
 
-def known_as(version: str, versions: Sequence[str]) -> str:
+def listed_spelling(version: str, versions: Sequence[str]) -> str:
     """Returns the list's own spelling of a version, such as 2024.1.0 for a typed 2024.01.0.
 
     Raises `UsageError` if the version is ambiguous or is not in the list.
@@ -78,7 +78,7 @@ def known_as(version: str, versions: Sequence[str]) -> str:
         return version
     if isinstance(versions, Numbers):
         raise UsageError(f"{version!r} is not a whole number from {versions[0]} to {versions[-1]}")
-    matches = meant_by(version, versions)
+    matches = matching_versions(version, versions)
     if len(matches) > 1:
         raise UsageError(f"the version {version} is ambiguous: give {' or '.join(matches)}")
     if matches:

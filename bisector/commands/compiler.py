@@ -18,7 +18,7 @@ from dataclasses import replace
 
 from bisector import redaction, text
 from bisector.axes.sets import Changes, SetAxis
-from bisector.catalogues.versions import known_as
+from bisector.catalogues.versions import listed_spelling
 from bisector.commands.common import as_range, probe_once
 from bisector.commands.guilty_part import GuiltyPart, Survey
 from bisector.commands.invocation import Invocation, preview
@@ -97,7 +97,7 @@ def _parse_end(config: Config, typed: str) -> End:
             raise UsageError(
                 f"{typed} is not a compiler command, and the recipe installs no versions"
             )
-        return End(driver=known_as(typed, config.versions) if config.versions else typed)
+        return End(driver=listed_spelling(typed, config.versions) if config.versions else typed)
     if redaction.redact(typed) != typed:
         raise UsageError(
             "GOOD and BAD are stored in the journal, so they must not hold a secret. "

@@ -16,7 +16,7 @@ from bisector.config.config import Config
 from bisector.engine.result import Result, Results
 from bisector.engine.runs import failure_of
 from bisector.engine.session import Session
-from bisector.engine.trace import unfinished
+from bisector.engine.trace import as_undecided
 from bisector.engine.trial import Trial
 from bisector.model import Note, NoteKind, Outcome, Point
 from bisector.recipe import scripts
@@ -124,7 +124,7 @@ def _run_control(
         session.probe_all([replace(job, batch=tuple(results), alone=())])
     if not journal.probes_at(control):  # the budget is spent
         why = "It is not known yet whether the test uses the point at all."
-        return {test: unfinished(r, session.spent or "", why) for test, r in results.items()}
+        return {test: as_undecided(r, session.spent or "", why) for test, r in results.items()}
     if not all(_behaves_the_same(session, test, newest, control) for test in results):
         return results
     if _may_hide_its_status(config.runner.script):

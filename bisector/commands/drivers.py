@@ -14,7 +14,7 @@ from bisector.axes.base import Axis
 from bisector.axes.versions import VersionAxis
 from bisector.catalogues.index import yanked
 from bisector.catalogues.numbers import Numbers
-from bisector.catalogues.versions import known_as
+from bisector.catalogues.versions import listed_spelling
 from bisector.commands import control
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import with_spoilers
@@ -54,7 +54,7 @@ def bisect_drivers(
         raise UsageError(f"--all tests each number, and takes at most {_MOST_NUMBERS_TO_SWEEP:,}")
     if config.recipe.driver.source:
         config.sources.driver_history  # noqa: B018 (reports a wrong URL before the first build)
-    skip = [known_as(version, config.versions or versions) for version in skip]
+    skip = [listed_spelling(version, config.versions or versions) for version in skip]
     axis = VersionAxis(config.sources, revision, versions, skip)
     title = f"drivers {old} to {new}"
     if revision:

@@ -57,7 +57,7 @@ def bisect_environments(
     items = [*mix.differences, REST_OF_IMAGE] if mix.bad_image else mix.differences
     if not items:
         raise UsageError(" ".join([f"{good} and {bad} differ in nothing to swap.", *_caveats(mix)]))
-    base = config.sources.point(config.revision, environments.driver_beside(config, driver))
+    base = config.sources.point(config.revision, environments.driver_for_mix(config, driver))
     axis = _axis(mix, base, items)
     title = f"env {good} to {bad}"
     if config.options.dry_run:

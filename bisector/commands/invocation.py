@@ -14,12 +14,12 @@ from bisector.config.config import Config
 from bisector.config.identity import key_parts, search_keys
 from bisector.config.loading import load_config
 from bisector.config.options import Options
-from bisector.config.record import call_of
+from bisector.config.record import saved_invocation
 from bisector.engine.luck import proof_builds
 from bisector.engine.session import RULING_OUT_SECONDS, Budget, Session
 from bisector.errors import UsageError
 from bisector.executors.base import Executor
-from bisector.executors.local import Local
+from bisector.executors.local import LocalExecutor
 from bisector.model import Point, Preview
 from bisector.probe.work_folder import WorkFolder
 from bisector.progress import Progress, waiting
@@ -124,15 +124,15 @@ class Invocation:
                 sources = sources.snapshot(folder.path / "folder")
         shared_arguments = config.setup, sources, folder, logs, self.progress, self.options.jobs
         if not self.options.cluster:
-            return self.resources.enter_context(closing(Local(*shared_arguments)))
+            return self.resources.enter_context(closing(LocalExecutor(*shared_arguments)))
         try:
-            from bisector.executors.cluster import Cluster
+            from bisector.executors.cluster import ClusterExecutor
         except ModuleNotFoundError as error:
             raise UsageError(
                 "--cluster needs Dask: install bisector with its `cluster` extra"
             ) from error
         with waiting(f"the scheduler at {self.options.cluster}"):
-            cluster = Cluster(*shared_arguments, self.options.cluster, config.versions)
+            cluster = ClusterExecutor(*shared_arguments, self.options.cluster, config.versions)
         return self.resources.enter_context(closing(cluster))
 
 
@@ -149,7 +149,7 @@ def _saved_invocation(
     if isinstance(versions, Numbers):  # there may be millions, so only the ends are stored
         numbers = int(versions[0]), int(versions[-1])
     listed = () if numbers else tuple(versions)
-    call = call_of(config, key_parts(config, command, scope), older, listed)
+    call = saved_invocation(config, key_parts(config, command, scope), older, listed)
     return replace(call, numbers=numbers, arguments=tuple(map(redaction.redact, arguments)))
 
 

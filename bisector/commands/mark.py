@@ -10,7 +10,7 @@ from bisector.catalogues.numbers import is_number
 from bisector.errors import UsageError
 from bisector.model import MarkKind, Point
 from bisector.sources.repository import Repository
-from bisector.sources.version_names import meant_by
+from bisector.sources.version_names import matching_versions
 from bisector.storage import journal
 from bisector.storage.entries import Mark
 from bisector.storage.view import JournalView
@@ -33,7 +33,7 @@ def mark(typed: str, say: MarkKind, search_id: str | None) -> str:
     else:
         discarded = ()
         done = f"Marked {text.short(name)} {say}"
-    journal.add_judgement(search, Mark(name, say, point, discarded))
+    journal.add_mark(search, Mark(name, say, point, discarded))
 
     if is_running:
         what_follows = "It takes that up now."
@@ -134,7 +134,7 @@ def _matching_versions(search: JournalView, typed: str) -> set[str]:
         return set()
     if call.numbers and is_number(typed) and call.numbers[0] <= int(typed) <= call.numbers[1]:
         return {typed}
-    return set(meant_by(typed, call.versions))
+    return set(matching_versions(typed, call.versions))
 
 
 def _names_of(search: JournalView, point: Point) -> list[str]:

@@ -100,6 +100,6 @@ def _chosen_point(
             invocation.progress.note(note)
         layered = bool(config.options.image)
         config = environments.with_mix(config, Listing(listing.absent), listing, layered)
-    point = config.sources.point(config.revision, environments.driver_beside(config, driver))
+    point = config.sources.point(config.revision, environments.driver_for_mix(config, driver))
     changes = tuple(config.mix.differences) if config.mix else ()
     return config, replace(point, source=source, changes=changes)

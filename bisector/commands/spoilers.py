@@ -16,7 +16,7 @@ from bisector.engine.expansion import expand
 from bisector.engine.result import Result, Results
 from bisector.engine.session import Session
 from bisector.engine.smallest_set import fails_at, smallest_sets
-from bisector.engine.trace import trace, unfinished
+from bisector.engine.trace import trace, as_undecided
 from bisector.model import WHOLE_SUITE, Note, NoteKind, Outcome, Point
 from bisector.probe.job import Job
 
@@ -53,7 +53,7 @@ def with_spoilers(
             if earlier:
                 how = f", alone or after the {len(earlier)} tests before it"
         if spent := session.spent:
-            results[test] = unfinished(results[test], spent, "It may fail only after other tests.")
+            results[test] = as_undecided(results[test], spent, "It may fail only after other tests.")
         else:
             results[test] = results[test].noted(Note(NoteKind.ADVICE, _NOT_REPRODUCED.format(how)))
     return results

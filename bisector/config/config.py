@@ -104,7 +104,7 @@ class Config:
         """
         version = wanted or expand(self.recipe.driver.default or "", self.variables)
         if version and self.versions:
-            return versions.known_as(version, self.versions)
+            return versions.listed_spelling(version, self.versions)
         if self._versions_come_from_index:
             return index.newest(self.recipe.driver.package, self.versions)
         if version:

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from bisector import redaction
 from bisector.catalogues.lists import other, read_list
-from bisector.catalogues.lists.lines import Line, Listing, Reading, package, variable
+from bisector.catalogues.lists.lines import Line, Listing, ListContext, package, variable
 from bisector.catalogues.lists.pasted import MAX_BYTES
 from bisector.catalogues.mix import Mix
 from bisector.config.config import Config
@@ -96,7 +96,7 @@ def read_files(config: Config, paths: Sequence[Path], driver: str | None) -> lis
     listings = []
     for path in paths:
         folder = Path.cwd() if path.is_fifo() else path.absolute().parent  # a pipe has no folder
-        listings.append(read_list(path, Reading(folder, target_markers, handed_over, project)))
+        listings.append(read_list(path, ListContext(folder, target_markers, handed_over, project)))
     return listings
 
 
@@ -133,7 +133,7 @@ def with_mix(
     return replace(config, mix=mix)
 
 
-def driver_beside(config: Config, wanted: str | None) -> str | None:
+def driver_for_mix(config: Config, wanted: str | None) -> str | None:
     """Returns the driver version to use along with a mix.
 
     If the driver consists of Python packages and the lists name them all, the lists decide their

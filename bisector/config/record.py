@@ -33,7 +33,7 @@ _CODE_SUFFIXES = (
 )
 
 
-def call_of(
+def saved_invocation(
     config: Config, parts: dict[str, str], older: str | None, versions: tuple[str, ...]
 ) -> SavedInvocation:
     """Returns the record of how this search was started, with secrets in its options masked.

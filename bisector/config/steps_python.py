@@ -15,7 +15,7 @@ from bisector.probe.installs import Installs
 from bisector.probe.job import Context, Job, Setup
 from bisector.probe.work_folder import WorkFolder
 from bisector.progress import waiting
-from bisector.runtimes.base import Command, after
+from bisector.runtimes.base import Command, deadline_in
 from bisector.sources.project import Sources
 
 _TIMEOUT = 600  # seconds for the script to answer in a container
@@ -76,7 +76,7 @@ def _describe_in_container(setup: Setup, sources: Sources, point: Point) -> str:
         command = Command(
             f"exec > answer\n{_DESCRIBE_SCRIPT}", root, variables, logs / "python.log"
         )
-        runtime.run(command, after(_TIMEOUT), context.cancel)
+        runtime.run(command, deadline_in(_TIMEOUT), context.cancel)
         return (root / "answer").read_text()
 
 

@@ -17,7 +17,7 @@ from math import comb
 
 from bisector.model import Observation, Outcome, Point, Probe
 from bisector.probe.job import Job
-from bisector.search.constants import MATERIAL_GAP
+from bisector.search.constants import MATERIAL_DIFFERENCE
 from bisector.search.terms import MetricRules
 from bisector.storage.view import JournalView
 
@@ -218,7 +218,7 @@ class _MetricDisagreement(Disagreement):
         if not (low and high):
             return False
         gap = min(high) - max(low)
-        return gap > self._min_shift * abs(max(low)) and gap > MATERIAL_GAP * self._spread
+        return gap > self._min_shift * abs(max(low)) and gap > MATERIAL_DIFFERENCE * self._spread
 
     @property
     def is_proven(self) -> bool:

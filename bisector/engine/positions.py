@@ -17,7 +17,7 @@ from itertools import accumulate
 
 from bisector.axes.base import Axis
 from bisector.model import MarkKind, Point
-from bisector.search.constants import MOST_COMPARED
+from bisector.search.constants import MAX_CANDIDATES_SCORED
 from bisector.search.prior import EVEN, Prior, Weighted
 from bisector.search.terms import Answer, Check, Question
 
@@ -104,7 +104,7 @@ class Positions:
 
     def likeliest(self, prior: Prior, low: int, high: int) -> dict[int, float]:
         """Return the few heaviest steps between two positions: their shares, by index."""
-        if high - low > MOST_COMPARED:
+        if high - low > MAX_CANDIDATES_SCORED:
             return {}
 
         def weight(position: int) -> float:

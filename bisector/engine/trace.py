@@ -31,7 +31,7 @@ def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) 
             return results
         if spent := session.spent:
             return results | {
-                test: unfinished(result, spent, _remaining_doubts(result))
+                test: as_undecided(result, spent, _remaining_doubts(result))
                 for test, result in unproven.items()
             }
         all_due = (due for result in unproven.values() for due in result.due)
@@ -42,7 +42,7 @@ def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) 
         session.probe_all(replace(job, keep=keep) for job in _next_round(session, jobs))
 
 
-def unfinished(result: Result, flag: str, why: str) -> Result:
+def as_undecided(result: Result, flag: str, why: str) -> Result:
     """Return a result as undecided, because the budget of `flag` ran out. `why` is the doubt."""
     answer = replace(result.answer, verdict="undecided", confidence=None, ruled_out="")
     notes = (Note(NoteKind.ADVICE, each) for each in (why, news.out_of_budget(flag)))

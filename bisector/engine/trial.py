@@ -93,7 +93,7 @@ class Trial:
         good_rate, bad_rate = self.answer.rates
         # Neither rate is taken as certain, or else a single run would decide.
         towards_bad = log_odds(
-            tally, min(bad_rate, tuned.SUREST_RATE), max(good_rate, 1 - tuned.SUREST_RATE)
+            tally, min(bad_rate, tuned.ASSUMED_STEADY_RATE), max(good_rate, 1 - tuned.ASSUMED_STEADY_RATE)
         )
         if towards_bad >= log(odds):
             return "fails"
@@ -101,7 +101,7 @@ class Trial:
             if good_rate < _NEVER_FAILS and self._fails_in_another_way(probes):
                 return "other"
             return "passes"
-        return "other" if len(results) > tuned.MOST_TRIAL_RUNS else "open"
+        return "other" if len(results) > tuned.MAX_TRIAL_RUNS else "open"
 
     def _runs(self, probes: Iterable[Probe]) -> Iterator[Observation]:
         if self.session.question.build_only:

@@ -17,7 +17,7 @@ from bisector.probe.job import Job, KeptBuild, Setup
 from bisector.probe.work_folder import WorkFolder
 from bisector.progress import Progress
 from bisector.sources.project import Sources
-from bisector.storage.steps import Board
+from bisector.storage.steps import RunningSteps
 
 
 class Executor(ABC):
@@ -71,7 +71,7 @@ class ThreadedExecutor(Executor):
         # A resumed search goes on numbering its folders of logs where it stopped.
         taken = (int(folder.name.partition("-")[0]) for folder in self.logs.glob("[0-9]*-*"))
         self._numbers = count(max(taken, default=0) + 1)
-        self._board = Board(self.logs.parent)
+        self._board = RunningSteps(self.logs.parent)
         self._build_key = cache(self.sources.build_key)
 
     @abstractmethod
@@ -93,7 +93,7 @@ class ThreadedExecutor(Executor):
 
         def work() -> None:
             try:
-                probe = faults.persist(attempt, cancel, note_retry)
+                probe = faults.retry_on_fault(attempt, cancel, note_retry)
                 future.set_result(self._with_source_reads_only(probe))
             except BaseException as error:
                 future.set_exception(error)

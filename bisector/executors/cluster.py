@@ -49,7 +49,7 @@ class _Worker:
 
 
 @dataclass(eq=False)
-class Cluster(ThreadedExecutor):
+class ClusterExecutor(ThreadedExecutor):
     """The executor for a Dask cluster. It knows which worker keeps which build."""
 
     address: str  # of the scheduler

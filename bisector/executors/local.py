@@ -13,7 +13,7 @@ from bisector.probe.prober import Prober
 from bisector.storage import references
 
 
-class Local(ThreadedExecutor):
+class LocalExecutor(ThreadedExecutor):
     """The executor that runs each probe on this machine, in a thread of its own."""
 
     def __post_init__(self) -> None:

@@ -32,7 +32,7 @@ def saved_in(folder: Path) -> dict[str, Path]:
 def compare(
     old: Mapping[str, Path],
     new: Mapping[str, Path],
-    rules: lines.Rules,
+    rules: lines.TextRules,
     comparison: OutputComparison,
 ) -> None:
     """Record in `comparison` how two sets of outputs differ. Each maps names to files."""
@@ -47,7 +47,7 @@ def compare(
 
 
 def _compare_files(
-    name: str, old: Path, new: Path, rules: lines.Rules, comparison: OutputComparison
+    name: str, old: Path, new: Path, rules: lines.TextRules, comparison: OutputComparison
 ) -> None:
     if is_array(name):
         from bisector.outputs import arrays  # NumPy is slow to import

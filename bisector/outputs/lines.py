@@ -18,7 +18,7 @@ from bisector import redaction
 from bisector.outputs import layout, numbers
 from bisector.outputs.comparison import OutputComparison
 from bisector.outputs.layout import Piece
-from bisector.outputs.names import Names
+from bisector.outputs.names import PointNames
 
 _MAX_DIFFERING_LINES = 100_000  # after this many, the rest of the output is not read
 _CHUNK_BYTES = 1 << 20
@@ -31,13 +31,13 @@ _SECRET_REACH = 4096  # how far on each side of a quotation to look for secrets,
 
 
 @dataclass(frozen=True)
-class Rules:
+class TextRules:
     """What to disregard when comparing text."""
 
     # Text to replace in the new output, such as the point's paths. The reference was masked when it
     # was saved.
     masks: Mapping[bytes, bytes]
-    names: Names
+    names: PointNames
     ignore: re.Pattern[str] | None
     left_out: Mapping[str, Collection[int]]  # for each output, the reference's lines that vary
 
@@ -51,7 +51,7 @@ def masked(file: Path, masks: Mapping[bytes, bytes]) -> Iterator[bytes]:
             yield chunk
 
 
-def compare(name: str, old: Path, new: Path, rules: Rules, comparison: OutputComparison) -> None:
+def compare(name: str, old: Path, new: Path, rules: TextRules, comparison: OutputComparison) -> None:
     """Record in `comparison` how two versions of the text output `name` differ."""
 
     def read_both() -> tuple[Iterator[Piece], Iterator[Piece]]:

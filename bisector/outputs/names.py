@@ -17,7 +17,7 @@ _SEPARATOR = re.compile(rb"([\s,;]+)")  # the group keeps the separators when a 
 _COULD_BE_A_RESULT = re.compile(r"\d{1,4}|\d{1,2}\.\d")
 
 
-class Names:
+class PointNames:
     """The names of the reference's point and of the point that is compared with it.
 
     `old` and `new` each map what is named, such as "driver", to its version or hash.

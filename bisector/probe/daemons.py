@@ -15,7 +15,7 @@ from threading import Event, Lock
 from bisector.probe.workspace import Workspace
 from bisector.recipe.schema import Recipe
 from bisector.runners import RUNNERS
-from bisector.runtimes.base import after
+from bisector.runtimes.base import deadline_in
 from bisector.storage import locks
 
 _GRACE = 0.5  # seconds for helpers to exit after their test, as multiprocessing's do
@@ -90,7 +90,7 @@ class Daemons:
     def _end_leftovers(self, workspace: Workspace, before: frozenset[int]) -> None:
         """If the tests have left new processes, ends them and makes later tests take turns."""
         runtime = workspace.test_runtime
-        overdue = after(_GRACE)
+        overdue = deadline_in(_GRACE)
         while not self._take_turns and runtime.running() - before and not overdue():
             time.sleep(0.01)
         if runtime.running() - before:

@@ -16,7 +16,7 @@ from bisector.probe.build_order import BuildOrder
 from bisector.probe.job import Context, Job, Setup
 from bisector.probe.user_setup import UserSetup
 from bisector.probe.work_folder import WorkFolder
-from bisector.recipe.variables import expand, extends_search_path
+from bisector.recipe.variables import expand, is_search_path
 from bisector.runtimes.base import UNSET, Runtime
 from bisector.runtimes.entrypoint import EntrypointStops
 from bisector.storage import cache, home, keys
@@ -60,7 +60,7 @@ class Environment:
         if versions and point.driver not in versions and any(versions.values()):
             raise Untestable(f"the recipe has no variables for driver {point.driver}")
         for name, value in [*versions.get(point.driver or "", {}).items(), *recipe.env.items()]:
-            extended = {name: inherited.get(name, "")} if extends_search_path(name) else {}
+            extended = {name: inherited.get(name, "")} if is_search_path(name) else {}
             own[name] = expand(value, ChainMap(own, extended, dict(self.setup.caller)))
         if mix := self.setup.mix:
             for line in mix.lines(point).values():

@@ -10,7 +10,7 @@ from bisector.model import Point
 from bisector.probe.environment import Environment
 from bisector.probe.job import Context
 from bisector.progress import waiting
-from bisector.runtimes.base import Command, after
+from bisector.runtimes.base import Command, deadline_in
 from bisector.runtimes.host import HostRuntime
 from bisector.storage import locks
 
@@ -84,7 +84,7 @@ class HookRunner:
             return 0, ""
         command = Command(script, self._environment.setup.recipe_dir, env, logs / f"{name}.log")
         with waiting(f"the {name} hook"):
-            exit = self._host.run(command, after(_TIMEOUT), cancel)
+            exit = self._host.run(command, deadline_in(_TIMEOUT), cancel)
         if exit.status == 0:
             return 0, ""
         output = text.explanation(command.log)

@@ -91,7 +91,7 @@ class Installs:
             python = python or runtime.path(self._root / "python")
             own["VIRTUAL_ENV"] = python
             if plan.conda:
-                own = packages.activation(self._root) | own
+                own = packages.activation_variables(self._root) | own
                 own |= {"CONDA_PREFIX": python, "CONDA_DEFAULT_ENV": python}
         path = own.get("PATH", runtime.inherited.get("PATH", ""))
         if python and f"{python}/bin" not in path.split(os.pathsep):

@@ -123,7 +123,7 @@ class Isolation:
     def _relocate_in_scripts(self) -> None:
         """Replaces the user's paths in those scripts of the point that the commands name."""
         folders = [self._sources / self._user.setup.recipe.test.workdir, self._sources]
-        texts = scripts.named_texts(self.relocate(self._user.commands), folders)
+        texts = scripts.named_file_contents(self.relocate(self._user.commands), folders)
         for file, content in texts.items():
             if file.resolve().is_relative_to(self._sources) and is_script(file, content):
                 self.relocate.rewrite(file)

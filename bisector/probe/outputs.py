@@ -13,7 +13,7 @@ from bisector import outputs, redaction
 from bisector.model import DIFFERS, STDOUT, Observation, Outcome, Point
 from bisector.outputs import lines
 from bisector.outputs.comparison import OutputComparison
-from bisector.outputs.names import Names
+from bisector.outputs.names import PointNames
 from bisector.probe.job import Context, Job, Setup
 from bisector.probe.workspace import Workspace
 from bisector.recipe.schema import Compare
@@ -94,9 +94,9 @@ class ProbeOutputs:
             return self._saved_as_reference(seen, written)
         settings = self._settings
         point = self._job.point
-        rules = lines.Rules(
+        rules = lines.TextRules(
             self._masks(),
-            Names(_names(self._setup, reference.point), _names(self._setup, point)),
+            PointNames(_names(self._setup, reference.point), _names(self._setup, point)),
             re.compile(settings.ignore) if settings.ignore else None,
             reference.left_out[seen.test],
         )

@@ -219,7 +219,7 @@ class Prober:
         workspace = self._pool.claim(job, context)
         try:
             self._daemons.make_way_for(workspace)
-            with locks.at_work(context.cancel):  # so as not to build during a measurement
+            with locks.work_lock(context.cancel):  # so as not to build during a measurement
                 origin = self._reuse(workspace, job, context) if workspace else None
                 if workspace is None or origin is None:
                     if workspace:
@@ -365,7 +365,7 @@ class Prober:
                 position, held = locks.lock_any(paths, cancel)
                 stack.enter_context(held)
                 variables = slots[position]
-            stack.enter_context(locks.at_work(cancel, alone=self._noise.needs_quiet))
+            stack.enter_context(locks.work_lock(cancel, alone=self._noise.needs_quiet))
             yield variables
 
     def _notes_for_user(self, job: Job, origin: Origin) -> list[str]:

@@ -13,7 +13,7 @@ from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, NOT_A_NUMBER, TIMEOUT, Ob
 from bisector.probe import memory
 from bisector.recipe.schema import Test
 from bisector.runners import terminal
-from bisector.runners.base import Finished, Runner
+from bisector.runners.base import FinishedProcess, Runner
 from bisector.runners.symptoms import symptom_of
 
 # Memory and race checkers report as the process exits, often with the status of a failed test.
@@ -35,7 +35,7 @@ def without_tests_cut_short(results: list[Observation]) -> list[Observation]:
 
 
 def with_details(
-    results: list[Observation], process: Finished, settings: Test
+    results: list[Observation], process: FinishedProcess, settings: Test
 ) -> Iterator[Observation]:
     """Adds each result's metric, and each failure's symptom, match and `after_failure`."""
     failed: set[str] = set()
@@ -52,7 +52,7 @@ def with_details(
                 matched=result.matched or (len(process.tests) == 1 and _matches(settings, process)),
                 after_failure=result.after_failure or (another_failed and ran),
             )
-            result = terminal.unless_it_asked(result)
+            result = terminal.discard_if_interactive(result)
             if settings.metric and result.signature != TIMEOUT:
                 result = _failure_with_metric(result, settings.metric.pattern, process.log)
             if ran:
@@ -63,7 +63,7 @@ def with_details(
 
 
 def failure_at_exit(
-    results: list[Observation], process: Finished, runner: Runner
+    results: list[Observation], process: FinishedProcess, runner: Runner
 ) -> Observation | None:
     """Returns a failure if tests passed but their process failed, and no failed test explains it.
 
@@ -100,12 +100,12 @@ def last_outcomes(results: list[Observation]) -> dict[str, Outcome]:
     return {result.test: result.outcome for result in results}
 
 
-def _matches(settings: Test, process: Finished) -> bool:
+def _matches(settings: Test, process: FinishedProcess) -> bool:
     """Whether the process's output matches --match."""
     return bool(settings.match and last_match(settings.match, process.log))
 
 
-def _excerpt(process: Finished) -> str:
+def _excerpt(process: FinishedProcess) -> str:
     """Returns the part of the log that best explains why the process failed."""
     explanation = text.explanation(process.log)
     if not explanation and process.exit.crashed:

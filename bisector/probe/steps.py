@@ -7,7 +7,7 @@ from threading import Event
 
 from bisector import faults, text
 from bisector.errors import Untestable
-from bisector.runtimes.base import Command, Exit, Runtime, after
+from bisector.runtimes.base import Command, Exit, Runtime, deadline_in
 
 # How much of a log's end to search. A parallel build goes on printing long after an error.
 _TAIL_BYTES = 1 << 20
@@ -31,7 +31,7 @@ def run(runtime: Runtime, command: Command, timeout: float, cancel: Event) -> tu
     """
     _set_aside(command.log)
     oom_kills = _oom_kills()
-    exit = runtime.run(command, after(timeout), cancel)
+    exit = runtime.run(command, deadline_in(timeout), cancel)
     if exit.status == 0:
         return exit, ""
     faults.raise_if_disk_full(command.cwd)

@@ -27,9 +27,9 @@ from bisector.probe.watchdog import Watchdog
 from bisector.probe.workspace import Workspace
 from bisector.recipe import scripts
 from bisector.runners import runner_for
-from bisector.runners.base import Finished, ListingCall, RunnerCall, absent
+from bisector.runners.base import FinishedProcess, FinishedListing, RunnerCall, absent
 from bisector.runners.selection import select
-from bisector.runtimes.base import Command, Exit, after
+from bisector.runtimes.base import Command, Exit, deadline_in
 
 _HANG_OR_CRASH = re.compile(rf"{TIMEOUT}|crash|SIG[A-Z]+")
 _LISTING_TIME = 600  # seconds at least; listing a whole suite can take longer than one test
@@ -164,7 +164,7 @@ class TestRun:
                 results = [self._outputs.judged(each, process.log) for each in results]
         return results, again
 
-    def _read(self, process: Finished, late: str | None) -> _ResultsAndRetries:
+    def _read(self, process: FinishedProcess, late: str | None) -> _ResultsAndRetries:
         """Works out what a finished process says about each test. `late` is one that timed out."""
         tests = list(process.tests)
         if process.exit.status in self._settings.fault_codes:
@@ -188,7 +188,7 @@ class TestRun:
         again += [[test] for test in unsure]
         return [result for result in results if result.test not in unsure], again
 
-    def _reported_or_inferred(self, process: Finished, late: str | None) -> _ResultsAndRetries:
+    def _reported_or_inferred(self, process: FinishedProcess, late: str | None) -> _ResultsAndRetries:
         """Takes the results from the runner's report, or else infers them from how it ended."""
         results = self._runner.results(process)
         if results:
@@ -200,7 +200,7 @@ class TestRun:
             return self._blame_running_test(process, late)
         return self._explain_missing_results(process)
 
-    def _failures_that_may_match(self, process: Finished, results: list[Observation]) -> list[str]:
+    def _failures_that_may_match(self, process: FinishedProcess, results: list[Observation]) -> list[str]:
         """Returns the failed tests that must run alone, to tell whether they match --match.
 
         The pattern may be in output that the batch's report does not assign to any test.
@@ -214,7 +214,7 @@ class TestRun:
         return []
 
     def _blame_exit(
-        self, process: Finished, results: list[Observation], failure: Observation
+        self, process: FinishedProcess, results: list[Observation], failure: Observation
     ) -> tuple[list[Observation], list[str]]:
         """Finds which of the passing tests made their process fail as it exited.
 
@@ -234,14 +234,14 @@ class TestRun:
             failure = replace(failure, after_failure=True)  # it is flaky, or needs them together
         return settled + [replace(failure, test=test) for test in passed], []
 
-    def _fails_without_tests(self, process: Finished) -> bool:
+    def _fails_without_tests(self, process: FinishedProcess) -> bool:
         """Whether the runner exits with the same status when it only lists the tests."""
         if not process.exit.status:
             return False
         _, exit = self._run_listing(process.tests)
         return exit is not None and exit.status == process.exit.status
 
-    def _run_process(self, tests: list[str]) -> tuple[Finished, str | None]:
+    def _run_process(self, tests: list[str]) -> tuple[FinishedProcess, str | None]:
         """Runs the runner until it ends or is overdue. Also returns the test that timed out."""
         log = self._logs / f"test-{next(self._log_numbers)}.log"
         report = log.with_suffix(".xml")
@@ -263,9 +263,9 @@ class TestRun:
             self._outputs.add_to_log(log)
             watchdog = Watchdog(self._runner, tests, followed)  # to read the rewritten log afresh
         watchdog.catch_up()
-        return Finished(tests, exit, log, report, watchdog.seen), watchdog.late
+        return FinishedProcess(tests, exit, log, report, watchdog.seen), watchdog.late
 
-    def _blame_running_test(self, process: Finished, late: str | None) -> _ResultsAndRetries:
+    def _blame_running_test(self, process: FinishedProcess, late: str | None) -> _ResultsAndRetries:
         """Counts a process's crash or hang against the test that was running, and no other."""
         running = [late] if late else list(process.seen.running)
         others = [test for test in process.tests if test not in running]
@@ -286,7 +286,7 @@ class TestRun:
         )
         return [replace(failure, seconds=process.exit.seconds, after_failure=another_failed)], again
 
-    def _explain_missing_results(self, process: Finished) -> _ResultsAndRetries:
+    def _explain_missing_results(self, process: FinishedProcess) -> _ResultsAndRetries:
         """Works out why a process reported no result, where no running test is to blame."""
         tests = list(process.tests)
         exit = process.exit
@@ -327,7 +327,7 @@ class TestRun:
         why = f"the runner gave no result ({exit.signature}):\n{output}"
         return [Observation(test, outcome, detail=why) for test in tests], []
 
-    def _look_after_machine(self, process: Finished, results: list[Observation]) -> None:
+    def _look_after_machine(self, process: FinishedProcess, results: list[Observation]) -> None:
         """Saves a failure's files, and resets the device after a hang or a crash.
 
         Raises `Fault` if a full disk or a sick machine may have caused the results.
@@ -365,8 +365,8 @@ class TestRun:
         if call is None or not self.workdir.is_dir():
             return [], None
         allowed = max(_LISTING_TIME, self._settings.startup + self._settings.timeout)
-        exit = self._runtime.run(self._command(call, log), after(allowed), self._cancel)
-        return self._runner.listed(ListingCall(selectors, self.workdir, log, report)), exit
+        exit = self._runtime.run(self._command(call, log), deadline_in(allowed), self._cancel)
+        return self._runner.listed(FinishedListing(selectors, self.workdir, log, report)), exit
 
     def _command(self, call: RunnerCall, log: Path) -> Command:
         return Command(call.script, self.workdir, {**self.env, **call.env}, log, call.args)
@@ -400,6 +400,6 @@ def _make_folders(workdir: Path, script: str, checkout: Path) -> None:
 
     Otherwise `cd build` would fail, and the test would seem to depend on the files taken away.
     """
-    for folder in (workdir, *map(workdir.joinpath, scripts.entered_folders(script))):
+    for folder in (workdir, *map(workdir.joinpath, scripts.cd_targets(script))):
         if folder.resolve().is_relative_to(checkout.resolve()) and not folder.exists():
             folder.mkdir(parents=True)

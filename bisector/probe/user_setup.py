@@ -53,7 +53,7 @@ class UserSetup:
         with self._lock:
             if not self._is_discovered:
                 context.announce("looking at your Python environment")
-                self.texts = scripts.named_texts(self.commands, [sources, *self._folders])
+                self.texts = scripts.named_file_contents(self.commands, [sources, *self._folders])
                 self.links = dict(_links_on_path(self._words()))
                 self.pythons = list(self._pythons_to_replace(sources))
                 self._is_discovered = True
@@ -101,7 +101,7 @@ class UserSetup:
         linked = (
             target for name, target in self.links.items() if not _USES_ANY_INSTALLER.search(name)
         )
-        pythons = user_python.in_use([*self._words(), *linked], self._folders)
+        pythons = user_python.pythons_in_use([*self._words(), *linked], self._folders)
         builds_in_system = builds_package and all(python.is_system for python in pythons)
         # The system's Python can be large to copy, and tools like uv do not install into it.
         may_install_in_system = uses_pip or builds_in_system or "--system" in text

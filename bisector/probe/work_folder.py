@@ -50,7 +50,7 @@ class WorkFolder:
 
         def remove() -> None:
             # The lock keeps this from disturbing a measurement. `close` removes whatever is left.
-            with suppress(Cancelled, OSError), locks.at_work(self._closing):
+            with suppress(Cancelled, OSError), locks.work_lock(self._closing):
                 home.remove_tree(folder)
 
         removal = Thread(target=remove, daemon=True)

@@ -43,7 +43,7 @@ def _file_names(script: str) -> Iterator[str]:
             yield from (f"{module}.py" for module in modules)
 
 
-def entered_folders(script: str) -> Iterator[str]:
+def cd_targets(script: str) -> Iterator[str]:
     """Yields the folders that a script enters with `cd`."""
     return (folder for command, folder in pairwise(words(script)) if command == "cd")
 
@@ -72,7 +72,7 @@ def recipe_files(recipe: Recipe, recipe_dir: Path) -> Iterator[Path]:
             yield dockerfile.parent / path
 
 
-def named_texts(script: str, folders: Sequence[Path]) -> dict[Path, str]:
+def named_file_contents(script: str, folders: Sequence[Path]) -> dict[Path, str]:
     """Returns the contents of the small text files that a script names, by their paths.
 
     Each name is looked up in all `folders`, of which the last must be the recipe's. Shell scripts

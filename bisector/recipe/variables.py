@@ -45,7 +45,7 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     return _REFERENCE.sub(value, text)
 
 
-def extends_search_path(name: str) -> bool:
+def is_search_path(name: str) -> bool:
     """Returns whether this variable is a search path, which `env` may extend.
 
     In `PATH: /opt/bin:${PATH}`, the old value is that of the place where the step runs, which may
@@ -80,7 +80,7 @@ def references(recipe: Recipe) -> Iterator[tuple[Key, str, bool]]:
         for match in _REFERENCE.finditer(text):
             escaped, name, default = match.groups()
             if not escaped:
-                is_inherited = key == ("env", name) and extends_search_path(name)
+                is_inherited = key == ("env", name) and is_search_path(name)
                 yield key, name, default is None and not is_inherited
 
 

@@ -118,7 +118,7 @@ class Transcript:
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedProcess:
     """A test process that has ended, with the log and report that it wrote."""
 
     tests: Sequence[str]
@@ -128,7 +128,7 @@ class Finished:
     seen: Transcript
 
 
-class ListingCall(NamedTuple):
+class FinishedListing(NamedTuple):
     """A finished call to list the tests of `selectors`, with the log and report that it wrote."""
 
     selectors: Sequence[str]
@@ -182,7 +182,7 @@ class Runner(ABC):
         """Return the call that runs `tests` and writes its report to the path `report`."""
 
     @abstractmethod
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         """Return one observation for each try of each test, in the order in which they ran.
 
         Tests whose outcome is unknown are left out.
@@ -206,7 +206,7 @@ class Runner(ABC):
         """Divide tests into as few groups as possible, each of which can share one call."""
         return [list(tests)]
 
-    def excuses_exit(self, process: Finished) -> bool:
+    def excuses_exit(self, process: FinishedProcess) -> bool:
         """Whether a non-zero exit status has a cause that is no fault of the tests that passed.
 
         By default, that cause is another failure in the report: the user's command may run more
@@ -239,7 +239,7 @@ class Runner(ABC):
         """Return a call that lists at least the tests of `selectors`, or None if there is none."""
         return None
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         """Return the test IDs that a `list_call` found."""
         return []
 

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
-from bisector.runners.base import Finished, ListingCall, NamedTest, Runner, RunnerCall, absent
+from bisector.runners.base import FinishedProcess, FinishedListing, NamedTest, Runner, RunnerCall, absent
 from bisector.runners.reports import Case, worst
-from bisector.runners.summaries import with_its_cases
+from bisector.runners.summaries import with_case_counts
 from bisector.storage import home
 
 # A target's label, such as //kern:gemm_test or @repo//kern:gemm_test.
@@ -76,7 +76,7 @@ class Bazel(Runner):
         always = "--keep_going", "--color=no", "--curses=no", f"--build_event_json_file={report}"
         return self.with_arguments(*always, *options, "--", *targets)
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         attempts, not_run = _read_attempts(process.report)
         log = text.tail(process.log, 1 << 24)
         outputs = {_without_main_repo(test): output for test, output in _TEST_OUTPUT.findall(log)}
@@ -110,9 +110,9 @@ class Bazel(Runner):
             last = [cases[-1] for cases in shards.values()]
             combined = replace(worst(last), seconds=sum(case.seconds for case in last))
             for case in (*earlier, combined):
-                yield with_its_cases(case.observed(test, case.kind, self.settings.match), output)
+                yield with_case_counts(case.observed(test, case.kind, self.settings.match), output)
 
-    def excuses_exit(self, process: Finished) -> bool:
+    def excuses_exit(self, process: FinishedProcess) -> bool:
         return process.exit.status in (1, 3)  # another target did not build, or did not pass
 
     def clean_up(self, checkout: Path) -> None:
@@ -136,7 +136,7 @@ class Bazel(Runner):
         targets = labels if len(labels) == len(selectors) else ["//...", *labels]
         return self._call(report, ["--nobuild", "--build_tests_only"], targets)
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         """Return the labels of the test targets, which are those that have a `testSize`.
 
         A test that cannot be analysed has an event with no size, and is listed too.

@@ -16,8 +16,8 @@ from xml.etree import ElementTree
 from bisector import text
 from bisector.model import Observation, Outcome
 from bisector.runners.base import (
-    Finished,
-    ListingCall,
+    FinishedProcess,
+    FinishedListing,
     NamedTest,
     Runner,
     RunnerCall,
@@ -92,7 +92,7 @@ class Catch2(Runner):
         if name and name not in seen.running:
             seen.start(name)
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         try:
             if process.report.stat().st_size > MAX_REPORT_BYTES:
                 return []
@@ -143,7 +143,7 @@ class Catch2(Runner):
         seconds = float(attributes.get("durationInSeconds", 0))
         return Case("", name, outcome, _signature(causes), body=body, seconds=seconds)
 
-    def excuses_exit(self, process: Finished) -> bool:
+    def excuses_exit(self, process: FinishedProcess) -> bool:
         """Whether Catch2 exited with 4 only because it takes every case to be skipped.
 
         It calls a case skipped if one of its sections is, even if the others passed.
@@ -160,7 +160,7 @@ class Catch2(Runner):
         query = selectors[:1] if self.is_query(selectors[0]) else ()
         return RunnerCall(_LIST_SCRIPT.format(script=self._call().script), query)
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         output = "".join(text.chunks(listing.log))
         with suppress(ValueError):
             xml = output[output.index("<MatchingTests") :]

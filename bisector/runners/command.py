@@ -9,8 +9,8 @@ from bisector.model import READS_TERMINAL, Observation, Outcome
 from bisector.recipe import scripts
 from bisector.recipe.schema import Test
 from bisector.runners import terminal
-from bisector.runners.base import Finished, Runner, RunnerCall, with_id
-from bisector.runners.summaries import with_its_cases
+from bisector.runners.base import FinishedProcess, Runner, RunnerCall, with_id
+from bisector.runners.summaries import with_case_counts
 
 _SUMMARY_BYTES = 1 << 18  # how much of the output's end is searched for a runner's summary
 # The shell's own exit statuses.
@@ -52,11 +52,11 @@ class CommandRunner(Runner):
     def by_hand(self, test: str, workdir: Path) -> str:
         return with_id(self.script, test) if test != self.unnamed_test else self.script
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         observation = self._by_exit_status(process)
-        return [with_its_cases(observation, text.tail(process.log, _SUMMARY_BYTES))]
+        return [with_case_counts(observation, text.tail(process.log, _SUMMARY_BYTES))]
 
-    def _by_exit_status(self, process: Finished) -> Observation:
+    def _by_exit_status(self, process: FinishedProcess) -> Observation:
         test, exit = process.tests[0], process.exit
         if terminal.was_read(process.log):
             why = (

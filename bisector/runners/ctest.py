@@ -11,8 +11,8 @@ from pathlib import Path
 from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
 from bisector.runners.base import (
-    Finished,
-    ListingCall,
+    FinishedProcess,
+    FinishedListing,
     NamedTest,
     Runner,
     RunnerCall,
@@ -21,7 +21,7 @@ from bisector.runners.base import (
     with_retries,
 )
 from bisector.runners.reports import read_cases
-from bisector.runners.summaries import with_its_cases
+from bisector.runners.summaries import with_case_counts
 
 # The end of a test. Only the first words of the status are captured, because CTest may go on to
 # quote, over many lines, a regular expression that it did not find.
@@ -87,7 +87,7 @@ class CTest(Runner):
         elif result := _RESULT_LINE.match(line):
             seen.end(result[1], _failure_kind(result[2]) or "")
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         cases = read_cases(process.report)
         if cases is None:
             return []
@@ -99,7 +99,7 @@ class CTest(Runner):
         results = []
         for test, case in named.items():
             signature = process.seen.ended.get(test) or "failed"
-            last = with_its_cases(case.observed(test, signature, self.settings.match), case.body)
+            last = with_case_counts(case.observed(test, signature, self.settings.match), case.body)
             retries = failures[test]
             if last.outcome is Outcome.FAIL:
                 retries -= 1
@@ -109,7 +109,7 @@ class CTest(Runner):
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         return self.with_arguments("-N")
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         line = re.compile(r"^ *Test +#\d+: (.*?)(?: \(Disabled\))?$", re.M)
         return [name for chunk in text.chunks(listing.log) for name in line.findall(chunk)]
 

@@ -8,7 +8,7 @@ from statistics import median
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import ALL_ARGUMENTS, Finished, ListingCall, Runner, RunnerCall
+from bisector.runners.base import ALL_ARGUMENTS, FinishedProcess, FinishedListing, Runner, RunnerCall
 
 _SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 # A benchmark's name may be any text, so names cannot be told from the program's other output. A
@@ -35,7 +35,7 @@ class GoogleBenchmark(Runner):
         names = (re.sub(r"[\[\\^$.|?*+(){]", r"\\\g<0>", test) for test in tests)
         return [f"--benchmark_filter=^({'|'.join(names)})$"]
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         """Return the benchmark's median time, over its repetitions or as the program reports it."""
         (test,) = process.tests  # a metric's tests run one by one
         try:
@@ -59,7 +59,7 @@ class GoogleBenchmark(Runner):
         script = ALL_ARGUMENTS.sub('"$@" > "$bisector_list"', self.with_arguments().script)
         return RunnerCall(_LIST_SCRIPT.format(script=script), env={"BISECTOR_LIST": report})
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         noise = Path(f"{listing.report}.noise")
         if not (listing.report.exists() and noise.exists()):
             return []

@@ -11,8 +11,8 @@ from pathlib import Path
 from bisector import text
 from bisector.model import Observation, Outcome
 from bisector.runners.base import (
-    Finished,
-    ListingCall,
+    FinishedProcess,
+    FinishedListing,
     NamedTest,
     Runner,
     RunnerCall,
@@ -59,7 +59,7 @@ class GoogleTest(Runner):
             else:
                 seen.end(status[2], "assertion" if status[1] == "FAILED" else "")
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         cases = read_cases(process.report)
         if cases is None:
             return []
@@ -88,7 +88,7 @@ class GoogleTest(Runner):
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         return self.with_arguments("--gtest_list_tests")
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         tests, suite = [], ""
         for chunk in text.chunks(listing.log):
             for indent, name in _LISTED_LINE.findall(chunk):

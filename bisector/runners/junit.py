@@ -8,8 +8,8 @@ from pathlib import Path
 from bisector.errors import UsageError
 from bisector.model import Observation, Outcome
 from bisector.runners.base import (
-    Finished,
-    ListingCall,
+    FinishedProcess,
+    FinishedListing,
     Runner,
     RunnerCall,
     absent,
@@ -34,7 +34,7 @@ class JUnit(Runner):
     def by_hand(self, test: str, workdir: Path) -> str:
         return f"export BISECTOR_JUNIT=junit.xml\n{with_id(self.script, test)}"
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         cases = read_cases(process.report)
         if not cases:
             return []
@@ -79,7 +79,7 @@ class JUnit(Runner):
         has_patterns = any("*" in selector for selector in selectors)
         return self.call((), workdir, report) if has_patterns else None
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         return [case.full_name for case in read_cases(listing.report) or []]
 
     def short_names(self, test: str) -> Mapping[str, str]:

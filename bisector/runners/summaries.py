@@ -39,7 +39,7 @@ _KINDS = {
 }
 
 
-def with_its_cases(observation: Observation, output: str) -> Observation:
+def with_case_counts(observation: Observation, output: str) -> Observation:
     """Add to an observation the counts of passed and skipped cases from an inner runner's summary.
 
     If no case passed or failed, the observation becomes SKIPPED or ABSENT instead.

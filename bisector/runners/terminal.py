@@ -47,7 +47,7 @@ def was_read(log: Path) -> bool:
     return text.tail(log, 100).rstrip().endswith(_READ_MARKER)
 
 
-def unless_it_asked(result: Observation) -> Observation:
+def discard_if_interactive(result: Observation) -> Observation:
     """Turn a failure into NO_RESULT if the test failed for lack of a terminal.
 
     The error must be the one that ended the test. If it matches --match, it stays a failure.

@@ -120,7 +120,7 @@ class Runtime(ABC):
         return Exit(status, time.monotonic() - started)
 
 
-def after(seconds: float) -> Callable[[], bool]:
+def deadline_in(seconds: float) -> Callable[[], bool]:
     """Returns a function that says whether `seconds` have passed since this call."""
     deadline = time.monotonic() + seconds
     return lambda: time.monotonic() > deadline

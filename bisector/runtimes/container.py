@@ -23,7 +23,7 @@ from docker.types import Mount
 
 from bisector.errors import Fault, UsageError
 from bisector.runtimes.base import Command, Process, Runtime
-from bisector.runtimes.engine import Engine, engine_faults, unseen_folders
+from bisector.runtimes.engine import Engine, engine_faults, explain_missing_folders
 from bisector.runtimes.entrypoint import Entrypoint
 from bisector.runtimes.images import BUILDS, Image
 from bisector.storage import ownership
@@ -96,7 +96,7 @@ class ContainerRuntime(Runtime):
         if entrypoint is not False and image.entrypoint:
             self._entrypoint = Entrypoint(shares[0].on_host, shares[0].inside, bool(entrypoint))
             start = {"entrypoint": list(image.entrypoint), "command": [self._entrypoint.command]}
-        with engine_faults(), unseen_folders():
+        with engine_faults(), explain_missing_folders():
             self._user = user or engine.own_user
             uid = self._user.split(":")[0].replace("root", "0")
             # The files that another user writes would not belong to the caller on the host.

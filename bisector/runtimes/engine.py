@@ -42,7 +42,7 @@ def engine_faults() -> Iterator[None]:
 
 
 @contextmanager
-def unseen_folders() -> Iterator[None]:
+def explain_missing_folders() -> Iterator[None]:
     """Explains the error when the engine cannot find a folder that exists here.
 
     This happens if bisector runs in a CI container with the engine's socket mounted into it. The
@@ -93,7 +93,7 @@ class Engine:
         """Checks that the engine can mount these folders. An empty image saves pulling one."""
         name = f"bisector-empty:{secrets.token_hex(4)}"
         mounts = [Mount(f"/{n}", str(path), type="bind") for n, path in enumerate(folders)]
-        with engine_faults(), unseen_folders():
+        with engine_faults(), explain_missing_folders():
             self.api.import_image_from_data(bytes(tarfile.RECORDSIZE), name)
             try:
                 settings = self.api.create_host_config(mounts=mounts, network_mode="none")

@@ -13,7 +13,7 @@ from threading import Thread
 import psutil
 
 from bisector.runtimes import process_tags
-from bisector.runtimes.base import Command, Process, Runtime, after
+from bisector.runtimes.base import Command, Process, Runtime, deadline_in
 
 # Seconds to wait for a killed process. One that is stuck in a driver ignores SIGKILL until the
 # device is reset.
@@ -56,7 +56,7 @@ class HostRuntime(Runtime):
         for pid in processes:
             with suppress(psutil.Error):
                 process_tags.kill_tree(psutil.Process(pid))
-        overdue = after(_UNINTERRUPTIBLE_WAIT)
+        overdue = deadline_in(_UNINTERRUPTIBLE_WAIT)
         # Until they are gone, they may hold ports and locks that the next step needs.
         while not (self.running().isdisjoint(processes) or overdue()):
             time.sleep(0.005)

@@ -21,7 +21,7 @@ from docker.utils import parse_repository_tag
 from bisector import faults, redaction, text
 from bisector.errors import Fault, Untestable, UsageError
 from bisector.runtimes import api_client
-from bisector.runtimes.base import Command, Exit, after
+from bisector.runtimes.base import Command, Exit, deadline_in
 from bisector.runtimes.engine import Engine, engine_faults
 from bisector.runtimes.host import HostRuntime
 from bisector.storage import keys
@@ -71,7 +71,7 @@ class Transfer:
     def run(self, words: Sequence[str], env: Mapping[str, str]) -> Exit:
         self.log.unlink(missing_ok=True)  # an earlier try may have left one
         command = Command('exec "$@"', Path.cwd(), env, self.log, words)
-        return self._host.run(command, after(self.timeout), self._cancel)
+        return self._host.run(command, deadline_in(self.timeout), self._cancel)
 
     def by_api(self, **request: Any) -> Exit:
         """Has `api_client` carry out a request."""

@@ -133,7 +133,7 @@ class Comparisons:
     def shifts_agree(self, one: float, other: float) -> bool:
         """Return whether two shifts are both too small to matter, or are about the same."""
         larger = max(abs(one), abs(other))
-        return larger < self.threshold or abs(one - other) < tuned.MATERIAL_GAP * larger
+        return larger < self.threshold or abs(one - other) < tuned.MATERIAL_DIFFERENCE * larger
 
     def _independent_values(self, pair: Pair, value: Callable[[Comparison], float]) -> list[float]:
         """Return a value for each comparison or, if builds vary, for each pair of unused builds."""

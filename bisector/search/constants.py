@@ -46,7 +46,7 @@ SIDE_BONUS = 0.5
 # regression, so the older end is probed.
 FAILS_BEFORE_OLDER_END = 2
 # The most candidates that are scored one by one. A longer range is cut at half its weight.
-MOST_COMPARED = 20_000
+MAX_CANDIDATES_SCORED = 20_000
 
 # Avoiding untestable points. These values keep the bound on builds that the tests check.
 
@@ -72,7 +72,7 @@ BUILDS_DISAGREE = 0.001
 # The same threshold for passes in a row between failures. It is lower, as many points are tried.
 PASSES_BY_CHANCE = 0.001
 # Two shifts of a metric agree if they differ by less than this fraction of the larger. Benchmarked.
-MATERIAL_GAP = 0.25
+MATERIAL_DIFFERENCE = 0.25
 # If one build shows this many symptoms, and none in most runs, its messages count as random.
 RANDOM_SYMPTOMS = 3
 
@@ -91,13 +91,13 @@ OTHER_FAILURE_TRIES = 3
 # How many other failures are followed back in search of a pass. Each of them costs a search.
 MOST_OTHER_FAILURES = 2
 # The rate assumed for a failure that looks steady, when counting the runs that rule it out.
-SUREST_RATE = 0.99
+ASSUMED_STEADY_RATE = 0.99
 # How many times better a new build's runs must fit one side's failure rate than the other's.
 BUILD_ODDS = 10
 # The same odds for the build with the culprit reverted. They make a steady test run twice.
 CURE_ODDS = 100
 # The most runs on one build of the proof. Only rates that are nearly equal would need more.
-MOST_TRIAL_RUNS = 2000
+MAX_TRIAL_RUNS = 2000
 # How many builds must pass after the second, to rule out luck. Chosen with benchmarks/worlds.py.
 LUCKY_BUILDS = 2
 

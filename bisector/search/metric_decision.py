@@ -180,7 +180,7 @@ class MetricDecision(Decision):
         jump = self._comparisons.estimate(self._shares(pair), tuned.SLOPE_CONFIDENCE)
         if not jump or jump.high >= self._min_jump:
             return False
-        margin = tuned.MATERIAL_GAP / 2
+        margin = tuned.MATERIAL_DIFFERENCE / 2
         return self._progress(old) < 0.5 + margin and self._progress(new) > 0.5 - margin
 
     def _progress(self, at: int) -> float:
@@ -339,7 +339,7 @@ class MetricDecision(Decision):
         overall_ratio = None
         if verdict == "found":
             culprits_share = self._share(median(comparisons.shifts((before, after))))
-            if culprits_share < 1 - tuned.MATERIAL_GAP:
+            if culprits_share < 1 - tuned.MATERIAL_DIFFERENCE:
                 overall_ratio = comparisons.ratio(self._ends)
         seen = {**answer.seen, **{at: self._seen_at(at, answer) for at in self._latest}}
         return replace(

@@ -111,7 +111,7 @@ def best_cut(
     if prior is EVEN:
         return prior.point_at(low, high, 0.5)
     options = range(low + 1, high) if prior.binding else _safe_cuts(question, low, high, builds)
-    if len(options) > tuned.MOST_COMPARED:
+    if len(options) > tuned.MAX_CANDIDATES_SCORED:
         return min(max(prior.point_at(low, high, 0.5), options[0]), options[-1])
     total = prior.between(low, high)
 

@@ -183,7 +183,7 @@ class _StretchSearch:
 
     def _rule_out_first_failure(self, first: Answer, at: int) -> Request | None:
         """Repeat a passing point until the first search's failure, if flaky, would have shown."""
-        rate = min(first.rates[1], tuned.SUREST_RATE)
+        rate = min(first.rates[1], tuned.ASSUMED_STEADY_RATE)
         needed = runs_to_rule_out(rate, self._question.confidence)
         if self._evidence.tallies[at].runs >= needed or not self._question.may_run(at):
             return None

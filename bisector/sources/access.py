@@ -43,7 +43,7 @@ class GitSetting(NamedTuple):
     origin: str = ""  # where git read it, such as "file:.git/config"
 
 
-def reach(
+def git_with_credentials(
     git_dir: Path,
     clones: Sequence[Repository],
     *args: str,

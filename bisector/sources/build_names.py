@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from bisector.errors import UsageError
-from bisector.sources.version_names import meant_by
+from bisector.sources.version_names import matching_versions
 
 if TYPE_CHECKING:
     from bisector.sources.repository import Repository
@@ -52,7 +52,7 @@ def tagged(repository: "Repository", version: str, prefixes: Sequence[str] = ())
     for prefix in ("", "v", *prefixes):
         with_prefix = {tag.removeprefix(prefix): tag for tag in tags if tag.startswith(prefix)}
         tag_by_version = with_prefix | tag_by_version  # an earlier prefix wins
-    matching = [tag_by_version[each] for each in meant_by(version, tag_by_version)]
+    matching = [tag_by_version[each] for each in matching_versions(version, tag_by_version)]
     commits = {repository.find(f"refs/tags/{tag}") for tag in matching}
     if len(commits) > 1:
         names = " and ".join(sorted(set(matching)))

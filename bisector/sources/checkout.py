@@ -12,7 +12,7 @@ from pathlib import Path
 from bisector import faults
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
-from bisector.sources.access import GitSetting, config_text, lfs_settings, reach
+from bisector.sources.access import GitSetting, config_text, lfs_settings, git_with_credentials
 from bisector.sources.clones import Clones, initialise
 from bisector.sources.repository import GitError, Repository, git
 from bisector.sources.spare import Pristine, Spare
@@ -223,7 +223,7 @@ def _pull_lfs_files(repository: Repository, folder: Path) -> None:
         git(folder, "config", "lfs.storage", str(store.path))
         settings = lfs_settings(repository)
         try:
-            reach(folder / ".git", repository.lineage, "lfs", "pull", "origin", extra=settings)
+            git_with_credentials(folder / ".git", repository.lineage, "lfs", "pull", "origin", extra=settings)
         except GitError as error:
             faults.raise_if_disk_full(folder)
             raise Untestable(f"LFS files are missing: {error}") from error

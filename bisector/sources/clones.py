@@ -13,7 +13,7 @@ from git import Git
 from bisector import faults, redaction, text
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
-from bisector.sources.access import ALL_REFS, NO_REPOSITORY, REMOTE, reach
+from bisector.sources.access import ALL_REFS, NO_REPOSITORY, REMOTE, git_with_credentials
 from bisector.sources.partial import PartialCopy, is_partial
 from bisector.sources.repository import GitError, Repository, git
 from bisector.storage import cache, keys
@@ -145,7 +145,7 @@ class Clones:
         """Return an up-to-date copy of the repository at `url`, retrying if the fetch fails."""
         try:
             with waiting(f"a fetch of {url}"):
-                return faults.persist(lambda: self._fetch_copy(url, clone, outer))
+                return faults.retry_on_fault(lambda: self._fetch_copy(url, clone, outer))
         except GitError as error:
             raise GitError(f"cannot fetch {redaction.redact(url)}: {error}") from error
 
@@ -219,13 +219,13 @@ def _require_recent_git() -> None:
 
 def _fetch(copy: Repository, *refspecs: str, prune: bool = False) -> None:
     pruning = "--prune" if prune else "--no-prune"
-    reach(copy.git_dir, copy.lineage, *_FETCH, pruning, "--", copy.url, *refspecs)
+    git_with_credentials(copy.git_dir, copy.lineage, *_FETCH, pruning, "--", copy.url, *refspecs)
 
 
 def _remote_head(url: str, clones: Sequence[Repository]) -> str:
     """Return the commit at the remote's HEAD, or at its first branch if it has no HEAD."""
     try:
-        refs = reach(NO_REPOSITORY, clones, "ls-remote", "--", url, "HEAD", "refs/heads/*").split()
+        refs = git_with_credentials(NO_REPOSITORY, clones, "ls-remote", "--", url, "HEAD", "refs/heads/*").split()
     except GitError as error:
         if _NO_SUCH_REPOSITORY.search(str(error)):
             raise UsageError(f"no repository at {redaction.redact(url)}: {error}") from error

@@ -13,7 +13,7 @@ from contextlib import suppress
 from bisector import text
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
-from bisector.sources.access import ALL_REFS, GitSetting, reach, remote_settings
+from bisector.sources.access import ALL_REFS, GitSetting, git_with_credentials, remote_settings
 from bisector.sources.repository import GitError, Repository
 from bisector.storage import cache, home
 
@@ -149,7 +149,7 @@ class PartialCopy(Repository):
             settings.append(GitSetting("fetch.negotiationAlgorithm", "noop"))
         options = "-q", "--no-tags", "--no-prune", "--no-recurse-submodules"
         command = "fetch", *options, f"--filter={filter_spec}", _REMOTE, *args
-        reach(self.git_dir, self.lineage, *command, extra=settings, lines=wanted)
+        git_with_credentials(self.git_dir, self.lineage, *command, extra=settings, lines=wanted)
 
     def _set_refs(self, *sources: Repository) -> None:
         """Replace our refs with those of `sources`. If several have a ref, the last one wins."""

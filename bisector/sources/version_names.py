@@ -13,7 +13,7 @@ def parsed(name: str) -> Version | None:
         return None
 
 
-def meant_by(typed: str, names: Iterable[str]) -> list[str]:
+def matching_versions(typed: str, names: Iterable[str]) -> list[str]:
     """Return those of `names` that best match the version which the user typed.
 
     An identical name is best. Next come equal versions, such as 2024.1 for 2024.01.0, and last

@@ -136,7 +136,7 @@ class Journal:
             self.view.add(entry)
 
 
-def add_judgement(search: JournalView, mark: Mark) -> None:
+def add_mark(search: JournalView, mark: Mark) -> None:
     """Append a mark to a journal from outside its search, whether that is running or not."""
     with ExitStack() as stack:
         if idle := locks.try_lock(search.folder / "lock"):

@@ -90,7 +90,7 @@ def machine_lock(name: str) -> Path:
     return Path(tempfile.gettempdir(), f"bisector-{os.getuid()}", f"{name}.lock")
 
 
-def at_work(cancel: Event, *, alone: bool = False) -> Lock:
+def work_lock(cancel: Event, *, alone: bool = False) -> Lock:
     """Take the lock that every build and test on this machine shares while it runs.
 
     A measurement takes it `alone`, to have the machine to itself. Never take it twice in one

@@ -35,7 +35,7 @@ def _overwrite(path: Path, secrets: list[str]) -> None:
         for offset in range(0, path.stat().st_size, _CHUNK_BYTES):
             chunk = os.pread(file.fileno(), _CHUNK_BYTES + overlap, offset).decode(_BYTEWISE)
             for secret in secrets:
-                for start, end in redaction.places_of(secret, chunk):
+                for start, end in redaction.spans_of(secret, chunk):
                     # A match in the overlap may be cut off, so it is left to the next chunk.
                     if start < _CHUNK_BYTES:
                         os.pwrite(file.fileno(), b"*" * (end - start), offset + start)

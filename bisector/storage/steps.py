@@ -19,7 +19,7 @@ class RunningStep(NamedTuple):
     logs: str  # the name of the probe's log folder
 
 
-class Board:
+class RunningSteps:
     """Keeps the file of running steps up to date.
 
     The file means nothing once the search has stopped, so it is not part of the journal.

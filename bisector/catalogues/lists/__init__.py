@@ -20,11 +20,11 @@ from bisector.catalogues.lists import (
     saved,
     variables,
 )
-from bisector.catalogues.lists.lines import Listing, Reading, variable
+from bisector.catalogues.lists.lines import Listing, ListContext, variable
 from bisector.errors import UsageError
 
 
-def read_list(path: Path, reading: Reading) -> Listing:
+def read_list(path: Path, reading: ListContext) -> Listing:
     """Reads a list from a file or a pipe. Errors and notes name the path, and hide any secrets."""
     try:
         listing = parse(pasted.read(path), reading)
@@ -36,7 +36,7 @@ def read_list(path: Path, reading: Reading) -> Listing:
     return listing._replace(notes=notes)
 
 
-def parse(content: str, reading: Reading) -> Listing:
+def parse(content: str, reading: ListContext) -> Listing:
     """Parses a list with the first reader that recognises it."""
     if "\0" in content:
         assignments = variables.parse_env_0(content)

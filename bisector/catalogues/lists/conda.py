@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from bisector.catalogues.lists import pasted, requirements
-from bisector.catalogues.lists.lines import Line, Listing, Reading, package, validated_pin, variable
+from bisector.catalogues.lists.lines import Line, Listing, ListContext, package, validated_pin, variable
 
 # The heading of `conda list`: "# Name  Version  Build  Channel"
 _HEADING = r"#?\s*Name\s+Version\s+Build"
@@ -28,7 +28,7 @@ _YAML_START = r"(name|channels|dependencies|prefix|variables)\s*:"
 _YAML_ROW = re.compile(r"\s|$|[-#\]]|[\w\"'-]+\s*:")
 
 
-def read_export(rows: Sequence[str], reading: Reading) -> Listing | None:
+def read_export(rows: Sequence[str], reading: ListContext) -> Listing | None:
     """Reads an environment.yml, or the output of `conda env export` as YAML or JSON."""
     if pasted.find(rows, r"dependencies\s*:"):
         data = _load_yaml(rows)
@@ -65,7 +65,7 @@ def _load_yaml(rows: Sequence[str]) -> Any:
     return yaml.load("\n".join(body), yaml.BaseLoader)  # this loader does not turn 3.10 into 3.1
 
 
-def read_list(rows: Sequence[str], reading: Reading) -> Listing | None:
+def read_list(rows: Sequence[str], reading: ListContext) -> Listing | None:
     """Reads the output of `conda list`: its table, or that of --json, --export or --explicit."""
     if data := pasted.json_in(rows, "build_string"):
         entries = data["packages"] if isinstance(data, dict) else data
@@ -168,7 +168,7 @@ def _json_channel(entry: dict[str, str]) -> str:
 
 
 def _installed_package(
-    reading: Reading, name: str, version: str, build: str, channel: str = ""
+    reading: ListContext, name: str, version: str, build: str, channel: str = ""
 ) -> Line:
     """Returns the line for a row of `conda list`, which also shows what pip has installed."""
     name, version = validated_pin(name, version)
@@ -200,7 +200,7 @@ def _setting_line(name: str, value: str | list[str]) -> Line:
     return Line("setting", name, f"{name}: {shown}", json.dumps(value))
 
 
-def _with_conda_python(reading: Reading, specs: list[Line]) -> Reading:
+def _with_conda_python(reading: ListContext, specs: list[Line]) -> ListContext:
     """Returns a context in which pip's markers refer to the Python that conda will install."""
     version = next((line.value for line in specs if line.name == "python"), "")
     parts = version.strip(".").split(".")

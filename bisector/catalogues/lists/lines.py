@@ -66,7 +66,7 @@ class Listing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ListContext:
     """The context in which a list is read: all that its meaning depends on, besides its text."""
 
     folder: Path  # relative paths start here

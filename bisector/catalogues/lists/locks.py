@@ -25,7 +25,7 @@ from packaging.utils import canonicalize_name
 
 from bisector import text
 from bisector.catalogues.lists import pasted, requirements
-from bisector.catalogues.lists.lines import Line, Listing, Reading, from_url, package
+from bisector.catalogues.lists.lines import Line, Listing, ListContext, from_url, package
 
 _Toml = dict[str, Any]
 _PACKAGE_HEADER = r"\[\[\s*packages?\s*\]\]"  # [[package]], or [[packages]] in pylock.toml
@@ -36,7 +36,7 @@ _TABLE_START = re.compile(rf"(?m)^(?=\s*{_PACKAGE_HEADER}|\[(?!\[?packages?\.)[\
 _UV_LOCAL_SOURCES = ("editable", "directory", "path", "virtual")
 
 
-def read(rows: Sequence[str], reading: Reading) -> Listing | None:
+def read(rows: Sequence[str], reading: ListContext) -> Listing | None:
     """Reads a lock file of any of the three kinds."""
     if not pasted.find(rows, rf"{_PACKAGE_HEADER}|lock-version\s*="):
         return None
@@ -86,7 +86,7 @@ def _split_into_tables(content: str) -> list[Line]:
     ]
 
 
-def _read_uv(content: str, lock: _Toml, reading: Reading) -> Listing:
+def _read_uv(content: str, lock: _Toml, reading: ListContext) -> Listing:
     """Reads a uv.lock. uv exports its requirements, and we add the index that each comes from."""
     exported = requirements.parse_entries(_uv_export(content, lock), reading)
     sources = {
@@ -141,7 +141,7 @@ def _stand_in_project(lock: _Toml) -> str:
     return f"{project}[tool.uv.workspace]\nmembers = []\n"
 
 
-def _read_poetry(lock: _Toml, reading: Reading) -> Listing:
+def _read_poetry(lock: _Toml, reading: ListContext) -> Listing:
     """Reads a poetry.lock.
 
     We cannot have Poetry export it: the exporter is a plugin, and needs the pyproject.toml that the
@@ -161,7 +161,7 @@ def _read_poetry(lock: _Toml, reading: Reading) -> Listing:
     return Listing([_poetry_line(entry, reading) for entry in wanted], notes)
 
 
-def _applies_in_a_group(entry: _Toml, reading: Reading) -> bool:
+def _applies_in_a_group(entry: _Toml, reading: ListContext) -> bool:
     """Returns whether any dependency group of a Poetry 2 lock needs the package on this Python."""
     markers = entry.get("markers")  # one for all groups, or a table with one for each
     for group in entry["groups"]:
@@ -171,7 +171,7 @@ def _applies_in_a_group(entry: _Toml, reading: Reading) -> bool:
     return False
 
 
-def _only_for_other_platforms(entries: list[_Toml], reading: Reading) -> set[str]:
+def _only_for_other_platforms(entries: list[_Toml], reading: ListContext) -> set[str]:
     """Returns the names of the packages in a Poetry 1 lock that this platform does not need.
 
     Such a lock has markers only on dependencies. If click needs colorama on Windows alone, and
@@ -191,7 +191,7 @@ def _only_for_other_platforms(entries: list[_Toml], reading: Reading) -> set[str
         unneeded |= found
 
 
-def _dependency_applies(dependency: Any, reading: Reading) -> bool:
+def _dependency_applies(dependency: Any, reading: ListContext) -> bool:
     """Returns whether a dependency in a Poetry 1 lock may apply to this platform.
 
     A dependency is a version range, a table that may have markers, or a list of those.
@@ -204,7 +204,7 @@ def _dependency_applies(dependency: Any, reading: Reading) -> bool:
     return False
 
 
-def _poetry_line(entry: _Toml, reading: Reading) -> Line:
+def _poetry_line(entry: _Toml, reading: ListContext) -> Line:
     name, source = entry["name"], entry.get("source", {})
     match source.get("type"):
         case None:
@@ -218,7 +218,7 @@ def _poetry_line(entry: _Toml, reading: Reading) -> Line:
             return from_url(name, _with_subdirectory(source["url"], source.get("subdirectory")))
 
 
-def _read_pylock(table: _Toml, reading: Reading) -> Iterator[Line]:
+def _read_pylock(table: _Toml, reading: ListContext) -> Iterator[Line]:
     """Yields the packages that a pylock.toml installs with its default groups and no extras."""
     try:
         lock = Pylock.from_dict(table)
@@ -230,7 +230,7 @@ def _read_pylock(table: _Toml, reading: Reading) -> Iterator[Line]:
             yield _pylock_line(entry, reading)
 
 
-def _pylock_line(entry: Package, reading: Reading) -> Line:
+def _pylock_line(entry: Package, reading: ListContext) -> Line:
     if vcs := entry.vcs:
         place = vcs.url or (reading.folder / (vcs.path or "")).resolve().as_uri()
         url = _vcs_url(vcs.type, place, vcs.commit_id)
@@ -252,7 +252,7 @@ def _pylock_line(entry: Package, reading: Reading) -> Line:
     return package(entry.name, str(entry.version), options=options)
 
 
-def _index_options(place: str, reading: Reading) -> tuple[str, ...]:
+def _index_options(place: str, reading: ListContext) -> tuple[str, ...]:
     """Returns pip's options for installing from a URL or folder that a lock file names.
 
     A real index takes --index-url. A single page or a plain folder of files takes --find-links.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from packaging.utils import canonicalize_name
 
 from bisector.catalogues.lists import pasted, requirements
-from bisector.catalogues.lists.lines import Line, Listing, Reading, from_url, package, validated_pin
+from bisector.catalogues.lists.lines import Line, Listing, ListContext, from_url, package, validated_pin
 
 # flask==3.0.0
 _PIN = r"[\w.-]+==\d[\w.+!]*"
@@ -34,7 +34,7 @@ _COLLECT_ENV_CONDA = re.compile(r"\[conda\] +(\S+) +(\d\S*) +(\S+)")
 _PIP_LIST_HEADING = r"Package\s+Version"
 
 
-def read_pip_list(rows: Sequence[str], reading: Reading) -> Listing | None:
+def read_pip_list(rows: Sequence[str], reading: ListContext) -> Listing | None:
     """Reads the output of `pip list`, as a table or as JSON."""
     lines = []
     table = pasted.only_table(rows, _PIP_LIST_HEADING)
@@ -56,7 +56,7 @@ def read_pip_list(rows: Sequence[str], reading: Reading) -> Listing | None:
     return Listing(lines)
 
 
-def read_collect_env(rows: Sequence[str], reading: Reading) -> Listing | None:
+def read_collect_env(rows: Sequence[str], reading: ListContext) -> Listing | None:
     """Reads the output of PyTorch's `collect_env`.
 
     Only its `[pip3]` rows become packages. Its `[conda]` rows are kept as facts, because they may
@@ -79,7 +79,7 @@ def read_collect_env(rows: Sequence[str], reading: Reading) -> Listing | None:
     return Listing(_last_for_each_key(lines), is_partial=True)
 
 
-def read_tox(rows: Sequence[str], reading: Reading) -> Listing | None:
+def read_tox(rows: Sequence[str], reading: ListContext) -> Listing | None:
     """Reads the row in which tox lists the packages of an environment."""
     matches = [match for match in map(_match_tox_row, rows) if match]
     if not matches:
@@ -104,7 +104,7 @@ def _match_tox_row(row: str) -> re.Match[str] | None:
     return None
 
 
-def read_installs(rows: Sequence[str], reading: Reading) -> Listing | None:
+def read_installs(rows: Sequence[str], reading: ListContext) -> Listing | None:
     """Reads the log of one or more installs by pip or uv.
 
     If the output of `pip freeze` follows the installs, that is read instead, since it is complete.
@@ -121,7 +121,7 @@ def read_installs(rows: Sequence[str], reading: Reading) -> Listing | None:
     return Listing(_replay_installs(rows, pip_rows, reading), is_partial=True)
 
 
-def _replay_installs(rows: Sequence[str], pip_rows: list[int], reading: Reading) -> list[Line]:
+def _replay_installs(rows: Sequence[str], pip_rows: list[int], reading: ListContext) -> list[Line]:
     """Returns the packages that are left after all installs and removals in a log.
 
     `pip_rows` holds the indices of pip's "Successfully installed" rows.

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 from bisector import text
 from bisector.catalogues.lists import pasted, variables
-from bisector.catalogues.lists.lines import Line, Listing, Reading, from_url, package, variable
+from bisector.catalogues.lists.lines import Line, Listing, ListContext, from_url, package, variable
 
 # A bare word such as `dce`, or a flag such as `-finline`, which pip would read as `-f inline`.
 # Such an entry counts as pip's only if the list has other entries that clearly are.
@@ -50,7 +50,7 @@ _SWITCHES = {"--pre", "--no-index", "--prefer-binary", "--require-hashes"}
 _MAX_INCLUDE_DEPTH = 20  # files that are nested more deeply are taken to include each other
 
 
-def read(rows: Sequence[str], reading: Reading) -> Listing | None:
+def read(rows: Sequence[str], reading: ListContext) -> Listing | None:
     """Reads a list of requirements and variables. A header above the list is ignored, with a note.
 
     Any other unknown entry is an error, unless the recipe's own steps install the list. The result
@@ -92,7 +92,7 @@ def read(rows: Sequence[str], reading: Reading) -> Listing | None:
     return parse_entries(entries[start:], reading)._replace(notes=(note,))
 
 
-def parse_entries(entries: Sequence[str], reading: Reading) -> Listing:
+def parse_entries(entries: Sequence[str], reading: ListContext) -> Listing:
     """Parses the entries of a requirements file into one line for each package or variable.
 
     Options such as --index-url hold for the whole file, so each package gets all of them. They
@@ -127,7 +127,7 @@ def _join_rows(rows: Sequence[str]) -> list[str]:
     )
 
 
-def _expand_entries(entries: Sequence[str], reading: Reading, depth: int = 0) -> Iterator[Line]:
+def _expand_entries(entries: Sequence[str], reading: ListContext, depth: int = 0) -> Iterator[Line]:
     """Yields the lines of the entries, and of the files that they include.
 
     Requirements for other platforms are dropped, unless the recipe's own steps install the list.
@@ -148,7 +148,7 @@ def _expand_entries(entries: Sequence[str], reading: Reading, depth: int = 0) ->
                 yield line._replace(text=line.text.removesuffix(f" ; {marker}"))
 
 
-def _expand_option(option: Line, reading: Reading, depth: int) -> Iterator[Line]:
+def _expand_option(option: Line, reading: ListContext, depth: int) -> Iterator[Line]:
     """Yields the lines of the file that -r or -c names, or else the option itself.
 
     A path in the option is made absolute, because the install runs in another folder.
@@ -243,7 +243,7 @@ def _specifier_line(name: str, specifier: SpecifierSet) -> Line:
     return package(name, pin)
 
 
-def _merge_lines(first: Line, second: Line, reading: Reading) -> Line:
+def _merge_lines(first: Line, second: Line, reading: ListContext) -> Line:
     """Merges two lines with the same key. A package must meet both, and a later variable wins."""
     if first.kind == "variable" or first == second:
         return second

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
-from bisector.catalogues.lists.lines import Line, Listing, Reading
+from bisector.catalogues.lists.lines import Line, Listing, ListContext
 
 _TITLE = "# A mix of two environments, for `bisector run --env`."
 
 
-def read(rows: Sequence[str], reading: Reading) -> Listing | None:
+def read(rows: Sequence[str], reading: ListContext) -> Listing | None:
     """Reads a mix that `write` has saved."""
     if rows[0] != _TITLE:
         return None

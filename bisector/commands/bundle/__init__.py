@@ -106,7 +106,7 @@ def _secret_warnings(contents: BundleContents) -> Iterator[str]:
         numbers = [
             str(number)
             for number, line in enumerate(content.split("\n"), 1)
-            if any(secret in line for secret in secrets)
+            if any(secret in line for secret in secrets) or redaction.sets_a_possible_secret(line)
         ]
         if numbers:
             noun = "line" if len(numbers) == 1 else "lines"

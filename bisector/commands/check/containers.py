@@ -17,7 +17,7 @@ from bisector.errors import Untestable, UsageError
 from bisector.probe.environment import Environment
 from bisector.probe.work_folder import WorkFolder
 from bisector.runtimes import images
-from bisector.runtimes.base import Command, after
+from bisector.runtimes.base import Command, deadline_in
 from bisector.runtimes.engine import engine_faults
 from bisector.runtimes.settings import NotOnThisMachine, host_settings
 
@@ -69,7 +69,7 @@ def _check_start(config: Config, environment: Environment) -> str:
 
         def is_installed(program: str) -> bool:
             lookup = Command('command -v "$1"', root, {}, root / "log", [program])
-            return runtime.run(lookup, after(_LOOKUP_TIMEOUT), Event()).status == 0
+            return runtime.run(lookup, deadline_in(_LOOKUP_TIMEOUT), Event()).status == 0
 
         if not is_installed("sh"):
             raise UsageError("the image has no shell that works")

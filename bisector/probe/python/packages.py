@@ -63,7 +63,7 @@ def program_in(root: Path) -> Path:
     return root / _FOLDER / _PROGRAMS[0]
 
 
-def activation(root: Path) -> dict[str, str]:
+def activation_variables(root: Path) -> dict[str, str]:
     """Returns the variables that a point's conda packages set on activation."""
     file = root / _FOLDER / _ACTIVATION
     return json.loads(file.read_text()) if file.exists() else {}

@@ -112,7 +112,7 @@ class UserPython:
         return files
 
 
-def in_use(words: Iterable[str], folders: list[Path]) -> list[UserPython]:
+def pythons_in_use(words: Iterable[str], folders: list[Path]) -> list[UserPython]:
     """Returns the Pythons that steps may use: the active one first, then those that `words` name.
 
     `words` come from the steps' commands. A relative path is looked up in each of `folders`.

@@ -15,8 +15,8 @@ from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
 from bisector.recipe import scripts
 from bisector.runners.base import (
-    Finished,
-    ListingCall,
+    FinishedProcess,
+    FinishedListing,
     NamedTest,
     Runner,
     RunnerCall,
@@ -84,7 +84,7 @@ class Lit(Runner):
         if result := _RESULT_LINE.match(line):
             seen.end(result[2])
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         try:
             rows = json.loads(process.report.read_bytes())["tests"]
         except (FileNotFoundError, json.JSONDecodeError):
@@ -180,7 +180,7 @@ class Lit(Runner):
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         return self.with_arguments("--show-tests", *self._suites(workdir))
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         tests = (test for chunk in text.chunks(listing.log) for test in _LISTED_TEST.findall(chunk))
         return list(dict.fromkeys(googletest.program_of(test) or test for test in tests))
 

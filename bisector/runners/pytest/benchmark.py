@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import Finished, ListingCall, RunnerCall
+from bisector.runners.base import FinishedProcess, FinishedListing, RunnerCall
 from bisector.runners.pytest import ids
 from bisector.runners.pytest.runner import Pytest
 from bisector.runners.python_ids import file_of
@@ -38,7 +38,7 @@ class PytestBenchmark(Pytest):
         call = super()._call(verbosity, *args)
         return replace(call, script=_WITHOUT_WORKERS.format(script=call.script))
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         try:
             rows = json.loads(Path(f"{process.report}.json").read_bytes())["benchmarks"]
         except (FileNotFoundError, ValueError):
@@ -54,7 +54,7 @@ class PytestBenchmark(Pytest):
         targets = self._targets(selectors, workdir)
         return None if targets is None else self._call(-1, "--setup-plan", *targets)
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         found = [test for chunk in text.chunks(listing.log) for test in _PLANNED.findall(chunk)]
         targets = self._targets(listing.selectors, listing.workdir) or []
         return ids.relative_to_workdir(listing.workdir, list(map(file_of, targets)), found)

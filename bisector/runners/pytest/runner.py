@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from bisector import text
 from bisector.errors import UsageError
 from bisector.model import IMPORT_PREFIX, Observation, Outcome
-from bisector.runners.base import Finished, ListingCall, RunnerCall, Transcript, with_retries
+from bisector.runners.base import FinishedProcess, FinishedListing, RunnerCall, Transcript, with_retries
 from bisector.runners.pytest import ids, logs
 from bisector.runners.python_ids import PythonRunner, failure_kind, file_of
 from bisector.runners.reports import Case, read_cases
@@ -107,7 +107,7 @@ class Pytest(PythonRunner):
             # The test also stays in `running`, because its teardown can still crash or hang.
             seen.ended[test] = "FAILED"
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         cases = read_cases(process.report)
         if cases is None:
             return self._conftest_failure(process)
@@ -134,12 +134,12 @@ class Pytest(PythonRunner):
                 ]
         return observations
 
-    def excuses_exit(self, process: Finished) -> bool:
+    def excuses_exit(self, process: FinishedProcess) -> bool:
         """Also excuse a missed coverage target, which a few tests alone can never reach."""
         low_coverage = "FAIL Required test coverage" in text.tail(process.log, 1 << 20)
         return (low_coverage and process.exit.status == 1) or super().excuses_exit(process)
 
-    def _conftest_failure(self, process: Finished) -> list[Observation]:
+    def _conftest_failure(self, process: FinishedProcess) -> list[Observation]:
         """Fail every test if a conftest file could not be imported, which leaves no report.
 
         This applies only to the tests of one file, since other files may not need that conftest.
@@ -175,7 +175,7 @@ class Pytest(PythonRunner):
             return [".", *existing] if existing else []
         return existing or None
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         """Return the collected IDs. A module that cannot be imported stands in for its tests."""
         found = []
         for chunk in text.chunks(listing.log):
@@ -210,7 +210,7 @@ class Pytest(PythonRunner):
         return None
 
 
-def _count_retries(process: Finished) -> Counter[str]:
+def _count_retries(process: FinishedProcess) -> Counter[str]:
     """Count each test's failed tries in the output, since the report leaves them out.
 
     A name that could mean more than one test is ignored.

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, Observation, Outcome
-from bisector.runners.base import Finished, ListingCall, RunnerCall, Transcript, absent
+from bisector.runners.base import FinishedProcess, FinishedListing, RunnerCall, Transcript, absent
 from bisector.runners.python_ids import PythonRunner, failure_kind, file_of, without_parameters
 from bisector.runners.reports import Case
 from bisector.runners.unittest import logs
@@ -105,7 +105,7 @@ class Unittest(PythonRunner):
             else:
                 seen.end(event.test)
 
-    def results(self, process: Finished) -> list[Observation]:
+    def results(self, process: FinishedProcess) -> list[Observation]:
         by_test: dict[str, list[_Event]] = defaultdict(list)
         for event in _events(process.report):
             by_test[event.test].append(event)
@@ -148,7 +148,7 @@ class Unittest(PythonRunner):
         return replace(seen, cases=(counts["subtest pass"], counts["subtest skip"]))
 
     def _with_teardown(
-        self, seen: Observation, events: Sequence[_Event], process: Finished
+        self, seen: Observation, events: Sequence[_Event], process: FinishedProcess
     ) -> Observation:
         """Turn a pass into a failure at exit if the teardown of its class or module failed.
 
@@ -168,7 +168,7 @@ class Unittest(PythonRunner):
         typed = (re.sub(r".*\.py(::| +)", "", s).replace("::", ".") for s in self.selectors)
         return any(f".{name}".endswith(dotted) or dotted.endswith(f".{name}") for name in typed)
 
-    def excuses_exit(self, process: Finished) -> bool:
+    def excuses_exit(self, process: FinishedProcess) -> bool:
         """Whether a test passed unexpectedly, which makes unittest exit with a failure."""
         return any(event.event == "xpass" for event in _events(process.report))
 
@@ -181,7 +181,7 @@ class Unittest(PythonRunner):
         script = _WRITE_RECORDER + _LIST_SCRIPT.format(script=self._script_with_recorder())
         return RunnerCall(script, arguments, self._variables((), report))
 
-    def listed(self, listing: ListingCall) -> list[str]:
+    def listed(self, listing: FinishedListing) -> list[str]:
         """Return the recorded IDs. A file that cannot be imported stands in for its tests."""
         events = _events(listing.report)
         return [event.test for event in events if event.event in ("listed", "fail", "skip")]
