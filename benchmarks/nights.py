@@ -57,7 +57,7 @@ def follow(
                 baseline, anchor = baseline.moved_to(median(values)), night
             else:
                 baseline = baseline.remeasured(median(answer.seen[0].values), jumped)
-        baseline = baseline.after(values)
+        baseline = baseline.with_night(values)
     return searched, alarms
 
 

@@ -24,7 +24,11 @@ from bisector.storage.view import JournalView
 TEST = BUILD_TEST  # a question about builds takes no other name, and the rest take any
 PASSED, FAILED = Observation(TEST, Outcome.PASS), Observation(TEST, Outcome.FAIL, "AssertionError")
 MACHINE = Machine("simulated")
-PROVING = {"proves": True, "second_build": True, "doubts_builds": True}  # as with a build step
+PROVING = {
+    "proves": True,
+    "second_build": True,
+    "checks_lucky_builds": True,
+}  # as with a build step
 
 Test = Callable[[int], Observation | None]  # one run at a point; None if the point does not build
 Program = Callable[[], Observation | None]  # one run of a build
@@ -150,12 +154,12 @@ def simulate_builds(
     build_cost: float = 1,
     workers: int = 1,
     tree_of: Callable[[int], object] = int,
-    ruling_out: float = Budget().ruling_out,
+    ruling_out: float = Budget().ruling_out_seconds,
 ) -> Trial:
     """Search to the end. A build costs `build_cost` runs."""
     executor = StandIn(build, build_cost, workers)
     journal = Journal(JournalView(Path(), Header(VERSION, "", "", "commits", "", "")))
-    session = Session(journal, executor, question, Budget(ruling_out=ruling_out), executor)
+    session = Session(journal, executor, question, Budget(ruling_out_seconds=ruling_out), executor)
     axis = NumberedAxis(question, tree_of)
     for at, is_bad in question.judged.items():
         journal.append(Mark(str(at), "bad" if is_bad else "good"))

@@ -100,7 +100,7 @@ def test_a_compile_error_is_not_the_failure(repo, bisector, steps, first):
     def files(n):
         return {
             "Makefile": "test: app\n\t./app\napp: a.c\n\tgcc a.c -o app\n",
-            "a.c": f"int main() {{ return {int(n >= 12)}; }} {'oops' * (4 <= n <= 9)}",
+            "a.c": f"int main() {{ return {int(n >= 12)}; }} {'oops' if 4 <= n <= 9 else ''}",
             "t.py": "import subprocess; subprocess.run(['./app'], check=True)",
         }
 
@@ -169,7 +169,7 @@ def test_a_runner_that_ran_nothing_has_not_passed(output, outcome):
 @pytest.mark.parametrize("others", ["", "def test_b(): pass\n"])
 def test_a_skip_under_a_plain_command_is_no_fix(repo, bisector, others):
     def files(n):
-        skip = "@pytest.mark.skip\n" * (n >= 2)
+        skip = "@pytest.mark.skip\n" if n >= 2 else ""
         return {"test_a.py": f"import pytest\n{skip}def test_a(): assert False\n{others}"}
 
     commits = repo.line(3, files)

@@ -105,10 +105,10 @@ def test_narrowing_the_range_keeps_the_probes_that_apply(bisector, commits, mark
 
 def test_narrowing_the_versions_keeps_probes_only_with_the_same_variables(repo, bisector):
     repo.commit()
-    for pin, kept in (("a", False), ("a", True), ("b", False)):
+    for pin, newest, kept in (("a", "8", False), ("a", "7", True), ("b", "6", False)):
         versions = {str(n): {"PIN": pin if n == 1 else "x"} for n in range(1, 9)}
         repo.recipe(driver={"versions": versions}, test={"run": "[ $BISECTOR_DRIVER -lt 3 ]"})
-        done = bisector("drivers", "1", str(8 - kept - 2 * (pin == "b")), "--max-runs=2")
+        done = bisector("drivers", "1", newest, "--max-runs=2")
         assert ("Keeping" in done.err) == kept
 
 

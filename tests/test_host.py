@@ -35,10 +35,12 @@ PIP = "pip install -q --no-build-isolation --no-index"
 
 
 def project(repo, length, culprit, root="src/", **more):
+    layout = 'package_dir={"": "src"},' if root else ""
+
     def files(number):
         return more | {
             ".gitignore": "*.egg-info\n__pycache__\nbuild\n.venv\n*.so\n_made.py\n",
-            "setup.py": SETUP.format(number=number, layout='package_dir={"": "src"},' * bool(root)),
+            "setup.py": SETUP.format(number=number, layout=layout),
             f"{root}calc/__init__.py": CALC,
             f"{root}calc/core.py": f"def answer():\n    return {42 + (number >= culprit)}\n",
             "tests/test_calc.py": TEST,
@@ -144,7 +146,7 @@ def test_a_failure_in_the_users_own_code_stops_the_search(repo, bisector, venv):
 
 
 def test_an_editable_install_follows_a_move_into_src(repo, bisector, venv):
-    commits = repo.line(6, lambda n: {f"{'src/' * (n > 4)}calc.py": f"assert {n} < 2"})
+    commits = repo.line(6, lambda n: {"src/calc.py" if n > 4 else "calc.py": f"assert {n} < 2"})
     (venv.site / "calc.pth").write_text(f"{repo.path}/src\n")
     assert (
         bisector("commits", span(commits), "--run=python -Ic 'import calc'").culprit == commits[2]

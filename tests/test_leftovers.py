@@ -135,7 +135,7 @@ def test_tests_that_share_a_fixed_path_take_turns(bisector, commits, marks):
 
 
 def test_a_flaky_failure_where_builds_install_elsewhere(repo, bisector, tmp_path, marks):
-    commits, search = installing(repo, tmp_path, lambda n: fails_at_rate(30 * (n >= 9)))
+    commits, search = installing(repo, tmp_path, lambda n: fails_at_rate(30 if n >= 9 else 0))
     assert bisector(*search).culprit == commits[9]
 
 

@@ -103,7 +103,7 @@ def test_requirements_as_pip_reads_them(read, tmp_path):
     (tmp_path / "sub/pins.txt").write_text("a==1\nc==1")
     marked = "d==1; python_version < '3.9'\nd==2; python_version >= '3.9'"
     listing = read(f"-r sub/base.txt\n--pre --only-binary=:all:\n{marked}", python_version="3.8")
-    assert {line.spelled: line.kind for line in listing.lines} == {
+    assert {line.text_with_extras: line.kind for line in listing.lines} == {
         "a[x]==1": "package",
         "b<3,>=1": "package",
         "c==1": "constraint",
@@ -220,7 +220,7 @@ def test_a_saved_mix_is_read_back_as_it_was(read, content):
 )
 def test_the_flags_of_a_variable(old, new, changes):
     mix = Mix({"$F": variable("F", old)}, {"$F": variable("F", new)})
-    keys = mix.flags_in("$F")
+    keys = mix.flag_changes("$F")
     assert [re.sub("(without )?F=", "", mix.describe(key)) for key in keys] == changes
     assert mix.text(Point(changes=tuple(keys or ["$F"]))) == f"F={new}\n"
 

@@ -102,7 +102,7 @@ def test_a_commit_whose_files_are_lost_is_untestable(repo, commits, clone, bisec
     if form != "itself":
         own.git("remote", "remove", "origin")
         own.git("config", "core.repositoryFormatVersion", "0")
-        options = ["--shared"] * (form == "--shared")
+        options = ["--shared"] if form == "--shared" else []
         own.git("clone", "-q", *options, own.path, own.path.with_name("second"))
         own = Repo(own.path.with_name("second"))
     ends = span(commits[CULPRIT - 2 : CULPRIT + 2])

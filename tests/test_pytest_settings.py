@@ -27,7 +27,7 @@ def test_the_rootdir_is_plain_pytests(repo, bisector, marker, workdir, options):
     repo.commit(files | {"python/test/test/test_a.py": "def test_root(): assert 0"})
     run = f"{PYTEST} --import-mode=importlib {options}"
     repo.recipe(test={"runner": "pytest", "run": run, "workdir": workdir})
-    folder = "python/test/" * (workdir == ".")
+    folder = "python/test/" if workdir == "." else ""
     results = bisector("run", folder or ".").by_test
     assert {test.removeprefix(folder): each["outcome"] for test, each in results.items()} == {
         "test/test_a.py::test_root": "fail",
@@ -115,7 +115,8 @@ def test_other(): pass
 
 def test_a_skip_from_one_commit_on(repo, bisector, marks):
     test = "import pytest\ndef test_a(): {}"
-    commits = repo.line(12, lambda n: {"test_a.py": test.format("pytest.skip()" * (n >= 7) or "1")})
+    passing, skipping = test.format("1"), test.format("pytest.skip()")
+    commits = repo.line(12, lambda n: {"test_a.py": skipping if n >= 7 else passing})
     repo.recipe(build={"run": 'cat number >> "$MARKS/built"; echo >> "$MARKS/built"'})
     done = bisector.text(
         "commits", span(commits), "--runner=pytest", "--run", PYTEST, "--min-rate=.9"

@@ -153,7 +153,7 @@ def browse(bisector, tmp_path):
             *("--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files"),
             f"--blink-settings=preferredColorScheme={int(scheme == 'light')}",
             f"--user-data-dir={tmp_path}/profile",
-            *["--no-sandbox"] * (os.geteuid() == 0),
+            *(["--no-sandbox"] if os.geteuid() == 0 else []),
         ]
         command = ["chromium", *options, "--dump-dom", (tmp_path / "frame.html").as_uri()]
         dom = subprocess.check_output(command, text=True, env=os.environ | {"TMPDIR": "/tmp"})

@@ -102,7 +102,8 @@ def test_the_news_comes_before_the_builds_that_confirm_it(bisector, commits, mar
 def test_shortcuts_skip_it_and_say_so(repo, bisector, commits, marks, shortcut):
     trusting = shortcut.startswith("--")
     repo.recipe(build={"run": COUNT, "confirm": trusting}, test={"run": CHECK})
-    done = bisector("commits", span(commits), *[shortcut] * trusting)
+    options = [shortcut] if trusting else []
+    done = bisector("commits", span(commits), *options)
     builds = lines(marks / "builds")
     assert (done.culprit, len(builds)) == (commits[25], len(set(builds)))
     assert f"Not proved ({shortcut})" in done.notes

@@ -96,7 +96,7 @@ def test_every_kind_of_result(repo, bisector, run, main):
     repo.recipe(test={"runner": "unittest", "run": run})
     assert outcomes(bisector("run")) == EXPECTED
     runner = runner_for(schema.Test(runner="unittest", run=run))
-    by_hand = repo.sh(runner.by_hand("test/test_a.py::Kinds::test_fails", repo.path))
+    by_hand = repo.sh(runner.manual_command("test/test_a.py::Kinds::test_fails", repo.path))
     assert "Ran 1 test" in by_hand.stderr
     assert "1 != 2" in by_hand.stderr
 

@@ -14,7 +14,8 @@ from operator import eq
 from typing import NamedTuple
 
 from bisector.axes.points import LazyPoints
-from bisector.model import AxisKind, Change, Commit, Culprit, Note, NoteKind, Point
+from bisector.conclusions import Commit, Note, NoteKind
+from bisector.model import AxisKind, Change, Culprit, Point
 from bisector.search.terms import Answer
 from bisector.sources.revert import Revert
 
@@ -55,21 +56,27 @@ class Axis:
     noun = "point"  # what one of its points is called
     via: tuple[str, ...] = ()  # the outer commits or versions that led the search into this axis
     no_change_notes: Sequence[Note] = ()  # added to a "no change" verdict
-    further_back = "If it ever passed, give an older end to look further back."  # if both ends fail
+    advice_if_ends_fail = (
+        "If it ever passed, give an older end to look further back."  # if both ends fail
+    )
     most_candidates: int | None = None  # with more candidates, a report gives only their bounds
 
     # How the axis is best searched.
-    first: Sequence[str] = ()  # the names of points to probe before any other between the ends
+    probe_first: Sequence[
+        str
+    ] = ()  # the names of points to probe before any other between the ends
     needs_its_ends = False  # give up if an end gives no result, and do not try its neighbours
     older_end_can_wait = False  # a pass at a later point says as much as one at the older end
     weights_are_binding = False  # the user has said where to look, even if that costs more builds
-    has_a_past = True  # the points follow one another in time, so a failure can change its form
+    is_chronological = (
+        True  # the points follow one another in time, so a failure can change its form
+    )
 
     # How the points are built.
     prebuilt: frozenset[int] = frozenset()  # the points that have an artifact
     unbuildable: frozenset[int] = frozenset()  # skipped, as they need an artifact and have none
     shares_one_build = False  # the points share a build, but each has an install of its own
-    has_one_build = False  # the points differ only in how the tests are run
+    differs_only_in_runs = False  # the points differ only in how the tests are run
 
     def __init__(
         self, points: Sequence[Point], names: Sequence[str], skipped: Collection[str] = ()

@@ -15,7 +15,8 @@ from bisector.axes.reverts import prepare_cure
 from bisector.axes.steps import Steps
 from bisector.axes.suspicion import Clues
 from bisector.catalogues.artifacts import Artifacts
-from bisector.model import Commit, Culprit, Note, Point
+from bisector.conclusions import Commit, Note
+from bisector.model import Culprit, Point
 from bisector.search.terms import Answer
 from bisector.sources.diffs import is_source
 from bisector.sources.graph import Graph
@@ -72,7 +73,7 @@ class CommitAxis(Axis):
 
         super().__init__(LazyPoints(len(names), point_at), names, scope.skipped)
         self._steps = Steps(repository, graph, names)
-        self.first = self._first_to_probe(base)
+        self.probe_first = self._first_to_probe(base)
         if history.artifacts != Artifacts():
             self._apply_artifacts(history.artifacts)
 
@@ -105,7 +106,7 @@ class CommitAxis(Axis):
         if history.scope.first_parent:
             return super().length
         merged = set(self._steps.commits) - set(self.names) - history.scope.skipped
-        if history.artifacts.are_all_there_is:
+        if history.artifacts.cannot_build:
             merged &= history.artifacts.commits
         return super().length + len(merged)
 

@@ -20,8 +20,9 @@ from bisector.axes.commit_axis import CommitAxis
 from bisector.axes.finer_commits import axes_inside
 from bisector.axes.inputs import Inputs
 from bisector.catalogues.artifacts import Artifacts
+from bisector.conclusions import Note
 from bisector.errors import UsageError
-from bisector.model import Culprit, Hold, Note, Point
+from bisector.model import Culprit, Hold, Point
 from bisector.recipe.schema import Pin
 from bisector.sources.project import Sources
 from bisector.sources.repository import GITLINK, Repository, Revision

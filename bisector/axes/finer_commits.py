@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 from bisector.axes.base import Attribution, Axis, route_note
 from bisector.axes.commit_axis import CommitAxis
+from bisector.conclusions import Note
 from bisector.errors import Untestable, UsageError
-from bisector.model import Change, Note
+from bisector.model import Change
 from bisector.search.terms import Answer
 from bisector.sources.repository import HASH, Repository
 
@@ -97,7 +98,7 @@ def _moved_dependencies(axis: CommitAxis, after: int) -> Iterator[Axis | Note]:
         return
     previous, commit = axis.names[after - 1], axis.names[after]
     for path, old, new, open_repository in _dependency_moves(axis, previous, commit):
-        if path in dict(history.sources.holds) or history.artifacts.are_all_there_is:
+        if path in dict(history.sources.holds) or history.artifacts.cannot_build:
             continue
         try:
             repository = open_repository()

@@ -17,8 +17,10 @@ class PassAxis(Axis):
     """Point n runs the first n passes. The last point is `whole`, the user's own compilation."""
 
     noun = "step"
-    has_a_past = False
-    further_back = "The test also fails with all optional passes off, so none of them is to blame."
+    is_chronological = False
+    advice_if_ends_fail = (
+        "The test also fails with all optional passes off, so none of them is to blame."
+    )
 
     def __init__(
         self,

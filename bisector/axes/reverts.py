@@ -24,7 +24,7 @@ class RevertAxis(Axis):
     """
 
     kind = "commits"
-    further_back = ""
+    advice_if_ends_fail = ""
 
     def __init__(self, newest: Point, without: Point) -> None:
         name = text.short(newest.commit or "")
@@ -47,7 +47,7 @@ def prepare_cure(history: "History", axis: Axis, culprit: Culprit) -> Cure | Non
     if revert.moves_submodule:
         return None
 
-    later = _later_moves(history, axis, culprit) if culprit.submodule else revert.maybe_mended
+    later = _later_moves(history, axis, culprit) if culprit.submodule else revert.possible_fixes
     worth_testing = [c for c in later if c != bad and c not in history.scope.skipped]
     possible_fixes = list(map(history.point, history.repository.revisions(worth_testing)))
     axis_since = cache(lambda commit: history.axis(commit, bad))
@@ -59,7 +59,7 @@ def prepare_cure(history: "History", axis: Axis, culprit: Culprit) -> Cure | Non
 
 
 def _can_be_reverted(history: "History", culprit: Culprit, newest: Point) -> bool:
-    if history.artifacts.are_all_there_is or newest.holds:
+    if history.artifacts.cannot_build or newest.holds:
         return False
     if culprit.submodule:
         is_pinned = any(pin.files[0] == culprit.submodule for pin in history.pins)

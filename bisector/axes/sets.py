@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 from bisector.axes.base import Axis
-from bisector.model import AxisKind, Note, Point, order_label, several
+from bisector.conclusions import Note
+from bisector.model import AxisKind, Point, order_label, several
 
 # Each point lists all its changes, which takes memory. So a longer list is searched in groups
 # first, and then inside the guilty group.
@@ -60,7 +61,7 @@ class SetAxis(Axis):
     The first point has the first `start` changes of the line.
     """
 
-    has_a_past = False
+    is_chronological = False
 
     def __init__(
         self, changes: Changes, line: Sequence[str], held: Sequence[str] = (), start: int = 0
@@ -70,13 +71,13 @@ class SetAxis(Axis):
         self.held = list(held)
         self.kind = changes.kind
         if changes.kind == "order":
-            self.has_one_build = True
+            self.differs_only_in_runs = True
             self.noun = "earlier test"
-            self.further_back = "The test also fails when it runs alone."
+            self.advice_if_ends_fail = "The test also fails when it runs alone."
             nothing = "no other test"
         else:
             self.noun = "change"
-            self.further_back = "The test fails with GOOD too."
+            self.advice_if_ends_fail = "The test fails with GOOD too."
             nothing = "GOOD"
         stride = max(1, ceil((len(line) - start) / _MOST_STEPS))
         self._cuts = [*range(start, len(line), stride), len(line)]  # how many each point has

@@ -9,8 +9,9 @@ from bisector.axes.commit_axis import CommitAxis
 from bisector.axes.commits import History
 from bisector.axes.points import LazyPoints
 from bisector.catalogues.numbers import Numbers
+from bisector.conclusions import Note, NoteKind
 from bisector.errors import UsageError
-from bisector.model import Change, Note, NoteKind, Point
+from bisector.model import Change, Point
 from bisector.search.terms import Answer
 from bisector.sources.project import Sources
 from bisector.sources.repository import Revision
@@ -77,7 +78,9 @@ class VersionAxis(Axis):
         point = partial(_built_from_source, self.points[after])
         history = History(sources, sources.driver_history, point, via=(new,), is_under_test=False)
         try:
-            yield history.axis(sources.release(old), sources.release(new), _DriverSourceAxis)
+            yield history.axis(
+                sources.driver_commit(old), sources.driver_commit(new), _DriverSourceAxis
+            )
         except UsageError as error:
             yield route_note(f"The commits between {old} and {new} cannot be searched: {error}")
 

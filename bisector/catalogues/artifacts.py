@@ -17,7 +17,7 @@ class Artifacts:
     """The commits for which the recipe's `build.prebuilt` can fetch a finished build."""
 
     commits: frozenset[str] = frozenset()  # full hashes
-    are_all_there_is: bool = False  # the recipe has no `build.run`, so nothing else can be built
+    cannot_build: bool = False  # the recipe has no `build.run`, so nothing else can be built
 
     def cover(self, point: Point) -> bool:
         """Returns whether an artifact can take the place of building this point.
@@ -25,13 +25,13 @@ class Artifacts:
         An artifact was built from the plain commit, so it does not fit a point that changes the
         sources or the dependencies. Patches are overlooked if there is no other way to get a build.
         """
-        needs_patches = point.patches and not self.are_all_there_is
+        needs_patches = point.patches and not self.cannot_build
         needs_own_build = point.holds or point.reverts or point.in_place or needs_patches
         return point.commit in self.commits and not needs_own_build
 
     def rule_out(self, point: Point) -> bool:
         """Returns whether the point is untestable: no artifact fits, and we cannot build."""
-        return self.are_all_there_is and not self.cover(point)
+        return self.cannot_build and not self.cover(point)
 
 
 def listed_commits(
@@ -43,7 +43,9 @@ def listed_commits(
     store may well hold commits that this clone lacks.
     """
     with waiting("build.prebuilt.list to print the commits"):
-        lines = faults.retry_on_fault(lambda: printed_lines("build.prebuilt.list", script, folder, env))
+        lines = faults.retry_on_fault(
+            lambda: printed_lines("build.prebuilt.list", script, folder, env)
+        )
     names = (f"{line.split()[0]}^{{commit}}" for line in lines)
     found = repository.git("cat-file", "--batch-check", lines=names)
     # git prints "<hash> commit <size>" for a commit that it has, and otherwise "<name> missing".

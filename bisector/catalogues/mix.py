@@ -103,15 +103,15 @@ class Mix:
             shown = f"{line.name}=***"
         elif line.kind == "table":
             shown = f"{line.name}=={line.value}" if line.value else line.name
-        elif not self.has_two_versions(key):
+        elif not self.differs_in_text(key):
             # The text is the same on both sides, so show what does differ.
             if line.extras != self.good[key].extras:
-                shown = line.spelled
+                shown = line.text_with_extras
             else:
                 shown += f" ({shlex.join(line.options) or 'default source'})"
         return redaction.redact(shown if key in self.bad else f"without {shown}")
 
-    def has_two_versions(self, key: str) -> bool:
+    def differs_in_text(self, key: str) -> bool:
         """Returns whether a line differs in more than its extras and installer options.
 
         A line that only one side has does.
@@ -121,7 +121,7 @@ class Mix:
         old, new = self.good[key], self.bad[key]
         return (old.kind, old.name, old.text) != (new.kind, new.name, new.text)
 
-    def flags_in(self, key: str) -> list[str]:
+    def flag_changes(self, key: str) -> list[str]:
         """Splits the change of a variable into one for each flag. Empty if it cannot be split."""
         if key not in self._flag_mixes:
             return []
@@ -152,7 +152,7 @@ class Mix:
         lines = [line for line in self.lines(point).values() if line.kind != "fact"]
         if self.form == "conda":
             return conda.as_export(lines)
-        return "".join(f"{line.spelled}\n" for line in lines)
+        return "".join(f"{line.text_with_extras}\n" for line in lines)
 
     def saved(self, point: Point) -> str:
         """Returns a point's mix as a file for `bisector run --env`.
@@ -179,7 +179,7 @@ class Mix:
         missing = [key for key in self.differences if key != ORDER and key not in present]
         return [self._lines_for(key)[0] for key in missing]
 
-    def unquoted(self, symptom: str) -> str:
+    def without_flag_words(self, symptom: str) -> str:
         """Returns a failure's symptom without the words of the flags that are being mixed.
 
         If an error message quotes the flags, one failure would otherwise differ at every point.
@@ -199,7 +199,7 @@ class Mix:
         keys = _merged_keys(self.bad, self.good) if ORDER in changes else self._keys
         lines = {}
         for key in keys:
-            if flag_changes := set(self.flags_in(key)).intersection(changes):
+            if flag_changes := set(self.flag_changes(key)).intersection(changes):
                 line = self._apply_flags(key, {change.split(" ", 1)[1] for change in flag_changes})
             elif key in changes:
                 line = self.bad.get(key)

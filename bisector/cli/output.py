@@ -10,8 +10,8 @@ from importlib import import_module
 from bisector.cli import signals
 from bisector.cli.progress import showing_progress
 from bisector.commands.invocation import AlreadyAnswered, Invocation
+from bisector.conclusions import Preview
 from bisector.config.options import Options
-from bisector.model import Preview
 from bisector.progress import waiting
 from bisector.report import Format, as_json, as_markdown, as_text
 from bisector.report.view import View, view_of

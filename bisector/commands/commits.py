@@ -18,6 +18,7 @@ from bisector.commands import control
 from bisector.commands.git_bisect import Takeover
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import with_spoilers
+from bisector.conclusions import Preview
 from bisector.config import typed_paths
 from bisector.config.config import Config
 from bisector.engine.expansion import expand, tests_on, with_failures
@@ -28,7 +29,6 @@ from bisector.engine.trace import trace
 from bisector.errors import UsageError
 from bisector.findings import advice
 from bisector.findings.wording import findings_of
-from bisector.model import Preview
 from bisector.search.splits import halvings
 from bisector.sources.bisection import bisection_in
 from bisector.sources.build_names import last_before
@@ -82,7 +82,7 @@ def bisect_commits(
 
     def axis_from(start: str, end: str = bad, config: Config = config) -> Axis:
         axis = history_at(config, pinned, scope).axis(start, end)
-        axis.further_back = "" if looks_back else advice.further_back(config, start, driver)
+        axis.advice_if_ends_fail = "" if looks_back else advice.further_back(config, start, driver)
         return axis
 
     if config.options.dry_run:
@@ -236,7 +236,7 @@ def _expected_builds(config: Config, axis: Axis) -> int:
 
     Artifacts narrow the range for free, so only the mean gap between two has to be bisected.
     """
-    if config.artifacts.are_all_there_is:
+    if config.artifacts.cannot_build:
         return 0
     newest = len(axis.points) - 1
     artifacts_inside = len(axis.prebuilt - {0, newest})

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bisector.conclusions import Finding, Note, NoteKind
 from bisector.engine.session import Session
-from bisector.model import Finding, Note, NoteKind, Probe
+from bisector.model import Probe
 from bisector.probe.job import Job
 
 
@@ -15,7 +16,7 @@ def probe_once(session: Session, job: Job, announcement: str = "") -> Probe | No
     """
     if not session.journal.probes_at(job.point):
         if announcement:
-            session.tell(announcement)
+            session.tell_once(announcement)
         session.probe_all([job])
     probes = session.journal.probes_at(job.point)
     return probes[0] if probes else None

@@ -24,6 +24,7 @@ from bisector.commands.guilty_part import GuiltyPart, Survey
 from bisector.commands.invocation import Invocation, preview
 from bisector.compilers.ends import End
 from bisector.compilers.labels import who_makes
+from bisector.conclusions import Finding, Note, NoteKind, Preview
 from bisector.config.config import Config
 from bisector.engine.expansion import expand, with_failures
 from bisector.engine.reference_runs import take_reference
@@ -33,7 +34,7 @@ from bisector.engine.smallest_set import smallest_sets
 from bisector.engine.trace import trace
 from bisector.errors import UsageError
 from bisector.findings.wording import findings_of
-from bisector.model import LINK, WHOLE_BUILD, Compiling, Finding, Note, NoteKind, Point, Preview
+from bisector.model import LINK, WHOLE_BUILD, Compiling, Point
 from bisector.probe.job import Job
 from bisector.probe.wrapping import SURVEY
 from bisector.storage.view import JournalView
@@ -70,15 +71,15 @@ def bisect_compilers(
     if config.recipe.test.compare:
         take_reference(session, all_by_good, tests)
     search = _CompilerSearch(session, config, ends, all_by_good, survey)
-    with session.asking(
+    with session.with_question(
         incremental=config.recipe.build.incremental is not False,
         confirm_clean=session.question.proves,
-        doubts_builds=False,
+        checks_lucky_builds=False,
     ):
         with search.without_proof():
             likely = smallest_sets(session, search.axis(), tests)
         findings = [search.finding(test, result) for test, result in likely.items()]
-    return session.conclude(findings, finished=not session.spent)
+    return session.conclude(findings, finished=not session.stopped_by)
 
 
 def parse_ends(config: Config, good: str, bad: str) -> tuple[End, End]:
@@ -129,7 +130,7 @@ def _survey(session: Session, all_by_good: Point) -> Survey | None:
         raise UsageError(f"the first build failed: {why}")
     survey = Survey(**json.loads(file.read_text()))
     objects = text.count(survey.files, "object file")
-    session.tell(f"The compilers' output differs in {len(survey.differing)} of {objects}.")
+    session.tell_once(f"The compilers' output differs in {len(survey.differing)} of {objects}.")
     return survey
 
 
@@ -162,7 +163,7 @@ class _CompilerSearch:
 
     def without_proof(self) -> AbstractContextManager[None]:
         """Makes the searches in the block stop at their likely answers."""
-        return self._session.asking(proves=False, second_build=False, confirm_clean=False)
+        return self._session.with_question(proves=False, second_build=False, confirm_clean=False)
 
     def finding(self, test: str, likely: Result) -> Finding:
         """Narrows down a test's likely result on `axis`, and proves it."""
@@ -188,7 +189,7 @@ class _CompilerSearch:
             proven = part.prove_pass()
         if not proven:
             proven = self._prove_parts(test, likely)
-            if proven.smallest != likely.smallest:  # clean builds blame other parts
+            if proven.smallest_point != likely.smallest_point:  # clean builds blame other parts
                 likely = proven
                 part = self._guilty_part(test, proven)
         (finding,) = findings_of(self._config, self._session.journal, {test: proven})
@@ -204,7 +205,7 @@ class _CompilerSearch:
 
     def _guilty_part(self, test: str, result: Result) -> GuiltyPart | None:
         """Returns the part that broke the test, if the result names one."""
-        if not (result.smallest and result.answer.change == "broke"):
+        if not (result.smallest_point and result.answer.change == "broke"):
             return None
         assert isinstance(result.axis, SetAxis)
         (name,) = result.axis.between(result.answer.before, result.answer.after)

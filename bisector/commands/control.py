@@ -12,13 +12,14 @@ from dataclasses import replace
 
 from bisector import text
 from bisector.axes.base import Axis
+from bisector.conclusions import Note, NoteKind
 from bisector.config.config import Config
 from bisector.engine.result import Result, Results
 from bisector.engine.runs import failure_of
 from bisector.engine.session import Session
 from bisector.engine.trace import as_undecided
 from bisector.engine.trial import Trial
-from bisector.model import Note, NoteKind, Outcome, Point
+from bisector.model import Outcome, Point
 from bisector.recipe import scripts
 from bisector.search.terms import MetricRules
 from bisector.storage.view import JournalView
@@ -64,7 +65,10 @@ def check_commits(session: Session, config: Config, results: Results) -> Results
     control = replace(new, without="files")
     what = " and ".join(taken_away)
     results = _run_control(session, config, results, control, what, _REASONS_FOR_FILES, removed)
-    return {test: _untestable(each) if each.control else each for test, each in results.items()}
+    return {
+        test: _untestable(each) if each.unnoticed_removal else each
+        for test, each in results.items()
+    }
 
 
 def check_drivers(session: Session, config: Config, axis: Axis, results: Results) -> Results:
@@ -118,20 +122,22 @@ def _run_control(
     journal = session.journal
     newest = replace(control, without="")
     if not journal.probes_at(control):
-        session.tell(f"No change shows. Running once without {what}, to see if that is noticed.")
+        session.tell_once(
+            f"No change shows. Running once without {what}, to see if that is noticed."
+        )
         test, result = next(iter(results.items()))
         job = Trial(session, test, result.answer, newest).job(control, removed=removed)
         session.probe_all([replace(job, batch=tuple(results), alone=())])
     if not journal.probes_at(control):  # the budget is spent
         why = "It is not known yet whether the test uses the point at all."
-        return {test: as_undecided(r, session.spent or "", why) for test, r in results.items()}
+        return {test: as_undecided(r, session.stopped_by or "", why) for test, r in results.items()}
     if not all(_behaves_the_same(session, test, newest, control) for test in results):
         return results
     if _may_hide_its_status(config.runner.script):
         reasons = [_HIDDEN_STATUS, *reasons]
     note = Note(NoteKind.WARNING, f"Most likely {'; or '.join(reasons)}.")
     return {
-        test: replace(result, control=what, notes=(note, *result.notes))
+        test: replace(result, unnoticed_removal=what, notes=(note, *result.notes))
         for test, result in results.items()
     }
 

@@ -18,6 +18,7 @@ from bisector.catalogues.versions import listed_spelling
 from bisector.commands import control
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import with_spoilers
+from bisector.conclusions import Finding, Note, NoteKind, Preview
 from bisector.config.config import Config
 from bisector.engine.descent import Descent
 from bisector.engine.expansion import tests_on
@@ -27,7 +28,7 @@ from bisector.engine.trace import trace
 from bisector.errors import UsageError
 from bisector.findings import advice
 from bisector.findings.wording import findings_of
-from bisector.model import Finding, Note, NoteKind, Outcome, Point, Preview
+from bisector.model import Outcome, Point
 from bisector.probe.job import Job
 from bisector.search.terms import Failure
 from bisector.storage.view import JournalView

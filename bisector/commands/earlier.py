@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bisector.commands.invocation import Invocation
+from bisector.conclusions import Finding
 from bisector.config.config import Config
 from bisector.config.identity import FAILURES, TESTS, differences, key_parts
 from bisector.config.options import VERIFY_OPTIONS
 from bisector.config.record import options_of
 from bisector.errors import UsageError
-from bisector.model import BUILD_TEST, Finding
+from bisector.model import BUILD_TEST
 from bisector.storage import journal
 from bisector.storage.entries import SavedInvocation
 from bisector.storage.view import JournalView
@@ -33,7 +34,7 @@ def repeatable_call(search: JournalView, verb: str) -> SavedInvocation:
 
     `verb` says in that error what the user wanted to do, as in "verify".
     """
-    call = search.call
+    call = search.invocation
     if not call:
         raise UsageError(NOT_RECORDED)
     if not os.path.isdir(call.folder):

@@ -23,6 +23,7 @@ from bisector.catalogues.mix import MIX_FAILS, REST_OF_IMAGE, Mix
 from bisector.commands import control
 from bisector.commands.common import as_range
 from bisector.commands.invocation import Invocation, preview
+from bisector.conclusions import Finding, Note, NoteKind, Preview
 from bisector.config import environments
 from bisector.config.config import Config
 from bisector.config.environments import EnvironmentContents
@@ -35,7 +36,7 @@ from bisector.errors import UsageError
 from bisector.findings import advice
 from bisector.findings.outputs import largest_difference
 from bisector.findings.wording import findings_of
-from bisector.model import Finding, Note, NoteKind, Point, Preview
+from bisector.model import Point
 from bisector.probe.job import Job
 from bisector.storage import keys
 from bisector.storage.view import JournalView
@@ -63,14 +64,14 @@ def bisect_environments(
     if config.options.dry_run:
         return preview(config, title, base, len(items) + 1)
 
-    tables = ({key: line.stored for key, line in side.items()} for side in (mix.good, mix.bad))
+    tables = ({key: line.key_fields for key, line in side.items()} for side in (mix.good, mix.bad))
     identity = config.revision, base.driver, keys.digest(*tables, mix.bad_image)
     session = invocation.start(config, "env", title, identity)
     listings = {good: old.listing, bad: new.listing}
     notes = [f"Warning: {name} lists nothing." for name, each in listings.items() if not each.lines]
     notes += [*old.listing.notes, *new.listing.notes, *_caveats(mix)]
     for note in notes:
-        session.tell(note)
+        session.tell_once(note)
     _require_ends_to_install(session, mix, axis, (good, bad))
     results = _search(session, config, mix, axis)
     _save_mixes(session.journal, mix, results)
@@ -115,7 +116,7 @@ def _search(session: Session, config: Config, mix: Mix, axis: SetAxis) -> Result
         narrowed = _narrow_to_flags(session, mix, test, result)
         narrowed = _narrow_to_release(session, config, mix, test, narrowed)
         note = _note_on_other_changes(session.journal, axis.points[-1], test, result)
-        results[test] = narrowed.noted(note)
+        results[test] = narrowed.with_notes(note)
     return control.check_packages(session, config, axis, results)
 
 
@@ -123,8 +124,8 @@ def _save_mixes(journal: JournalView, mix: Mix, results: Results) -> None:
     """Writes the lists of each result's sides among the logs, for `run --env` and `shrink`."""
     for result in results.values():
         points = [result.axis.points[result.answer.before], result.axis.points[result.answer.after]]
-        if result.smallest:
-            points.append(result.smallest)
+        if result.smallest_point:
+            points.append(result.smallest_point)
         for point in points:
             advice.mix_file(journal.logs, point).write_text(mix.saved(point))
 
@@ -140,7 +141,7 @@ def _axis(mix: Mix, base: Point, items: list[str]) -> SetAxis:
         return Changes("env", base, items, mix.describe).axis()
     ordered = [*moved, *(key for key in items if key not in moved)]
     axis = Changes("env", base, ordered, mix.describe).axis()
-    axis.first = [mix.describe(moved[-1])]
+    axis.probe_first = [mix.describe(moved[-1])]
     return axis
 
 
@@ -148,7 +149,9 @@ def _note_on_other_changes(
     journal: JournalView, bad: Point, test: str, result: Result
 ) -> Note | None:
     """With --compare, returns a note if all of BAD changes the output in another way."""
-    own = largest_difference(journal, result.smallest, test) if result.smallest else None
+    own = (
+        largest_difference(journal, result.smallest_point, test) if result.smallest_point else None
+    )
     whole = largest_difference(journal, bad, test)
     if not (own and whole and own.first and whole.first) or own == whole:
         return None
@@ -193,21 +196,23 @@ def _require_ends_to_install(
 def _narrow_to_flags(session: Session, mix: Mix, test: str, result: Result) -> Result:
     """If the guilty changes include variables that hold several flags, finds the fewest flags."""
     axis, answer = result.axis, result.answer
-    if not (result.smallest and isinstance(axis, SetAxis)):
+    if not (result.smallest_point and isinstance(axis, SetAxis)):
         return result
-    variables = [key for key in result.smallest.changes if mix.flags_in(key)]
+    variables = [key for key in result.smallest_point.changes if mix.flag_changes(key)]
     if not variables:
         return result
-    items = [each for key in result.smallest.changes for each in mix.flags_in(key) or [key]]
+    items = [
+        each for key in result.smallest_point.changes for each in mix.flag_changes(key) or [key]
+    ]
     finer = replace(axis.changes, items=items).axis()
     inner = smallest_sets(session, finer, {test: answer.failure})[test]
     names = " and ".join(key.removeprefix("$") for key in variables)
-    finds_same_change = inner.smallest and inner.answer.change == answer.change
+    finds_same_change = inner.smallest_point and inner.answer.change == answer.change
     if finds_same_change or inner.answer.verdict == "undecided":
         route = f"The other flags of {names} are left as GOOD has them."
-        return inner.noted(*result.notes, Note(NoteKind.ROUTE, route))
+        return inner.with_notes(*result.notes, Note(NoteKind.ROUTE, route))
     why = f"The search could not tell which flags of {names} are to blame."
-    return result.noted(Note(NoteKind.OBSTACLE, why))
+    return result.with_notes(Note(NoteKind.OBSTACLE, why))
 
 
 def _narrow_to_release(
@@ -215,7 +220,7 @@ def _narrow_to_release(
 ) -> Result:
     """If the culprit is a package's version, finds the release at which the behaviour changed."""
     axis, answer = result.axis, result.answer
-    if not (result.smallest and isinstance(axis, SetAxis) and mix.has_packages):
+    if not (result.smallest_point and isinstance(axis, SetAxis) and mix.has_packages):
         return result
     (key,) = axis.between(answer.before, answer.after)
     old, new = mix.good.get(key), mix.bad.get(key)
@@ -227,17 +232,17 @@ def _narrow_to_release(
     try:
         between = _releases_between(config, old, new)
     except UsageError as error:
-        return result.noted(moved, Note(NoteKind.OBSTACLE, text.headline(str(error))))
+        return result.with_notes(moved, Note(NoteKind.OBSTACLE, text.headline(str(error))))
     if not between:
-        return result.noted(moved)
-    without = axis.changes.point([each for each in result.smallest.changes if each != key])
+        return result.with_notes(moved)
+    without = axis.changes.point([each for each in result.smallest_point.changes if each != key])
     pins = [f"{key}=={version}" for version in (old.value, *between, new.value)]
     tests: Tests = {test: answer.failure}
-    inner = trace(session, ReleaseAxis(without, result.smallest, pins), tests)[test]
+    inner = trace(session, ReleaseAxis(without, result.smallest_point, pins), tests)[test]
     finds_same_change = inner.answer.change == answer.change and not inner.answer.behaviour
     if not (finds_same_change or inner.answer.verdict == "undecided"):
-        return result.noted(moved)
-    return replace(inner, needs=result.needs).noted(moved)
+        return result.with_notes(moved)
+    return replace(inner, needs=result.needs).with_notes(moved)
 
 
 def _releases_between(config: Config, old: Line, new: Line) -> list[str]:

@@ -14,11 +14,12 @@ from functools import cached_property
 from bisector import text
 from bisector.axes.base import Axis
 from bisector.axes.commits import History, Scope
+from bisector.conclusions import Note, NoteKind
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.errors import UsageError
-from bisector.model import Note, NoteKind, Outcome
+from bisector.model import Outcome
 from bisector.probe.job import Job
 from bisector.sources.bisection import Bisection, BisectMark
 from bisector.sources.repository import Repository
@@ -104,7 +105,7 @@ class Takeover:
             if result.answer.verdict != "no_change":
                 first = results[test].axis.label(-1)
                 why = f"The `git bisect` mark `{latest.term}` on {first} is wrong: it passes there."
-                results[test] = result.noted(Note(NoteKind.WARNING, why))
+                results[test] = result.with_notes(Note(NoteKind.WARNING, why))
         return results
 
     def warn_of_wrong_marks(self, session: Session, history: History, results: Results) -> Results:
@@ -116,13 +117,13 @@ class Takeover:
                 Note(NoteKind.WARNING, _warning_about(session, history, test, result, mark))
                 for mark in contradicting[:_MOST_MARKS_TO_CHECK]
             ]
-            noted[test] = result.noted(*warnings)
+            noted[test] = result.with_notes(*warnings)
         return noted
 
     def _fits(self, mark: BisectMark, result: Result) -> bool:
         """Whether the mark can be right, given this result."""
         axis, answer = result.axis, result.answer
-        if answer.verdict == "no_change" and answer.behaviour and not result.control:
+        if answer.verdict == "no_change" and answer.behaviour and not result.unnoticed_removal:
             is_an_end = mark.commit in (axis.names[answer.before], axis.names[answer.after])
             # Other terms, such as old and new, do not say which of the two ends should fail.
             wrong_term = "bad" if answer.behaviour == "pass" else "good"

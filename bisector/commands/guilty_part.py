@@ -29,12 +29,13 @@ from bisector.compilers import passes
 from bisector.compilers.ends import End, FlagChanges
 from bisector.compilers.labels import made_by, who_makes
 from bisector.compilers.passes import Compiler
+from bisector.conclusions import Finding, Note, NoteKind
 from bisector.engine.pass_search import first_failing_pass, guilty_pass
 from bisector.engine.result import Result, Tests
 from bisector.engine.session import Session
 from bisector.engine.smallest_set import passes_at, smallest_sets
 from bisector.engine.trace import trace
-from bisector.model import LINK, WHOLE_BUILD, Compiling, Finding, Note, NoteKind, Point
+from bisector.model import LINK, WHOLE_BUILD, Compiling, Point
 from bisector.probe.job import Job
 from bisector.probe.wrapping import GUILTY_LOG
 
@@ -68,7 +69,7 @@ class GuiltyPart:
         result: Result,
         all_by_good: Point,
     ) -> None:
-        assert result.smallest
+        assert result.smallest_point
         self._session = session
         self._good, self._bad = ends
         self._survey = survey
@@ -77,7 +78,7 @@ class GuiltyPart:
         self._answer = result.answer
         self._tests: Tests = {test: result.answer.failure}
         self._all_by_good = all_by_good
-        self._failing = result.smallest
+        self._failing = result.smallest_point
         self._compiler = passes.by_version(survey.version)  # None if we do not know BAD's passes
         # What the searches have found so far.
         self._flags: tuple[str, ...] | None = None
@@ -91,7 +92,7 @@ class GuiltyPart:
         is_flaky = any(seen.fails and seen.passes for seen in self._answer.seen.values())
         if not is_flaky:
             rate = max(rate, STEADY_RATE)
-        with self._session.asking(min_rate=rate):
+        with self._session.with_question(min_rate=rate):
             self._flags = self._fewest_flags()
             if self._compiler and self._name != LINK:
                 self._search_passes(self._compiler)
@@ -106,7 +107,7 @@ class GuiltyPart:
             return None
         proven = trace(self._session, likely.axis, self._tests)[self._test]
         if guilty_pass(proven) == guilty_pass(likely):
-            self._pass_result = proven.noted(*likely.notes)
+            self._pass_result = proven.with_notes(*likely.notes)
         else:
             self._pass_result = None
             self._note(NoteKind.OBSTACLE, "The pass could not be proved on clean builds.")
@@ -175,7 +176,7 @@ class GuiltyPart:
 
         mixes = Changes("compiler", self._failing, changes.names, changes.describe, point_with)
         result = smallest_sets(self._session, mixes.axis(), self._tests)[self._test]
-        if not (result.smallest and result.answer.change == "broke"):
+        if not (result.smallest_point and result.answer.change == "broke"):
             self._note(NoteKind.OBSTACLE, "The search could not tell which flags are to blame.")
             return None
         needed = {result.axis.names[result.answer.after], *result.needs}
@@ -212,7 +213,7 @@ class GuiltyPart:
         if "-flto" in f"{self._survey.differing.get(self._name)} {self._bad.flags}":
             return "With -flto, most passes run in the link, where they are not searched."
         if (answer.verdict, answer.behaviour) == ("no_change", "fail"):
-            return PassAxis.further_back
+            return PassAxis.advice_if_ends_fail
         if answer.verdict != "range" or answer.behaviour:
             return "The search found no single pass to blame."
         return (

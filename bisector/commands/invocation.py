@@ -10,6 +10,7 @@ from typing import Any
 from bisector import redaction, text
 from bisector.catalogues.numbers import Numbers
 from bisector.commands.similar import take_over_from_similar
+from bisector.conclusions import Preview
 from bisector.config.config import Config
 from bisector.config.identity import key_parts, search_keys
 from bisector.config.loading import load_config
@@ -20,7 +21,7 @@ from bisector.engine.session import RULING_OUT_SECONDS, Budget, Session
 from bisector.errors import UsageError
 from bisector.executors.base import Executor
 from bisector.executors.local import LocalExecutor
-from bisector.model import Point, Preview
+from bisector.model import Point
 from bisector.probe.work_folder import WorkFolder
 from bisector.progress import Progress, waiting
 from bisector.search.splits import halvings
@@ -99,11 +100,11 @@ class Invocation:
                 self._executor(config, journal.view.logs)
             raise AlreadyAnswered(journal.view)
         if carry:
-            journal.carry(carry, keys)
+            journal.keep_copy(carry, keys)
         call = _saved_invocation(config, command, scope or (), older, versions, arguments)
         if earlier := journal.view.all_probes:
             self.progress.note(f"Resuming after {text.count(len(earlier), 'probe')}.")
-        elif scope and not (options.fresh or journal.view.call):
+        elif scope and not (options.fresh or journal.view.invocation):
             take_over_from_similar(journal, call, config.sources.repository, self.progress)
         journal.append(call)
         budget = _budget(options, carried_runs=journal.view.runs if carry else 0)
@@ -159,7 +160,7 @@ def _budget(options: Options, carried_runs: int) -> Budget:
     if options.min_rate or options.max_time or options.max_runs:
         return Budget(runs, options.max_time)
     # With no limit from the user, bound the time for showing that nothing has changed.
-    return Budget(runs, options.max_time, ruling_out=RULING_OUT_SECONDS)
+    return Budget(runs, options.max_time, ruling_out_seconds=RULING_OUT_SECONDS)
 
 
 def preview(
@@ -169,7 +170,7 @@ def preview(
 
     `builds` is the command's estimate without the proof. The default is that of a binary search.
     """
-    tests = dict.fromkeys(config.spelled(newest).values())
+    tests = dict.fromkeys(config.selectors_at(newest).values())
     if builds is None:
         builds = min(points, 2 + halvings(points - 1))
     for_proof = proof_builds(config.question) if points > 1 else 0

@@ -83,7 +83,7 @@ def _probes_to_forget(search: JournalView, name: str, points: list[Point]) -> tu
     places = tuple(
         place for place, probe in enumerate(search.all_probes) if probe.point.content in contents
     )
-    if not places and not any(verdict.name == name for verdict in search.verdicts):
+    if not places and not any(verdict.name == name for verdict in search.marks_in_force):
         raise UsageError(f"search {search.header.id} knows nothing of {text.short(name)} yet")
     return places
 
@@ -115,21 +115,21 @@ def _known_names(search: JournalView) -> set[str]:
     if search.header.command in _MARKED_BY_LABEL:
         return set()
     names = {name for probe in search.all_probes for name in _names_of(search, probe.point)}
-    if search.standing:
-        for remaining in search.standing.ranges:
+    if search.status:
+        for remaining in search.status.ranges:
             names.update(remaining.candidates)
             names.update(suspect.name for suspect in remaining.likeliest)
     if search.conclusion:
         for finding in search.conclusion.findings:
             names.update(finding.candidates)
-    if search.call:
-        names.update(search.call.versions)
+    if search.invocation:
+        names.update(search.invocation.versions)
     return names
 
 
 def _matching_versions(search: JournalView, typed: str) -> set[str]:
     """Returns the search's driver versions that the typed text can mean."""
-    call = search.call
+    call = search.invocation
     if not call:
         return set()
     if call.numbers and is_number(typed) and call.numbers[0] <= int(typed) <= call.numbers[1]:
@@ -158,7 +158,7 @@ def _abbreviates(typed: str, name: str) -> bool:
 
 def _commit_in_range(search: JournalView, rev: str) -> str:
     """Asks git for the commit that a tag or branch names. It must lie in the search's range."""
-    call = search.call
+    call = search.invocation
     older, newer = call.span if call else (None, None)
     if call and call.git_dir and older and newer and Path(call.git_dir).is_dir():
         repository = Repository(Path(call.git_dir))

@@ -15,6 +15,7 @@ from bisector.axes.base import route_note
 from bisector.axes.sets import Changes
 from bisector.commands.invocation import Invocation, preview
 from bisector.commands.spoilers import fails_after, tests_around
+from bisector.conclusions import Finding, Preview
 from bisector.config.config import Config
 from bisector.engine.expansion import expand
 from bisector.engine.result import Result, Results
@@ -22,7 +23,7 @@ from bisector.engine.session import Session
 from bisector.engine.smallest_set import fails_at, smallest_sets
 from bisector.errors import UsageError
 from bisector.findings.wording import findings_of
-from bisector.model import WHOLE_SUITE, Finding, Point, Preview
+from bisector.model import WHOLE_SUITE, Point
 from bisector.runners.selection import select
 from bisector.search.terms import Failure
 from bisector.storage.view import JournalView
@@ -59,7 +60,7 @@ def _test_id(
     """Returns the ID of the one test that the user's name for the victim stands for."""
     if searches_suite:  # the suite has to be listed anyway, so look the victim up in that list
         (suite,) = expand(session, replace(config, selectors=[WHOLE_SUITE]), [point]).values()
-        name = config.spelled(point)[victim]
+        name = config.selectors_at(point)[victim]
         ids = select(config.runner, [name], suite)[name] or (name,)
     else:
         (ids,) = expand(session, replace(config, selectors=[victim]), [point]).values()
@@ -100,22 +101,24 @@ def _blame_import_or_order(
 
     The import is enough if the victim fails even when the spoiler runs after it.
     """
-    if not (result.smallest and result.smallest.after and result.answer.change == "broke"):
+    if not (
+        result.smallest_point and result.smallest_point.after and result.answer.change == "broke"
+    ):
         return result
     runner = config.runner
     spoiler = result.axis.names[result.answer.after]
-    others = [test for test in result.smallest.after if test != spoiler]
-    spoiler_last = replace(result.smallest, after=(*others, victim, spoiler))
+    others = [test for test in result.smallest_point.after if test != spoiler]
+    spoiler_last = replace(result.smallest_point, after=(*others, victim, spoiler))
     in_other_module = runner.can_reorder and runner.unit(spoiler) != runner.unit(victim)
     if in_other_module and fails_at(session, spoiler_last, victim, result.answer):
         axis = copy(result.axis)
         axis.names = [runner.unit(name) if name == spoiler else name for name in axis.names]
         why = f"Importing {runner.unit(spoiler)} is enough: none of its tests has to run first."
-        return replace(result, axis=axis).noted(route_note(why))
+        return replace(result, axis=axis).with_notes(route_note(why))
     if spoiler in later:
         why = (
             "It runs later in the usual order, so the failure needs another order, such as a "
             "random one."
         )
-        return result.noted(route_note(why))
+        return result.with_notes(route_note(why))
     return result

@@ -16,6 +16,7 @@ from bisector.commands.common import as_range, probe_once
 from bisector.commands.invocation import Invocation, preview
 from bisector.compilers import passes
 from bisector.compilers.passes import Pass
+from bisector.conclusions import Finding, Note, NoteKind, Preview
 from bisector.config.config import Config
 from bisector.engine.expansion import expand, with_failures
 from bisector.engine.pass_search import first_failing_pass, guilty_pass
@@ -25,7 +26,7 @@ from bisector.engine.session import Session
 from bisector.engine.smallest_set import passes_at
 from bisector.errors import UsageError
 from bisector.findings.wording import findings_of
-from bisector.model import Finding, Note, NoteKind, Outcome, Point, Preview, Probe, Setting
+from bisector.model import Outcome, Point, Probe, Setting
 from bisector.probe.job import Job
 from bisector.recipe.schema import Passes
 from bisector.search.terms import Failure
@@ -57,7 +58,7 @@ def bisect_passes(
     search = _PassSearch(session, config, compiler, point)
     tests = with_failures(config, expand(session, config, [point]))
     findings = [search.finding(test, tests[test]) for test in _failing_first(session, point, tests)]
-    return session.conclude(findings, finished=not session.spent)
+    return session.conclude(findings, finished=not session.stopped_by)
 
 
 def _failing_first(session: Session, point: Point, tests: Tests) -> list[str]:

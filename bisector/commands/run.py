@@ -5,12 +5,13 @@ from pathlib import Path
 
 from bisector.catalogues.lists.lines import Listing
 from bisector.commands.invocation import Invocation, preview
+from bisector.conclusions import Preview
 from bisector.config import environments
 from bisector.config.config import Config
 from bisector.engine.expansion import expand, with_failures
 from bisector.engine.reference_runs import take_reference
 from bisector.errors import Untestable, UsageError
-from bisector.model import Point, Preview, Reference
+from bisector.model import Point, Reference
 from bisector.probe.job import Job
 from bisector.storage import journal, references
 from bisector.storage.view import JournalView
@@ -42,7 +43,7 @@ def run_point(
     if reference:
         if unknown := [test for test in tests if test not in reference.left_out]:
             raise UsageError(f"search {reference.search} has no reference for {unknown[0]}")
-        session.refer_to(reference)
+        session.set_reference(reference)
     elif config.recipe.test.compare:
         take_reference(session, point, tests)
         notes = (f"To compare a point with this one, add --reference {session.journal.header.id}",)

@@ -41,11 +41,15 @@ def _most_similar(command: str, call: SavedInvocation) -> _Similar | None:
     """Picks among the project's unfinished searches. One that differs only in its range wins."""
     candidates = []
     for other in journals.recent(_RECENT_SEARCHES, unfinished=True):
-        if not other.call or other.call.project != call.project or other.header.command != command:
+        if (
+            not other.invocation
+            or other.invocation.project != call.project
+            or other.header.command != command
+        ):
             continue
         if not other.probes or other.is_finished:
             continue
-        differing = differences(other.call.parts, call.parts)
+        differing = differences(other.invocation.parts, call.parts)
         is_unrelated = RANGE in differing and TESTS in differing
         if not is_unrelated:
             candidates.append(_Similar(other, differing))

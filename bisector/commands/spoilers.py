@@ -11,13 +11,14 @@ from dataclasses import replace
 
 from bisector.axes.base import Axis
 from bisector.axes.sets import Changes
+from bisector.conclusions import Note, NoteKind
 from bisector.config.config import Config
 from bisector.engine.expansion import expand
 from bisector.engine.result import Result, Results
 from bisector.engine.session import Session
 from bisector.engine.smallest_set import fails_at, smallest_sets
-from bisector.engine.trace import trace, as_undecided
-from bisector.model import WHOLE_SUITE, Note, NoteKind, Outcome, Point
+from bisector.engine.trace import as_undecided, trace
+from bisector.model import WHOLE_SUITE, Outcome, Point
 from bisector.probe.job import Job
 
 MOST_VICTIMS = 3  # how many tests to find spoilers for; each may take a run of the whole suite
@@ -44,18 +45,24 @@ def with_spoilers(
     for number, test in enumerate(unreproduced):
         newest = results[test].axis.points[-1]
         how = ""
-        if number < MOST_VICTIMS and config.runner.takes_batches and not session.spent:
+        if number < MOST_VICTIMS and config.runner.takes_batches and not session.stopped_by:
             earlier, _ = tests_around(session, config, newest, test)
             if spoilers := spoilers_of(session, newest, test, earlier):
-                result = trace(session, axis_for(config.behind(spoilers)), {test: None})[test]
+                result = trace(session, axis_for(config.with_tests_first(spoilers)), {test: None})[
+                    test
+                ]
                 results[test] = replace(result, needs=spoilers)
                 continue
             if earlier:
                 how = f", alone or after the {len(earlier)} tests before it"
-        if spent := session.spent:
-            results[test] = as_undecided(results[test], spent, "It may fail only after other tests.")
+        if spent := session.stopped_by:
+            results[test] = as_undecided(
+                results[test], spent, "It may fail only after other tests."
+            )
         else:
-            results[test] = results[test].noted(Note(NoteKind.ADVICE, _NOT_REPRODUCED.format(how)))
+            results[test] = results[test].with_notes(
+                Note(NoteKind.ADVICE, _NOT_REPRODUCED.format(how))
+            )
     return results
 
 
@@ -69,9 +76,9 @@ def spoilers_of(
     if not fails_after(session, point, victim, earlier):
         return ()
     result = smallest_sets(session, Changes("order", point, earlier).axis(), {victim: None})[victim]
-    if not result.smallest or result.answer.change != "broke":
+    if not result.smallest_point or result.answer.change != "broke":
         return ()
-    return result.smallest.after or ()
+    return result.smallest_point.after or ()
 
 
 def fails_after(session: Session, point: Point, victim: str, earlier: Sequence[str]) -> bool:
@@ -95,7 +102,7 @@ def tests_around(
     for file in config.id_files:
         orders = [[entry.test for entry in file.entries]] if file.is_list else file.orders
         for order in orders:
-            spelled = replace(config, selectors=list(order)).spelled(point)
+            spelled = replace(config, selectors=list(order)).selectors_at(point)
             tests = list(dict.fromkeys(spelled.values()))
             if victim in tests[1:]:
                 return _before_and_after(tests, victim)
@@ -118,7 +125,7 @@ def _unreproduced(config: Config, results: Results) -> list[str]:
     if not logged:
         return []
     newest = next(iter(results.values())).axis.points[-1]
-    spelled = config.spelled(newest)
+    spelled = config.selectors_at(newest)
     failed_in_log = {spelled[test] for test in logged if test in spelled}
     return [test for test in results if test in failed_in_log and _never_failed(results[test])]
 
@@ -139,7 +146,7 @@ def _note_spoilers_of_culprit(session: Session, test: str, result: Result) -> Re
     The culprit is right either way, but the command that reproduces it must run the spoilers too.
     """
     answer = result.answer
-    if answer.verdict != "found" or session.spent:
+    if answer.verdict != "found" or session.stopped_by:
         return result
     point = result.axis.points[answer.after if answer.change == "broke" else answer.before]
     runs = session.journal.runs_at(point, test)
@@ -150,4 +157,4 @@ def _note_spoilers_of_culprit(session: Session, test: str, result: Result) -> Re
     earlier = batch[: batch.index(test)]
     spoilers = spoilers_of(session, point, test, earlier)
     # If no smaller set shows the failure, reproduce it with all of the batch's earlier tests.
-    return replace(result, needs=spoilers, smallest=replace(point, after=spoilers or earlier))
+    return replace(result, needs=spoilers, smallest_point=replace(point, after=spoilers or earlier))

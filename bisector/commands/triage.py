@@ -25,6 +25,7 @@ from bisector.axes.corners import CornerAxis
 from bisector.axes.versions import VersionAxis
 from bisector.commands.commits import configure_range, history_at
 from bisector.commands.invocation import Invocation, preview
+from bisector.conclusions import Finding, Note, NoteKind, Preview
 from bisector.config.config import Config
 from bisector.engine.descent import Descent
 from bisector.engine.expansion import tests_on
@@ -32,7 +33,7 @@ from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.findings.wording import findings_of
-from bisector.model import AxisKind, Finding, Note, NoteKind, Preview
+from bisector.model import AxisKind
 from bisector.search.terms import Failure
 from bisector.storage.view import JournalView
 
@@ -111,7 +112,7 @@ class Square:
             notes[test] = _untestable_corners(session.journal, routes, test)
             unfinished = [route for route in routes if route.answer.verdict == "undecided"]
             if unfinished or not edges:
-                route = _without_a_culprit((unfinished or routes)[0]).noted(*notes[test])
+                route = _without_a_culprit((unfinished or routes)[0]).with_notes(*notes[test])
                 findings[test] = to_findings({test: route}, without=[NoteKind.OBSTACLE])
                 continue
             if all(route.answer.verdict == "found" for route in routes):
@@ -123,7 +124,7 @@ class Square:
 
         for edge in sorted(guilty):
             results = trace(session, self._axis(edge), guilty[edge])
-            results = {test: result.noted(*notes[test]) for test, result in results.items()}
+            results = {test: result.with_notes(*notes[test]) for test, result in results.items()}
             for finding in to_findings(results):
                 findings[finding.test].append(replace(finding, cause=causes.get(finding.test)))
         return [finding for each in findings.values() for finding in each]

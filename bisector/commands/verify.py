@@ -12,13 +12,14 @@ from bisector import text
 from bisector.axes.reverts import RevertAxis
 from bisector.commands import earlier
 from bisector.commands.invocation import Invocation
+from bisector.conclusions import Finding, Note, NoteKind
 from bisector.config.config import Config
 from bisector.engine.reference_runs import take_reference
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.errors import Untestable, UsageError
 from bisector.findings.wording import findings_of
-from bisector.model import Culprit, Finding, Note, NoteKind, Point, Remedy
+from bisector.model import Culprit, Point, Remedy
 from bisector.progress import waiting
 from bisector.search.terms import Failure
 from bisector.sources.revert import Revert
@@ -63,7 +64,7 @@ def verify(invocation: Invocation, search_id: str | None) -> JournalView:
     all_found = [finding for found in cases.values() for finding in found]
     restored = earlier.restore_invocation(invocation, call, all_found)
     config = restored.configure(newest, needs_history=True)
-    if config.artifacts.are_all_there_is:
+    if config.artifacts.cannot_build:
         raise UsageError("a revert has to be built, and the recipe has no build.run")
     earlier.warn_of_changes(invocation, config, call)
     for case in cases:
@@ -161,18 +162,18 @@ def _compare_sides(
 
     `spoilers` are the tests that must run first for the failure to show.
     """
-    sources = config.behind(spoilers).sources if spoilers else config.sources
+    sources = config.with_tests_first(spoilers).sources if spoilers else config.sources
     newest = sources.point(config.revision, case.driver)
     axis = RevertAxis(newest, case.applied_to(newest))
     rate = config.options.min_rate or min(map(earlier.rate_to_rule_out, found))
     metric = session.question.metric if any(each.ratio for each in found) else None
     tests = {each.test: Failure(each.signature) if each.signature else None for each in found}
-    with session.asking(
+    with session.with_question(
         min_rate=rate,
-        least_rate=rate,
+        min_rate_if_bad=rate,
         metric=metric,
         second_build=False,
-        doubts_builds=False,
+        checks_lucky_builds=False,
         others="hide",
     ):
         results = trace(session, axis, tests)

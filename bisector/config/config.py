@@ -95,7 +95,7 @@ class Config:
         commits = listed_commits(self.sources.history, script, self.recipe_dir, self.variables)
         if not (commits or build.run):
             raise UsageError("build.prebuilt.list printed no commit, and there is no build.run")
-        return Artifacts(commits, are_all_there_is=not build.run)
+        return Artifacts(commits, cannot_build=not build.run)
 
     def driver(self, wanted: str | None) -> str | None:
         """Returns the driver version to stay at: `wanted`, the recipe's default, or the newest.
@@ -116,9 +116,9 @@ class Config:
             raise UsageError("driver.install needs a version: give --driver, or driver.versions")
         return None
 
-    def behind(self, tests: Sequence[str]) -> "Config":
+    def with_tests_first(self, tests: Sequence[str]) -> "Config":
         """Returns a copy for a search in which these tests run first at every point."""
-        return replace(self, sources=self.sources.behind(tests))
+        return replace(self, sources=self.sources.after_tests(tests))
 
     def variables_of(self, chosen: Sequence[str]) -> dict[str, dict[str, str]]:
         """Returns each chosen version with the variables that the recipe gives it.
@@ -129,7 +129,7 @@ class Config:
             return {f"{chosen[0]}..{chosen[-1]}": {}}
         return {version: self.recipe.driver.versions.get(version, {}) for version in chosen}
 
-    def spelled(self, point: Point) -> dict[str, str]:
+    def selectors_at(self, point: Point) -> dict[str, str]:
         """Maps each selector to the spelling that the runner needs at this point."""
         return self.runner.respell(self.selectors, lambda: self.sources.files(point))
 
@@ -190,7 +190,7 @@ class Config:
             builds_vary=bool(build.varies) and builds,
             second_build=proves and builds,
             second_install=proves and self._has_install_step,
-            doubts_builds=proves and builds and build.varies is None,
+            checks_lucky_builds=proves and builds and build.varies is None,
             confirm_clean=(build.confirm and reuses_builds) or measures_both_kinds,
             proves=proves,
         )
@@ -217,9 +217,13 @@ class Config:
             self.recipe,
             self.recipe_dir,
             project=keys.digest(repository.url if repository else self.sources.worktree),
-            caller={name: os.environ[name] for name in sorted(referred & os.environ.keys())},
-            scripts={os.path.relpath(f, self.recipe_dir): keys.file_digest(f) for f in files},
-            sources=keys.digest(self.sources.additions),
+            caller_variables={
+                name: os.environ[name] for name in sorted(referred & os.environ.keys())
+            },
+            script_digests={
+                os.path.relpath(f, self.recipe_dir): keys.file_digest(f) for f in files
+            },
+            additions_digest=keys.digest(self.sources.additions),
             build_only=self.options.build_only,
             has_history=repository is not None,
             checkout=repository.worktree if repository else self.sources.worktree,

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from bisector import redaction
 from bisector.catalogues.lists import other, read_list
-from bisector.catalogues.lists.lines import Line, Listing, ListContext, package, variable
+from bisector.catalogues.lists.lines import Line, ListContext, Listing, package, variable
 from bisector.catalogues.lists.pasted import MAX_BYTES
 from bisector.catalogues.mix import Mix
 from bisector.config.config import Config
@@ -117,8 +117,8 @@ def with_mix(
     good_lines, bad_lines = good.lines, bad.lines
     if any(line.kind == "other" for line in (*good_lines, *bad_lines)):
         # One list was read as plain lines. Name both in that way, or their lines would not pair up.
-        good_lines = other.named_lines([line.spelled for line in good_lines])
-        bad_lines = other.named_lines([line.spelled for line in bad_lines])
+        good_lines = other.named_lines([line.text_with_extras for line in good_lines])
+        bad_lines = other.named_lines([line.text_with_extras for line in bad_lines])
     mix = Mix(
         Mix.table(good_lines),
         Mix.table(bad_lines),

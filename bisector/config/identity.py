@@ -71,7 +71,7 @@ def key_parts(config: Config, command: str, scope: tuple[object, ...]) -> dict[s
         else:
             parts[section] = value
     parts |= {f"the variable {name}": value for name, value in _variables_for_key(config).items()}
-    parts |= {f"the file {path}": content for path, content in config.setup.scripts.items()}
+    parts |= {f"the file {path}": content for path, content in config.setup.script_digests.items()}
     parts |= {f"the file {file.path}": file for file in overlays}
     parts["the patches, test.repo or folder"] = other_additions
     parts["--submodule"] = config.sources.holds
@@ -116,7 +116,7 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 def method_keys(config: Config) -> list[str]:
     """Returns the keys of how points are built and judged, whichever points and tests those are."""
     recipe = _recipe_for_key(config)
-    scripts = config.setup.scripts
+    scripts = config.setup.script_digests
     additions = config.sources.additions
     flags = config.options.any_failure, config.options.build_only, config.sources.holds
     return [
@@ -158,7 +158,7 @@ def _referred_variables(config: Config) -> dict[str, str]:
     """
     return {
         name: value
-        for name, value in config.setup.caller.items()
+        for name, value in config.setup.caller_variables.items()
         if not redaction.is_secret(name, value)
         and not (name in config.recipe.env and _SEARCH_PATH.fullmatch(name))
     }

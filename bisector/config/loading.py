@@ -148,7 +148,9 @@ def _learn_secrets(recipe: Recipe, recipe_dir: Path) -> None:
     for variables in (recipe.env, *recipe.driver.versions.values()):
         redaction.learn_variables(variables.items())
     redaction.learn(recipe.commands)
-    for text_of_file in scripts.named_file_contents(recipe.commands, [Path.cwd(), recipe_dir]).values():
+    for text_of_file in scripts.named_file_contents(
+        recipe.commands, [Path.cwd(), recipe_dir]
+    ).values():
         redaction.learn(text_of_file)
 
 

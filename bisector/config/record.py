@@ -95,7 +95,7 @@ def _untracked_scripts(config: Config) -> Iterator[str]:
     files = [root / file.path for file in sources.overlays]
     if not repository:  # in a repository, the untracked ones are among the overlays
         files += (root / file for file in scripts.relative_files(commands, root))
-    files += (config.recipe_dir / path for path in config.setup.scripts)
+    files += (config.recipe_dir / path for path in config.setup.script_digests)
     wanted = [file.resolve() for file in files if _is_script(file, root)]
     wanted.append((config.options.recipe or DEFAULT_RECIPE).resolve())
     for file in filter(Path.is_file, list(dict.fromkeys(wanted))[-_MAX_SCRIPTS:]):

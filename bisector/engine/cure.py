@@ -33,11 +33,12 @@ from typing import NamedTuple
 from bisector import text
 from bisector.axes.base import Axis, Cure
 from bisector.axes.reverts import RevertAxis
+from bisector.conclusions import Note, NoteKind
 from bisector.engine.loop import search_axis
 from bisector.engine.result import Due, Result
 from bisector.engine.session import Session
 from bisector.engine.trial import Trial, TrialOutcome
-from bisector.model import Culprit, Note, NoteKind, Point, Probe, Remedy
+from bisector.model import Culprit, Point, Probe, Remedy
 from bisector.probe.job import Job
 from bisector.search import constants as tuned
 from bisector.search.comparisons import as_min_shift
@@ -152,12 +153,12 @@ def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Checked:
     end = _newer_end_label(trial)
     if outcome == "passes":
         note = Note(NoteKind.REMEDY, f"With it reverted by force, {end} passes.")
-        return replace(result, is_the_cause=True).noted(note), None
+        return replace(result, is_the_cause=True).with_notes(note), None
     if outcome == "other" or not cure.axis_with_revert:
         return result, None
     warning = f"With it reverted by force, {end} still fails. There may be a second cause."
     why = f"but undoing it does not cure {end}, so the search went on with it undone"
-    return result.noted(Note(NoteKind.WARNING, warning)), Onward(cure.axis_with_revert(), why)
+    return result.with_notes(Note(NoteKind.WARNING, warning)), Onward(cure.axis_with_revert(), why)
 
 
 def _outcome_of_revert(trial: Trial, cure: Cure) -> TrialOutcome | Job:
@@ -216,7 +217,9 @@ def _first_build(trial: Trial, cure: Cure) -> Job:
     kept = trial.session.executor.kept
     has_leftovers = any(build.content == newest and not build.clean for build in kept)
     reads = trial.journal.reads
-    may_go_unnoticed = any(not reads or path in reads for path in cure.revert.beyond_make)
+    may_go_unnoticed = any(
+        not reads or path in reads for path in cure.revert.missed_by_incremental_build
+    )
     if has_leftovers or may_go_unnoticed:
         return trial.job(cure.point, clean=True)
     return trial.job(cure.point, start=newest, rebuild=True)
@@ -325,7 +328,7 @@ def _waiting_for(result: Result, job: Job) -> Result:
 
 
 def _with_remedy(result: Result, remedy: Remedy, note: str) -> Result:
-    return replace(result, remedy=remedy).noted(Note(NoteKind.REMEDY, note))
+    return replace(result, remedy=remedy).with_notes(Note(NoteKind.REMEDY, note))
 
 
 def _why_unknown(trial: Trial, cure: Cure, outcome: TrialOutcome) -> str:

@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import cache
 
 from bisector.axes.base import Axis
+from bisector.conclusions import Note
 from bisector.engine import twins
 from bisector.engine.loop import search_axis
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import EvidenceChanged, Session
-from bisector.model import Note
 from bisector.search.terms import Doubt, Question
 
 
@@ -54,7 +54,7 @@ class Descent:
         by_step: dict[tuple[Axis, int], Results] = defaultdict(dict)
         for test, result in results.items():
             if result.answer.verdict == "found":
-                results[test] = result.noted(result.axis.route_to(result.answer.after))
+                results[test] = result.with_notes(result.axis.route_to(result.answer.after))
                 by_step[result.axis, result.answer.after][test] = results[test]
         for (axis, step), blaming in by_step.items():
             results |= self._search_inside(axis, step, blaming, question)
@@ -66,7 +66,7 @@ class Descent:
         unexplained = dict(outer)
         for finer in self._finer_axes(axis, step):
             if isinstance(finer, Note):
-                results |= {test: results[test].noted(finer) for test in unexplained}
+                results |= {test: results[test].with_notes(finer) for test in unexplained}
                 continue
             tests = {test: result.answer.failure for test, result in unexplained.items()}
             explained = {}
@@ -77,9 +77,9 @@ class Descent:
                     explained[test] = _in_place_of(unexplained.pop(test), inner, note)
                 elif inner.answer.verdict == "found":
                     # The inner answer is why the outer step is blamed, so it needs its proof too.
-                    results[test] = results[test].noted(note).with_due(*inner.due)
+                    results[test] = results[test].with_notes(note).with_due(*inner.due)
                 else:
-                    results[test] = results[test].noted(note)
+                    results[test] = results[test].with_notes(note)
             results |= self._descend(explained, question)
         return results
 
@@ -93,9 +93,9 @@ class Descent:
 
 def _in_place_of(outer: Result, inner: Result, note: Note | None) -> Result:
     """Return the inner result, with what it inherits from the outer result that it replaces."""
-    checks_of_branch = (due for due in outer.due if due.doubt is Doubt.MENDED_ON_BRANCH)
+    checks_of_branch = (due for due in outer.due if due.doubt is Doubt.FIXED_ON_BRANCH)
     return replace(
-        inner.noted(*outer.notes, note),
+        inner.with_notes(*outer.notes, note),
         other_edge=outer.other_edge or inner.other_edge,
         due=(*checks_of_branch, *inner.due),
     )

@@ -77,7 +77,7 @@ def expand(
     Unless `may_be_empty`, it is an error if the whole suite has no tests.
     """
     runner = config.runner
-    spelled = config.spelled(points[0] if points else Point())
+    spelled = config.selectors_at(points[0] if points else Point())
     has_patterns = any(map(is_pattern, spelled.values()))
     is_worth_listing = runner.lists_cheaply or (runner.takes_batches and has_patterns)
     if config.options.build_only or not is_worth_listing:
@@ -90,7 +90,7 @@ def expand(
         placeholders = [t for tests in found.values() for t in tests if runner.is_placeholder(t)]
         # Only where neither end builds is a third point worth a build of its own.
         has_tried_enough = tried > 1 and found
-        if not (missing or placeholders) or has_tried_enough or session.spent:
+        if not (missing or placeholders) or has_tried_enough or session.stopped_by:
             break
         wanted = tuple(dict.fromkeys([*missing, *placeholders]))
         listing = _list_at(session, point, wanted, prebuild)

@@ -11,10 +11,11 @@ give none, bisector assumes that older ones would not either, and searches from 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from bisector.axes.base import Axis
+from bisector.conclusions import Note, NoteKind
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
-from bisector.model import IMPORT_PREFIX, Note, NoteKind, Observation, Outcome, Point
+from bisector.model import IMPORT_PREFIX, Observation, Outcome, Point
 from bisector.probe.job import Job
 from bisector.search.terms import Failure
 
@@ -63,7 +64,7 @@ def look_back(
         by_start: dict[str, dict[str, Failure | None]] = {}
         for test in still_open:
             still_fails = _still_fails(session, newest, point(commit), test)
-            is_last_stop = is_oldest or bool(session.spent)
+            is_last_stop = is_oldest or bool(session.stopped_by)
             if still_fails is not None:
                 no_result_since.pop(test, None)
             elif test not in no_result_since and not is_last_stop:
@@ -77,7 +78,7 @@ def look_back(
             can_go_further = start == commit and not is_oldest
             for test, result in trace(session, axis_from(start), starting_here).items():
                 if not (can_go_further and _broke_earlier(result)):
-                    done[test] = result.noted(_note_on_reach(start, result))
+                    done[test] = result.with_notes(_note_on_reach(start, result))
     return {test: done[test] for test in tests}
 
 

@@ -18,6 +18,7 @@ from math import ceil, log
 from typing import NamedTuple
 
 from bisector.axes.base import Axis
+from bisector.conclusions import Note, NoteKind
 from bisector.engine import news
 from bisector.engine.batching import Demand, choose_tests
 from bisector.engine.costs import Costs
@@ -26,7 +27,7 @@ from bisector.engine.positions import Positions
 from bisector.engine.result import Due, Result, Results, Tests
 from bisector.engine.runs import RunLog
 from bisector.engine.session import EvidenceChanged, Session
-from bisector.model import Note, NoteKind, Point
+from bisector.model import Point
 from bisector.probe.job import Job
 from bisector.search.policy import decide
 from bisector.search.prior import EVEN, Prior
@@ -61,7 +62,7 @@ class _RoundPlan(NamedTuple):
     keep: frozenset[Point]  # those, and the contents whose builds are likely to be needed again
     distrusted: frozenset[str]  # builds that disagreed with another build of their point
     incremental: bool  # a build may start from another commit's
-    notes_reads: bool  # record the files that the build and the tests read
+    records_reads: bool  # record the files that the build and the tests read
 
 
 class _Loop:
@@ -90,7 +91,7 @@ class _Loop:
             for probe in new_probes:
                 self._log.add(probe)
             demands = self._decide()
-            if spent := session.spent:
+            if spent := session.stopped_by:
                 self._show_outlook(demands)
                 self._give_up(demands, spent)
             if not self._open:
@@ -171,7 +172,7 @@ class _Loop:
             if build.straight or not only_straight
             for position in self._positions.like(build.content)
         }
-        if self._axis.has_one_build and built:
+        if self._axis.differs_only_in_runs and built:
             return dict.fromkeys(range(self._question.size), next(iter(built.values())))
         return built
 
@@ -188,7 +189,7 @@ class _Loop:
         """
         if SetAside.REUSED_BUILD in so_far.set_aside:
             self._session.reuse_has_misled = True
-            self._session.tell(SetAside.REUSED_BUILD.value)
+            self._session.tell_once(SetAside.REUSED_BUILD.value)
         if so_far.per_build and so_far.disagreed and not self._question.metric:
             self._session.varying_tests.update(tests)
 
@@ -197,7 +198,7 @@ class _Loop:
     def _too_slow_to_rule_out(self, test: str, so_far: Answer) -> str | None:
         """Return advice for the user, if ruling out a rare change has used up its time."""
         question = self._question
-        allowed = self._session.budget.ruling_out
+        allowed = self._session.budget.ruling_out_seconds
         seconds = self._log.test_seconds[test]
         if so_far.per_build:
             seconds += self._log.build_seconds
@@ -222,7 +223,9 @@ class _Loop:
     def _close(self, tests: Sequence[str], answer: Answer, *advice: str) -> None:
         """Record the result of these tests, with the jobs that its experiments need."""
         answer = self._positions.on_axis(answer)
-        notes = tuple(Note(NoteKind.ADVICE, each) for each in (*advice, answer.why_open) if each)
+        notes = tuple(
+            Note(NoteKind.ADVICE, each) for each in (*advice, answer.why_undecided) if each
+        )
         due = tuple(
             Due(experiment.doubt, self._job_for_experiment(experiment, tests, answer))
             for experiment in answer.experiments
@@ -309,7 +312,7 @@ class _Loop:
             keep=reserved | {point(position).content for position in needed},
             distrusted=frozenset(build for each in requests for build in each.so_far.distrusted),
             incremental=self._question.incremental and not self._session.reuse_has_misled,
-            notes_reads=is_early and self._axis.moves_only_files,
+            records_reads=is_early and self._axis.moves_only_files,
         )
 
     def _job_for_check(
@@ -335,7 +338,7 @@ class _Loop:
             incremental=plan.incremental,
             nearest=self._builds_by_distance(check.at),
             newest=self._axis.points[-1].content if plan.incremental else None,
-            notes_reads=plan.notes_reads,
+            records_reads=plan.records_reads,
         )
 
     def _may_reuse_needed_builds(self, position: int, requests: Sequence[Request]) -> bool:
@@ -380,10 +383,10 @@ class _Loop:
                 continue
             so_far = self._positions.on_axis(request.so_far)
             for index in so_far.disagreed:
-                self._session.tell(news.disagreement(self._axis.label(index), so_far))
+                self._session.tell_once(news.disagreement(self._axis.label(index), so_far))
             if request.ruling_out:
                 message = news.ruling_out(self._axis, tests, so_far, self._question)
-                self._session.tell(message, topic=(tests[0], self._axis, so_far.change))
+                self._session.tell_once(message, topic=(tests[0], self._axis, so_far.change))
 
     def _show_outlook(self, demands: list[Demand]) -> None:
         """Show how many candidates and how much time are left, and record that for `status`."""

@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from bisector.conclusions import Note, NoteKind
 from bisector.engine.result import Due, Result
 from bisector.engine.trial import Trial, TrialOutcome
-from bisector.model import Note, NoteKind, Point
+from bisector.model import Point
 from bisector.probe.job import Job
 from bisector.search import constants as tuned
 from bisector.search.terms import Doubt, Question, SetAside
@@ -39,14 +40,14 @@ def proof_builds(question: Question) -> int:
     if not question.second_build:
         return 0
     both_sides = 2
-    return both_sides + tuned.LUCKY_BUILDS if question.doubts_builds else both_sides
+    return both_sides + tuned.LUCKY_BUILDS if question.checks_lucky_builds else both_sides
 
 
 def with_more_builds(trial: Trial, result: Result) -> Result:
     """Add the good side's next build to what is due, unless enough of its builds have passed."""
     answer, axis = result.answer, result.axis
     good, bad = axis.points[answer.good], axis.points[answer.bad]
-    if not trial.session.question.doubts_builds or answer.per_build:
+    if not trial.session.question.checks_lucky_builds or answer.per_build:
         return result
     if _build_ids(trial, good) & _build_ids(trial, bad):  # one build served both sides
         return result
@@ -66,7 +67,7 @@ def with_more_builds(trial: Trial, result: Result) -> Result:
         passing += in_place.passes
         if in_place.misled:
             wanted += 2  # the build was either stale, or shows the very luck that is looked for
-            result = result.noted(Note(NoteKind.COVERAGE, _MISLED))
+            result = result.with_notes(Note(NoteKind.COVERAGE, _MISLED))
     if passing >= wanted or len(outcomes) >= wanted + _SPARE_BUILDS:
         return result
 

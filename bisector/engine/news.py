@@ -95,7 +95,7 @@ def ruling_out(axis: Axis, tests: Sequence[str], so_far: Answer, question: Quest
     usual, rare = ("fails", "pass") if new.fails else ("passes", "failure")
     aim = "make sure" if rate == 1 else f"rule out a {rare} rate of {rate * 100:g}%"
     message = f"So far, {subject} {usual} {at_ends}. Up to {more} will {aim}."
-    return f"{message} {axis.further_back}".strip() if new.fails else message
+    return f"{message} {axis.advice_if_ends_fail}".strip() if new.fails else message
 
 
 def likely(result: Result, tests: Sequence[str]) -> str:

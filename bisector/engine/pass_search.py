@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 
 from bisector.axes.passes import PassAxis
 from bisector.compilers.passes import Pass
+from bisector.conclusions import Note, NoteKind
 from bisector.engine.result import Result
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
-from bisector.model import Note, NoteKind, Point
+from bisector.model import Point
 from bisector.search.terms import Failure
 
 _MOST_REQUIRED = 8  # the most passes that are kept on; each costs another search
@@ -51,7 +52,7 @@ def first_failing_pass(
         return result
     names = ", ".join(each.name for each in required)
     why = f"The test gives no result without these passes, so they may hide the cause: {names}."
-    return result.noted(Note(NoteKind.COVERAGE, why))
+    return result.with_notes(Note(NoteKind.COVERAGE, why))
 
 
 def guilty_pass(result: Result) -> Pass | None:

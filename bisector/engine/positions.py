@@ -64,16 +64,18 @@ class Positions:
         window = common.window
         if window:
             window = range(self._position(window[0]), self._position(window[-1]) + 1)
-        has_many_builds = not (axis.has_one_build or axis.shares_one_build)
+        has_many_builds = not (axis.differs_only_in_runs or axis.shares_one_build)
         return replace(
             common,
             size=len(self._firsts),
-            others=common.others if axis.has_a_past else "hide",
-            doubts_builds=common.doubts_builds and has_many_builds,
+            others=common.others if axis.is_chronological else "hide",
+            checks_lucky_builds=common.checks_lucky_builds and has_many_builds,
             second_build=common.second_build or (common.second_install and axis.moves_installs),
             incremental=common.incremental and (axis.moves_only_files or axis.only_relinks),
             needs_ends=axis.needs_its_ends,
-            first=self._positions(index for name in axis.first for index in axis.indices([name])),
+            first=self._positions(
+                index for name in axis.probe_first for index in axis.indices([name])
+            ),
             older_end_can_wait=axis.older_end_can_wait,
             checkpoints=checkpoints,
             prebuilt=frozenset(prebuilt),

@@ -22,13 +22,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from bisector.axes.base import Axis, route_note
+from bisector.conclusions import Note, NoteKind
 from bisector.engine import luck, twins
 from bisector.engine.cure import Checked, Cures, Onward, due_for_cure
 from bisector.engine.descent import Descent
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import EvidenceChanged, Session
 from bisector.engine.trial import Trial
-from bisector.model import Culprit, Note, NoteKind
+from bisector.model import Culprit
 from bisector.search.terms import Doubt, Failure
 
 _MOST_ONWARD = 3  # the most searches for a later break; each takes as many builds as the first
@@ -65,7 +66,9 @@ class Proof:
         for onward, still_failing in going_on.items():
             later_results = self._review([*axes, onward.axis], still_failing, trust_ends=False)
             for test, later in later_results.items():
-                if session.question.doubts_builds and _fails_when_reverted(results[test], later):
+                if session.question.checks_lucky_builds and _fails_when_reverted(
+                    results[test], later
+                ):
                     session.varying_tests.add(test)
                 results_vary = test in twins.unsteady_tests(session.journal)
                 results[test] = _choose_answer(results[test], later, onward, results_vary)
@@ -168,4 +171,4 @@ def _with_warning_on_revert(result: Result, results_vary: bool) -> Result:
             "No cure could be tried: this commit fails even when reverted. "
             "Check the machine, and that the build takes its files from the checkout."
         )
-    return result.noted(Note(NoteKind.WARNING, why))
+    return result.with_notes(Note(NoteKind.WARNING, why))

@@ -32,11 +32,11 @@ def take_reference(session: Session, point: Point, tests: Collection[str]) -> No
     point = journal.reference.point if journal.reference else point
     job = Job(point, alone=tuple(tests), clean=True, straight=True, for_reference=True)
     if not journal.reference:
-        session.tell(f"Running {point.label}, whose output is the reference.")
+        session.tell_once(f"Running {point.label}, whose output is the reference.")
         if not _save_outputs(session, job):
             return
         time.sleep(_CLOCK_SECONDS)
-    while not session.spent and _needs_a_repeat(journal, job):
+    while not session.stopped_by and _needs_a_repeat(journal, job):
         session.probe_all([job])
 
 
@@ -48,7 +48,7 @@ def _save_outputs(session: Session, job: Job) -> bool:
     missing = list(job.alone)
     earlier = len(journal.probes_at(job.point))
     while missing:
-        if session.spent:
+        if session.stopped_by:
             return False
         tries = journal.probes_at(job.point)[earlier:]
         if len(tries) >= _TRIES or any(probe.problem for probe in tries):
@@ -60,7 +60,7 @@ def _save_outputs(session: Session, job: Job) -> bool:
                 saved = references.of_test(journal.logs / probe.logs / references.FOLDER, test)
                 shutil.move(saved, folder)
                 missing.remove(test)
-    session.refer_to(Reference(journal.header.id, job.point, {test: {} for test in job.alone}))
+    session.set_reference(Reference(journal.header.id, job.point, {test: {} for test in job.alone}))
     return True
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bisector.axes.base import Axis
-from bisector.model import Note, Point, Remedy
+from bisector.conclusions import Note
+from bisector.model import Point, Remedy
 from bisector.probe.job import Job
 from bisector.search.terms import Answer, Doubt, Failure
 
@@ -30,18 +31,18 @@ class Result:
     due: tuple[Due, ...] = ()  # while any probe is due, the answer is only likely
     other_edge: "Result | None" = None  # where the failure changed its form, if it did
     needs: tuple[str, ...] = ()  # the other changes or tests without which the failure is gone
-    smallest: Point | None = None  # the point with only the culprit and what it needs
+    smallest_point: Point | None = None  # the point with only the culprit and what it needs
     remedy: Remedy | None = None  # what came of reverting the culprit on the newer end
     patch: str | None = None  # the name of that revert's file among the logs
     is_the_cause: bool = False  # the newer end has been seen to pass without the culprit
-    control: str = ""  # what a control took away, if the test did not notice
+    unnoticed_removal: str = ""  # what a control took away, if the test did not notice
 
     @property
     def latest_answer(self) -> Answer:
         """The answer about the failure in the form that it has at the failing end."""
         return (self.other_edge or self).answer
 
-    def noted(self, *notes: Note | None) -> "Result":
+    def with_notes(self, *notes: Note | None) -> "Result":
         """Return a copy with these notes added, leaving out None and repeats."""
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *filter(None, notes)))))
 

@@ -17,10 +17,11 @@ from typing import Any, NamedTuple
 
 from bisector import faults, text
 from bisector.axes.base import Axis
+from bisector.conclusions import Conclusion, Finding
 from bisector.engine import asking, health, interference, reference
 from bisector.errors import Cancelled, Fault
 from bisector.executors.base import Executor
-from bisector.model import Conclusion, Finding, MarkKind, Point, Probe, Reference
+from bisector.model import MarkKind, Point, Probe, Reference
 from bisector.probe.job import Job
 from bisector.progress import Progress
 from bisector.search.terms import Question
@@ -36,7 +37,7 @@ from bisector.storage.entries import (
 from bisector.storage.journal import Journal
 from bisector.storage.view import JournalView
 
-RULING_OUT_SECONDS = 15 * 60  # the default for `Budget.ruling_out`
+RULING_OUT_SECONDS = 15 * 60  # the default for `Budget.ruling_out_seconds`
 _WIND_DOWN_SECONDS = 60  # how long cancelled probes get to end
 _POLL_SECONDS = 0.5  # how often the journal is checked for new marks, while probes run
 _MOST_RANGES = 20  # the most open ranges that a status lists
@@ -54,7 +55,9 @@ class Budget(NamedTuple):
 
     runs: int | None = None  # in the whole journal, including earlier invocations
     seconds: float | None = None  # for this invocation
-    ruling_out: float = float("inf")  # the seconds of test time for showing that nothing changed
+    ruling_out_seconds: float = float(
+        "inf"
+    )  # the seconds of test time for showing that nothing changed
 
 
 class Task(NamedTuple):
@@ -98,7 +101,7 @@ class Session:
         self._started = time.monotonic()
         self._concluded = False
         # The state of the evidence that the search is working from.
-        self._accepted_marks = len(view.judgements)
+        self._accepted_marks = len(view.marks)
         self._accepted_only_straight = view.only_straight
         self._accepted_reference = view.reference
 
@@ -118,7 +121,7 @@ class Session:
         return max(0, capacity - len(self.tasks))
 
     @property
-    def spent(self) -> str | None:
+    def stopped_by(self) -> str | None:
         """The flag that stops the search, if any: a budget has run out, or --ask got no answer."""
         if self._awaiting_mark:
             return "--ask"
@@ -140,7 +143,7 @@ class Session:
     @property
     def has_new_evidence(self) -> bool:
         """Whether marks have come, or probes were discarded, since `accept_new_evidence`."""
-        has_new_marks = len(self.journal.judgements) > self._accepted_marks
+        has_new_marks = len(self.journal.marks) > self._accepted_marks
         return has_new_marks or self._has_discarded_probes
 
     @property
@@ -152,9 +155,9 @@ class Session:
         """Announce new marks, and note that the search now starts from the journal as it is."""
         self._catch_up()
         if not self.question.ask:
-            for mark in self.journal.judgements[self._accepted_marks :]:
+            for mark in self.journal.marks[self._accepted_marks :]:
                 self.progress.note(f"Taking up a mark: {text.short(mark.name)} {mark.say}.")
-        self._accepted_marks = len(self.journal.judgements)
+        self._accepted_marks = len(self.journal.marks)
         if self._has_discarded_probes:  # they may be all that set two builds apart
             self.varying_tests.clear()
         self._accepted_only_straight = self.journal.only_straight
@@ -167,7 +170,7 @@ class Session:
         the points that it stands for are remembered for later calls.
         """
         kinds: dict[Point, MarkKind] = {}
-        for mark in self.journal.judgements:
+        for mark in self.journal.marks:
             if mark.point is None and axis:
                 named = {axis.points[index] for index in axis.indices([mark.name])}
                 self._points_by_name[mark.name] |= named
@@ -175,12 +178,12 @@ class Session:
             kinds |= {point.content: mark.say for point in points}
         return {content: kind for content, kind in kinds.items() if kind != "forget"}
 
-    def refer_to(self, outputs: Reference) -> None:
+    def set_reference(self, outputs: Reference) -> None:
         """Make these outputs the reference that --compare holds later runs against."""
         self._append(NewReference(outputs))
 
     @contextmanager
-    def asking(self, **changes: Any) -> Iterator[None]:
+    def with_question(self, **changes: Any) -> Iterator[None]:
         """Change these fields of the question for the searches inside a `with` block."""
         usual = self.question
         self.question = replace(usual, **changes)
@@ -200,7 +203,7 @@ class Session:
             listed = tuple(islice(ranges, _MOST_RANGES))
             self._append(SearchStatus(listed, seconds_left, time.time()))
 
-    def tell(self, message: str, topic: object = None) -> None:
+    def tell_once(self, message: str, topic: object = None) -> None:
         """Show a message, but only once for each topic. By default, its topic is its text."""
         topic = topic or message
         if topic not in self._told_topics:
@@ -230,7 +233,9 @@ class Session:
             straight=job.straight or journal.only_straight,
             reference=journal.reference,
         )
-        discarded = [probe for probe in journal.voided if probe.point.content == job.point.content]
+        discarded = [
+            probe for probe in journal.discarded_probes if probe.point.content == job.point.content
+        ]
         if discarded and not journal.probes_at(job.point):  # their build may be what was wrong
             builds = frozenset(probe.sample for probe in discarded if probe.sample)
             job = replace(job, rebuild=True, distrusted=job.distrusted | builds)
@@ -256,7 +261,7 @@ class Session:
     def probe_all(self, jobs: Iterable[Job]) -> None:
         """Run jobs, side by side where there is room, until all are done or the budget is spent."""
         waiting = list(jobs)
-        while (waiting or self.tasks) and not self.spent:
+        while (waiting or self.tasks) and not self.stopped_by:
             while waiting and self.free_slots:
                 self.launch(waiting.pop(0))
             self.collect()
@@ -288,10 +293,10 @@ class Session:
 
     def _wait_for_news(self) -> None:
         """Return once a task has ended or none is left, the time is up, or a mark has come."""
-        marks_before = len(self.journal.judgements)
+        marks_before = len(self.journal.marks)
         while not self._finished_task(self._poll_seconds()):
             self._catch_up()
-            has_new_marks = len(self.journal.judgements) > marks_before
+            has_new_marks = len(self.journal.marks) > marks_before
             if not self.tasks or self._seconds_left() == 0 or has_new_marks:
                 break
 
@@ -313,7 +318,7 @@ class Session:
         if probe.image:
             self._images.setdefault(probe.image_name, probe.image)
         for note in probe.notes:
-            self.tell(note)
+            self.tell_once(note)
         if self.question.ask and probe.observations and probe.point.content not in self.marks():
             self._ask_about(probe)
         elif not job.for_reference:
@@ -335,8 +340,8 @@ class Session:
         """Leave the lines that vary out of the reference, and see whether more of them may."""
         if revised := reference.revision(self.journal):
             self._append(revised)
-            self.tell("Some lines of the output vary at the older end, and are left out.")
-        if self.spent:
+            self.tell_once("Some lines of the output vary at the older end, and are left out.")
+        if self.stopped_by:
             return None
         job = reference.next_check(self.journal)
         return None if job and self._is_under_way(job.point) else job
@@ -350,9 +355,9 @@ class Session:
             spoilt = set(map(id, doubt.probes))
             self._append(Outage(self._places_of(lambda each: id(each) in spoilt)))
             raise Fault(f"the machine or the network is at fault, since {doubt.why}".strip())
-        if not doubt or self.spent or self._is_under_way(doubt.point):
+        if not doubt or self.stopped_by or self._is_under_way(doubt.point):
             return None
-        self.tell("Trying a point that worked before, to see whether the machine is at fault.")
+        self.tell_once("Trying a point that worked before, to see whether the machine is at fault.")
         if not (doubt.batch or doubt.alone):  # it is a build, so let a short outage pass first
             faults.pause(2)
         return doubt
@@ -373,9 +378,9 @@ class Session:
             return None
         if disagreement.is_proven:
             self._append(Interference(self._places_of(lambda each: not each.straight)))
-            self.tell(interference.NOTE)
+            self.tell_once(interference.NOTE)
             return None
-        if self.spent or self._is_under_way(probe.point):
+        if self.stopped_by or self._is_under_way(probe.point):
             return None
         return disagreement.next_job()
 

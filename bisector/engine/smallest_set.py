@@ -11,11 +11,12 @@ A set of k among n changes takes about k log2(n) probes, and none of its members
 from dataclasses import replace
 
 from bisector.axes.sets import SetAxis
+from bisector.conclusions import Note, NoteKind
 from bisector.engine.result import Result, Results, Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.engine.trial import Trial, TrialOutcome
-from bisector.model import Note, NoteKind, Point, Probe
+from bisector.model import Point, Probe
 from bisector.probe.job import Job
 from bisector.search.constants import CURE_ODDS
 from bisector.search.terms import Answer
@@ -56,7 +57,7 @@ def _outcome_alone(session: Session, point: Point, test: str, answer: Answer) ->
         ]
         last = outcomes[-1] if outcomes else "open"
         build_again = last == new_behaviour and outcomes.count(last) < builds_wanted
-        if session.spent or not (build_again or last == "open"):
+        if session.stopped_by or not (build_again or last == "open"):
             return last
         job = Job(
             point,
@@ -112,7 +113,7 @@ def _with_partners(session: Session, test: str, result: Result) -> Result:
         if partner.verdict == "undecided":
             undecided = replace(answer, verdict="undecided", confidence=None)
             why = Note(NoteKind.ADVICE, "It is not known yet which other changes it needs.")
-            return replace(result, answer=undecided).noted(why, *found.notes)
+            return replace(result, answer=undecided).with_notes(why, *found.notes)
         if partner.change != answer.change and partner.verdict != "untestable":
             break
         if partner.behaviour or partner.verdict == "untestable":
@@ -123,7 +124,7 @@ def _with_partners(session: Session, test: str, result: Result) -> Result:
         members = members + found.axis.between(before, partner.after)
         earlier = found.axis.up_to(before)
     needs = tuple(map(axis.changes.describe, members[1:]))
-    return replace(result, needs=needs, smallest=axis.changes.point(members))
+    return replace(result, needs=needs, smallest_point=axis.changes.point(members))
 
 
 def _is_clearly_enough(session: Session, point: Point, test: str, answer: Answer) -> bool:

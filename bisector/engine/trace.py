@@ -8,11 +8,12 @@ from collections import defaultdict
 from dataclasses import replace
 
 from bisector.axes.base import Axis
+from bisector.conclusions import Note, NoteKind
 from bisector.engine import news
 from bisector.engine.proof import Proof
 from bisector.engine.result import Due, Result, Results, Tests
 from bisector.engine.session import Session
-from bisector.model import Note, NoteKind, Point
+from bisector.model import Point
 from bisector.probe.job import Job
 from bisector.search.terms import Doubt
 from bisector.storage.entries import RangeLeft
@@ -29,7 +30,7 @@ def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) 
         unproven = {test: result for test, result in results.items() if result.due}
         if not unproven:
             return results
-        if spent := session.spent:
+        if spent := session.stopped_by:
             return results | {
                 test: as_undecided(result, spent, _remaining_doubts(result))
                 for test, result in unproven.items()
@@ -46,7 +47,7 @@ def as_undecided(result: Result, flag: str, why: str) -> Result:
     """Return a result as undecided, because the budget of `flag` ran out. `why` is the doubt."""
     answer = replace(result.answer, verdict="undecided", confidence=None, ruled_out="")
     notes = (Note(NoteKind.ADVICE, each) for each in (why, news.out_of_budget(flag)))
-    return replace(result, answer=answer).noted(*notes)
+    return replace(result, answer=answer).with_notes(*notes)
 
 
 def _rank(due: Due) -> int:
@@ -121,7 +122,7 @@ def _announce(session: Session, results: Results, seconds_left: float) -> None:
     ranges = (_range_left(results[tests[0]], tests) for tests in by_place.values())
     session.record_status(list(by_place), ranges, seconds_left)
     for place, tests in by_place.items():
-        session.tell(news.likely(results[tests[0]], tests), topic=place)
+        session.tell_once(news.likely(results[tests[0]], tests), topic=place)
 
 
 def _range_left(result: Result, tests: list[str]) -> RangeLeft:

@@ -93,7 +93,9 @@ class Trial:
         good_rate, bad_rate = self.answer.rates
         # Neither rate is taken as certain, or else a single run would decide.
         towards_bad = log_odds(
-            tally, min(bad_rate, tuned.ASSUMED_STEADY_RATE), max(good_rate, 1 - tuned.ASSUMED_STEADY_RATE)
+            tally,
+            min(bad_rate, tuned.ASSUMED_STEADY_RATE),
+            max(good_rate, 1 - tuned.ASSUMED_STEADY_RATE),
         )
         if towards_bad >= log(odds):
             return "fails"

@@ -123,7 +123,5 @@ class ThreadedExecutor(Executor):
         artifacts = self.setup.artifacts
         # An artifact was built from the commit's own file, and not from an input that was shrunk.
         wants_own_build = job.clean or job.rebuild or bool(job.point.input)
-        prebuilt = artifacts.cover(job.point) and (
-            artifacts.are_all_there_is or not wants_own_build
-        )
+        prebuilt = artifacts.cover(job.point) and (artifacts.cannot_build or not wants_own_build)
         return replace(job, logs=logs, build_key=self._build_key(job.point), prebuilt=prebuilt)

@@ -55,7 +55,7 @@ def test_command(config: Config, test: str, point: Point | None = None) -> str |
     if config.options.build_only or not config.runner.script:
         return None
     workdir = config.recipe.test.workdir
-    command = config.runner.by_hand(test, config.sources.worktree / workdir)
+    command = config.runner.manual_command(test, config.sources.worktree / workdir)
     if workdir != ".":
         command = f"cd {shlex.quote(workdir)} && {command}"
     if point and point.after:

@@ -14,9 +14,9 @@ def headline(journal: JournalView, test: str, result: Result, signature: str | N
     """Words a result in one line. `signature` is that of the failure on its bad side."""
     axis, answer = result.axis, result.answer
     behaviour = f"the test {_BEHAVIOURS[answer.behaviour]} {_at_both_sides(result)}"
-    if result.control:
+    if result.unnoticed_removal:
         verdict = answer.verdict.replace("_", " ")
-        return f"{verdict}: {behaviour}, and also without {result.control}"
+        return f"{verdict}: {behaviour}, and also without {result.unnoticed_removal}"
     verb = _verb(result, signature)
     match answer.verdict:
         case "found":

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from bisector import text
 from bisector.catalogues.index import yanked
+from bisector.conclusions import Note, NoteKind
 from bisector.config.config import Config
 from bisector.engine import interference, news
 from bisector.engine.result import Result
 from bisector.findings import overlay
-from bisector.model import Note, NoteKind, Outcome
+from bisector.model import Outcome
 from bisector.probe import caches
 from bisector.search.terms import SetAside
 from bisector.storage.view import JournalView
@@ -36,12 +37,12 @@ class Notes:
         if answer.ruled_out and answer.confidence:
             sure = f"{answer.confidence * 100:.10g}% confidence"
             yield Note(NoteKind.COVERAGE, f"Ruled out, at {sure}: {answer.ruled_out}.")
-        if verdict == "no_change" or result.control:
+        if verdict == "no_change" or result.unnoticed_removal:
             yield from self._axis.no_change_notes
             yield from _notes(NoteKind.ADVICE, self._on_shared_caches())
-            if answer.behaviour == "fail" and self._axis.further_back:
-                yield Note(NoteKind.ADVICE, self._axis.further_back)
-        if verdict in ("range", "untestable") and not (answer.gradual or result.control):
+            if answer.behaviour == "fail" and self._axis.advice_if_ends_fail:
+                yield Note(NoteKind.ADVICE, self._axis.advice_if_ends_fail)
+        if verdict in ("range", "untestable") and not (answer.gradual or result.unnoticed_removal):
             yield from _notes(NoteKind.OBSTACLE, self._on_range())
         yield from self._on_untestable_ends()
         yield from _notes(NoteKind.COVERAGE, self._on_marks())
@@ -161,7 +162,7 @@ class Notes:
                         f"Warning: the mark on {self._axis.label(index)} does not fit this answer. "
                         "If it is right, the test has changed more than once."
                     )
-        if answer.verdict == "no_change" and self._journal.verdicts:
+        if answer.verdict == "no_change" and self._journal.marks_in_force:
             yield "This holds for the range that the marks leave. `mark POINT forget` widens it."
         if self._config.question.ask:  # no run counts, so none can contradict the person
             return

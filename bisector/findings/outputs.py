@@ -6,8 +6,9 @@ from dataclasses import replace
 from itertools import islice
 
 from bisector import outputs, text
+from bisector.conclusions import Note, NoteKind
 from bisector.engine.result import Result
-from bisector.model import Difference, Note, NoteKind, Point, Reference
+from bisector.model import Difference, Point, Reference
 from bisector.outputs import lines
 from bisector.recipe.schema import Compare
 from bisector.storage import references
@@ -40,7 +41,7 @@ def qualified(journal: JournalView, settings: Compare, test: str, result: Result
     if doubt := _doubt(journal, reference, settings, test, result):
         answer = replace(result.answer, verdict="undecided", confidence=None, ruled_out="")
         result = replace(result, answer=answer, notes=(Note(NoteKind.ADVICE, doubt), *result.notes))
-    return result.noted(*notes)
+    return result.with_notes(*notes)
 
 
 def _left_out(reference: Reference, test: str) -> Iterator[str]:
@@ -67,7 +68,7 @@ def _doubt(
             f"The change may be older. At {result.axis.label(answer.good)}, the number in "
             f"{good.renamed} was taken for that version's own, but it may be a result."
         )
-    looks_alike = answer.verdict == "no_change" or result.control
+    looks_alike = answer.verdict == "no_change" or result.unnoticed_removal
     if not looks_alike or answer.behaviour == "fail":
         return ""
     if reference.left_out[test]:

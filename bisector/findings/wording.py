@@ -6,26 +6,14 @@ from functools import cache
 from math import ceil
 
 from bisector import text
+from bisector.conclusions import Commit, Finding, NoteKind, ProbedPoint, Side, Strip
 from bisector.config.config import Config
 from bisector.engine.result import Result, Results
 from bisector.engine.runs import failure_of
 from bisector.findings import advice, outputs
 from bisector.findings.headline import headline
 from bisector.findings.notes import Notes
-from bisector.model import (
-    RETRIED,
-    Commit,
-    Finding,
-    MarkKind,
-    NoteKind,
-    Observation,
-    Outcome,
-    Point,
-    Probe,
-    ProbedPoint,
-    Side,
-    Strip,
-)
+from bisector.model import RETRIED, MarkKind, Observation, Outcome, Point, Probe
 from bisector.search.terms import Seen
 from bisector.storage.view import JournalView
 
@@ -139,7 +127,7 @@ class _Wording:
 
     def _failing_point(self) -> Point:
         """Returns the bad side or, in a set, the fewest changes that show the failure."""
-        smallest = self._result.smallest
+        smallest = self._result.smallest_point
         if smallest and (self._answer.change == "broke" or self._axis.kind != "env"):
             return smallest
         return self._axis.points[self._answer.bad]

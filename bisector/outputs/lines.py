@@ -51,7 +51,9 @@ def masked(file: Path, masks: Mapping[bytes, bytes]) -> Iterator[bytes]:
             yield chunk
 
 
-def compare(name: str, old: Path, new: Path, rules: TextRules, comparison: OutputComparison) -> None:
+def compare(
+    name: str, old: Path, new: Path, rules: TextRules, comparison: OutputComparison
+) -> None:
     """Record in `comparison` how two versions of the text output `name` differ."""
 
     def read_both() -> tuple[Iterator[Piece], Iterator[Piece]]:

@@ -92,10 +92,12 @@ class BuildSteps:
         """Copies in the user's files that the tests need, except those that any build has made."""
         made_by_builds = self._environment.made_by_builds
         for file in self._environment.setup.carried:
-            if os.path.lexists(self._checkout / file.path) and not file.is_in(self._checkout):
+            if os.path.lexists(self._checkout / file.path) and not file.is_backdated_in(
+                self._checkout
+            ):
                 made_by_builds.add(file.path)
             if file.path not in made_by_builds:
-                file.carry(self._checkout)
+                file.write_backdated(self._checkout)
 
     def close(self) -> None:
         if self._wrapping:

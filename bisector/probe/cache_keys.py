@@ -48,7 +48,7 @@ def build_key(environment: Environment, point: Point, image_id: str, driver: str
     return keys.digest(
         build,
         replace(point, after=None),
-        setup.sources,
+        setup.additions_digest,
         image_id,
         driver,
         packages.plan(setup, point),
@@ -68,10 +68,16 @@ def _surroundings(environment: Environment, point: Point) -> object:
             mounted.append(_fingerprint(setup.recipe_dir / Path(source).expanduser()))
     settings = None
     if container:
-        settings = expand(container.model_dump_json(), {**setup.caller, **variables})
+        settings = expand(container.model_dump_json(), {**setup.caller_variables, **variables})
     package_list = setup.mix.text(point) if setup.mix else None
     installed = point.source, package_list
-    return sorted(variables.items()), installed, settings, mounted, sorted(setup.scripts.items())
+    return (
+        sorted(variables.items()),
+        installed,
+        settings,
+        mounted,
+        sorted(setup.script_digests.items()),
+    )
 
 
 def _fingerprint(path: Path) -> str:

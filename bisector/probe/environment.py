@@ -61,7 +61,7 @@ class Environment:
             raise Untestable(f"the recipe has no variables for driver {point.driver}")
         for name, value in [*versions.get(point.driver or "", {}).items(), *recipe.env.items()]:
             extended = {name: inherited.get(name, "")} if is_search_path(name) else {}
-            own[name] = expand(value, ChainMap(own, extended, dict(self.setup.caller)))
+            own[name] = expand(value, ChainMap(own, extended, dict(self.setup.caller_variables)))
         if mix := self.setup.mix:
             for line in mix.lines(point).values():
                 if line.kind == "variable":
@@ -87,7 +87,7 @@ class Environment:
 
     def expand(self, variables: Mapping[str, str], template: str) -> str:
         """Fills in each ${NAME} of the template, from `variables` or else from the user's own."""
-        return expand(template, {**self.setup.caller, **variables})
+        return expand(template, {**self.setup.caller_variables, **variables})
 
     def host_variables(self, point: Point) -> dict[str, str]:
         """Returns the variables for hooks, image names and container settings.

@@ -222,7 +222,7 @@ class Installs:
             context.announce("installing the driver")
             stage = self._make_stage(point, files)
             has_run = True
-            before = [python.packages() for python in pythons]
+            before = [python.package_stamps() for python in pythons]
             if image:
                 runtime = self._environment.open_container(point, image, stage, borrowed)
             else:
@@ -240,7 +240,7 @@ class Installs:
             if pythons:
                 _make_scripts_portable(folder, self._root)
                 is_linked = _links_to_python_in(folder, self._root)
-                if is_linked or before != [python.packages() for python in pythons]:
+                if is_linked or before != [python.package_stamps() for python in pythons]:
                     (folder / _NEEDS_ITS_PYTHON).touch()
 
         if not self._driver.complete:

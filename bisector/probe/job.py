@@ -28,9 +28,13 @@ class Setup:
     recipe: Recipe
     recipe_dir: Path
     project: str  # a digest that names the project, so that each has its own $BISECTOR_CACHE
-    caller: Mapping[str, str]  # the user's environment variables that the recipe refers to
-    scripts: Mapping[str, str]  # the digests of the files that the recipe names, by path
-    sources: str  # a digest of the overlays, patches and other additions to the commits' files
+    caller_variables: Mapping[
+        str, str
+    ]  # the user's environment variables that the recipe refers to
+    script_digests: Mapping[str, str]  # the digests of the files that the recipe names, by path
+    additions_digest: (
+        str  # a digest of the overlays, patches and other additions to the commits' files
+    )
     build_only: bool = False  # the build is the only test
     has_history: bool = True  # False if `checkout` is a plain folder and no git repository
     checkout: Path | None = None  # the user's own; no step may take the project's code from there
@@ -61,7 +65,7 @@ class Job:
     start: Point | None = None  # if this content's build is kept, move that build to the point
     incremental: bool = False  # the build may start from the nearest kept build of another commit
     newest: Point | None = None  # save a copy of this content's build before moving that build on
-    notes_reads: bool = False  # record which files the build and the tests read
+    records_reads: bool = False  # record which files the build and the tests read
     removed: tuple[str, ...] = ()  # the files to delete from the checkout, for a control
     straight: bool = False  # test straight after the point's own build, with no other under way
 

@@ -325,7 +325,7 @@ class Prober:
             observations=tuple(results),
             straight=straight,
             notes=(*probe.notes, *self._notes_for_user(job, probe.origin)),
-            reads=workspace.reads() if job.notes_reads else (),
+            reads=workspace.reads() if job.records_reads else (),
             test_seconds=seconds,
         )
 

@@ -73,7 +73,7 @@ def failure_at_exit(
     if process.exit.status == 0 or Outcome.PASS not in outcomes:
         return None
     checker = _CHECKER.search(text.tail(process.log))
-    holds_only_our_tests = runner.selects and not runner.level
+    holds_only_our_tests = runner.runs_only_given_tests and not runner.nesting_level
     is_explained = Outcome.FAIL in outcomes or runner.excuses_exit(process)
     # An ordinary failure explains a bad status, but not a crash, a hang or a checker's report.
     is_more_than_a_status = (checker and holds_only_our_tests) or process.exit.hung_or_crashed

@@ -117,7 +117,7 @@ class Redirect:
                 if built and self.may_use_users_build:
                     paths += built
         for path in paths:
-            OverlayFile.read(checkout.root, str(path)).carry(self._sources)
+            OverlayFile.read(checkout.root, str(path)).write_backdated(self._sources)
 
     def require_own_build(self) -> None:
         """Raises `UsageError` if the point lacks something that only the user's own build made.

@@ -27,7 +27,7 @@ from bisector.probe.watchdog import Watchdog
 from bisector.probe.workspace import Workspace
 from bisector.recipe import scripts
 from bisector.runners import runner_for
-from bisector.runners.base import FinishedProcess, FinishedListing, RunnerCall, absent
+from bisector.runners.base import FinishedListing, FinishedProcess, RunnerCall, absent
 from bisector.runners.selection import select
 from bisector.runtimes.base import Command, Exit, deadline_in
 
@@ -60,7 +60,7 @@ class TestRun:
         self._announce = context.announce
         earlier_logs = [*context.logs.glob("test-*.log"), *context.logs.glob("list-*.log")]
         self._log_numbers = count(len(earlier_logs) + 1)
-        self._runner.passed_on = [*environment.chosen_variables(workspace.point), *slot]
+        self._runner.forwarded_variables = [*environment.chosen_variables(workspace.point), *slot]
         self._mix = environment.setup.mix
 
         variables = workspace.variables()
@@ -174,13 +174,15 @@ class TestRun:
         results, again = self._reported_or_inferred(process, late)
         self._look_after_machine(process, results)
 
-        if self._runner.in_order and process.seen.side_by_side:
+        if self._runner.in_order and process.seen.is_parallel:
             why = "the order of tests is lost when they run side by side: add -n0 to the command"
             return [Observation(tests[-1], Outcome.NO_RESULT, detail=why)], []
         results = list(reading.with_details(results, process, self._settings))
         if mix := self._mix:
             results = list(map(reading.with_import_error_as_signature, results))
-            results = [replace(each, symptom=mix.unquoted(each.symptom)) for each in results]
+            results = [
+                replace(each, symptom=mix.without_flag_words(each.symptom)) for each in results
+            ]
         if failure := reading.failure_at_exit(results, process, self._runner):
             results, others = self._blame_exit(process, results, failure)
             again.append(others)
@@ -188,11 +190,13 @@ class TestRun:
         again += [[test] for test in unsure]
         return [result for result in results if result.test not in unsure], again
 
-    def _reported_or_inferred(self, process: FinishedProcess, late: str | None) -> _ResultsAndRetries:
+    def _reported_or_inferred(
+        self, process: FinishedProcess, late: str | None
+    ) -> _ResultsAndRetries:
         """Takes the results from the runner's report, or else infers them from how it ended."""
         results = self._runner.results(process)
         if results:
-            if self._runner.selects:
+            if self._runner.runs_only_given_tests:
                 results = reading.without_tests_cut_short(results)
             done = {result.test for result in results}
             return results, [[test for test in process.tests if test not in done]]
@@ -200,7 +204,9 @@ class TestRun:
             return self._blame_running_test(process, late)
         return self._explain_missing_results(process)
 
-    def _failures_that_may_match(self, process: FinishedProcess, results: list[Observation]) -> list[str]:
+    def _failures_that_may_match(
+        self, process: FinishedProcess, results: list[Observation]
+    ) -> list[str]:
         """Returns the failed tests that must run alone, to tell whether they match --match.
 
         The pattern may be in output that the batch's report does not assign to any test.
@@ -223,10 +229,14 @@ class TestRun:
         outcomes = reading.last_outcomes(results)
         passed = [test for test, outcome in outcomes.items() if outcome is Outcome.PASS]
         settled = [result for result in results if outcomes[result.test] is not Outcome.PASS]
-        if self._runner.selects and len(passed) < len(process.tests):
+        if self._runner.runs_only_given_tests and len(passed) < len(process.tests):
             return settled, passed
         # Halve the batch, unless the runner fails with no test run: that would blame every test.
-        if self._runner.selects and len(passed) > 1 and not self._fails_without_tests(process):
+        if (
+            self._runner.runs_only_given_tests
+            and len(passed) > 1
+            and not self._fails_without_tests(process)
+        ):
             middle = len(passed) // 2
             halves = self._run_all([passed[:middle], passed[middle:]])
             if any(result.outcome is Outcome.FAIL for result in halves):
@@ -301,7 +311,7 @@ class TestRun:
 
         # lit does not say which test it starts, so after a hang any unended test may be the cause.
         unended = [test for test in tests if test not in process.seen.ended]
-        if exit.status is None and self._runner.level and process.seen.ended and unended:
+        if exit.status is None and self._runner.nesting_level and process.seen.ended and unended:
             return [], [list(process.seen.ended), *([test] for test in unended)]
 
         # The process died between two tests, as in a suite's teardown. Suspect the last to end.
@@ -317,8 +327,12 @@ class TestRun:
             return [], groups
 
         # If a runner that announces each test died before the first, it was still importing them.
-        announces = bool(self._runner.markers) and not self._runner.level
-        if exit.hung_or_crashed and not self._runner.keeps_time and (announces or len(tests) == 1):
+        announces = bool(self._runner.markers) and not self._runner.nesting_level
+        if (
+            exit.hung_or_crashed
+            and not self._runner.enforces_timeouts
+            and (announces or len(tests) == 1)
+        ):
             signature = IMPORT_PREFIX + exit.signature if announces else exit.signature
             return [Observation(test, Outcome.FAIL, signature, output) for test in tests], []
 
@@ -376,7 +390,7 @@ class TestRun:
         group: list[str] = []
         length = 0
         for test in tests:
-            if group and length + len(test) > self._runner.argument_room:
+            if group and length + len(test) > self._runner.max_id_characters:
                 yield group
                 group, length = [], 0
             group.append(test)

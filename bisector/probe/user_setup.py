@@ -69,7 +69,7 @@ class UserSetup:
 
     def warnings(self) -> list[str]:
         """Returns a warning for each of the user's environments that changed during the search."""
-        reports = [copy.report() for copy in list(self.copies.values())]
+        reports = [copy.change_warning() for copy in list(self.copies.values())]
         return [report for report in reports if report]
 
     def close(self) -> None:

@@ -34,7 +34,7 @@ class Watchdog:
         allowed = settings.timeout
         if not self._runner.markers:  # it does not announce its tests, so time the batch as a whole
             allowed *= len(self.seen.tests)
-        if self._runner.keeps_time:
+        if self._runner.enforces_timeouts:
             allowed += _TIME_TO_BUILD
         oldest = min(self.seen.running, key=self.seen.running.__getitem__, default=None)
         since = self.seen.running[oldest] if oldest else self._last_test_ended

@@ -61,7 +61,7 @@ class Workspace:
     def _start_afresh(self) -> None:
         """Chooses a new folder, and forgets everything that belonged to the old one."""
         # If the recipe can build too, an artifact is trusted no more than an incremental build.
-        self.clean = not self.prebuilt or self.environment.setup.artifacts.are_all_there_is
+        self.clean = not self.prebuilt or self.environment.setup.artifacts.cannot_build
         self.root = self.environment.folder.path / secrets.token_hex(4)
         self.checkout = self.root / "src"
         self._installs = Installs(self.environment, self.root)
@@ -304,7 +304,7 @@ class Workspace:
             if spare:
                 self.environment.folder.discard(spare.root)
         self.laid_out_at = time.monotonic()
-        if job.notes_reads and self._recipe.build.run:
+        if job.records_reads and self._recipe.build.run:
             keep_git_from_reading(self.root / place for place in self.layout.movable)
         for name in job.removed:
             path = self.checkout / name
@@ -396,7 +396,7 @@ class Workspace:
     def _require_intact_python(self) -> None:
         """Raises `TryAgain` if a step has written into Python packages that points share."""
         for copy in list(self.environment.user.copies.values()):
-            copy.check()
+            copy.repair_if_written()
         if not self.has_intact_python:
             self.build_key = ""
             raise TryAgain

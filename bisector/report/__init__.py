@@ -7,6 +7,8 @@ from enum import StrEnum
 
 
 class Format(StrEnum):
+    """A value of `--format`."""
+
     TEXT = "text"
     JSON = "json"
     MARKDOWN = "markdown"

@@ -8,7 +8,7 @@ from statistics import median
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from bisector import text
-from bisector.model import Finding, ProbedPoint, Strip, Timeline
+from bisector.conclusions import Finding, ProbedPoint, Strip, Timeline
 from bisector.report.as_text import cell
 from bisector.report.drift import Drift
 from bisector.report.probed import probed_rows

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from bisector.model import Finding, Preview, Side
+from bisector.conclusions import Finding, Preview, Side
 from bisector.report.drift import Compared
 from bisector.report.view import Tested, View, metric_ratio
 
@@ -21,8 +21,8 @@ def render(view: View) -> str:
             *(_tested(t, view.problem) for t in view.tested),
         ],
         "notes": conclusion.notes,
-        "progress": view.standing and view.standing.as_json,
-        "marks": [{"point": each.name, "verdict": each.say} for each in view.journal.judgements],
+        "progress": view.so_far and view.so_far.as_json,
+        "marks": [{"point": each.name, "verdict": each.say} for each in view.journal.marks],
         "scripts": view.scripts,
         "fingerprint": view.fingerprint,
         "cost": {"builds": view.builds, "runs": view.runs, "seconds": round(view.seconds, 1)},

@@ -43,13 +43,11 @@ def _blocks(view: View) -> Iterator[str]:
         yield f"**{view.status}.**"
     for group in view.groups:
         yield from _group(view, group)
-    if view.standing:
-        facts = (
-            (name, ", ".join(map(code, lines))) for name, lines in view.standing.facts if lines
-        )
+    if view.so_far:
+        facts = ((name, ", ".join(map(code, lines))) for name, lines in view.so_far.facts if lines)
         yield "\n".join(f"- **{name.capitalize()}:** {value}" for name, value in facts)
-    if view.verdicts:
-        yield f"**Marked by a person:** {', '.join(map(code, view.verdicts))}"
+    if view.marks:
+        yield f"**Marked by a person:** {', '.join(map(code, view.marks))}"
     if view.scripts:
         yield f"**To reproduce this, you also need:** {', '.join(map(code, view.scripts))}"
     if view.problem:

@@ -12,7 +12,7 @@ from itertools import groupby
 from math import ceil
 
 from bisector import text
-from bisector.model import Cleared, Known, Preview
+from bisector.conclusions import Cleared, Known, Preview
 from bisector.report.drift import Drift
 from bisector.report.view import Group, Tested, View
 
@@ -24,7 +24,7 @@ _INDENT = 13  # of a field's values
 _SCREEN_COLUMNS, _SCREEN_ROWS = 80, 22  # two more rows are left for the shell's prompt
 _PROSE_FIELDS = ("subject", "evidence", "note", "files", "so far", "unproved", "time left")
 
-_Block = list[str]  # the lines of a paragraph
+_Paragraph = list[str]  # its lines
 
 
 def render(view: View, width: int | None = None) -> str:
@@ -56,7 +56,7 @@ class _TextReport:
         self._view = view
         self._width = width
 
-    def details(self) -> list[_Block]:
+    def details(self) -> list[_Paragraph]:
         view = self._view
         blocks = [
             _grid(view),
@@ -68,19 +68,19 @@ class _TextReport:
         ]
         return _paragraphs(blocks)
 
-    def answers(self) -> list[_Block]:
+    def answers(self) -> list[_Paragraph]:
         view = self._view
-        facts = view.standing.facts if view.standing else ()
+        facts = view.so_far.facts if view.so_far else ()
         blocks = [
             *map(self._answer_of, view.groups),
             [] if view.groups else [view.status],
             [line for name, values in facts for line in self._field(name, values)],
-            self._field("your marks", view.verdicts),
+            self._field("your marks", view.marks),
             [line for note in view.conclusion.notes for line in self._prose(note)],
         ]
         return _paragraphs(blocks)
 
-    def summary(self) -> _Block:
+    def summary(self) -> _Paragraph:
         """Returns each answer in two or three lines, for as many as fit on the screen."""
         groups = self._view.groups
         lines = ["In short (the notes and the evidence are above):"]
@@ -91,7 +91,7 @@ class _TextReport:
             lines += more
         return lines if groups else [self._view.status]
 
-    def _brief(self, group: Group) -> _Block:
+    def _brief(self, group: Group) -> _Paragraph:
         lead = group.lead
         lines = list(self._prose(group.headline))
         if lead.details:
@@ -156,13 +156,13 @@ class _TextReport:
         return [line] if is_command else text.wrapped(line, self._width)
 
 
-def _paragraphs(blocks: Iterable[Iterable[str]]) -> list[_Block]:
+def _paragraphs(blocks: Iterable[Iterable[str]]) -> list[_Paragraph]:
     """Drops the empty blocks, and keeps users' text from starting a line of its own."""
     cleaned = (list(map(text.one_line, block)) for block in blocks)
     return [block for block in cleaned if block]
 
 
-def _rows_on_screen(blocks: Sequence[_Block]) -> int:
+def _rows_on_screen(blocks: Sequence[_Paragraph]) -> int:
     rows = sum(ceil(len(line) / _SCREEN_COLUMNS) for block in blocks for line in block)
     return rows + len(blocks) - 1
 

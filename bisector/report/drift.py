@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from math import ceil, floor, log10
 from typing import NamedTuple
 
-from bisector.model import Difference, Finding, Observation
+from bisector.conclusions import Finding
+from bisector.model import Difference, Observation
 
 
 class Compared(NamedTuple):

@@ -38,8 +38,8 @@ def render(journals: Iterable[JournalView], style: Format) -> str:
 
 
 def _summary(view: View) -> str:
-    if view.standing and view.standing.ranges:
-        return view.standing.words_for(view.standing.ranges[0])
+    if view.so_far and view.so_far.ranges:
+        return view.so_far.words_for(view.so_far.ranges[0])
     if view.groups and view.conclusion.finished:
         return "; ".join(text.abridged([group.headline for group in view.groups], 2))
     return view.status
@@ -52,5 +52,5 @@ def _as_json(view: View) -> dict[str, object]:
         "state": view.state,
         "finished": view.conclusion.finished,
         "summary": _summary(view),
-        "progress": view.standing and view.standing.as_json,
+        "progress": view.so_far and view.so_far.as_json,
     }

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bisector import text
-from bisector.model import Finding, Point, Probe
+from bisector.conclusions import Finding
+from bisector.model import Point, Probe
 from bisector.report.view import Tested
 from bisector.storage.view import JournalView
 

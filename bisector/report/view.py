@@ -10,9 +10,10 @@ from statistics import median
 from typing import get_args
 
 from bisector import text
-from bisector.model import AxisKind, Conclusion, Finding, Observation, Outcome, Probe, Side
+from bisector.conclusions import Conclusion, Finding, Side
+from bisector.model import AxisKind, Observation, Outcome, Probe
 from bisector.report.drift import Drift, along_strip, along_versions
-from bisector.report.standing import StandingView
+from bisector.report.so_far import SoFar
 from bisector.storage import keys
 from bisector.storage.view import JournalView
 
@@ -120,7 +121,7 @@ class View:
         self.header = journal.header
         self.conclusion = journal.conclusion or Conclusion(finished=False)
         self.builds = sum(probe.origin in ("clean", "incremental") for probe in journal.all_probes)
-        self.standing = None if self.conclusion.finished else StandingView(journal)
+        self.so_far = None if self.conclusion.finished else SoFar(journal)
         self.runs = journal.runs
         self.seconds = journal.seconds or sum(
             p.build_seconds + p.test_seconds for p in journal.probes
@@ -145,15 +146,15 @@ class View:
 
     @property
     def state(self) -> str:
-        if self.standing is None:
+        if self.so_far is None:
             return "finished"
-        return "running" if self.standing.running else "stopped"
+        return "running" if self.so_far.running else "stopped"
 
     @property
-    def verdicts(self) -> list[str]:
+    def marks(self) -> list[str]:
         """The person's marks, in words."""
-        said = [f"{text.short(each.name)} {each.say}" for each in self.journal.verdicts]
-        forgotten = (each for each in self.journal.judgements if each.voids)
+        said = [f"{text.short(each.name)} {each.say}" for each in self.journal.marks_in_force]
+        forgotten = (each for each in self.journal.marks if each.voids)
         return said + [
             f"{text.short(each.name)} discarded, to be tested again" for each in forgotten
         ]
@@ -161,8 +162,10 @@ class View:
     @property
     def scripts(self) -> Sequence[str]:
         """The untracked scripts that a colleague needs, if there is something to reproduce."""
-        if self.journal.call and any(each.reproduce and each.change for each in self.findings):
-            return self.journal.call.scripts
+        if self.journal.invocation and any(
+            each.reproduce and each.change for each in self.findings
+        ):
+            return self.journal.invocation.scripts
         return ()
 
     @property
@@ -231,12 +234,12 @@ class View:
 
     def _unfinished(self) -> Sequence[Finding]:
         """Returns an undecided finding for each test of a search that has no conclusion."""
-        if self.standing is None:
+        if self.so_far is None:
             return []
-        ranges = {test: left for left in self.standing.ranges for test in left.tests}
+        ranges = {test: left for left in self.so_far.ranges for test in left.tests}
         seen = (seen.test for probe in self.journal.probes for seen in probe.observations)
         summary = "undecided: the search has not finished; the same command resumes it"
-        if self.standing.running:
+        if self.so_far.running:
             summary = "undecided: the search is running"
         return [
             Finding(

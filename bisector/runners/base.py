@@ -104,7 +104,7 @@ class Transcript:
         self.tests = set(tests)
         self.running: dict[str, float] = {}  # maps a test to the time at which it started
         self.ended: dict[str, str] = {}  # maps a test to its kind of failure, or to ""
-        self.side_by_side = False  # the tests run in parallel, so several may be running
+        self.is_parallel = False  # the tests run in parallel, so several may be running
 
     def start(self, test: str) -> None:
         if test in self.tests:
@@ -159,8 +159,8 @@ class Runner(ABC):
     lists_cheaply = True  # listing is fast enough to look up every selector, not only patterns
     # How far out this runner sits when runners are nested. At 0, tests run inside its process.
     # Above 0, each test is a process, which may be a lower-level runner with its own test names.
-    level = 0
-    keeps_time = False  # the runner enforces timeouts itself, and may build before it tests
+    nesting_level = 0
+    enforces_timeouts = False  # the runner enforces timeouts itself, and may build before it tests
     has_server = False  # the runner leaves a server running, which serves only that checkout
     absent_sign: str | None = None  # text that the runner prints when an ID does not exist
     log_sign: str | None = None  # a regular expression for the start of lines unique to this runner
@@ -168,13 +168,13 @@ class Runner(ABC):
     log_words: Sequence[str] = ()
     report_sign: str | None = None  # text that only this runner's JUnit XML contains
     unnamed_test: str | None = None  # the test's name if no ID is given; None means the whole suite
-    argument_room = 500_000  # how many characters of IDs fit in one call
+    max_id_characters = 500_000  # how many characters of IDs fit in one call
 
     def __init__(self, test: Test, selectors: Sequence[str] = ()) -> None:
         self.settings = test
         self.selectors = selectors  # as the user gave them
         self.in_order = False  # run tests in the order given, even if the project shuffles them
-        self.passed_on: Sequence[str] = ()  # the variables that must reach the tests
+        self.forwarded_variables: Sequence[str] = ()  # the variables that must reach the tests
         self.script = (test.run or self.default_command).strip()
 
     @abstractmethod
@@ -188,7 +188,7 @@ class Runner(ABC):
         Tests whose outcome is unknown are left out.
         """
 
-    def by_hand(self, test: str, workdir: Path) -> str:
+    def manual_command(self, test: str, workdir: Path) -> str:
         """Return the command that a person would type to run one test."""
         call = self.with_arguments(*self.selection([test]))
         return ALL_ARGUMENTS.sub(lambda _: shlex.join(call.args), call.script)
@@ -198,7 +198,7 @@ class Runner(ABC):
         return tests
 
     @property
-    def selects(self) -> bool:
+    def runs_only_given_tests(self) -> bool:
         """Whether the command runs only the tests that it is given."""
         return True
 

@@ -17,7 +17,14 @@ from typing import Any, NamedTuple
 
 from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
-from bisector.runners.base import FinishedProcess, FinishedListing, NamedTest, Runner, RunnerCall, absent
+from bisector.runners.base import (
+    FinishedListing,
+    FinishedProcess,
+    NamedTest,
+    Runner,
+    RunnerCall,
+    absent,
+)
 from bisector.runners.reports import Case, worst
 from bisector.runners.summaries import with_case_counts
 from bisector.storage import home
@@ -55,8 +62,8 @@ class Bazel(Runner):
     """Runs Bazel tests. An ID is a test's label; a pattern or a test_suite stands for its tests."""
 
     default_command = "bazel test"
-    level = 2
-    keeps_time = True
+    nesting_level = 2
+    enforces_timeouts = True
     has_server = True
     log_sign = (
         rf"{_LABEL} +(?:\(.*cached\) +)?(?:PASSED|FAILED|FLAKY|TIMEOUT|NO STATUS|SKIPPED)"
@@ -66,7 +73,7 @@ class Bazel(Runner):
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         options = ["--nocache_test_results", "--test_keep_going", "--test_output=all"]
-        options += (f"--test_env={name}" for name in self.passed_on)
+        options += (f"--test_env={name}" for name in self.forwarded_variables)
         # Unless the user has set a timeout, each target keeps its own.
         if "timeout" in self.settings.model_fields_set:
             options.append(f"--test_timeout={ceil(self.settings.timeout)}")

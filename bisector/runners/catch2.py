@@ -16,8 +16,8 @@ from xml.etree import ElementTree
 from bisector import text
 from bisector.model import Observation, Outcome
 from bisector.runners.base import (
-    FinishedProcess,
     FinishedListing,
+    FinishedProcess,
     NamedTest,
     Runner,
     RunnerCall,
@@ -62,7 +62,7 @@ class Catch2(Runner):
     follows_report = True
     log_sign = r"-{79}$|(?:test cases|assertions): +\d+ \| |All tests passed \(\d+ assertion"
     log_words = _RULE, "FAIL", " passed", " failed"
-    argument_room = 50_000  # the names are one argument, and escapes can double it
+    max_id_characters = 50_000  # the names are one argument, and escapes can double it
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         options = "--reporter", "xml", "--out", report, "--durations", "yes"

@@ -49,7 +49,7 @@ class CommandRunner(Runner):
         named = (workdir / file for file in scripts.relative_files(self.script, workdir))
         return RunnerCall(terminal.watched(self.script, named), tests, {"BISECTOR_TEST": tests[0]})
 
-    def by_hand(self, test: str, workdir: Path) -> str:
+    def manual_command(self, test: str, workdir: Path) -> str:
         return with_id(self.script, test) if test != self.unnamed_test else self.script
 
     def results(self, process: FinishedProcess) -> list[Observation]:

@@ -11,8 +11,8 @@ from pathlib import Path
 from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
 from bisector.runners.base import (
-    FinishedProcess,
     FinishedListing,
+    FinishedProcess,
     NamedTest,
     Runner,
     RunnerCall,
@@ -52,7 +52,7 @@ class CTest(Runner):
 
     default_command = "ctest"
     markers = ("Start ", " #")
-    level = 2
+    nesting_level = 2
     log_sign = (
         r"Test project /|(?:\d+/\d+ +)?Test +#\d+: |Start +\d+: \S|The following tests FAILED:"
     )
@@ -68,7 +68,7 @@ class CTest(Runner):
         "aborted)",
         "Not Run",
     )
-    argument_room = 8000  # CTest rejects a longer regular expression, and then exits with 0
+    max_id_characters = 8000  # CTest rejects a longer regular expression, and then exits with 0
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         verbosity = "--verbose" if self.settings.metric else "--output-on-failure"

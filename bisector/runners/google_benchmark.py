@@ -8,7 +8,13 @@ from statistics import median
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import ALL_ARGUMENTS, FinishedProcess, FinishedListing, Runner, RunnerCall
+from bisector.runners.base import (
+    ALL_ARGUMENTS,
+    FinishedListing,
+    FinishedProcess,
+    Runner,
+    RunnerCall,
+)
 
 _SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 # A benchmark's name may be any text, so names cannot be told from the program's other output. A

@@ -11,8 +11,8 @@ from pathlib import Path
 from bisector import text
 from bisector.model import Observation, Outcome
 from bisector.runners.base import (
-    FinishedProcess,
     FinishedListing,
+    FinishedProcess,
     NamedTest,
     Runner,
     RunnerCall,
@@ -42,7 +42,7 @@ class GoogleTest(Runner):
     markers = (" ] ",)
     log_sign = r"\[={10}\] |\[ +(?:RUN|OK|PASSED|FAILED|SKIPPED) +\] "
     log_words = "=====]", "[ RUN", " OK ]", "PASS", "FAIL", "SKIPPED"
-    argument_room = 100_000  # the filter is one argument, which Linux limits to 128 KiB
+    max_id_characters = 100_000  # the filter is one argument, which Linux limits to 128 KiB
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         options = *self.selection(tests), f"--gtest_output=xml:{report}", "--gtest_color=no"

@@ -148,8 +148,8 @@ def _from_log(file: IdFile, lines: list[str], runner: str | None) -> IdFile:
             failures[name] = named
     if not failures:
         return replace(file, entries=list(other_logs.read_log(lines)))
-    top_level = max(RUNNERS[name].level for name in failures)
-    outermost = [name for name in failures if RUNNERS[name].level == top_level]
+    top_level = max(RUNNERS[name].nesting_level for name in failures)
+    outermost = [name for name in failures if RUNNERS[name].nesting_level == top_level]
     writer = max(outermost, key=lambda name: len(failures[name]))
     entries = failures.get(runner or writer)
     if not entries:

@@ -8,8 +8,8 @@ from pathlib import Path
 from bisector.errors import UsageError
 from bisector.model import Observation, Outcome
 from bisector.runners.base import (
-    FinishedProcess,
     FinishedListing,
+    FinishedProcess,
     Runner,
     RunnerCall,
     absent,
@@ -31,7 +31,7 @@ class JUnit(Runner):
         variables = {"BISECTOR_TEST": tests[0]} if len(tests) == 1 else {}
         return RunnerCall(self.script, tests, {"BISECTOR_JUNIT": report, **variables})
 
-    def by_hand(self, test: str, workdir: Path) -> str:
+    def manual_command(self, test: str, workdir: Path) -> str:
         return f"export BISECTOR_JUNIT=junit.xml\n{with_id(self.script, test)}"
 
     def results(self, process: FinishedProcess) -> list[Observation]:
@@ -68,11 +68,11 @@ class JUnit(Runner):
         return case.observed(test, kind, self.settings.match)
 
     @property
-    def selects(self) -> bool:
+    def runs_only_given_tests(self) -> bool:
         return uses_ids(self.script)
 
     def unit(self, test: str) -> str:
-        return test if self.selects else ""
+        return test if self.runs_only_given_tests else ""
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
         """List tests by running the whole suite. That is slow, so only a pattern justifies it."""

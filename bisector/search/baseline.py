@@ -61,7 +61,7 @@ class Baseline:
         threshold = self._threshold(values, 1, min_shift)
         return since_last_night > max(threshold, since_baseline - min_shift)
 
-    def after(self, values: Sequence[float]) -> "Baseline":
+    def with_night(self, values: Sequence[float]) -> "Baseline":
         """Return this baseline with one more night's values recorded. Its level stays the same."""
         tonight = median(values)
         return Baseline(

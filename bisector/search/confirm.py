@@ -52,7 +52,7 @@ def is_surely_good(evidence: Evidence, at: int) -> bool:
     tally, question = evidence.tallies[at], evidence.question
     if at in question.judged or tally.fails or evidence.presumed_steady:
         return True
-    rate = max(question.least_rate, question.min_rate)
+    rate = max(question.min_rate_if_bad, question.min_rate)
     if evidence.per_build:
         rate = max(rate, question.min_build_rate)
     return tally.runs >= runs_to_rule_out(rate, question.confidence)

@@ -230,10 +230,10 @@ class Decision(SearchState):
             return self.answer("range", new, self.last, change="broke", behaviour="pass")
         if old == new:
             return self._answer_untestable()
-        builds_may_vary = question.doubts_builds or self.per_build
+        builds_may_vary = question.checks_lucky_builds or self.per_build
         by_build = self.evidence.by_build
         if builds_may_vary and no_change.only_later_builds_flake(by_build, old, question.min_rate):
-            return self.answer("undecided", old, new, why_open=_ONLY_LATER_BUILDS_FLAKE)
+            return self.answer("undecided", old, new, why_undecided=_ONLY_LATER_BUILDS_FLAKE)
         confidence = question.confidence if ruled_out else None
         return self.answer(
             "no_change", old, new, behaviour=behaviour, ruled_out=ruled_out, confidence=confidence
@@ -309,7 +309,7 @@ class Decision(SearchState):
         question = self.question
         if question.judged and not question.runs_where_judged:
             return not question.may_run(bad)
-        return question.least_rate > 0
+        return question.min_rate_if_bad > 0
 
     def _answer_at(self, gap: Gap) -> Answer:
         """Name the gap's newer side as the culprit, or give a range if points lie inside it."""
@@ -327,7 +327,7 @@ class Decision(SearchState):
         checkpoint = proof.checkpoint_to_run(self.evidence, answer)
         if checkpoint is not None:
             check = self.made_to_count(Check(checkpoint, rebuild=self.per_build))
-            experiments.append(Experiment(Doubt.MENDED_ON_BRANCH, check))
+            experiments.append(Experiment(Doubt.FIXED_ON_BRANCH, check))
         experiments += self._experiments_on_sides(answer)
         return replace(answer, experiments=tuple(experiments))
 

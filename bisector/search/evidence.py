@@ -203,7 +203,7 @@ class Evidence:
         # or artifact has shown is not staleness, and may mean that builds of one point vary.
         failing = [run for run in self.runs if self.is_bad(run)]
         is_new_failure = bool(failing) and not any(run.clean or run.prebuilt for run in failing)
-        self._reused_builds_suggest_variation = is_new_failure and self.question.doubts_builds
+        self._reused_builds_suggest_variation = is_new_failure and self.question.checks_lucky_builds
         self._drop(misleading_reuse(self.runs), _is_on_reused_build)
 
     def _set_aside_other_machines(self, available: frozenset[str]) -> None:

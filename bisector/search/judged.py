@@ -51,7 +51,7 @@ def _with_facts_from_runs(runs: Runs, question: Question, machines: frozenset[st
     return replace(
         question,
         failure=evidence.failure,  # the window may leave out the end that shows which one is meant
-        least_rate=where_failing.fails / (where_failing.runs + _EXTRA_PASSES),
+        min_rate_if_bad=where_failing.fails / (where_failing.runs + _EXTRA_PASSES),
         runs_where_judged=any(not tally.unanimous for tally in unmarked),
     )
 

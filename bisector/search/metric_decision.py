@@ -245,7 +245,7 @@ class MetricDecision(Decision):
         made = comparisons.of(pair)
         needs_second_build = question.second_build and made[0].old.build != made[0].new.build
         doubts = [Doubt.ONE_BAD_BUILD] if needs_second_build or question.confirm_clean else []
-        if needs_second_build and question.doubts_builds and not answer.gradual:
+        if needs_second_build and question.checks_lucky_builds and not answer.gradual:
             further_pairs = 1 if self.change_seen else tuned.LUCKY_BUILDS
             doubts += [Doubt.BUILDS_VARY] * further_pairs
 

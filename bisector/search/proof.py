@@ -37,7 +37,7 @@ def retry_untestable(
         runs = [run for run in evidence.runs if run.at == at]
         may_differ = any(run.outcome in _MAY_BE_THE_BUILD for run in runs)
         if question.second_build and may_differ and evidence.usability.tries[at] == 1:
-            yield Experiment(Doubt.ONE_BAD_TRY, Check(at, rebuild=True))
+            yield Experiment(Doubt.UNTESTABLE_BY_CHANCE, Check(at, rebuild=True))
         elif question.proves and all(run.era < situation.era for run in runs):
             yield Experiment(Doubt.OLD_ENVIRONMENT, Check(at, rebuild=True))
 
@@ -80,7 +80,7 @@ def retest_points(
         if is_unconfirmed:
             if question.second_build or question.proves:
                 yield Experiment(Doubt.ONE_BAD_BUILD, results.confirming_check(batch, machine))
-        elif question.doubts_builds and at == max(evidence.tallies):
+        elif question.checks_lucky_builds and at == max(evidence.tallies):
             check = results.confirming_check(batch, machine)
             yield from _retest_passing_end(evidence, situation, results, check)
 
@@ -135,11 +135,13 @@ def retest_fixed_end(
         return
     if evidence.per_build or end in question.judged or evidence.tallies[end].fails:
         return
-    results = _PointResults(evidence, situation, end, needs_second_build=question.doubts_builds)
+    results = _PointResults(
+        evidence, situation, end, needs_second_build=question.checks_lucky_builds
+    )
     check = results.confirming_check(results.runs[-1].batch, results.runs[-1].machine)
     conclusive = runs_to_rule_out(question.min_rate, question.confidence)
     enough = min(max(STEADY_RUNS, situation.build_cost), conclusive)
-    if question.doubts_builds and not results.confirming.runs:
+    if question.checks_lucky_builds and not results.confirming.runs:
         yield Experiment(Doubt.LUCKY_END, check)
     elif end in situation.built and evidence.tallies[end].runs < enough:
         on_kept_build = check._replace(clean=False, rebuild=False)

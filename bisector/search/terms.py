@@ -73,8 +73,8 @@ class Doubt(StrEnum):
     Experiments are made in the order of this list. Each value completes "It may still be that".
     """
 
-    ONE_BAD_TRY = "the points that gave no result would give one if they were built again"
-    MENDED_ON_BRANCH = "a later commit on the same branch fixes the failure"
+    UNTESTABLE_BY_CHANCE = "the points that gave no result would give one if they were built again"
+    FIXED_ON_BRANCH = "a later commit on the same branch fixes the failure"
     LUCKY_END = "the newer end fails now and then"
     NOT_THE_CAUSE = "the newer end fails for another reason"
     ONE_BAD_BUILD = "one build went wrong"
@@ -145,7 +145,7 @@ class Question:
     # What is known besides the runs.
     judged: Mapping[int, bool] = field(default_factory=dict)  # a person's marks; True means bad
     runs_where_judged: bool = False  # marked points are run too, as a mark gives no failure rate
-    least_rate: float = 0.0  # other runs suggest that a bad point fails at least this often
+    min_rate_if_bad: float = 0.0  # other runs suggest that a bad point fails at least this often
     ask: bool = False  # a person marks every point (--ask), so runs do not count
 
     # How to treat the ends.
@@ -163,7 +163,7 @@ class Question:
     confirm_clean: bool = True  # what reused builds show must show on a clean build too
     second_build: bool = False  # each point that the verdict rests on is built twice
     second_install: bool = False  # likewise installed twice, if the points differ in their installs
-    doubts_builds: bool = False  # a passing point gets further builds, in case two were lucky
+    checks_lucky_builds: bool = False  # a passing point gets further builds, in case two were lucky
     proves: bool = False  # the proof is made; if False, the likely answer is final
 
     def between(self, low: int, high: int) -> Sequence[int]:
@@ -256,7 +256,7 @@ class Answer:
     confidence: float | None = None
     behaviour: Behaviour | None = None  # what the test does at both ends, if they are alike
     ruled_out: str = ""  # for "no change", in words, such as "a failure rate of 5% or more"
-    why_open: str = ""  # the reason for "undecided", if it is not that the budget ran out
+    why_undecided: str = ""  # the reason for "undecided", if it is not that the budget ran out
     failure: Failure | None = None  # how the test fails on the bad side
     rates: tuple[float, float] = (0, 1)  # the failure rates on the good side and the bad side
     # If the failure changed its form: where the form that the failing end shows begins or ends.

@@ -12,7 +12,7 @@ from pathlib import Path
 from bisector import faults
 from bisector.errors import Untestable, UsageError
 from bisector.progress import waiting
-from bisector.sources.access import GitSetting, config_text, lfs_settings, git_with_credentials
+from bisector.sources.access import GitSetting, config_text, git_with_credentials, lfs_settings
 from bisector.sources.clones import Clones, initialise
 from bisector.sources.repository import GitError, Repository, git
 from bisector.sources.spare import Pristine, Spare
@@ -203,8 +203,8 @@ def _initialise(repository: Repository, commit: str, folder: Path) -> None:
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(repository.object_dirs[0]))
     if repository.shared_refs:
         (git_dir / "packed-refs").write_bytes(os.fsencode(repository.shared_refs + "\n"))
-    if repository.cut_off:
-        (git_dir / "shallow").write_text("\n".join(repository.cut_off) + "\n")
+    if repository.shallow_commits:
+        (git_dir / "shallow").write_text("\n".join(repository.shallow_commits) + "\n")
 
 
 def _pull_lfs_files(repository: Repository, folder: Path) -> None:
@@ -223,7 +223,9 @@ def _pull_lfs_files(repository: Repository, folder: Path) -> None:
         git(folder, "config", "lfs.storage", str(store.path))
         settings = lfs_settings(repository)
         try:
-            git_with_credentials(folder / ".git", repository.lineage, "lfs", "pull", "origin", extra=settings)
+            git_with_credentials(
+                folder / ".git", repository.lineage, "lfs", "pull", "origin", extra=settings
+            )
         except GitError as error:
             faults.raise_if_disk_full(folder)
             raise Untestable(f"LFS files are missing: {error}") from error

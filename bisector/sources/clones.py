@@ -77,7 +77,7 @@ class Clones:
                         found = Repository(git_dir, outer=parent.lineage)
                         self._opened[str(git_dir)] = self._safe_to_read(found)
                     own = self._opened[str(git_dir)]
-                if not own.cut_off and all(map(own.find, revs)):
+                if not own.shallow_commits and all(map(own.find, revs)):
                     return own
         try:
             repository = self.open(url, parent.git_dir, parent, own.clone if own else None)
@@ -123,7 +123,7 @@ class Clones:
         git_dir, inside, *up = found.split("\n")
         worktree = (path / "".join(up)).resolve() if inside == "true" else None
         repository = self._safe_to_read(Repository(Path(git_dir), worktree=worktree))
-        if repository.cut_off and not isinstance(repository, PartialCopy):
+        if repository.shallow_commits and not isinstance(repository, PartialCopy):
             lacking = f"the history that this clone lacks, from {repository.url}"
             with waiting(lacking), suppress(GitError):
                 return self._copy_with_history(repository)
@@ -225,7 +225,9 @@ def _fetch(copy: Repository, *refspecs: str, prune: bool = False) -> None:
 def _remote_head(url: str, clones: Sequence[Repository]) -> str:
     """Return the commit at the remote's HEAD, or at its first branch if it has no HEAD."""
     try:
-        refs = git_with_credentials(NO_REPOSITORY, clones, "ls-remote", "--", url, "HEAD", "refs/heads/*").split()
+        refs = git_with_credentials(
+            NO_REPOSITORY, clones, "ls-remote", "--", url, "HEAD", "refs/heads/*"
+        ).split()
     except GitError as error:
         if _NO_SUCH_REPOSITORY.search(str(error)):
             raise UsageError(f"no repository at {redaction.redact(url)}: {error}") from error

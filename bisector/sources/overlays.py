@@ -34,7 +34,7 @@ class OverlayFile(NamedTuple):
                 "memory. Let the test read it by its full path, or mount it."
             ) from None
 
-    def carry(self, checkout: Path) -> None:
+    def write_backdated(self, checkout: Path) -> None:
         """Write the file with an old date, so that a build with a rule for it makes it again."""
         self.write(checkout)
         os.utime(checkout / self.path, (_LONG_AGO, _LONG_AGO))
@@ -45,8 +45,8 @@ class OverlayFile(NamedTuple):
         if target.parent.resolve().is_relative_to(checkout):
             target.unlink(missing_ok=True)
 
-    def is_in(self, checkout: Path) -> bool:
-        """Return whether the file in the checkout is still the one that `carry` wrote."""
+    def is_backdated_in(self, checkout: Path) -> bool:
+        """Return whether the file in the checkout is still the one that `write_backdated` wrote."""
         return (checkout / self.path).lstat().st_mtime == _LONG_AGO
 
     def write(self, checkout: Path) -> None:

@@ -116,7 +116,7 @@ class PartialCopy(Repository):
 
         A failure is ignored, because the range may not need those commits.
         """
-        cut_off = self.clone.cut_off
+        cut_off = self.clone.shallow_commits
         shallow = self.git_dir / "shallow"
         # An earlier search may have fetched the whole history into this copy.
         if not cut_off or self.ask("--shallow-file", "", "rev-list", *cut_off) is not None:

@@ -186,7 +186,7 @@ class Sources:
             stored.write_bytes(content)
         return made
 
-    def behind(self, tests: Sequence[str]) -> "Sources":
+    def after_tests(self, tests: Sequence[str]) -> "Sources":
         """Return sources for points at which `tests` run first, in each test's own process."""
         copied = copy(self)
         copied._after = tuple(tests)
@@ -200,7 +200,7 @@ class Sources:
     def has_driver_history(self) -> bool:
         return self._recipe.driver.source is not None
 
-    def release(self, version: str) -> str:
+    def driver_commit(self, version: str) -> str:
         """Return the commit in the driver's repository that a version was built from."""
         driver = self._recipe.driver
         history = self.driver_history
@@ -279,7 +279,7 @@ class Sources:
             if file.path not in self.carried:
                 file.write(checkout)
             elif self.carried[file.path]:
-                file.carry(checkout)
+                file.write_backdated(checkout)
         if point.input:
             self._write_input(point.input, checkout)
         return Layout(tuple(patched), tuple(dict.fromkeys(checkouts.borrowed)), checkouts.movable)

@@ -17,8 +17,8 @@ from typing import BinaryIO, NamedTuple
 from git import Git
 
 from bisector import text
+from bisector.conclusions import Commit
 from bisector.errors import Fault, UsageError
-from bisector.model import Commit
 from bisector.sources.build_names import commit_named
 
 # The modes that git shows for a submodule, a folder, and the missing side of a diff.
@@ -208,7 +208,7 @@ class Repository:
         return self.git("for-each-ref", form, "refs/replace", "refs/tags")
 
     @cached_property
-    def cut_off(self) -> frozenset[str]:
+    def shallow_commits(self) -> frozenset[str]:
         """The commits whose parents a shallow clone lacks."""
         shallow = self.common_dir / "shallow"
         return frozenset(shallow.read_text().split() if shallow.exists() else ())
@@ -221,7 +221,7 @@ class Repository:
         """Return the commit that a revision, version or date names, or raise UsageError."""
         if commit := self.find(rev) or commit_named(self, rev):
             return commit
-        if self.cut_off:
+        if self.shallow_commits:
             advice = "this is a shallow clone: run `git fetch --unshallow --tags`"
         else:
             advice = "check the spelling, or `git fetch --tags`"
@@ -276,7 +276,7 @@ class Repository:
         for commit, tree, *parents in self.rows("--first-parent", f"{old}..{new}"):
             chain.append(Revision(commit, tree))
             start = parents[0] if parents else None
-        if chain and chain[-1].commit in self.cut_off:
+        if chain and chain[-1].commit in self.shallow_commits:
             raise UsageError(
                 f"this shallow clone ends at {chain[-1].commit[:12]}, inside the range, and the "
                 "rest could not be fetched; run `git fetch --unshallow --tags`"

@@ -41,10 +41,10 @@ class Revert(NamedTuple):
     # The files that conflict. If there is a diff too, they are documentation that it leaves out.
     conflicts: tuple[str, ...] = ()
     # The later commits that changed the same lines, or undid or redid the change, oldest first.
-    maybe_mended: tuple[str, ...] = ()
+    possible_fixes: tuple[str, ...] = ()
     # The changed files that an incremental build may miss: deleted files, whose outputs stay
     # behind, and build scripts, whose new flags do not cause a rebuild.
-    beyond_make: tuple[str, ...] = ()
+    missed_by_incremental_build: tuple[str, ...] = ()
 
     @property
     def is_refused(self) -> bool:
@@ -81,8 +81,8 @@ def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
                 later.update(_commits_causing_conflict(folder, commit, path))
             # The history of the lines misses any commit whose change a merge has discarded.
             later.update(_commits_undoing_or_redoing(folder, commit))
-            maybe_mended = _oldest_first(folder, commit, later)
-            return Revert(conflicts=from_root(conflicts), maybe_mended=maybe_mended)
+            possible_fixes = _oldest_first(folder, commit, later)
+            return Revert(conflicts=from_root(conflicts), possible_fixes=possible_fixes)
         if unmerged:  # a changelog nearly always conflicts, so such files stay as they are
             pathspecs = (f":(literal){path}" for path in unmerged)
             git(folder, "reset", "-q", "HEAD", "--", *pathspecs)
@@ -93,11 +93,11 @@ def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
     diff = git_bytes(folder, "diff-index", "--cached", "-p", "--binary", *prefixes, "HEAD")
     first = culprits[0].commit
     later = {*_commits_undoing_or_redoing(folder, first), *_commits_rewriting(folder, first)}
-    maybe_mended = _oldest_first(folder, first, later)
+    possible_fixes = _oldest_first(folder, first, later)
     deleted = _differing_files(folder, "diff-index", "--cached", "--diff-filter=D", "HEAD")
     changed = _differing_files(folder, "diff-index", "--cached", "HEAD")
     build_scripts = filter(_BUILD_SCRIPT.search, changed)
-    return Revert(diff, from_root(left_out), maybe_mended, from_root([*deleted, *build_scripts]))
+    return Revert(diff, from_root(left_out), possible_fixes, from_root([*deleted, *build_scripts]))
 
 
 def _oldest_first(folder: Path, since: str, commits: Collection[str]) -> tuple[str, ...]:

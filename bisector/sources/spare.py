@@ -48,7 +48,7 @@ class Spare:
             junk = tempfile.mkdtemp(dir=self.root)
             with suppress(FileNotFoundError):
                 os.rename(folder / ".git", f"{junk}/git")
-            strangers = pristine.inventory.strangers(str(folder), pristine.until)
+            strangers = pristine.inventory.unexpected_paths(str(folder), pristine.until)
             for number, path in enumerate(strangers):
                 os.rename(path, f"{junk}/{number}")  # quicker than deleting a build's outputs
             folder.rename(target)

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
+from bisector.conclusions import Conclusion
 from bisector.errors import UsageError
-from bisector.model import AxisKind, Conclusion, MarkKind, Point, Probe, Reference
+from bisector.model import AxisKind, MarkKind, Point, Probe, Reference
 from bisector.storage import older_formats
 
 VERSION = 3

@@ -88,7 +88,7 @@ class Inventory:
         """Return whether `path` is still the same folder, although its entries may differ."""
         return stamp(os.lstat(path)) == self.stamp or _identity(path) == self.identity
 
-    def strangers(self, path: str, since: int) -> list[str]:
+    def unexpected_paths(self, path: str, since: int) -> list[str]:
         """Return the paths that are new, or that have changed in a way that git may not notice.
 
         If a folder holds nothing else, the folder is returned instead of its entries. `since` is
@@ -105,7 +105,9 @@ class Inventory:
         for name in names:
             inner = f"{path}/{name}"
             known = self.folders.get(name)
-            below = known.strangers(inner, since) if known and known.is_of(inner) else [inner]
+            below = (
+                known.unexpected_paths(inner, since) if known and known.is_of(inner) else [inner]
+            )
             found += below
             if below != [inner]:
                 keeps_something = True

@@ -78,7 +78,7 @@ class Journal:
         home.write_atomically(folder / _FILE, encode(header))
         return cls(JournalView(folder, header), lock)
 
-    def carry(self, copy: Path, keys: Sequence[str]) -> None:
+    def keep_copy(self, copy: Path, keys: Sequence[str]) -> None:
         """Keep a copy of this journal at `copy`, from which another machine can resume.
 
         If the file already holds a search with one of these keys, its probes are taken over first.
@@ -98,7 +98,7 @@ class Journal:
             with suppress(OSError):  # a result is still valid without its logs
                 shutil.copytree(other.logs / probe.logs, self.view.logs / probe.logs)
             self.append(probe)
-        for mark in other.verdicts:
+        for mark in other.marks_in_force:
             self.append(replace(mark, voids=()))  # those positions refer to the other journal
 
     def append(self, entry: JournalEntry) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bisector.model import NoteKind
+from bisector.conclusions import NoteKind
 from bisector.storage import home
 from bisector.storage.keys import repr_digest
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisector import text
-from bisector.model import Conclusion, Observation, Outcome, Point, Probe, Reference
+from bisector.conclusions import Conclusion
+from bisector.model import Observation, Outcome, Point, Probe, Reference
 from bisector.storage import locks
 from bisector.storage.entries import (
     Delivery,
@@ -46,10 +47,10 @@ class JournalView:
         self.seconds = 0.0  # of all invocations together
         self.runs = 0
         self.undelivered = False  # finished, but the user may not have received the answer
-        self.call: SavedInvocation | None = None
-        self.standing: SearchStatus | None = None
+        self.invocation: SavedInvocation | None = None
+        self.status: SearchStatus | None = None
         self.reference: Reference | None = None
-        self.judgements: list[Mark] = []  # all marks, even those that were replaced
+        self.marks: list[Mark] = []  # all marks, even those that were replaced
         self.only_straight = False  # set by an `Interference`: only straight probes count
         self.reads: frozenset[str] = frozenset()  # the checkout's files that any probe has read
         self.all_probes: list[Probe] = []  # including the discarded ones
@@ -73,15 +74,15 @@ class JournalView:
         return locks.is_locked(self.folder / RUNNING)
 
     @property
-    def voided(self) -> list[Probe]:
+    def discarded_probes(self) -> list[Probe]:
         """The probes that have been discarded."""
         return [self.all_probes[position] for position in sorted(self._discarded)]
 
     @property
-    def verdicts(self) -> list[Mark]:
+    def marks_in_force(self) -> list[Mark]:
         """The marks that are in force: the latest for each point, unless that says "forget"."""
         in_force: list[Mark] = []
-        for later in self.judgements:
+        for later in self.marks:
             in_force = [mark for mark in in_force if not later.replaces(mark)]
             if later.say != "forget":
                 in_force.append(later)
@@ -136,7 +137,7 @@ class JournalView:
                 self.reference = reference
                 self._discard(voids)
             case Stop(conclusion, seconds, marks_used):
-                if conclusion.finished and marks_used < len(self.judgements):
+                if conclusion.finished and marks_used < len(self.marks):
                     notes = *conclusion.notes, _TOO_LATE
                     conclusion = replace(conclusion, finished=False, notes=notes)
                 self.conclusion = conclusion
@@ -145,14 +146,14 @@ class JournalView:
             case Delivery():
                 self.undelivered = False
             case SavedInvocation():
-                self.call = entry
+                self.invocation = entry
                 self.conclusion = None
             case SearchStatus():
-                self.standing = entry
+                self.status = entry
             case Mark():
                 self.conclusion = None
                 self.undelivered = False
-                self.judgements.append(entry)
+                self.marks.append(entry)
                 self._discard(entry.voids)
 
     def _add_probe(self, probe: Probe) -> None:

@@ -20,7 +20,7 @@ from bisector.catalogues.lists import (
     saved,
     variables,
 )
-from bisector.catalogues.lists.lines import Listing, ListContext, variable
+from bisector.catalogues.lists.lines import ListContext, Listing, variable
 from bisector.errors import UsageError
 
 

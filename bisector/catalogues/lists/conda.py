@@ -10,7 +10,14 @@ from typing import Any
 import yaml
 
 from bisector.catalogues.lists import pasted, requirements
-from bisector.catalogues.lists.lines import Line, Listing, ListContext, package, validated_pin, variable
+from bisector.catalogues.lists.lines import (
+    Line,
+    ListContext,
+    Listing,
+    package,
+    validated_pin,
+    variable,
+)
 
 # The heading of `conda list`: "# Name  Version  Build  Channel"
 _HEADING = r"#?\s*Name\s+Version\s+Build"
@@ -111,7 +118,7 @@ def as_export(lines: Iterable[Line]) -> str:
         elif line.kind == "variable":
             variables[line.name] = line.value
         else:
-            pip_entries += line.spelled.split("\n")
+            pip_entries += line.text_with_extras.split("\n")
     data["dependencies"] = [*specs, {"pip": pip_entries}] if pip_entries else specs
     if variables:
         data["variables"] = variables

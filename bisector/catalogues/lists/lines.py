@@ -43,14 +43,14 @@ class Line(NamedTuple):
         return prefixes.get(self.kind, "") + self.name
 
     @property
-    def stored(self) -> tuple[object, ...]:
+    def key_fields(self) -> tuple[object, ...]:
         """The fields that go into the key of a search. Extras and options do so only if set."""
         if self.extras or self.options:
             return tuple(self)
         return self.kind, self.name, self.text, self.value
 
     @property
-    def spelled(self) -> str:
+    def text_with_extras(self) -> str:
         """The text with the extras put back in, such as `flask[async]==3.0.0`."""
         return self.text.replace(self.name, self.name + self.extras, 1)
 

@@ -25,7 +25,7 @@ from packaging.utils import canonicalize_name
 
 from bisector import text
 from bisector.catalogues.lists import pasted, requirements
-from bisector.catalogues.lists.lines import Line, Listing, ListContext, from_url, package
+from bisector.catalogues.lists.lines import Line, ListContext, Listing, from_url, package
 
 _Toml = dict[str, Any]
 _PACKAGE_HEADER = r"\[\[\s*packages?\s*\]\]"  # [[package]], or [[packages]] in pylock.toml

@@ -6,7 +6,14 @@ from collections.abc import Iterable, Sequence
 from packaging.utils import canonicalize_name
 
 from bisector.catalogues.lists import pasted, requirements
-from bisector.catalogues.lists.lines import Line, Listing, ListContext, from_url, package, validated_pin
+from bisector.catalogues.lists.lines import (
+    Line,
+    ListContext,
+    Listing,
+    from_url,
+    package,
+    validated_pin,
+)
 
 # flask==3.0.0
 _PIN = r"[\w.-]+==\d[\w.+!]*"

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 from bisector import text
 from bisector.catalogues.lists import pasted, variables
-from bisector.catalogues.lists.lines import Line, Listing, ListContext, from_url, package, variable
+from bisector.catalogues.lists.lines import Line, ListContext, Listing, from_url, package, variable
 
 # A bare word such as `dce`, or a flag such as `-finline`, which pip would read as `-f inline`.
 # Such an entry counts as pip's only if the list has other entries that clearly are.
@@ -248,7 +248,7 @@ def _merge_lines(first: Line, second: Line, reading: ListContext) -> Line:
     if first.kind == "variable" or first == second:
         return second
     if reading.handed_over:
-        return first._replace(text=f"{first.text}\n{second.spelled}", value="")
+        return first._replace(text=f"{first.text}\n{second.text_with_extras}", value="")
     # A path or a URL says exactly what to install, so it overrides any limits on the version.
     direct = [line for line in (first, second) if line.kind == "local" or "://" in line.text]
     if len({line.text for line in direct}) > 1:

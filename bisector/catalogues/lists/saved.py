@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
-from bisector.catalogues.lists.lines import Line, Listing, ListContext
+from bisector.catalogues.lists.lines import Line, ListContext, Listing
 
 _TITLE = "# A mix of two environments, for `bisector run --env`."
 

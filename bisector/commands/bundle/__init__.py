@@ -61,7 +61,7 @@ def _add_inputs(search: JournalView, tests: list[str], contents: BundleContents)
 
     The journal has only their digests, so they are read again in the way that the search read them.
     """
-    if not (call := search.call):
+    if not (call := search.invocation):
         raise UsageError("the journal does not say how the search was run")
     with chdir(call.folder):
         config = load_config(

@@ -150,7 +150,7 @@ def _warnings_of_left_out(config: Config) -> Iterator[str]:
     """
     for path in filter(os.path.isdir, dict.fromkeys(map(os.path.normpath, _used_paths(config)))):
         yield f"The recipe uses the folder {path}, which is not in the bundle."
-    if names := ", ".join(config.setup.caller):
+    if names := ", ".join(config.setup.caller_variables):
         yield f"The recipe reads these variables, whose values are not in the bundle: {names}."
 
 

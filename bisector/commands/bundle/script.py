@@ -12,8 +12,9 @@ from dataclasses import replace
 from bisector import redaction, text
 from bisector.catalogues.mix import REST_OF_IMAGE
 from bisector.commands.bundle.contents import BundleContents
+from bisector.conclusions import Finding, Side
 from bisector.findings import advice
-from bisector.model import Finding, Point, Side
+from bisector.model import Point
 from bisector.storage.view import JournalView
 
 SCRIPT = "show.sh"
@@ -64,7 +65,7 @@ class ShowScript:
     def __init__(self, search: JournalView, contents: BundleContents) -> None:
         self._search = search
         self._contents = contents
-        self._options = search.call.options if search.call else {}
+        self._options = search.invocation.options if search.invocation else {}
         self.gaps: list[str] = []  # a sentence for each thing that the script cannot show
         self.shows_a_side = False
 
@@ -118,8 +119,8 @@ class ShowScript:
 
     def _search_again(self, group: list[Finding], bad: Side) -> Iterator[str]:
         """Yields the lines that repeat the whole search, since only it can set up the sides."""
-        assert self._search.call
-        words = [shlex.join(["bisector", group[0].axis, *self._search.call.arguments])]
+        assert self._search.invocation
+        words = [shlex.join(["bisector", group[0].axis, *self._search.invocation.arguments])]
         words += self._common_options(bad.point)
         yield _say(
             "", "--- Only the search can set up these two sides. Its evidence line has both."

@@ -56,7 +56,7 @@ def _check_repository(config: Config) -> str:
     uses_lfs = b"filter=lfs" in (repository.read(head, ".gitattributes") or b"")
     if uses_lfs and not shutil.which("git-lfs"):
         raise UsageError("this repository uses Git LFS; install git-lfs")
-    if repository.cut_off:
+    if repository.shallow_commits:
         raise Untestable(
             "this clone is shallow, and its history cannot be fetched; run `git fetch --unshallow`"
         )
@@ -68,7 +68,7 @@ def _check_drivers(config: Config) -> str:
     versions = config.versions
     if config.sources.has_driver_history and default:
         try:
-            config.sources.release(default)
+            config.sources.driver_commit(default)
         except UsageError as error:
             raise Untestable(f"driver.source: {error}") from error
     if not versions:

@@ -13,11 +13,12 @@ from bisector.commands.shrink import reducers
 from bisector.commands.shrink.shrinker import CannotTell, Shrinker
 from bisector.commands.shrink.sides import OutOfBudget, Sides, size_of
 from bisector.compilers.labels import made_by, who_makes
+from bisector.conclusions import Finding, Note, NoteKind, Side
 from bisector.config import environments
 from bisector.config.config import Config
 from bisector.errors import Untestable, UsageError
 from bisector.findings import advice
-from bisector.model import Compiling, Finding, Note, NoteKind, Observation, Outcome, Point, Side
+from bisector.model import Compiling, Observation, Outcome, Point
 from bisector.progress import waiting
 from bisector.storage import keys
 from bisector.storage.view import JournalView
@@ -65,10 +66,10 @@ def shrink(
         original = originals[bad]
         if not original:
             continue
-        session.tell(f"Shrinking {path} for {found.test}, which {found.summary}.")
+        session.tell_once(f"Shrinking {path} for {found.test}, which {found.summary}.")
         sides = Sides(session, config, found.test, path, good, bad, search.only_straight)
         if users_file.is_file() and users_file.read_bytes() != original:
-            session.tell(
+            session.tell_once(
                 f"Starting from the {path} of the bad side ({bad.label}), which differs from yours."
             )
         shrinker = Shrinker(sides, found, _failures_in_search(search, found), original)
@@ -206,7 +207,7 @@ def _undecided(result: Finding, shrinker: Shrinker, *, has_probed: bool) -> Find
     # A resumed command that stops while it replays the journal has not caught up with this file.
     if has_probed or not file.exists():
         _save(shrinker, "unproven")
-    summary = f"undecided: {session.spent} ran out at {size_of(file.read_bytes())}"
+    summary = f"undecided: {session.stopped_by} ran out at {size_of(file.read_bytes())}"
     notes = (
         Note(NoteKind.COVERAGE, f"The smallest input so far is not proven yet: {file}"),
         Note(NoteKind.ADVICE, "The same command with a larger budget goes on from here."),

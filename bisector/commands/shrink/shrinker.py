@@ -16,7 +16,8 @@ from math import ceil, log
 from bisector.commands import earlier
 from bisector.commands.shrink.reducers import Reduce, ReducerFailed
 from bisector.commands.shrink.sides import Sides, size_of
-from bisector.model import Finding, Observation, Outcome
+from bisector.conclusions import Finding
+from bisector.model import Observation, Outcome
 from bisector.runners.symptoms import vocabulary
 from bisector.search.constants import MIN_REPEATS, MIN_RUNS_A_SIDE
 
@@ -86,7 +87,7 @@ class Shrinker:
                 self._repeats = needed
             else:
                 return
-            self.sides.session.tell(
+            self.sides.session.tell_once(
                 f"The test is flaky. Going on with {self._repeats} runs for each input."
             )
         if refutation:

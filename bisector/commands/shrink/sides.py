@@ -42,7 +42,7 @@ class Sides:
 
     def check_budget(self) -> None:
         """Raises OutOfBudget if no more runs may be made."""
-        if self.session.spent:
+        if self.session.stopped_by:
             raise OutOfBudget
 
     def runs(self, side: Point, content: bytes, *, clean: bool = False) -> Iterator[Observation]:

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 from bisector.commands.watch import changes
 from bisector.commands.watch.state import Place
+from bisector.conclusions import Finding
 from bisector.config.config import Config
 from bisector.engine.session import Session
-from bisector.model import BUILD_TEST, Finding
+from bisector.model import BUILD_TEST
 
 
 def trace_build(session: Session, config: Config, last: Place, tip: Place) -> list[Finding]:
     """Searches for what broke the build between `last`, which once built, and the tip."""
     build_config = replace(config, options=replace(config.options, build_only=True))
-    with session.asking(build_only=True, failure=None):
+    with session.with_question(build_only=True, failure=None):
         findings = changes.trace_from(session, build_config, tip, {BUILD_TEST: last})[BUILD_TEST]
     return [_with_build_error(session, config, tip, finding) for finding in findings]
 

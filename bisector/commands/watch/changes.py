@@ -14,22 +14,14 @@ from bisector.catalogues.versions import natural_order
 from bisector.commands.commits import history_at
 from bisector.commands.triage import Square
 from bisector.commands.watch.state import Place
+from bisector.conclusions import Finding, Note, NoteKind
 from bisector.config.config import Config
 from bisector.engine.result import Tests
 from bisector.engine.session import Session
 from bisector.engine.trace import trace
 from bisector.findings import advice
 from bisector.findings.wording import findings_of
-from bisector.model import (
-    WHOLE_SUITE,
-    Change,
-    Finding,
-    Note,
-    NoteKind,
-    Outcome,
-    Point,
-    Verdict,
-)
+from bisector.model import WHOLE_SUITE, Change, Outcome, Point, Verdict
 from bisector.search import constants as tuned
 from bisector.search.terms import Failure
 from bisector.sources.project import Sources
@@ -81,9 +73,9 @@ def trace_changes(
     # Among many tests and nights, some runs are odd by chance. Just such runs have raised these
     # suspicions, so they need more evidence.
     confidence = max(session.question.confidence, tuned.NIGHTLY_CONFIDENCE)
-    with session.asking(confidence=confidence, least_rate=tuned.NIGHTLY_FLAKE_RATE):
+    with session.with_question(confidence=confidence, min_rate_if_bad=tuned.NIGHTLY_FLAKE_RATE):
         found |= trace_from(session, config, tip, uncertain)
-    with session.asking(others="pass"):  # only the new way of failing counts as a failure
+    with session.with_question(others="pass"):  # only the new way of failing counts as a failure
         starts = {test: suspicions[test].since for test in forms}
         found |= trace_from(session, config, tip, starts, forms)
 

@@ -16,9 +16,10 @@ from bisector import text
 from bisector.commands.watch import changes
 from bisector.commands.watch.sampling import Sample
 from bisector.commands.watch.state import MetricRecord, Place, State
+from bisector.conclusions import Finding
 from bisector.config.config import Config
 from bisector.engine.session import Session
-from bisector.model import Change, Finding
+from bisector.model import Change
 from bisector.search import constants as tuned
 from bisector.search.baseline import first_baseline
 
@@ -43,12 +44,14 @@ class Metrics:
         """Searches for the culprit of each metric that seems to have moved."""
         starts = {test: self._search_start(test, sample) for test, sample in samples.items()}
         confidence = max(self._session.question.confidence, tuned.NIGHTLY_CONFIDENCE)
-        with self._session.asking(metric=self._config.question.metric, confidence=confidence):
+        with self._session.with_question(
+            metric=self._config.question.metric, confidence=confidence
+        ):
             moved = {test: start for test, start in starts.items() if start}
             found = changes.trace_from(self._session, self._config, tip, moved)
         for test, findings in found.items():
             start_was_measured = self._measured_at(moved[test], test) is not None
-            if not (start_was_measured or any(map(is_shift, findings)) or self._session.spent):
+            if not (start_was_measured or any(map(is_shift, findings)) or self._session.stopped_by):
                 found[test] = [self._against_baseline(findings[0], samples[test])]
         return found
 
@@ -103,7 +106,7 @@ class Metrics:
                 baseline = baseline.moved_to(median(sample.values))
             else:  # it was the machine; the anchor stays, so that small shifts go on adding up
                 baseline = baseline.remeasured(at_start, of_last_night=start != anchor)
-        changed = {"anchor": anchor, "last": tip, "baseline": baseline.after(sample.values)}
+        changed = {"anchor": anchor, "last": tip, "baseline": baseline.with_night(sample.values)}
         return record.model_copy(update=changed)
 
     def _against_baseline(self, finding: Finding, sample: Sample) -> Finding:

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from bisector.commands.watch.state import Place, TestRecord
+from bisector.conclusions import Finding
 from bisector.engine.session import Session
-from bisector.model import RETRIED, Finding, Observation, Outcome, Point, Unit
+from bisector.model import RETRIED, Observation, Outcome, Point, Unit
 from bisector.probe.job import Job
 from bisector.search.no_change import rate_ruled_out
 from bisector.search.posterior import Tally, chance_of_change
@@ -88,7 +89,9 @@ def sample_tip(
             return samples
 
         # Once the repeats have used up their time, only the most necessary runs are made.
-        time_is_up = sum(probe.test_seconds for probe in probes[1:]) >= session.budget.ruling_out
+        time_is_up = (
+            sum(probe.test_seconds for probe in probes[1:]) >= session.budget.ruling_out_seconds
+        )
         needed = set()
         for test, sample in samples.items():
             if _needs_run(sample, records.get(test), time_is_up):
@@ -100,7 +103,7 @@ def sample_tip(
             for test in to_clear
             if not time_is_up and _may_clear(session.question, samples[test], records.get(test))
         }
-        if session.spent or not (needed or optional):
+        if session.stopped_by or not (needed or optional):
             return None if needed else samples
         batch = tuple(test for test in tests if test in needed or test in optional)
         session.probe_all([Job(tip, batch)])

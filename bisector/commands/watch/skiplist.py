@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bisector.catalogues.versions import natural_order
 from bisector.commands.watch.state import TestRecord
-from bisector.model import Cleared
+from bisector.conclusions import Cleared
 from bisector.runners.base import NamedTest
 from bisector.runners.idfiles import IdFile
 from bisector.storage import home

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from bisector.conclusions import Night
 from bisector.errors import Fault, UsageError
-from bisector.model import Night, Unit
+from bisector.model import Unit
 from bisector.search.baseline import Baseline
 from bisector.search.posterior import Tally
 from bisector.storage import home, journal, locks

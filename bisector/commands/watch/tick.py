@@ -27,12 +27,13 @@ from bisector.commands.watch.changes import SuspectedChange, exists, is_traced, 
 from bisector.commands.watch.metrics import Metrics, is_shift
 from bisector.commands.watch.sampling import Sample
 from bisector.commands.watch.state import Place, State, Store, TestRecord, opened
+from bisector.conclusions import Cleared, Finding, Known, Preview
 from bisector.config.config import Config
 from bisector.config.identity import method_keys, selection_keys
 from bisector.engine.expansion import Expansion, expand
 from bisector.engine.session import Session
 from bisector.errors import UsageError
-from bisector.model import WHOLE_SUITE, Cleared, Finding, Known, Outcome, Point, Preview
+from bisector.model import WHOLE_SUITE, Outcome, Point
 from bisector.storage.view import JournalView
 
 
@@ -70,7 +71,7 @@ def watch(
     # If the report never reaches the user, the old state makes the next scheduled run repeat it.
     invocation.once_delivered(lambda: store.save(state))
     session = invocation.start(config, "watch", title, carry=store.journal)
-    with session.asking(metric=None):  # metrics are traced later, by `Metrics`
+    with session.with_question(metric=None):  # metrics are traced later, by `Metrics`
         return _ScheduledRun(session, config, store, state, write_to).run(
             Place(tip.commit, tip.driver)
         )
@@ -307,7 +308,7 @@ class _ScheduledRun:
         for test, spoilers in self._find_spoilers(point, self._samples, suspicions).items():
             suspicion = SuspectedChange(self._state.tests[test].last, "broke", certain=True)
             suspicions[test] = suspicion
-            config = self._config.behind(spoilers)
+            config = self._config.with_tests_first(spoilers)
             found = changes.trace_changes(self._session, config, place, {test: suspicion})[test]
             news[test] = [replace(finding, needs=spoilers) for finding in found]
         return suspicions, news
@@ -315,7 +316,7 @@ class _ScheduledRun:
     def _is_cut_short(self, *more: Finding) -> bool:
         """Says whether the budget has run out while a finding, or one of `more`, is undecided."""
         undecided = any(finding.verdict == "undecided" for finding in (*self._findings, *more))
-        return bool(self._session.spent) and undecided
+        return bool(self._session.stopped_by) and undecided
 
     def _check_machine(self, findings: list[Finding]) -> bool:
         """Says whether the findings show that the machine is at fault, and notes it once if so."""

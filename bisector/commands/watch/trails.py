@@ -6,7 +6,8 @@ from statistics import median
 
 from bisector.commands.watch.sampling import Sample
 from bisector.commands.watch.state import Place, State, Trail
-from bisector.model import Behaviour, Finding, Night, NightResult, Timeline
+from bisector.conclusions import Finding, Night, NightResult, Timeline
+from bisector.model import Behaviour
 
 _NIGHTS_KEPT = 30
 _MOST_TESTS_DRAWN = 200

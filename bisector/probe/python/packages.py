@@ -120,7 +120,7 @@ def _plan_for_mix(setup: Setup, mix: Mix, point: Point, driver: list[str]) -> In
     is_installed_otherwise = mix.layered or setup.recipe.build.scripts
     return InstallPlan(
         pins=_pinned_installs(listed),
-        wanted=[*(line.spelled for line in packages if is_loose(line)), *driver],
+        wanted=[*(line.text_with_extras for line in packages if is_loose(line)), *driver],
         options=_common_options(listed),
         constraints=[line.text for line in listed if "://" not in line.text],
         completed=[] if mix.layered else [line.name + line.extras for line in packages],
@@ -146,7 +146,7 @@ def _pinned_installs(lines: list[Line]) -> list[list[str]]:
 
 def _sides(mix: Mix, point: Point) -> tuple[list[str], list[str]]:
     """Splits the packages that differ into those that have BAD's version here, and the others."""
-    differing = {key for key in mix.differences if mix.has_two_versions(key)}
+    differing = {key for key in mix.differences if mix.differs_in_text(key)}
     as_in_bad = sorted(differing.intersection(point.changes))
     others = sorted(differing.difference(point.changes))
     if point.release:  # a version between the two lists' own

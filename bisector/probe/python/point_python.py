@@ -153,7 +153,7 @@ class PointPython:
         if root := self.project.source_root:
             (self.site / "bisector-project.pth").write_text(f"{_in_any_layout(sources, root)}\n")
 
-    def packages(self) -> dict[str, Stamp]:
+    def package_stamps(self) -> dict[str, Stamp]:
         """Returns the stamps of the packages' metadata, which change with every install."""
         entries = (each for each in os.scandir(self.site) if each.name.endswith(("-info", ".pth")))
         return {each.name: stamp(each.stat()) for each in entries}

@@ -68,14 +68,14 @@ class PrivateCopy:
                         continue
                 _copy(f"{source}/{name}", f"{to}/{name}")
 
-    def check(self) -> None:
+    def repair_if_written(self) -> None:
         """Repairs the copy if a step has written through a hard link, and then stops linking."""
         with self._lock:
             if not self.written_through and self._stamps != self._stamps_now():
                 self.written_through = True
                 self._stamps = self._update(Event())
 
-    def report(self) -> str:
+    def change_warning(self) -> str:
         """Returns a warning if the user's environment has changed during the search, or else ""."""
         now = self.python.files(self._checkout).items()
         changed = {source for _, (source, _) in self._as_found.items() ^ now}

@@ -15,8 +15,8 @@ from bisector import text
 from bisector.model import TIMEOUT, Observation, Outcome
 from bisector.recipe import scripts
 from bisector.runners.base import (
-    FinishedProcess,
     FinishedListing,
+    FinishedProcess,
     NamedTest,
     Runner,
     RunnerCall,
@@ -52,11 +52,11 @@ class Lit(Runner):
 
     default_command = "lit"
     markers = (" :: ",)
-    level = 1
+    nesting_level = 1
     absent_sign = "filter did not match any tests"
     log_sign = rf"(?:{_CODES}): (?=\S.* :: )|\*{{20}} TEST '|{_HEADING}|-- Testing: \d+ "
     log_words = " :: ", " Tests (", "-- Testing: "
-    argument_room = 50_000  # the filter is one argument, and escapes can double it
+    max_id_characters = 50_000  # the filter is one argument, and escapes can double it
 
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
         show = "--show-all" if self.settings.metric else "--verbose"
@@ -69,8 +69,8 @@ class Lit(Runner):
         shards = map(googletest.shards_pattern, filter(_is_googletest, tests))
         return [f"--filter=^(?:{'|'.join([*map(re.escape, tests), *shards])})$"]
 
-    def by_hand(self, test: str, workdir: Path) -> str:
-        command = super().by_hand(test, workdir)
+    def manual_command(self, test: str, workdir: Path) -> str:
+        command = super().manual_command(test, workdir)
         if not googletest.is_case(test):
             return command
         return f"export GTEST_FILTER={shlex.quote(googletest.gtest_filter(test))}\n{command}"

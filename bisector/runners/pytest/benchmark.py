@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bisector import text
 from bisector.model import Observation, Outcome
-from bisector.runners.base import FinishedProcess, FinishedListing, RunnerCall
+from bisector.runners.base import FinishedListing, FinishedProcess, RunnerCall
 from bisector.runners.pytest import ids
 from bisector.runners.pytest.runner import Pytest
 from bisector.runners.python_ids import file_of

@@ -13,7 +13,13 @@ from pathlib import Path, PurePosixPath
 from bisector import text
 from bisector.errors import UsageError
 from bisector.model import IMPORT_PREFIX, Observation, Outcome
-from bisector.runners.base import FinishedProcess, FinishedListing, RunnerCall, Transcript, with_retries
+from bisector.runners.base import (
+    FinishedListing,
+    FinishedProcess,
+    RunnerCall,
+    Transcript,
+    with_retries,
+)
 from bisector.runners.pytest import ids, logs
 from bisector.runners.python_ids import PythonRunner, failure_kind, file_of
 from bisector.runners.reports import Case, read_cases
@@ -87,7 +93,7 @@ class Pytest(PythonRunner):
         return [named, [test for test in tests if not self.is_named(test)]]
 
     def follow(self, line: str, seen: Transcript) -> None:
-        seen.side_by_side |= line.startswith(_XDIST_START)
+        seen.is_parallel |= line.startswith(_XDIST_START)
         if result := _XDIST_RESULT.match(line):
             failure = result[1] if result[1] in ("FAILED", "ERROR") else ""
             seen.end(ids.without_group(result[2]), failure)
@@ -99,7 +105,7 @@ class Pytest(PythonRunner):
         if test is None:
             return
         if test not in seen.running and test not in seen.ended:
-            if not seen.side_by_side:
+            if not seen.is_parallel:
                 for earlier in list(seen.running):
                     seen.end(earlier)
             seen.start(test)

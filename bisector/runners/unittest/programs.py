@@ -83,7 +83,7 @@ class Program:
             choice += ["-t", str(top)]
         return ["-m", "unittest", "discover", *choice]
 
-    def by_hand(self, test: str, workdir: Path) -> str:
+    def manual_command(self, test: str, workdir: Path) -> str:
         """Return the command that a person would type to run one test, without the recorder."""
         file, *scopes = test.split("::", 2)
         words = self.words(file, workdir)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisector.model import EXIT_PREFIX, IMPORT_PREFIX, Observation, Outcome
-from bisector.runners.base import FinishedProcess, FinishedListing, RunnerCall, Transcript, absent
+from bisector.runners.base import FinishedListing, FinishedProcess, RunnerCall, Transcript, absent
 from bisector.runners.python_ids import PythonRunner, failure_kind, file_of, without_parameters
 from bisector.runners.reports import Case
 from bisector.runners.unittest import logs
@@ -57,7 +57,7 @@ class Unittest(PythonRunner):
     log_sign = logs.SIGN
     log_words = logs.WORDS
     report_sign = 'classname="__main__.'
-    argument_room = 20_000  # the IDs are in one variable, and escapes can make them far longer
+    max_id_characters = 20_000  # the IDs are in one variable, and escapes can make them far longer
     read_log = staticmethod(logs.read_log)
     read_failures_without_ids = staticmethod(logs.failures_without_ids)
 
@@ -85,8 +85,8 @@ class Unittest(PythonRunner):
             "BISECTOR_RECORDER_TEXT": _recorder_source(),
         }
 
-    def by_hand(self, test: str, workdir: Path) -> str:
-        return self._program.by_hand(test, workdir)
+    def manual_command(self, test: str, workdir: Path) -> str:
+        return self._program.manual_command(test, workdir)
 
     def batches(self, tests: Sequence[str]) -> list[list[str]]:
         by_file: dict[str, list[str]] = defaultdict(list)

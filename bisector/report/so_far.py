@@ -15,20 +15,20 @@ _MOST_RANGES = 5
 _NOUNS = {"commits": "commit", "drivers": "version", "env": "change", "order": "earlier test"}
 
 
-class StandingView:
+class SoFar:
     """The ranges that are left, the steps under way and the time left."""
 
     def __init__(self, journal: JournalView) -> None:
-        standing = journal.standing
+        status = journal.status
         self._logs = journal.logs
         self._now = time.time()
         self.running = journal.is_running and not journal.conclusion
-        self.ranges = standing.ranges if standing else ()
+        self.ranges = status.ranges if status else ()
         self._reuses_builds = any(not probe.clean for probe in journal.probes)
         self.steps = steps_of(journal.folder) if self.running else []
-        self.seconds_left = standing.seconds_left if standing else None
-        if standing and self.seconds_left and self.running:
-            self.seconds_left = max(0.0, self.seconds_left - (self._now - standing.time))
+        self.seconds_left = status.seconds_left if status else None
+        if status and self.seconds_left and self.running:
+            self.seconds_left = max(0.0, self.seconds_left - (self._now - status.time))
 
     @property
     def facts(self) -> Iterator[tuple[str, list[str]]]:
