@@ -156,7 +156,7 @@ def simulate_builds(
     tree_of: Callable[[int], object] = int,
     ruling_out: float = Budget().ruling_out_seconds,
 ) -> Trial:
-    """Search to the end. A build costs `build_cost` runs."""
+    """Searches to the end. A build costs `build_cost` runs."""
     executor = StandIn(build, build_cost, workers)
     journal = Journal(JournalView(Path(), Header(VERSION, "", "", "commits", "", "")))
     session = Session(journal, executor, question, Budget(ruling_out_seconds=ruling_out), executor)

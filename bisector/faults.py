@@ -59,7 +59,7 @@ def retry_on_fault(
     cancel: Event | None = None,
     announce: Callable[[BaseException], None] = lambda _: None,
 ) -> T:
-    """Return the result of `work`, retrying it whenever it raises a `Fault`.
+    """Returns the result of `work`, retrying it whenever it raises a `Fault`.
 
     The first retry is immediate, and the later ones follow pauses that double. `announce` is called
     with each fault that leads to a retry. If all retries fail, the last fault is raised.
@@ -91,19 +91,19 @@ def retry_on_fault(
 
 
 def pause(tries: int, cancel: Event | None = None) -> None:
-    """Wait before the next try, so that a short outage can pass. The wait grows with `tries`."""
+    """Waits before the next try, so that a short outage can pass. The wait grows with `tries`."""
     if (cancel or Event()).wait(_first_pause() * _PAUSE_GROWTH ** (tries - 1)):
         raise Cancelled
 
 
 def raise_if_disk_full(folder: Path) -> None:
-    """Raise a `Fault` if the disk is full. Call this after a failure, before blaming the point."""
+    """Raises a `Fault` if the disk is full. Call this after a failure, before blaming the point."""
     if shutil.disk_usage(folder).free < _LOW_DISK_BYTES:
         raise Fault(f"the disk is full: no space left at {folder}")
 
 
 def raise_if_network_down(output: str) -> None:
-    """Raise a `Fault` if the output of a failed command shows a network error.
+    """Raises a `Fault` if the output of a failed command shows a network error.
 
     This is for commands that list versions or artifacts, without which no search can start.
     """
@@ -112,7 +112,7 @@ def raise_if_network_down(output: str) -> None:
 
 
 def sign_of_trouble(output: str) -> str:
-    """Return the first line of output that points to the machine or the network, or else "".
+    """Returns the first line of output that points to the machine or the network, or else "".
 
     A compile error puts the blame on the code, so the result is then "". An error about a missing
     file does not, because a failed download may have been meant to bring that file.

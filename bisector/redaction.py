@@ -88,7 +88,7 @@ _listed_variables: set[tuple[str, str]] = set()  # treated like those of the env
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Return whether a variable with this name and value is certainly a secret.
+    """Returns whether a variable with this name and value is certainly a secret.
 
     Certainty matters, because a secret may change without keeping a search from resuming.
     """
@@ -113,7 +113,7 @@ def learn_environment(variables: Iterable[tuple[str, str]]) -> None:
 
 
 def sets_a_possible_secret(line: str) -> bool:
-    """Return whether the line assigns a value that may be a secret, such as DEPLOY_KEY's."""
+    """Returns whether the line assigns a value that may be a secret, such as DEPLOY_KEY's."""
     return any(
         found[1] and _is_possible_secret(found[1], found[found.lastindex or 0])
         for found in _SETTING.finditer(line)
@@ -121,7 +121,7 @@ def sets_a_possible_secret(line: str) -> bool:
 
 
 def secret_values(more: Iterable[str] = ()) -> list[str]:
-    """Return every string to hide: each line of each known secret and of those in `more`.
+    """Returns every string to hide: each line of each known secret and of those in `more`.
 
     The longest come first, because one may contain another.
     """
@@ -141,19 +141,19 @@ def secret_values(more: Iterable[str] = ()) -> list[str]:
 
 
 def without_secrets(value: str) -> str:
-    """Return a variable's value without the parts that may rotate: secrets, and logins in URLs."""
+    """Returns a variable's value without the parts that may rotate: secrets, and logins in URLs."""
     for secret in secret_values():
         value = value.replace(secret, HIDDEN)
     return _URL_LOGIN.sub(f"{HIDDEN}@", value)
 
 
 def secrets_in(text: str) -> list[str]:
-    """Return the secrets that can be recognised in the text itself."""
+    """Returns the secrets that can be recognised in the text itself."""
     return [text[start:end] for start, end in (*_spans_in_commands(text), *_spans_in_fields(text))]
 
 
 def redact(text: str, known: Iterable[str] = ()) -> str:
-    """Return the text with every secret replaced by stars. `known` lists more secrets to hide."""
+    """Returns the text with every secret replaced by stars. `known` lists more secrets to hide."""
     spans = [*_spans_in_commands(text), *_spans_in_fields(text)]
     for secret in secret_values([*known, *(text[start:end] for start, end in spans)]):
         spans += spans_of(secret, text)
@@ -167,7 +167,7 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
 
 
 def _hide_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:
-    """Replace each span of the text with stars. Spans that overlap are merged."""
+    """Replaces each span of the text with stars. Spans that overlap are merged."""
     pieces: list[str] = []
     done = 0
     for start, end in sorted(spans):
@@ -179,12 +179,12 @@ def _hide_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:
 
 @cache
 def _secrets_in_variable(name: str, value: str) -> list[str]:
-    """Return the whole value if it is a secret, or else parts such as the password in a URL."""
+    """Returns the whole value if it is a secret, or else parts such as the password in a URL."""
     return [value] if is_secret(name, value) else secrets_in(value)
 
 
 def _may_be_secret(name: str, value: str) -> bool:
-    """Return whether the name suggests a secret, and neither name nor value rules that out."""
+    """Returns whether the name suggests a secret, and neither name nor value rules that out."""
     name = name.upper().replace("-", "_")
     if len(value) < _SHORTEST_SECRET or _HARMLESS_NAME.search(name):
         return False
@@ -194,23 +194,23 @@ def _may_be_secret(name: str, value: str) -> bool:
 
 
 def _is_possible_secret(name: str, value: str) -> bool:
-    """Return whether a value is worth hiding, although it may only be a setting."""
+    """Returns whether a value is worth hiding, although it may only be a setting."""
     return _may_be_secret(name, value) and not _is_made_of_words(value)
 
 
 def _looks_generated(value: str) -> bool:
-    """Return whether the value contains a long run of characters that looks random."""
+    """Returns whether the value contains a long run of characters that looks random."""
     return not all(map(_is_made_of_words, _UNBROKEN.findall(value)))
 
 
 def _is_made_of_words(value: str) -> bool:
-    """Return whether the value is mostly capitalised words, like AArch64LoadStoreOptimizer."""
+    """Returns whether the value is mostly capitalised words, like AArch64LoadStoreOptimizer."""
     words = _CAPITALISED_WORD.findall(value)
     return len(words) > 1 and sum(map(len, words)) > _LEAST_SHARE_OF_WORDS * len(value)
 
 
 def _spans_in_commands(text: str) -> Iterator[tuple[int, int]]:
-    """Yield the spans of secrets in variables, in options, and in any of the known shapes."""
+    """Yields the spans of secrets in variables, in options, and in any of the known shapes."""
     for found in _SETTING.finditer(text):
         name = (found[1] or found[2]).replace("-", "_")  # of a variable or an option
         value_group = found.lastindex or 0
@@ -221,7 +221,7 @@ def _spans_in_commands(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _spans_in_fields(text: str) -> Iterator[tuple[int, int]]:
-    """Yield the spans of secrets in fields such as `api_key = '...'`.
+    """Yields the spans of secrets in fields such as `api_key = '...'`.
 
     Plain words are left alone, so that source code and a parser's `token: identifier` stay
     readable.
@@ -236,7 +236,7 @@ def _spans_in_fields(text: str) -> Iterator[tuple[int, int]]:
 
 
 def spans_of(secret: str, text: str) -> Iterator[tuple[int, int]]:
-    """Yield the start and end of each occurrence of a secret in the text.
+    """Yields the start and end of each occurrence of a secret in the text.
 
     The first or last part of a long secret counts too, because pytest shortens a long value to its
     start and its end.

@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 from support import FAIL, PASS, PYTEST, needs
@@ -297,18 +296,13 @@ def test_google_benchmark_across_a_change_of_units(repo, night, tmp_path, flags)
 HOG = "x=$(head -c $(cat megabytes)000000 /dev/zero | tr '\\0' x)"
 
 
-@pytest.mark.parametrize("where", ["host", "python3", "busybox", "debian"])
-def test_peak_memory(repo, bisector, request, tmp_path, where):
+@pytest.mark.parametrize("where", ["host", "busybox", "debian"])
+def test_peak_memory(repo, bisector, request, where):
+    """The BusyBox image has only `time`, and the Debian image only python3."""
     commits = [repo.commit({"megabytes": size}) for size in ("10", "30")]
     settings = {"test": {"run": HOG}}
     if where in ("busybox", "debian"):
         settings["container"] = {"image": request.getfixturevalue(where), "network": "none"}
-    elif where == "python3":
-        (tools := tmp_path / "tools").mkdir()
-        for tool in ("sh", "uname", "head", "cat", "tr"):
-            (tools / tool).symlink_to(shutil.which(tool))
-        (tools / "python3").symlink_to(sys.executable)
-        settings["env"] = {"PATH": str(tools)}
     repo.recipe(**settings)
     small, large = (
         bisector("run", "--commit", c, "--metric=memory").only["median"] for c in commits

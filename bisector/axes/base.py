@@ -21,7 +21,7 @@ from bisector.sources.revert import Revert
 
 
 def route_note(message: str) -> Note:
-    """Return a note that tells the reader how the search got from the ends to its answer."""
+    """Returns a note that tells the reader how the search got from the ends to its answer."""
     return Note(NoteKind.ROUTE, message)
 
 
@@ -87,14 +87,14 @@ class Axis:
         self._indices_by_content: dict[Point, Sequence[int]] = {}
 
     def indices(self, names: Collection[str]) -> tuple[int, ...]:
-        """Return the indices of the points that have one of these names."""
+        """Returns the indices of the points that have one of these names."""
         wanted = set(names)
         if not wanted:
             return ()
         return tuple(index for index, name in enumerate(self.names) if name in wanted)
 
     def indices_like(self, point: Point) -> Sequence[int]:
-        """Return the indices of the points with the same content, without the skipped ones."""
+        """Returns the indices of the points with the same content, without the skipped ones."""
         content = point.content
         if content not in self._indices_by_content:
             # An axis can be very long, so itertools compares the fingerprints.
@@ -107,7 +107,7 @@ class Axis:
         return self._indices_by_content[content]
 
     def twins(self) -> set[int]:
-        """Return the indices of the points that have the same content as the point before."""
+        """Returns the indices of the points that have the same content as the point before."""
         points = self.points
         matches = starmap(eq, pairwise(self._fingerprints))
         likely = compress(count(1), matches)
@@ -119,15 +119,15 @@ class Axis:
         return len(self.points) - len(self.skipped - {0, len(self.points) - 1})
 
     def label(self, index: int) -> str:
-        """Return the name of a point as a message shows it."""
+        """Returns the name of a point as a message shows it."""
         return self.names[index]
 
     def label_as_tested(self, index: int) -> str:
-        """Return the label, with anything that bisector changed at the point, such as a revert."""
+        """Returns the label, with anything that bisector changed at the point, such as a revert."""
         return self.label(index)
 
     def place(self, index: int) -> str:
-        """Return the words that follow "Broke" in a headline, such as "at driver 12.6"."""
+        """Returns the words that follow "Broke" in a headline, such as "at driver 12.6"."""
         return f"at {self.kind.removesuffix('s')} {self.label(index)}"
 
     def span(self, before: int, after: int) -> str:
@@ -135,18 +135,18 @@ class Axis:
         return f"after {self.label(before)}, up to {self.label(after)}"
 
     def candidates(self, before: int, after: int) -> Sequence[str]:
-        """Return all that may be the culprit, if the change lies between these two points."""
+        """Returns all that may be the culprit, if the change lies between these two points."""
         return self.names[before + 1 : after + 1]
 
     def count_candidates(self, before: int, after: int) -> int:
         return len(self.candidates(before, after))
 
     def describe(self, index: int) -> Commit | None:
-        """Return the author, subject and other details of a point, if it is a commit."""
+        """Returns the author, subject and other details of a point, if it is a commit."""
         return None
 
     def changed_files(self, index: int) -> Sequence[str]:
-        """Return the files that a step changes, if it is a commit."""
+        """Returns the files that a step changes, if it is a commit."""
         return ()
 
     def diff(self, index: int) -> str:
@@ -154,7 +154,7 @@ class Axis:
         return ""
 
     def weights(self, test: str, failure: str, reads: frozenset[str]) -> Sequence[float] | None:
-        """Return how likely each step is to be the culprit, or None if all are equally likely.
+        """Returns how likely each step is to be the culprit, or None if all are equally likely.
 
         `failure` is what the test printed when it failed. `reads` are the files that the build
         and the tests have been seen to read, if any.
@@ -162,7 +162,7 @@ class Axis:
         return None
 
     def rebuild_shares(self, reads: frozenset[str]) -> Sequence[float] | None:
-        """Return the share of a clean build that each step redoes, or None if that is unknown."""
+        """Returns the share of a clean build that each step redoes, or None if that is unknown."""
         return None
 
     def checkpoints(self, *, tips: bool) -> Mapping[int, Sequence[int]]:
@@ -174,19 +174,19 @@ class Axis:
         return {}
 
     def alternative_for(self, answer: Answer) -> "Axis | None":
-        """Return another axis between the same ends, if it may narrow this answer down."""
+        """Returns another axis between the same ends, if it may narrow this answer down."""
         return None
 
     def culprit_at(self, index: int) -> Culprit | None:
-        """Return the commit that a revert of this step would undo, if there is one."""
+        """Returns the commit that a revert of this step would undo, if there is one."""
         return None
 
     def cure(self, culprit: Culprit) -> "Cure | None":
-        """Revert a commit on the newer end. Return None if that cannot be done or built."""
+        """Reverts a commit on the newer end. Returns None if that cannot be done or built."""
         return None
 
     def with_twins_apart(self, trees: frozenset[str]) -> "Axis":
-        """Return the axis in a form where commits with one of these trees share no results."""
+        """Returns the axis in a form where commits with one of these trees share no results."""
         if not trees or trees.isdisjoint(point.tree for point in self.points):
             return self
 
@@ -218,19 +218,19 @@ class Axis:
         return self.kind == "compiler"
 
     def route_to(self, index: int) -> Note | None:
-        """Return a note on where a point lies, such as on a merged branch, if it needs one."""
+        """Returns a note on where a point lies, such as on a merged branch, if it needs one."""
         return None
 
     def finer(self, after: int) -> Iterator["Axis | Note"]:
-        """Yield the axes inside the step to `after`, or a note on why one cannot be searched."""
+        """Yields the axes inside the step to `after`, or a note on why one cannot be searched."""
         return iter(())
 
     def attribution(self, answer: Answer, outer: Change | None) -> Attribution:
-        """Decide whether an answer on this finer axis explains the change at the outer step."""
+        """Decides whether an answer on this finer axis explains the change at the outer step."""
         return Attribution(answer.change == outer or answer.verdict == "undecided")
 
     def _fingerprint(self, point: Point) -> object:
-        """Return a small, cheap value that is equal for points with the same content."""
+        """Returns a small, cheap value that is equal for points with the same content."""
         installed = point.driver, point.holds, point.source, point.changes
         return hash((point.tree, installed, point.compiling, point.settings, point.input))
 

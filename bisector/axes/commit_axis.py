@@ -85,7 +85,7 @@ class CommitAxis(Axis):
         self._parents = cache(repository.parents)
 
     def _first_to_probe(self, base: str) -> list[str]:
-        """Return the base, the bounds of what a `git bisect` has left, and its marked commits."""
+        """Returns the base, the bounds of what a `git bisect` has left, and its marked commits."""
         scope = self.history.scope
         first = [base] if self.base_index and self._probes_base_first else []
         if likely_steps := self._steps.bringing(scope.likely):
@@ -93,7 +93,7 @@ class CommitAxis(Axis):
         return [*first, *scope.marked]
 
     def _apply_artifacts(self, artifacts: Artifacts) -> None:
-        """Record which points have an artifact, and skip those that cannot do without one."""
+        """Records which points have an artifact, and skips those that cannot do without one."""
         points = list(enumerate(self.points))
         self.prebuilt = frozenset(i for i, point in points if artifacts.cover(point)) - self.skipped
         self.unbuildable = frozenset(i for i, point in points if artifacts.rule_out(point))
@@ -133,7 +133,7 @@ class CommitAxis(Axis):
         return self._describe(self.names[index])
 
     def changed_files(self, index: int) -> Sequence[str]:
-        """Return the files that a commit changes, source files first."""
+        """Returns the files that a commit changes, source files first."""
         return sorted(self._changed_files(self.names[index]), key=is_source, reverse=True)
 
     def diff(self, index: int) -> str:
@@ -157,7 +157,7 @@ class CommitAxis(Axis):
         return checkpoints
 
     def alternative_for(self, answer: Answer) -> Axis | None:
-        """Return the line without detours, if untestable points on a detour hide the culprit.
+        """Returns the line without detours, if untestable points on a detour hide the culprit.
 
         Along a detour, the main line's commits beside the branch all arrive with the merge, so
         only the line without detours can tell them apart.
@@ -188,7 +188,7 @@ class CommitAxis(Axis):
         return self.history.axes_inside(self, after)
 
     def _last_innocent(self, start_name: str, base: str) -> str:
-        """Return the commit that, with all its ancestors, cannot be to blame."""
+        """Returns the commit that, with all its ancestors, cannot be to blame."""
         return base
 
     @property

@@ -60,7 +60,7 @@ class History:
     artifacts: Artifacts = Artifacts()  # noqa: RUF009 (it is frozen)
 
     def axis(self, good: str, bad: str, axis_type: type[CommitAxis] = CommitAxis) -> CommitAxis:
-        """Return the line of commits from `good`, the older end, to `bad`, the newer end."""
+        """Returns the line of commits from `good`, the older end, to `bad`, the newer end."""
         repository = self.repository
         if good == bad:
             raise UsageError(f"both ends are the same commit, {good[:12]}")
@@ -78,11 +78,11 @@ class History:
         return axis_type(self, self.point(repository.revision(good)), good, base, chain)
 
     def axes_inside(self, axis: CommitAxis, after: int) -> Iterator[Axis | Note]:
-        """Yield the finer axes inside a step of one of this history's axes."""
+        """Yields the finer axes inside a step of one of this history's axes."""
         return axes_inside(axis, after)
 
     def with_reverted(self, culprit: Culprit, tip: str) -> "History":
-        """Return this history with the culprit reverted at each commit up to `tip` that has it."""
+        """Returns this history with the culprit reverted at each commit up to `tip` that has it."""
         descendants = self.repository.descendants(culprit.commit, tip)
 
         def point(revision: Revision) -> Point:
@@ -96,7 +96,7 @@ class History:
     def of_dependency(
         self, repository: Repository, path: str, recorded: str, outer: Point, outer_commit: str
     ) -> "History":
-        """Return the history of the dependency at `path`, with all else as it is at `outer`.
+        """Returns the history of the dependency at `path`, with all else as it is at `outer`.
 
         `recorded` is the dependency's commit that the outer commit itself names.
         """
@@ -111,9 +111,9 @@ class History:
         )
 
     def inputs_at(self, commit: str, reads: frozenset[str]) -> Inputs | None:
-        """Sort a commit's files into those that the build and tests read, and the rest.
+        """Sorts a commit's files into those that the build and tests read, and the rest.
 
-        Return None if no reads are known, or if this is a dependency's or the driver's history.
+        Returns None if no reads are known, or if this is a dependency's or the driver's history.
         """
         if not reads or not self.is_under_test or self.prefix:
             return None
@@ -122,7 +122,7 @@ class History:
 
 
 def _holding(outer: Point, path: str, recorded: str, revision: Revision) -> Point:
-    """Return the outer point with the dependency at `path` held at `revision`."""
+    """Returns the outer point with the dependency at `path` held at `revision`."""
     if revision.commit == recorded:
         return outer
     return replace(outer, holds=(*outer.holds, Hold(path, revision.commit)))

@@ -16,7 +16,7 @@ class CornerAxis(Axis):
         super().__init__([old, between, new], [point.label for point in (old, between, new)])
 
     def moves(self, after: int) -> AxisKind:
-        """Return whether the step to `after` moves the commit or the driver."""
+        """Returns whether the step to `after` moves the commit or the driver."""
         old, new = self.points[after - 1 : after + 1]
         return "commits" if old.driver == new.driver else "drivers"
 

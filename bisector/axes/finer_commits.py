@@ -34,7 +34,7 @@ class _DependencyMove(NamedTuple):
 
 
 def axes_inside(axis: CommitAxis, after: int) -> Iterator[Axis | Note]:
-    """Yield the axes inside the step to `after`, or a note on why one cannot be searched."""
+    """Yields the axes inside the step to `after`, or a note on why one cannot be searched."""
     if after <= axis.base_index:
         yield axis.history.axis(axis.names[1], axis.names[0], _WayBackAxis)
     elif branches := list(_merged_branches(axis, after)):
@@ -47,7 +47,7 @@ def axes_inside(axis: CommitAxis, after: int) -> Iterator[Axis | Note]:
 
 
 def _merged_branches(axis: CommitAxis, after: int) -> Iterator[Axis]:
-    """Yield an axis for each branch that the commit at `after` merges."""
+    """Yields an axis for each branch that the commit at `after` merges."""
     history, repository = axis.history, axis.history.repository
     if history.scope.first_parent:
         return
@@ -68,7 +68,7 @@ def _merged_branches(axis: CommitAxis, after: int) -> Iterator[Axis]:
 
 
 def _copied_commits(axis: CommitAxis, after: int) -> Iterator[Axis | Note]:
-    """Yield the axis of the commits that a nightly commit copies, if the step is such a commit.
+    """Yields the axis of the commits that a nightly commit copies, if the step is such a commit.
 
     A nightly branch has one commit a day, whose subject names the commit that it is a copy of.
     """
@@ -92,7 +92,7 @@ def _copied_commits(axis: CommitAxis, after: int) -> Iterator[Axis | Note]:
 
 
 def _moved_dependencies(axis: CommitAxis, after: int) -> Iterator[Axis | Note]:
-    """Yield an axis for each submodule or pin that the commit at `after` moves."""
+    """Yields an axis for each submodule or pin that the commit at `after` moves."""
     history = axis.history
     if not history.is_under_test:
         return
@@ -116,7 +116,7 @@ def _moved_dependencies(axis: CommitAxis, after: int) -> Iterator[Axis | Note]:
 
 
 def _dependency_moves(axis: CommitAxis, before: str, after: str) -> Iterator[_DependencyMove]:
-    """Yield the submodules and pins that differ between two commits."""
+    """Yields the submodules and pins that differ between two commits."""
     history = axis.history
     sources, repository = history.sources, history.repository
     for path, (old, new) in repository.moved_submodules(before, after).items():

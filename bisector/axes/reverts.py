@@ -33,7 +33,7 @@ class RevertAxis(Axis):
 
 
 def prepare_cure(history: "History", axis: Axis, culprit: Culprit) -> Cure | None:
-    """Revert a commit on the newer end of `axis`. Return None if that cannot be done or built."""
+    """Reverts a commit on the newer end of `axis`. Returns None if that cannot be done or built."""
     good, bad = axis.names[0], axis.names[-1]
     newest = axis.points[-1]
     if not _can_be_reverted(history, culprit, newest):
@@ -68,13 +68,13 @@ def _can_be_reverted(history: "History", culprit: Culprit, newest: Point) -> boo
 
 
 def _later_moves(history: "History", axis: Axis, culprit: Culprit) -> list[str]:
-    """Return the commits that move the culprit's submodule after the commit that brought it."""
+    """Returns the commits that move the culprit's submodule after the commit that brought it."""
     moving = history.repository.touching(culprit.brought_by, axis.names[-1], [culprit.submodule])
     return [name for name in axis.names if name in moving]
 
 
 def _parent_of_last(history: "History", culprit: Culprit, commits: Sequence[str]) -> Point | None:
-    """Return a parent of the last of several commits that contains the culprit, unless skipped."""
+    """Returns a parent of the last of several commits that contains the culprit, unless skipped."""
     if len(commits) < 2:
         return None
     repository = history.repository

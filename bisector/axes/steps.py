@@ -40,11 +40,11 @@ class Steps:
         return self._commits
 
     def count(self, before: int, after: int) -> int:
-        """Return how many commits the steps from `line[before]` to `line[after]` bring."""
+        """Returns how many commits the steps from `line[before]` to `line[after]` bring."""
         return self._bounds[after + 1] - self._bounds[before + 1]
 
     def bringing(self, commits: frozenset[str]) -> list[int]:
-        """Return the steps that bring any of these commits."""
+        """Returns the steps that bring any of these commits."""
         if not commits:
             return []
         return [index for index, step in enumerate(self._steps()) if not commits.isdisjoint(step)]
@@ -56,7 +56,7 @@ class Steps:
         in_paths: Collection[str],
         inputs: Inputs | None,
     ) -> list[float]:
-        """Return how likely each step is to be the culprit: the sum of its commits' weights."""
+        """Returns how likely each step is to be the culprit: the sum of its commits' weights."""
         if not (self._diffs or suspects or in_paths):
             return [len(step) or _EMPTY_STEP_WEIGHT for step in self._steps()]
         guessed = self._guessed_weights(clues, inputs)
@@ -68,7 +68,7 @@ class Steps:
         return [sum(map(weights.__getitem__, step)) or least for step in self._steps()]
 
     def rebuild_shares(self, inputs: Inputs) -> list[float] | None:
-        """Return the share of a clean build that each step redoes, if the diffs have been read."""
+        """Returns the share of a clean build that each step redoes, if the diffs have been read."""
         if not self._diffs:
             return None
         shares = []
@@ -78,7 +78,7 @@ class Steps:
         return shares
 
     def possibly_fixed_later(self, branch: range) -> list[int]:
-        """Return the steps of a branch that change a file which a later step of it changes again.
+        """Returns the steps of a branch that change a file which a later step of it changes again.
 
         A step whose files are unknown counts too.
         """
@@ -93,7 +93,7 @@ class Steps:
         return found
 
     def _guessed_weights(self, clues: Clues, inputs: Inputs | None) -> dict[str, float]:
-        """Weigh each commit by its diff alone, without the user's hints."""
+        """Weighs each commit by its diff alone, without the user's hints."""
         if not self._diffs:
             return dict.fromkeys(self._commits, 1.0)
         weights = self._suspicion.weights(clues)

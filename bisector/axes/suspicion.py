@@ -63,7 +63,7 @@ class Suspicion:
                     self._prominence[term][commit] = prominence
 
     def weights(self, clues: Clues) -> dict[str, float]:
-        """Return each commit's chance of being the culprit. The chances sum to 1."""
+        """Returns each commit's chance of being the culprit. The chances sum to 1."""
         return mixture(
             (_EVEN_SHARE, dict.fromkeys(self._diffs, 1.0)),
             (_SIZE_SHARE, self._sizes),
@@ -73,7 +73,7 @@ class Suspicion:
         )
 
     def _by_files(self, clues: Clues) -> dict[str, float]:
-        """Weigh commits by their changes to files named like those of the test or the failure."""
+        """Weighs commits by their changes to files named like those of the test or the failure."""
         stems = {_stem(file) for file in (*_FILE.findall(clues.failure), *clues.text.files)}
         weights = {}
         for commit, diff in self._diffs.items():
@@ -82,7 +82,7 @@ class Suspicion:
         return weights
 
     def _by_test_file(self, files: Collection[str]) -> dict[str, float]:
-        """Weigh the commits that change one of the test's own files by their size."""
+        """Weighs the commits that change one of the test's own files by their size."""
         return {
             commit: self._sizes.get(commit, 1.0)
             for commit, diff in self._diffs.items()
@@ -90,7 +90,7 @@ class Suspicion:
         }
 
     def _by_words(self, clues: Clues) -> dict[str, float]:
-        """Weigh commits by the rare words that they share with the test and its failure."""
+        """Weighs commits by the rare words that they share with the test and its failure."""
         query: Counter[str] = Counter()
         for text, emphasis in ((clues.test, 2), (clues.text.body, 1), (clues.failure, 1)):
             query.update(dict.fromkeys(_terms(IDENTIFIER.findall(text)), emphasis))
@@ -107,7 +107,7 @@ class Suspicion:
 
 
 def mixture(*guesses: tuple[float, Mapping[str, float]]) -> dict[str, float]:
-    """Combine (share, weights by commit) pairs into weights that sum to 1.
+    """Combines (share, weights by commit) pairs into weights that sum to 1.
 
     A guess whose weights are empty or all zero is left out.
     """
@@ -131,7 +131,7 @@ def _terms(identifiers: Iterable[str]) -> set[str]:
 
 @cache
 def _terms_of(identifier: str) -> tuple[str, ...]:
-    """Return an identifier's words, and each pair of neighbouring words.
+    """Returns an identifier's words, and each pair of neighbouring words.
 
     Both ProductIndexTests and product_index give `product`, `index` and `product index`.
     """
@@ -141,5 +141,5 @@ def _terms_of(identifier: str) -> tuple[str, ...]:
 
 
 def _stem(path: str) -> str:
-    """Return `softmax` for each of test_softmax.py, SoftmaxTest.cpp and softmax.cu."""
+    """Returns `softmax` for each of test_softmax.py, SoftmaxTest.cpp and softmax.cu."""
     return _TEST_AFFIX.sub("", posixpath.basename(path).partition(".")[0].lower())

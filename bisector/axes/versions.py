@@ -66,11 +66,11 @@ class VersionAxis(Axis):
         return set()
 
     def part(self, first: int, last: int) -> "VersionAxis":
-        """Return the part of this axis from `first` to `last`, both included."""
+        """Returns the part of this axis from `first` to `last`, both included."""
         return self._with_versions(self.names[first : last + 1])
 
     def finer(self, after: int) -> Iterator[Axis | Note]:
-        """Yield the commits between two releases, if the recipe can build the driver's source."""
+        """Yields the commits between two releases, if the recipe can build the driver's source."""
         sources = self._sources
         old, new = self.names[after - 1 : after + 1]
         if not sources.has_driver_history:

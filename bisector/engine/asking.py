@@ -17,9 +17,9 @@ _LINES_SHOWN = 40  # of each test's output
 def ask(
     progress: Progress, probe: Probe, logs: Path, open_shell: Callable[[], object]
 ) -> MarkKind | None:
-    """Show what a probe's tests did, and ask whether its point is good, bad or to be skipped.
+    """Shows what a probe's tests did, and asks whether its point is good, bad or to be skipped.
 
-    Return None if the person quits, or if there is nobody to answer.
+    Returns None if the person quits, or if there is nobody to answer.
     """
     _show_results(progress, probe, logs)
     label = probe.point.label
@@ -48,14 +48,14 @@ def _show_results(progress: Progress, probe: Probe, logs: Path) -> None:
 
 
 def how_to_go_on(point: Point, search_id: str) -> tuple[str, ...]:
-    """Return the lines that tell the user how to judge a point later, with `bisector mark`."""
+    """Returns the lines that tell the user how to judge a point later, with `bisector mark`."""
     name = shlex.quote(point.label)
     commands = (f"  bisector mark {name} {answer} --search {search_id}" for answer in _ANSWERS)
     return f"{point.label} waits for your verdict. Give one, and run the same command:", *commands
 
 
 def refuse_interactive_test(probe: Probe, journal: JournalView) -> None:
-    """Raise an error if every test of the search's first runs waits for input from the terminal.
+    """Raises an error if every test of the search's first runs waits for input from the terminal.
 
     Once there have been other runs, such a point is merely one that gives no result.
     """

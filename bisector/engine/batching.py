@@ -27,7 +27,7 @@ class Demand:
 def choose_tests(
     check: Check, demand: Demand, demands: list[Demand], log: RunLog
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Return the tests to run together, and those to run one by one, for one check of `demand`."""
+    """Returns the tests to run together, and those to run one by one, for one check of `demand`."""
     if check.batch:  # the search wants an earlier batch repeated
         return log.batches[check.batch], ()
 

@@ -38,10 +38,10 @@ class Costs(NamedTuple):
     def by_position(
         self, rebuild_sums: Sequence[float], built: Collection[int]
     ) -> Callable[[int], float] | None:
-        """Return a function that estimates the seconds for a first probe of a position.
+        """Returns a function that estimates the seconds for a first probe of a position.
 
         Its build starts from the nearest of the `built` positions, where distance is measured in
-        `Positions.rebuild_sums`. Return None if nothing is built, or builds are quick anyway.
+        `Positions.rebuild_sums`. Returns None if nothing is built, or builds are quick anyway.
         """
         if not built or self.clean_build < _SECONDS_WORTH_SAVING:
             return None

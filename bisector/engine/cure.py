@@ -68,7 +68,7 @@ class Cures:
         self._cure = cache(lambda axis, culprit: axis.cure(culprit))
 
     def try_on(self, axis: Axis, test: str, result: Result, culprit: Culprit) -> Checked:
-        """Revert the culprit on the newer end of `axis`, by force if nothing else tells."""
+        """Reverts the culprit on the newer end of `axis`, by force if nothing else tells."""
         cure = self._cure(axis, culprit)
         if not cure:
             return result, None
@@ -82,7 +82,7 @@ class Cures:
         return _try_by_force(trial, result, forced)
 
     def check_range(self, axis: Axis, test: str, result: Result) -> Checked:
-        """Look for a later commit that fixed any candidate of a short range.
+        """Looks for a later commit that fixed any candidate of a short range.
 
         A range has no single commit to revert, so this is the only check that it gets.
         """
@@ -106,12 +106,12 @@ class Cures:
 
 
 def due_for_cure(result: Result) -> tuple[Due, ...]:
-    """Return the probes that the check of this result's revert still waits for."""
+    """Returns the probes that the check of this result's revert still waits for."""
     return tuple(due for due in result.due if due.doubt is Doubt.NOT_THE_CAUSE)
 
 
 def _try_revert(trial: Trial, result: Result, cure: Cure) -> Checked:
-    """Try an ordinary revert, and act on it as the table at the top of this module says."""
+    """Tries an ordinary revert, and act on it as the table at the top of this module says."""
     culprit = cure.point.reverts[0]
     end = _newer_end_label(trial)
     if cure.revert.is_refused:
@@ -140,7 +140,7 @@ def _try_revert(trial: Trial, result: Result, cure: Cure) -> Checked:
 
 
 def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Checked:
-    """Try a revert that overrides conflicts. It leaves no patch, since it undoes later work too."""
+    """Tries a revert that overrides conflicts. It leaves no patch, as it undoes later work too."""
     if cure.revert.is_refused:
         return result, None
     is_measured = trial.session.question.metric
@@ -162,7 +162,7 @@ def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Checked:
 
 
 def _outcome_of_revert(trial: Trial, cure: Cure) -> TrialOutcome | Job:
-    """Return what the test does on the reverted newer end, or the next job needed to tell."""
+    """Returns what the test does on the reverted newer end, or the next job needed to tell."""
     question, point = trial.session.question, cure.point
     if not cure.revert.diff:  # the revert changes nothing
         return "fails"
@@ -194,7 +194,7 @@ def _outcome_of_revert(trial: Trial, cure: Cure) -> TrialOutcome | Job:
 
 
 def _outcome_with_culprit_put_back(trial: Trial, reverted: Point) -> TrialOutcome | Job:
-    """Undo the revert in the build that it cured, since any rebuild at all might have cured it."""
+    """Undoes the revert in the build that it cured, since any rebuild might have cured it."""
     put_back = replace(trial.bad, in_place=1, put_back=reverted.reverted)
     probes = trial.probes_at(put_back)
     if not probes:
@@ -208,7 +208,7 @@ def _outcome_with_culprit_put_back(trial: Trial, reverted: Point) -> TrialOutcom
 
 
 def _first_build(trial: Trial, cure: Cure) -> Job:
-    """Return the job that builds the revert: in the newer end's clean build if that is safe.
+    """Returns the job that builds the revert: in the newer end's clean build if that is safe.
 
     A build that has been at other commits will not do, since their leftovers can pass for a cure.
     Nor will any kept build, if the revert makes a change that `make` would not notice.
@@ -226,7 +226,7 @@ def _first_build(trial: Trial, cure: Cure) -> Job:
 
 
 def _outcome_of_several_builds(trial: Trial, point: Point) -> TrialOutcome | Job:
-    """Judge a point where builds vary, so that one may pass by luck or fail by a mishap."""
+    """Judges a point where builds vary, so that one may pass by luck or fail by a mishap."""
     outcomes = [trial.outcome(probes, tuned.CURE_ODDS) for probes in trial.builds_at(point)]
     if outcomes and outcomes[-1] == "open" and trial.session.is_kept(point):
         return trial.job(point, clean=True)
@@ -237,7 +237,7 @@ def _outcome_of_several_builds(trial: Trial, point: Point) -> TrialOutcome | Job
 
 
 def _outcome_of_metric(trial: Trial, point: Point, metric: MetricRules) -> TrialOutcome | Job:
-    """Compare a point's metric with the newer end's. "passes" means that the point is better."""
+    """Compares a point's metric with the newer end's. "passes" means that the point is better."""
     if not trial.clean_probes_at(point):
         # The two builds are measured in turn, so the newer end's must stay as it is.
         return trial.job(point, clean=True, reserved=frozenset({trial.bad.content}))
@@ -256,7 +256,7 @@ def _outcome_so_far(trial: Trial, probes: list[Probe]) -> TrialOutcome:
 
 
 def _look_for_a_fix(trial: Trial, result: Result, cure: Cure) -> Checked | None:
-    """Test the later commits that may have fixed the break. Return None if none of them passes."""
+    """Tests the later commits that may have fixed the break. Returns None if none passes."""
     marked = trial.session.marks(result.axis)
     for point in _likeliest_fixes(cure, marked):
         if _outcome_at_possible_fix(trial, point) == "other":
@@ -273,7 +273,7 @@ def _look_for_a_fix(trial: Trial, result: Result, cure: Cure) -> Checked | None:
 
 
 def _likeliest_fixes(cure: Cure, marked: Collection[Point]) -> Sequence[Point]:
-    """Choose which of the possible fixes to test, leaving out those that a person has marked.
+    """Chooses which of the possible fixes to test, leaving out those that a person has marked.
 
     Of many, these are the first and one just before the last, which may have broken the test again.
     """
@@ -287,7 +287,7 @@ def _likeliest_fixes(cure: Cure, marked: Collection[Point]) -> Sequence[Point]:
 
 
 def _outcome_at_possible_fix(trial: Trial, point: Point) -> TrialOutcome | Job:
-    """Return what the test does at a later commit, or the next job needed to tell.
+    """Returns what the test does at a later commit, or the next job needed to tell.
 
     A metric passes if it is nearer to the older end's value than to the newer end's.
     """
@@ -302,7 +302,7 @@ def _outcome_at_possible_fix(trial: Trial, point: Point) -> TrialOutcome | Job:
 
 
 def _stand_in(axis: Axis, marked: Collection[Point]) -> Point | None:
-    """Return a point an eighth of the way along `axis`, for when its start gives no result."""
+    """Returns a point an eighth of the way along `axis`, for when its start gives no result."""
     newest = len(axis.points) - 1  # left out, since it is known to fail
     for index in range(ceil(newest / 8), newest):
         if index not in axis.skipped and axis.points[index].content not in marked:
@@ -311,7 +311,7 @@ def _stand_in(axis: Axis, marked: Collection[Point]) -> Point | None:
 
 
 def _as_cured(trial: Trial, result: Result, cure: Cure) -> Result:
-    """Save the revert as a patch among the logs, and record in the result that it is a cure."""
+    """Saves the revert as a patch among the logs, and records in the result that it is a cure."""
     commits = [each.commit[:12] for each in cure.point.reverts]
     patch = f"revert-{'-'.join(commits)}.patch"
     (trial.journal.logs / patch).write_bytes(cure.revert.diff)
@@ -332,7 +332,7 @@ def _with_remedy(result: Result, remedy: Remedy, note: str) -> Result:
 
 
 def _why_unknown(trial: Trial, cure: Cure, outcome: TrialOutcome) -> str:
-    """Return the end of the sentence "With <the culprit> reverted, <the newer end> ..."."""
+    """Returns the end of the sentence "With <the culprit> reverted, <the newer end> ..."."""
     if outcome == "fails":
         return f"still fails, but the revert had to leave out {_conflicting_files(cure)}"
     obstacle = trial.journal.obstacle(cure.point, trial.test)

@@ -29,7 +29,7 @@ class Descent:
         self._inconsistent_trees: frozenset[str] = frozenset()
 
     def locate(self, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
-        """Return each test's likely answer, on the finest axis that explains its change."""
+        """Returns each test's likely answer, on the finest axis that explains its change."""
         question = self._session.question
         self._inconsistent_trees |= twins.inconsistent_trees(self._session.journal)
         while True:
@@ -41,7 +41,7 @@ class Descent:
                 return self._descend_at_other_edges(results, question)
 
     def _search(self, axis: Axis, tests: Tests, question: Question) -> Results:
-        """Search one axis, and then any alternative that it offers for an answer."""
+        """Searches one axis, and then any alternative that it offers for an answer."""
         axis = self._with_twins_apart(axis, self._inconsistent_trees)
         results = search_axis(self._session, axis, tests, question)
         for test, result in list(results.items()):
@@ -50,7 +50,7 @@ class Descent:
         return results
 
     def _descend(self, results: Results, question: Question) -> Results:
-        """Search inside each step that is blamed, together for all the tests that blame it."""
+        """Searches inside each step that is blamed, together for all the tests that blame it."""
         by_step: dict[tuple[Axis, int], Results] = defaultdict(dict)
         for test, result in results.items():
             if result.answer.verdict == "found":
@@ -61,7 +61,7 @@ class Descent:
         return results
 
     def _search_inside(self, axis: Axis, step: int, outer: Results, question: Question) -> Results:
-        """Try each finer axis of a step in turn, for the tests that none has explained yet."""
+        """Tries each finer axis of a step in turn, for the tests that none has explained yet."""
         results = dict(outer)
         unexplained = dict(outer)
         for finer in self._finer_axes(axis, step):
@@ -84,7 +84,7 @@ class Descent:
         return results
 
     def _descend_at_other_edges(self, results: Results, question: Question) -> Results:
-        """Descend also where the failure changed its form, since that step may be a merge too."""
+        """Descends also where the failure changed its form, since that step may be a merge too."""
         edges = {test: result.other_edge for test, result in results.items() if result.other_edge}
         for test, edge in self._descend(edges, replace(question, others="pass")).items():
             results[test] = replace(results[test], other_edge=edge)
@@ -92,7 +92,7 @@ class Descent:
 
 
 def _in_place_of(outer: Result, inner: Result, note: Note | None) -> Result:
-    """Return the inner result, with what it inherits from the outer result that it replaces."""
+    """Returns the inner result, with what it inherits from the outer result that it replaces."""
     checks_of_branch = (due for due in outer.due if due.doubt is Doubt.FIXED_ON_BRANCH)
     return replace(
         inner.with_notes(*outer.notes, note),

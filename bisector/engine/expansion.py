@@ -24,7 +24,7 @@ Expansion = dict[str, tuple[str, ...]]  # the test IDs of each selector
 
 
 def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = False) -> Tests:
-    """Return the tests to search an axis for. With --compare, also record their reference."""
+    """Returns the tests to search an axis for. With --compare, also record their reference."""
     tests = with_failures(config, _expand_on(session, config, axis, trust_ends))
     if config.recipe.test.compare:
         take_reference(session, axis.points[0], tests)
@@ -32,7 +32,7 @@ def tests_on(session: Session, config: Config, axis: Axis, trust_ends: bool = Fa
 
 
 def _expand_on(session: Session, config: Config, axis: Axis, trust_ends: bool) -> Expansion:
-    """Expand the selectors at the newer end, or else at the older end or in the middle.
+    """Expands the selectors at the newer end, or else at the older end or in the middle.
 
     Trusted ends are not built, so the search's first probe is tried before them.
     """
@@ -57,7 +57,7 @@ def _expand_on(session: Session, config: Config, axis: Axis, trust_ends: bool) -
 
 
 def with_failures(config: Config, expansion: Expansion) -> Tests:
-    """Pair each test with the failure that the user means by its selector, if that is known."""
+    """Pairs each test with the failure that the user means by its selector, if that is known."""
     return {
         test: config.failure_of(selector) for selector, tests in expansion.items() for test in tests
     }
@@ -71,7 +71,7 @@ def expand(
     prebuild: Sequence[Point] = (),
     may_be_empty: bool = False,
 ) -> Expansion:
-    """Return each selector's test IDs, from the first of `points` at which it has any.
+    """Returns each selector's test IDs, from the first of `points` at which it has any.
 
     A selector that has none stands for itself. Free slots meanwhile build the `prebuild` points.
     Unless `may_be_empty`, it is an error if the whole suite has no tests.
@@ -105,7 +105,7 @@ def expand(
 def _list_at(
     session: Session, point: Point, selectors: tuple[str, ...], prebuild: Sequence[Point]
 ) -> Expansion:
-    """List the selectors' tests at one point, unless the journal has that listing already."""
+    """Lists the selectors' tests at one point, unless the journal has that listing already."""
     probes_at = session.journal.probes_at
 
     def recorded_listing() -> Expansion | None:

@@ -57,7 +57,7 @@ def _is_unprepared(probe: Probe) -> bool:
 
 
 def _check_builds(probes: Sequence[Probe]) -> Job | Sickness | None:
-    """Check the machine after the last of `probes` could not be prepared."""
+    """Checks the machine after the last of `probes` could not be prepared."""
     # A run on a kept build does not show that builds work, so it does not end the streak.
     streak = list(takewhile(lambda p: _is_unprepared(p) or p.origin == "kept", reversed(probes)))
     earlier = probes[: -len(streak)]
@@ -80,7 +80,7 @@ def _check_builds(probes: Sequence[Probe]) -> Job | Sickness | None:
 
 
 def _reliable_points(probes: Sequence[Probe]) -> dict[Point, Point]:
-    """Return the points that were prepared from scratch and never failed to be, by content."""
+    """Returns the points that were prepared from scratch and never failed to be, by content."""
     unreliable = {probe.point.content for probe in probes if _is_unprepared(probe)}
     return {
         probe.point.content: probe.point
@@ -96,7 +96,7 @@ def _problem_of(probe: Probe) -> str:
 
 
 def _complaint(probe: Probe) -> str:
-    """Return a probe's problem without its numbers and paths, so that two can be compared."""
+    """Returns a probe's problem without its numbers and paths, so that two can be compared."""
     return symptom_of("", _problem_of(probe))
 
 
@@ -109,7 +109,7 @@ def _is_surprise(journal: JournalView, probe: Probe, run: Observation) -> bool:
 
 
 def _check_runs(journal: JournalView, probe: Probe, failure: Observation) -> Job | Sickness | None:
-    """Check the machine after a test has failed at a point where it used to pass."""
+    """Checks the machine after a test has failed at a point where it used to pass."""
     earlier, streak = _split_off_failures(journal, failure.test, probe.era)
     passed, failed = _points_by_outcome(earlier)
     failures = Counter(each.point.content for each, _ in streak if each.point.content in passed)
@@ -141,7 +141,7 @@ def _check_runs(journal: JournalView, probe: Probe, failure: Observation) -> Job
 def _split_off_failures(
     journal: JournalView, test: str, era: int
 ) -> tuple[list[_ProbeAndRun], list[_ProbeAndRun]]:
-    """Return a test's runs up to its last pass, and its failures since then, latest first."""
+    """Returns a test's runs up to its last pass, and its failures since then, latest first."""
     runs = [
         (probe, run)
         for probe in journal.probes
@@ -154,7 +154,7 @@ def _split_off_failures(
 
 
 def _points_by_outcome(runs: list[_ProbeAndRun]) -> tuple[dict[Point, Point], set[Point]]:
-    """Return the points where the test passed, by content, and the contents where it failed."""
+    """Returns the points where the test passed, by content, and the contents where it failed."""
     passed: dict[Point, Point] = {}
     failed: set[Point] = set()
     for probe, run in runs:

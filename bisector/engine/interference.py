@@ -42,7 +42,7 @@ _Ending = tuple[Outcome, str, str]  # how a run ended: its outcome, signature an
 def disagreement_at(
     journal: JournalView, probe: Probe, run: Observation, metric: MetricRules | None
 ) -> "Disagreement | None":
-    """Return how a test's straight runs differ from its others at a probe's point, if they do."""
+    """Returns how a test's straight runs differ from its others at a probe's point, if they do."""
     disagreement: Disagreement
     if metric:
         disagreement = _MetricDisagreement(journal, probe, run, metric)
@@ -86,7 +86,7 @@ class Disagreement(ABC):
 
     @abstractmethod
     def next_job(self) -> Job | None:
-        """Return the next run to make, or None if the proof's builds can be left to settle it."""
+        """Returns the next run to make, or None if the proof's builds can be left to settle it."""
 
     @property
     def _straight_is_free(self) -> bool:
@@ -94,7 +94,7 @@ class Disagreement(ABC):
         return self._probe.straight or not self._probe.build
 
     def _repeat(self, *, straight: bool) -> Job:
-        """Return the job that repeats the latest run, alone or in its batch as before."""
+        """Returns the job that repeats the latest run, alone or in its batch as before."""
         if self._latest.alone:
             return Job(self._probe.point, alone=(self._latest.test,), straight=straight)
         return Job(self._probe.point, self._probe.batch, straight=straight)
@@ -143,7 +143,7 @@ class _OutcomeDisagreement(Disagreement):
         return sum(self._endings([run]) <= straight for run in self._others)
 
     def _endings(self, runs: Iterable[Observation]) -> set[_Ending]:
-        """Return the different ways in which these runs ended.
+        """Returns the different ways in which these runs ended.
 
         A failure's message may differ at every run, so it counts only if another point shows it.
         """
@@ -266,6 +266,6 @@ def _values(runs: Iterable[Observation]) -> list[float]:
 
 
 def _without_outliers(values: list[float]) -> list[float]:
-    """Return the middle half of the values, sorted."""
+    """Returns the middle half of the values, sorted."""
     quarter = len(values) // 4
     return sorted(values)[quarter : len(values) - quarter]

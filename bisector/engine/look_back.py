@@ -25,7 +25,7 @@ _GROWTH = 4
 
 
 def stops(ancestors: Sequence[str], releases: Collection[str]) -> Iterator[str]:
-    """Yield the commits to stop at, out of `ancestors`, which begin with the newer end.
+    """Yields the commits to stop at, out of `ancestors`, which begin with the newer end.
 
     A release near the intended distance is preferred, since it most likely builds.
     """
@@ -47,7 +47,7 @@ def look_back(
     axis_from: Callable[[str], Axis],
     tests: Tests,
 ) -> Results:
-    """Go back until each test passes, and search from there to the newer end.
+    """Goes back until each test passes, and searches from there to the newer end.
 
     `commits` are the newer end and then the stops. `axis_from` makes the axis from an older end.
     """
@@ -83,7 +83,7 @@ def look_back(
 
 
 def _probe_once(session: Session, point: Point, tests: list[str]) -> None:
-    """Run the tests that have no run at a point yet, unless it is marked or cannot be prepared."""
+    """Runs the tests that have no run at a point yet, unless it is marked or cannot be prepared."""
     journal = session.journal
     wanted = tuple(test for test in tests if not journal.runs_at(point, test))
     if point.content in session.marks():

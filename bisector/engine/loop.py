@@ -51,7 +51,7 @@ _PROBES_WITH_READS = 2
 
 
 def search_axis(session: Session, axis: Axis, tests: Tests, question: Question) -> Results:
-    """Search one axis, and return each test's answer, which may still await its proof."""
+    """Searches one axis, and returns each test's answer, which may still await its proof."""
     return _Loop(session, axis, tests, question).run() if tests else {}
 
 
@@ -108,7 +108,7 @@ class _Loop:
     # Asking the search.
 
     def _decide(self) -> list[Demand]:
-        """Close the tests that have an answer, and return the others' demands, best first."""
+        """Closes the tests that have an answer, and returns the others' demands, best first."""
         # Tests with the same runs get the same reply, so a thousand of them can cost as one.
         alike: dict[object, list[str]] = defaultdict(list)
         for test, failure in self._open.items():
@@ -130,7 +130,7 @@ class _Loop:
         return sorted(demands, key=lambda each: each.request.worth * len(each.tests), reverse=True)
 
     def _question_for(self, tests: Sequence[str], situation: Situation) -> Question:
-        """Return the question with the prior and the failure of a group of tests."""
+        """Returns the question with the prior and the failure of a group of tests."""
         test = tests[0]
         # The ends need no prior, so the commits' diffs are read later, while the newer end builds.
         starts_at_ends = not (self._log.runs[test] or self._question.trust_ends)
@@ -146,7 +146,7 @@ class _Loop:
         return self._prior(test, failure, self._session.journal.reads)
 
     def _situation(self) -> Situation:
-        """Describe for the search what is built, what is under way, and what probes cost."""
+        """Describes for the search what is built, what is under way, and what probes cost."""
         session = self._session
         costs = Costs.of(session.journal.probes)
         built = self._built_positions()
@@ -164,7 +164,7 @@ class _Loop:
         )
 
     def _built_positions(self) -> dict[int, ExistingBuild]:
-        """Return the kept builds that can be run again, by position."""
+        """Returns the kept builds that can be run again, by position."""
         only_straight = self._session.journal.only_straight
         built = {
             position: ExistingBuild(build.id, build.clean)
@@ -183,7 +183,7 @@ class _Loop:
         return self._rebuild_sums(reads) if self._question.incremental and reads else None
 
     def _learn_about_builds(self, tests: Sequence[str], so_far: Answer) -> None:
-        """Record in the session that reused builds mislead, or that builds vary.
+        """Records in the session that reused builds mislead, or that builds vary.
 
         Either then holds on every axis, whatever later runs make of the runs that showed it.
         """
@@ -196,7 +196,7 @@ class _Loop:
     # Closing tests.
 
     def _too_slow_to_rule_out(self, test: str, so_far: Answer) -> str | None:
-        """Return advice for the user, if ruling out a rare change has used up its time."""
+        """Returns advice for the user, if ruling out a rare change has used up its time."""
         question = self._question
         allowed = self._session.budget.ruling_out_seconds
         seconds = self._log.test_seconds[test]
@@ -214,14 +214,14 @@ class _Loop:
         return f"{allowed // 60} minutes of {work} did not settle it. Add {flag} to go on."
 
     def _give_up(self, demands: list[Demand], flag: str) -> None:
-        """Close each open test with its answer so far, since the budget of `flag` is spent."""
+        """Closes each open test with its answer so far, since the budget of `flag` is spent."""
         for demand in demands:
             so_far = demand.request.so_far
             warning = news.unchecked_reuse(so_far, self._log.runs[demand.tests[0]])
             self._close(demand.tests, so_far, warning, news.out_of_budget(flag))
 
     def _close(self, tests: Sequence[str], answer: Answer, *advice: str) -> None:
-        """Record the result of these tests, with the jobs that its experiments need."""
+        """Records the result of these tests, with the jobs that its experiments need."""
         answer = self._positions.on_axis(answer)
         notes = tuple(
             Note(NoteKind.ADVICE, each) for each in (*advice, answer.why_undecided) if each
@@ -239,7 +239,7 @@ class _Loop:
     def _job_for_experiment(
         self, experiment: Experiment, tests: Sequence[str], answer: Answer
     ) -> Job:
-        """Return an experiment's job. Its check speaks in the axis's indices, and not positions."""
+        """Returns an experiment's job. Its check speaks in the axis's indices, not positions."""
         points, question, check = self._axis.points, self._question, experiment.check
         # A metric's two sides are measured in turn, so only their first runs can be straight.
         can_be_straight = not question.build_only and (check.rebuild or not question.metric)
@@ -260,7 +260,7 @@ class _Loop:
     # Launching and cancelling probes.
 
     def _cancel_needless(self, demands: list[Demand]) -> None:
-        """Cancel the probes that no open test cares about any more.
+        """Cancels the probes that no open test cares about any more.
 
         A point is cancelled only once: if it is asked for again, it was needed after all.
         """
@@ -279,7 +279,7 @@ class _Loop:
                 self._cancelled.add(point)
 
     def _launch(self, demands: list[Demand]) -> None:
-        """Launch each demand's first choice, then each one's second, while there are free slots."""
+        """Launches each demand's first choice, then each one's second, while slots are free."""
         session = self._session
         plan = self._plan_round([demand.request for demand in demands])
         choices = [
@@ -360,7 +360,7 @@ class _Loop:
         return has_failed and not is_flaky
 
     def _builds_by_distance(self, position: int) -> tuple[Point, ...]:
-        """Return the contents with a kept build on this axis, the least to rebuild first."""
+        """Returns the contents with a kept build on this axis, the least to rebuild first."""
         rebuild_sums = self._known_rebuild_sums or range(self._question.size)
         built: dict[Point, int] = {}
         for build in self._session.executor.kept:
@@ -376,7 +376,7 @@ class _Loop:
     # Telling the user.
 
     def _tell_news(self, demands: list[Demand]) -> None:
-        """Say that two builds disagreed, or why the same points are run again and again."""
+        """Says that two builds disagreed, or why the same points are run again and again."""
         for demand in demands:
             request, tests = demand.request, demand.tests
             if not (request.ruling_out or request.so_far.disagreed):
@@ -389,7 +389,7 @@ class _Loop:
                 self._session.tell_once(message, topic=(tests[0], self._axis, so_far.change))
 
     def _show_outlook(self, demands: list[Demand]) -> None:
-        """Show how many candidates and how much time are left, and record that for `status`."""
+        """Shows how many candidates and how much time are left, and records that for `status`."""
         narrowing = [each.request.so_far for each in demands if not each.request.ruling_out]
         spans = {(answer.before, answer.after) for answer in narrowing}
         seconds = self._seconds_left(spans)
@@ -406,7 +406,7 @@ class _Loop:
         self._session.record_status((self._axis, bool(seconds), bounds), ranges, seconds)
 
     def _seconds_left(self, spans: set[tuple[int, int]]) -> float | None:
-        """Estimate the time to narrow these spans down and prove the answer, once that is known."""
+        """Estimates the time to narrow these spans and prove the answer, once that is known."""
         parts = self._session.executor.capacity + 1  # that each round cuts a span into
         rounds = sum(ceil(log(max(1, after - before), parts)) for before, after in spans)
         costs = Costs.of(self._session.journal.probes)

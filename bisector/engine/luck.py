@@ -36,7 +36,7 @@ class _InPlaceProgress(NamedTuple):
 
 
 def proof_builds(question: Question) -> int:
-    """Return how many builds the proof of one steady culprit is expected to take."""
+    """Returns how many builds the proof of one steady culprit is expected to take."""
     if not question.second_build:
         return 0
     both_sides = 2
@@ -44,7 +44,7 @@ def proof_builds(question: Question) -> int:
 
 
 def with_more_builds(trial: Trial, result: Result) -> Result:
-    """Add the good side's next build to what is due, unless enough of its builds have passed."""
+    """Adds the good side's next build to what is due, unless enough of its builds have passed."""
     answer, axis = result.answer, result.axis
     good, bad = axis.points[answer.good], axis.points[answer.bad]
     if not trial.session.question.checks_lucky_builds or answer.per_build:
@@ -125,7 +125,7 @@ def _build_in_place(trial: Trial, good: Point, bad: Point, removals: int) -> _In
 def _changes_in_place(
     good: Point, bad: Point, removals: int
 ) -> Iterator[tuple[Point, TrialOutcome]]:
-    """Yield good, bad, good and so on, each with what the test should do there."""
+    """Yields good, bad, good and so on, each with what the test should do there."""
     for number in range(1, 2 * removals):
         if number % 2:
             yield replace(good, in_place=number), "passes"

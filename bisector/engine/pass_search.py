@@ -30,7 +30,7 @@ def first_failing_pass(
     by_name: bool,
     is_false_cure: Callable[[Point], bool] = lambda _: False,
 ) -> Result:
-    """Search the pipeline for the pass that makes a test fail.
+    """Searches the pipeline for the pass that makes a test fail.
 
     `by_name` says that passes are disabled one by one, and not by a limit on their number.
     `is_false_cure` spots a point where the test succeeds only because the program lost its code.
@@ -56,7 +56,7 @@ def first_failing_pass(
 
 
 def guilty_pass(result: Result) -> Pass | None:
-    """Return the pass that a result blames for a break, if it blames exactly one."""
+    """Returns the pass that a result blames for a break, if it blames exactly one."""
     answer, axis = result.answer, result.axis
     if isinstance(axis, PassAxis) and answer.verdict == "found" and answer.change == "broke":
         return axis.pipeline[answer.after - 1]

@@ -36,15 +36,15 @@ class Positions:
         self._firsts = firsts if len(firsts) > 1 else [0, size - 1]
 
     def point(self, position: int) -> Point:
-        """Return the point that is probed for a position."""
+        """Returns the point that is probed for a position."""
         return self._axis.points[self._index(position)]
 
     def like(self, point: Point) -> Sequence[int]:
-        """Return the positions that a build of this point would serve."""
+        """Returns the positions that a build of this point would serve."""
         return self._positions(self._axis.indices_like(point))
 
     def of_run_at(self, point: Point) -> int | None:
-        """Return the one position at which a run at this point counts, if it is on the axis."""
+        """Returns the one position at which a run at this point counts, if it is on the axis."""
         alike = self._axis.indices_like(point)
         if not alike:
             return None
@@ -52,7 +52,7 @@ class Positions:
         return self._position(next(exact, alike[0]))
 
     def question(self, common: Question, marks: Mapping[Point, MarkKind]) -> Question:
-        """Complete the session's question with what this axis and a person's marks say."""
+        """Completes the session's question with what this axis and a person's marks say."""
         axis = self._axis
         marked = {at: mark for point, mark in marks.items() for at in self.like(point)}
         marked_skip = {at for at, mark in marked.items() if mark == "skip"}
@@ -85,7 +85,7 @@ class Positions:
         )
 
     def prior(self, test: str, failure: str, reads: frozenset[str]) -> Prior:
-        """Return the axis's weights for a test, by position."""
+        """Returns the axis's weights for a test, by position."""
         weights = self._axis.weights(test, failure, reads) if len(self._firsts) > 2 else None
         if weights is None:
             return EVEN
@@ -93,7 +93,7 @@ class Positions:
         return Weighted(by_position, binding=self._axis.weights_are_binding)
 
     def rebuild_sums(self, reads: frozenset[str]) -> list[float] | None:
-        """Return the running sum of the shares of a clean build that the steps redo.
+        """Returns the running sum of the shares of a clean build that the steps redo.
 
         The difference between two positions' sums tells how far apart their builds are.
         """
@@ -101,11 +101,11 @@ class Positions:
         return list(accumulate(shares[first] for first in self._firsts)) if shares else None
 
     def count_candidates(self, before: int, after: int) -> int:
-        """Count all that may be the culprit between two positions, merged commits included."""
+        """Counts all that may be the culprit between two positions, merged commits included."""
         return self._axis.count_candidates(self._last(before), self._firsts[after])
 
     def likeliest(self, prior: Prior, low: int, high: int) -> dict[int, float]:
-        """Return the few heaviest steps between two positions: their shares, by index."""
+        """Returns the few heaviest steps between two positions: their shares, by index."""
         if high - low > MAX_CANDIDATES_SCORED:
             return {}
 
@@ -116,7 +116,7 @@ class Positions:
         return {self._firsts[at]: weight(at) / prior.between(low, high) for at in heaviest}
 
     def on_axis(self, answer: Answer) -> Answer:
-        """Translate an answer into the axis's indices. A change's sides are its nearest twins."""
+        """Translates an answer into the axis's indices. A change's sides are its nearest twins."""
         sides = {
             answer.before: self._last(answer.before),
             answer.after: self._firsts[answer.after],
@@ -148,11 +148,11 @@ class Positions:
         )
 
     def _index(self, position: int) -> int:
-        """Return the index that stands for a position: its first twin, or the newer end itself."""
+        """Returns the index that stands for a position: its first twin, or the newer end itself."""
         return self._last(position) if position == len(self._firsts) - 1 else self._firsts[position]
 
     def _last(self, position: int) -> int:
-        """Return the index of a position's last twin."""
+        """Returns the index of a position's last twin."""
         if position == len(self._firsts) - 1:
             return len(self._axis.points) - 1
         return self._firsts[position + 1] - 1
@@ -161,5 +161,5 @@ class Positions:
         return bisect_right(self._firsts, index) - 1
 
     def _positions(self, indices: Iterable[int]) -> tuple[int, ...]:
-        """Return the positions of these indices, in order and without repeats."""
+        """Returns the positions of these indices, in order and without repeats."""
         return tuple(dict.fromkeys(self._position(index) for index in indices))

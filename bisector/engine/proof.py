@@ -44,7 +44,7 @@ class Proof:
         self._cures = Cures(session)
 
     def review(self, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
-        """Return each test's answer by what the journal holds. It is proven once nothing is due."""
+        """Returns each test's answer from the journal's runs. It is proven once nothing is due."""
         while True:
             varying_before = set(self._session.varying_tests)
             with suppress(EvidenceChanged):  # from the search that judges a metric's revert
@@ -54,7 +54,7 @@ class Proof:
                     return results
 
     def _review(self, axes: list[Axis], tests: Tests, trust_ends: bool) -> Results:
-        """Review the last of `axes`: the user's own, then each that the search went on to."""
+        """Reviews the last of `axes`: the user's own, then each that the search went on to."""
         session = self._session
         results = self._descent.locate(axes[-1], tests, trust_ends)
         going_on: dict[Onward, dict[str, Failure | None]] = defaultdict(dict)
@@ -75,7 +75,7 @@ class Proof:
         return results
 
     def _with_experiments(self, axes: list[Axis], test: str, result: Result) -> Checked:
-        """Add the experiments of `cure`, `twins` and `luck` that suit a result's verdict."""
+        """Adds the experiments of `cure`, `twins` and `luck` that suit a result's verdict."""
         question, answer = self._session.question, result.answer
         is_marked = answer.before in answer.judged or answer.after in answer.judged
         if not question.proves or question.ask or is_marked:
@@ -105,7 +105,7 @@ class Proof:
         return luck.with_more_builds(trial, result), onward
 
     def _try_cure(self, axes: list[Axis], test: str, result: Result, culprit: Culprit) -> Checked:
-        """Revert the culprit on the newer end, together with any earlier culprits if need be.
+        """Reverts the culprit on the newer end, together with any earlier culprits if need be.
 
         It is tried by itself first, since an earlier culprit's break may have been fixed anyway.
         """
@@ -131,7 +131,7 @@ def _fails_when_reverted(earlier: Result, later: Result) -> bool:
 
 
 def _choose_answer(earlier: Result, later: Result, onward: Onward, results_vary: bool) -> Result:
-    """Return the onward search's result if it has found another break, and else the earlier one."""
+    """Returns the onward search's result if it found another break, or else the earlier one."""
     if _fails_when_reverted(earlier, later):
         return _with_warning_on_revert(earlier, results_vary)
     # The later answer may rest on stale builds, so it gets its clean builds before it is dismissed.
@@ -156,7 +156,7 @@ def _note_on_earlier_break(earlier: Result, onward: Onward) -> Note:
 
 
 def _with_warning_on_revert(result: Result, results_vary: bool) -> Result:
-    """Warn that the culprit fails even when reverted.
+    """Warns that the culprit fails even when reverted.
 
     Where results vary, the good side may have passed by luck, so the verdict is withdrawn too.
     """

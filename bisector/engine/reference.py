@@ -31,9 +31,9 @@ def differs(probe: Probe) -> bool:
 
 
 def revision(journal: JournalView) -> NewReference | None:
-    """Return a revised reference, if more lines have varied at the reference's own point.
+    """Returns a revised reference, if more lines have varied at the reference's own point.
 
-    Raise an error if something varies there that cannot be left out, such as an array.
+    Raises an error if something varies there that cannot be left out, such as an array.
     """
     reference = _own_reference(journal)
     if not reference:
@@ -57,7 +57,7 @@ def revision(journal: JournalView) -> NewReference | None:
 
 
 def next_check(journal: JournalView) -> Job | None:
-    """Return another build or run of the older end, if more of its lines may vary."""
+    """Returns another build or run of the older end, if more of its lines may vary."""
     reference = _own_reference(journal)
     if not reference:
         return None
@@ -74,7 +74,7 @@ def next_check(journal: JournalView) -> Job | None:
 
 
 def _own_reference(journal: JournalView) -> Reference | None:
-    """Return the reference, unless another search made it.
+    """Returns the reference, unless another search made it.
 
     That search's point may look the same, and yet have had other packages or variables.
     """
@@ -83,7 +83,7 @@ def _own_reference(journal: JournalView) -> Reference | None:
 
 
 def _test_that_differs_by_build(journal: JournalView, reference: Reference) -> str | None:
-    """Return a test with one line that is new in each build, as when it prints the build's time.
+    """Returns a test with one line that is new in each build, as when it prints the build's time.
 
     This matters only while the older end has been built exactly once.
     """
@@ -106,9 +106,9 @@ def _test_that_differs_by_build(journal: JournalView, reference: Reference) -> s
 
 
 def _first_unsteady(probes: Iterable[Probe]) -> tuple[int, str] | None:
-    """Find the first time that a test both matched and differed at one point.
+    """Finds the first time that a test both matched and differed at one point.
 
-    Return the place of that probe among `probes`, and the test.
+    Returns the place of that probe among `probes`, and the test.
     """
     first_outcomes: dict[tuple[Point, str], Outcome] = {}
     for place, probe in enumerate(probes):
@@ -121,7 +121,7 @@ def _first_unsteady(probes: Iterable[Probe]) -> tuple[int, str] | None:
 
 
 def _unsteady_output_error(reference: Reference, test: str, difference: Difference) -> str:
-    """Say that the older end's output varies, with advice that suits the kind of output."""
+    """Says that the older end's output varies, with advice that suits the kind of output."""
     problem = (
         f"the output of {test} varies between runs of the older end, "
         f"{reference.point.label}, so it cannot be the reference:\n  {difference.beyond_lines}"
@@ -142,5 +142,5 @@ def _unsteady_output_error(reference: Reference, test: str, difference: Differen
 
 
 def _tolerance_for(error: float) -> float:
-    """Return a power of ten well above an error, since a few runs have not shown the worst."""
+    """Returns a power of ten well above an error, since a few runs have not shown the worst."""
     return float(10 ** ceil(log10(3 * error)))

@@ -24,7 +24,7 @@ _CLOCK_SECONDS = 1  # the wait before the repeats, so that a printed time has mo
 
 
 def take_reference(session: Session, point: Point, tests: Collection[str]) -> None:
-    """Run the tests at `point`, make their outputs the reference, and repeat them.
+    """Runs the tests at `point`, makes their outputs the reference, and repeats them.
 
     Work that the journal has already is not done again. It stops early if the budget is spent.
     """
@@ -41,7 +41,7 @@ def take_reference(session: Session, point: Point, tests: Collection[str]) -> No
 
 
 def _save_outputs(session: Session, job: Job) -> bool:
-    """Save the outputs of a passing run of each test. Return False if the budget ran out first."""
+    """Saves the outputs of a passing run of each test. Returns False if the budget runs out."""
     journal = session.journal
     folder = references.of_search(journal.header.id)
     folder.mkdir(exist_ok=True)

@@ -43,11 +43,11 @@ class Result:
         return (self.other_edge or self).answer
 
     def with_notes(self, *notes: Note | None) -> "Result":
-        """Return a copy with these notes added, leaving out None and repeats."""
+        """Returns a copy with these notes added, leaving out None and repeats."""
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *filter(None, notes)))))
 
     def with_due(self, *due: Due) -> "Result":
-        """Return a copy that also waits for these probes."""
+        """Returns a copy that also waits for these probes."""
         return replace(self, due=self.due + due)
 
 

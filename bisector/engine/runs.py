@@ -12,7 +12,7 @@ from bisector.storage.view import JournalView
 
 
 def failure_of(journal: JournalView, seen: Observation) -> Failure:
-    """Return the way in which a run failed, in the form that the search compares."""
+    """Returns the way in which a run failed, in the form that the search compares."""
     return MATCHED if seen.matched else Failure(seen.signature, journal.symptom_number(seen))
 
 
@@ -40,7 +40,7 @@ class RunLog:
         self._orders = count() if question.metric else repeat(0)
 
     def add(self, probe: Probe) -> None:
-        """Record a probe's runs, unless its point is off the axis or its runs do not count."""
+        """Records a probe's runs, unless its point is off the axis or its runs do not count."""
         question = self._question
         position = self._positions.of_run_at(probe.point)
         if position is None or position in question.skipped:
@@ -84,7 +84,7 @@ class RunLog:
 
 
 def build_as_test(probe: Probe) -> Probe:
-    """Return a probe as --build-only sees it, with the build as its one test.
+    """Returns a probe as --build-only sees it, with the build as its one test.
 
     This way, a build that was made for other tests also tells whether its point builds.
     """

@@ -152,7 +152,7 @@ class Session:
         return is_revised or self.journal.only_straight != self._accepted_only_straight
 
     def accept_new_evidence(self) -> None:
-        """Announce new marks, and note that the search now starts from the journal as it is."""
+        """Announces new marks, and notes that the search now starts from the journal as it is."""
         self._catch_up()
         if not self.question.ask:
             for mark in self.journal.marks[self._accepted_marks :]:
@@ -164,7 +164,7 @@ class Session:
         self._accepted_reference = self.journal.reference
 
     def marks(self, axis: Axis | None = None) -> dict[Point, MarkKind]:
-        """Return the marks that stand, by the content of their points.
+        """Returns the marks that stand, by the content of their points.
 
         A mark may give only the name of a commit or version. That name is looked up on `axis`, and
         the points that it stands for are remembered for later calls.
@@ -179,12 +179,12 @@ class Session:
         return {content: kind for content, kind in kinds.items() if kind != "forget"}
 
     def set_reference(self, outputs: Reference) -> None:
-        """Make these outputs the reference that --compare holds later runs against."""
+        """Makes these outputs the reference that --compare holds later runs against."""
         self._append(NewReference(outputs))
 
     @contextmanager
     def with_question(self, **changes: Any) -> Iterator[None]:
-        """Change these fields of the question for the searches inside a `with` block."""
+        """Changes these fields of the question for the searches inside a `with` block."""
         usual = self.question
         self.question = replace(usual, **changes)
         try:
@@ -197,14 +197,14 @@ class Session:
     def record_status(
         self, key: object, ranges: Iterable[RangeLeft], seconds_left: float | None
     ) -> None:
-        """Record how far the search has come, unless `key` is the same as the last time."""
+        """Records how far the search has come, unless `key` is the same as the last time."""
         if key != self._last_status_key:
             self._last_status_key = key
             listed = tuple(islice(ranges, _MOST_RANGES))
             self._append(SearchStatus(listed, seconds_left, time.time()))
 
     def tell_once(self, message: str, topic: object = None) -> None:
-        """Show a message, but only once for each topic. By default, its topic is its text."""
+        """Shows a message, but only once for each topic. By default, its topic is its text."""
         topic = topic or message
         if topic not in self._told_topics:
             self._told_topics.add(topic)
@@ -213,7 +213,7 @@ class Session:
     # Making probes.
 
     def launch(self, job: Job) -> None:
-        """Start a job. `collect` returns its probe."""
+        """Starts a job. `collect` returns its probe."""
         job = self._completed(job)
         cancel = Event()
         self.progress.step(job.point, "preparing")
@@ -225,7 +225,7 @@ class Session:
             raise
 
     def _completed(self, job: Job) -> Job:
-        """Add to a job what the session knows about all probes, and about discarded ones."""
+        """Adds to a job what the session knows about all probes, and about discarded ones."""
         journal = self.journal
         job = replace(
             job,
@@ -242,7 +242,7 @@ class Session:
         return job
 
     def collect(self) -> list[Probe]:
-        """Wait for a probe to end, make any checks that it calls for, and return the new probes.
+        """Waits for a probe to end, makes any checks that it calls for, and returns the new probes.
 
         The list is empty if the probe was cancelled, the time is up, or a mark has come.
         """
@@ -259,7 +259,7 @@ class Session:
         return probes
 
     def probe_all(self, jobs: Iterable[Job]) -> None:
-        """Run jobs, side by side where there is room, until all are done or the budget is spent."""
+        """Runs jobs, side by side where there is room, until all end or the budget is spent."""
         waiting = list(jobs)
         while (waiting or self.tasks) and not self.stopped_by:
             while waiting and self.free_slots:
@@ -273,7 +273,7 @@ class Session:
         self.tasks.clear()
 
     def _wait(self) -> list[Probe]:
-        """Wait for a task to end, and record the probes of all that have ended by then."""
+        """Waits for a task to end, and records the probes of all that have ended by then."""
         self._wait_for_news()
         probes: list[Probe] = []
         timeout = 0.0
@@ -292,7 +292,7 @@ class Session:
         return probes
 
     def _wait_for_news(self) -> None:
-        """Return once a task has ended or none is left, the time is up, or a mark has come."""
+        """Returns once a task has ended or none is left, the time is up, or a mark has come."""
         marks_before = len(self.journal.marks)
         while not self._finished_task(self._poll_seconds()):
             self._catch_up()
@@ -301,7 +301,7 @@ class Session:
                 break
 
     def _finished_task(self, timeout: float) -> Task | None:
-        """Return the oldest task that has ended, waiting up to `timeout` seconds for one."""
+        """Returns the oldest task that has ended, waiting up to `timeout` seconds for one."""
         done = wait([task.future for task in self.tasks], timeout, FIRST_COMPLETED).done
         return next((task for task in self.tasks if task.future in done), None)
 
@@ -310,7 +310,7 @@ class Session:
         return _POLL_SECONDS if left is None else min(left, _POLL_SECONDS)
 
     def _record(self, job: Job, probe: Probe) -> Probe:
-        """Write a probe into the journal, and show it to the user or ask them about it."""
+        """Writes a probe into the journal, and shows it to the user or asks them about it."""
         if not self.question.ask:
             asking.refuse_interactive_test(probe, self.journal)
         probe = replace(probe, environment=self._environment, era=self.era)
@@ -337,7 +337,7 @@ class Session:
     # The checks after each probe. Each returns the job that would settle its doubt, if it has one.
 
     def _check_reference(self) -> Job | None:
-        """Leave the lines that vary out of the reference, and see whether more of them may."""
+        """Leaves the lines that vary out of the reference, and see whether more of them may."""
         if revised := reference.revision(self.journal):
             self._append(revised)
             self.tell_once("Some lines of the output vary at the older end, and are left out.")
@@ -388,7 +388,7 @@ class Session:
         return any(task.job.point == point for task in self.tasks)
 
     def _places_of(self, is_wanted: Callable[[Probe], bool]) -> tuple[int, ...]:
-        """Return the places of some probes among all in the journal, which is how it names them."""
+        """Returns the places of some probes in the journal, which is how it names them."""
         return tuple(at for at, probe in enumerate(self.journal.all_probes) if is_wanted(probe))
 
     # Ending.
@@ -396,7 +396,7 @@ class Session:
     def conclude(
         self, findings: Sequence[Finding], *, finished: bool = True, **more: Any
     ) -> JournalView:
-        """End the invocation with these findings. `more` are further fields of `Conclusion`."""
+        """Ends the invocation with these findings. `more` are further fields of `Conclusion`."""
         finished = finished and all(finding.verdict != "undecided" for finding in findings)
         if self._awaiting_mark:
             more["notes"] = asking.how_to_go_on(self._awaiting_mark, self.journal.header.id)
@@ -406,7 +406,7 @@ class Session:
         return self.journal
 
     def close(self) -> None:
-        """Cancel what is under way, and record an unfinished search if none was concluded."""
+        """Cancels what is under way, and records an unfinished search if none was concluded."""
         self.cancel_tasks()
         if not self._concluded:
             with suppress(OSError):  # a full disk may be why we are stopping
@@ -414,7 +414,7 @@ class Session:
 
 
 def _current_era(journal: JournalView, environment: str) -> int:
-    """Return how often the variables have changed since the search began, counting this time."""
+    """Returns how often the variables have changed since the search began, counting this time."""
     last = max(reversed(journal.all_probes), key=lambda probe: probe.era, default=None)
     if last is None:
         return 0

@@ -25,7 +25,7 @@ _MOST_REORDERINGS = 8  # each postpones one more change; chosen to bound the num
 
 
 def smallest_sets(session: Session, axis: SetAxis, tests: Tests) -> Results:
-    """Return each test's culprit among the changes, with the other changes that it needs."""
+    """Returns each test's culprit among the changes, with the other changes that it needs."""
     results = _trace_with_reordering(session, axis, tests)
     return {test: _with_partners(session, test, result) for test, result in results.items()}
 
@@ -41,7 +41,7 @@ def passes_at(session: Session, point: Point, test: str, answer: Answer) -> bool
 
 
 def _outcome_alone(session: Session, point: Point, test: str, answer: Answer) -> TrialOutcome:
-    """Run a test alone at a point, until it is clear which side of `answer` it behaves like.
+    """Runs a test alone at a point, until it is clear which side of `answer` it behaves like.
 
     One stray run must not decide that. Nor must one damaged build or install, so the new behaviour
     has to show on two of them where the proof asks for second ones.
@@ -74,7 +74,7 @@ def _without_batched_runs(probe: Probe) -> Probe:
 
 
 def _trace_with_reordering(session: Session, axis: SetAxis, tests: Tests) -> Results:
-    """Search the changes in order, and again in another order if untestable mixes hide the culprit.
+    """Searches the changes in order, and then in another if untestable mixes hide the culprit.
 
     If one package's upgrade needs a later one's, no mix between the two can be installed. So the
     first of them is moved behind the others.
@@ -99,7 +99,7 @@ def _is_hidden_by_untestable_mixes(result: Result) -> bool:
 
 
 def _with_partners(session: Session, test: str, result: Result) -> Result:
-    """Add to a result the earlier changes that its culprit needs, finding one after another."""
+    """Adds to a result the earlier changes that its culprit needs, finding one after another."""
     axis, answer = result.axis, result.answer
     if answer.verdict != "found" or not isinstance(axis, SetAxis):
         return result

@@ -20,7 +20,7 @@ from bisector.storage.entries import RangeLeft
 
 
 def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) -> Results:
-    """Find and prove where on an axis each test's behaviour changes.
+    """Finds and proves where on an axis each test's behaviour changes.
 
     If the budget runs out first, the answers that lack their proof come back as undecided.
     """
@@ -44,14 +44,14 @@ def trace(session: Session, axis: Axis, tests: Tests, trust_ends: bool = False) 
 
 
 def as_undecided(result: Result, flag: str, why: str) -> Result:
-    """Return a result as undecided, because the budget of `flag` ran out. `why` is the doubt."""
+    """Returns a result as undecided, because the budget of `flag` ran out. `why` is the doubt."""
     answer = replace(result.answer, verdict="undecided", confidence=None, ruled_out="")
     notes = (Note(NoteKind.ADVICE, each) for each in (why, news.out_of_budget(flag)))
     return replace(result, answer=answer).with_notes(*notes)
 
 
 def _rank(due: Due) -> int:
-    """Return an experiment's place in line, which is the order in which `Doubt` lists them."""
+    """Returns an experiment's place in line, which is the order in which `Doubt` lists them."""
     return list(Doubt).index(due.doubt)
 
 
@@ -61,7 +61,7 @@ def _remaining_doubts(result: Result) -> str:
 
 
 def _one_per_point(jobs: list[Job]) -> list[Job]:
-    """Keep the first job at each point, and add the tests that the others there run alone."""
+    """Keeps the first job at each point, and adds the tests that the others there run alone."""
     by_content: dict[Point, list[Job]] = defaultdict(list)
     for job in jobs:
         by_content[job.point.content].append(job)
@@ -72,7 +72,7 @@ def _one_per_point(jobs: list[Job]) -> list[Job]:
 
 
 def _builds_to_keep(axis: Axis, jobs: list[Job]) -> frozenset[Point]:
-    """Return the contents whose builds these jobs need, and that of the newer end."""
+    """Returns the contents whose builds these jobs need, and that of the newer end."""
     keep = {axis.points[-1].content}
     for job in jobs:
         keep |= _builds_used(job) | job.reserved
@@ -80,12 +80,12 @@ def _builds_to_keep(axis: Axis, jobs: list[Job]) -> frozenset[Point]:
 
 
 def _builds_used(job: Job) -> set[Point]:
-    """Return the content that a job tests, and the one whose build it changes in place, if any."""
+    """Returns the content that a job tests, and the one whose build it changes in place, if any."""
     return {job.point.content, job.start} if job.start else {job.point.content}
 
 
 def _next_round(session: Session, jobs: list[Job]) -> list[Job]:
-    """Return the first jobs in line that can run side by side.
+    """Returns the first jobs in line that can run side by side.
 
     The rest wait, so that one point is finished before the next, and a host's driver is not
     switched to and fro.
@@ -109,13 +109,13 @@ def _conflict(session: Session, job: Job, other: Job) -> bool:
 
 
 def _estimated_seconds(session: Session, jobs: list[Job]) -> float:
-    """Estimate how long the jobs take, by the slowest build so far of each one's starting point."""
+    """Estimates how long the jobs take, by the slowest build yet of each one's starting point."""
     earlier = (session.journal.probes_at(job.start or job.point) for job in jobs)
     return sum(max((probe.build_seconds for probe in probes), default=0) for probes in earlier)
 
 
 def _announce(session: Session, results: Results, seconds_left: float) -> None:
-    """Tell the user each likely answer once, and record them all for `bisector status`."""
+    """Tells the user each likely answer once, and records them all for `bisector status`."""
     by_place: dict[tuple[Axis, int, int], list[str]] = defaultdict(list)
     for test, result in results.items():
         by_place[result.axis, result.answer.before, result.answer.after].append(test)

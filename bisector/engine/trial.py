@@ -41,7 +41,7 @@ class Trial:
         return self.session.journal
 
     def job(self, point: Point, **settings: Any) -> Job:
-        """Return a job that runs the test as it ran when it failed: in that batch, on that machine.
+        """Returns a job that runs the test as it was run to fail: in that batch, on that machine.
 
         `settings` are further fields of the `Job`.
         """
@@ -62,21 +62,21 @@ class Trial:
         return replace(job, batch=probe.batch, alone=())
 
     def probes_at(self, point: Point) -> list[Probe]:
-        """Return a point's probes, without those from an environment that no longer counts."""
+        """Returns a point's probes, without those from an environment that no longer counts."""
         return [probe for probe in self.journal.probes_at(point) if probe.era >= self.answer.era]
 
     def clean_probes_at(self, point: Point) -> list[Probe]:
         return [probe for probe in self.probes_at(point) if probe.clean]
 
     def builds_at(self, point: Point) -> list[list[Probe]]:
-        """Return a point's probes grouped by their build, the latest build last."""
+        """Returns a point's probes grouped by their build, the latest build last."""
         builds: dict[str, list[Probe]] = {}
         for probe in self.probes_at(point):
             builds.setdefault(probe.sample, []).append(probe)
         return list(builds.values())
 
     def outcome(self, probes: list[Probe], odds: float) -> TrialOutcome:
-        """Judge the test's runs in these probes. They must favour one side by at least `odds`."""
+        """Judges the test's runs in these probes. They must favour one side by at least `odds`."""
         build_only = self.session.question.build_only
         if not build_only and any(probe.problem for probe in probes):
             return "other"

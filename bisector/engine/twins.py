@@ -19,7 +19,7 @@ _Outcomes = dict[tuple[str, Point], set[Outcome]]  # by test and point
 
 
 def due_at_own_commits(trial: Trial, result: Result) -> Iterator[Due]:
-    """Yield a probe for each side of the culprit that has so far been built only as a twin."""
+    """Yields a probe for each side of the culprit that has so far been built only as a twin."""
     for index in (result.answer.good, result.answer.bad):
         side = result.axis.points[index]
         checkouts = [probe for probe in trial.journal.probes_at(side) if probe.origin != "kept"]
@@ -28,7 +28,7 @@ def due_at_own_commits(trial: Trial, result: Result) -> Iterator[Due]:
 
 
 def inconsistent_trees(journal: JournalView) -> frozenset[str]:
-    """Return the trees whose commits gave different results to a test that is otherwise steady."""
+    """Returns the trees whose commits gave different results to a test that is otherwise steady."""
     by_commit = _outcomes_by_commit(journal)
     unsteady = _unsteady(by_commit)
     by_content: _Outcomes = defaultdict(set)
@@ -39,7 +39,7 @@ def inconsistent_trees(journal: JournalView) -> frozenset[str]:
 
 
 def unsteady_tests(journal: JournalView) -> set[str]:
-    """Return the tests that have given two different results at one and the same commit."""
+    """Returns the tests that have given two different results at one and the same commit."""
     return _unsteady(_outcomes_by_commit(journal))
 
 
@@ -48,7 +48,7 @@ def _unsteady(by_commit: _Outcomes) -> set[str]:
 
 
 def _outcomes_by_commit(journal: JournalView) -> _Outcomes:
-    """Group outcomes by the commit that was checked out, which for a kept build may be a twin."""
+    """Groups outcomes by the commit that was checked out, which for a kept build may be a twin."""
     by_commit: _Outcomes = defaultdict(set)
     checked_out: dict[Point, Point] = {}  # for each content, the point of its latest checkout
     for probe in journal.probes:

@@ -24,7 +24,7 @@ def is_text(name: str, file: Path) -> bool:
 
 
 def saved_in(folder: Path) -> dict[str, Path]:
-    """Map the name of each file below `folder`, relative to that folder, to its path."""
+    """Maps the name of each file below `folder`, relative to that folder, to its path."""
     files = (file for file in sorted(folder.rglob("*")) if file.is_file())
     return {str(file.relative_to(folder)): file for file in files}
 
@@ -35,7 +35,7 @@ def compare(
     rules: lines.TextRules,
     comparison: OutputComparison,
 ) -> None:
-    """Record in `comparison` how two sets of outputs differ. Each maps names to files."""
+    """Records in `comparison` how two sets of outputs differ. Each maps names to files."""
     for name in {**new, **old}:
         if name not in new:
             comparison.mismatch(f"{name} was not written")

@@ -35,7 +35,7 @@ class _Array:
         return f"{self.dtype.newbyteorder('=')} of shape {self.shape}"
 
     def blocks(self, *, fortran: bool) -> Iterator[Block]:
-        """Yield the elements in flat blocks, in Fortran or C order.
+        """Yields the elements in flat blocks, in Fortran or C order.
 
         An array that is stored in the other order has to be read whole.
         """
@@ -52,7 +52,7 @@ class _Array:
 
 
 def compare(name: str, old: Path, new: Path, comparison: OutputComparison) -> None:
-    """Record in `comparison` how two versions of the .npy or .npz output `name` differ."""
+    """Records in `comparison` how two versions of the .npy or .npz output `name` differ."""
     try:
         with ExitStack() as stack:
             before, after = (_open_members(name, file, stack) for file in (old, new))
@@ -66,7 +66,7 @@ def compare(name: str, old: Path, new: Path, comparison: OutputComparison) -> No
 
 
 def _open_members(name: str, file: Path, stack: ExitStack) -> dict[str, IO[bytes]]:
-    """Open a .npy file, or each member of a .npz file, under the name that messages give it."""
+    """Opens a .npy file, or each member of a .npz file, under the name that messages give it."""
     if name.endswith(".npy"):
         return {name: stack.enter_context(file.open("rb"))}
     archive = stack.enter_context(ZipFile(file))
@@ -79,7 +79,7 @@ def _open_members(name: str, file: Path, stack: ExitStack) -> dict[str, IO[bytes
 def _compare_series(
     name: str, old: IO[bytes], new: IO[bytes], comparison: OutputComparison
 ) -> None:
-    """Compare every array in a file. Repeated calls of `numpy.save` may have written several."""
+    """Compares every array in a file. Repeated calls of `numpy.save` may have written several."""
     for number in count(1):
         before, after = _Array(old), _Array(new)
         label = name if number == 1 else f"{name}, array {number}"
@@ -111,7 +111,7 @@ def _compare_arrays(name: str, old: _Array, new: _Array, comparison: OutputCompa
 
 
 def _compare_elements(name: str, old: _Array, new: _Array, comparison: OutputComparison) -> None:
-    """Compare two arrays of the same type and shape, and describe the first difference."""
+    """Compares two arrays of the same type and shape, and describes the first difference."""
     first = ""
     differing = 0
     start = 0  # the flat index of the current block
@@ -132,7 +132,7 @@ def _compare_elements(name: str, old: _Array, new: _Array, comparison: OutputCom
 
 
 def _are_close(old: Block, new: Block, comparison: OutputComparison) -> NDArray[np.bool_]:
-    """Return which elements are within the tolerance, and record the largest errors."""
+    """Returns which elements are within the tolerance, and records the largest errors."""
     if old.dtype.names:  # a structured array: every field of a record must be close
         fields = (_are_close(old[field], new[field], comparison) for field in old.dtype.names)
         by_record = [each.reshape(len(old), -1).all(axis=1) for each in fields]
@@ -151,7 +151,7 @@ def _are_close(old: Block, new: Block, comparison: OutputComparison) -> NDArray[
 
 
 def _are_equal(old: Block, new: Block, *, with_signs: bool) -> NDArray[np.bool_]:
-    """Return which elements are equal. NaN equals NaN; `with_signs` tells 0.0 from -0.0."""
+    """Returns which elements are equal. NaN equals NaN; `with_signs` tells 0.0 from -0.0."""
     if old.dtype.kind == "c":
         real = _are_equal(old.real, new.real, with_signs=with_signs)
         return real & _are_equal(old.imag, new.imag, with_signs=with_signs)

@@ -28,7 +28,7 @@ class OutputComparison:
         self.relative = max(self.relative, relative)
 
     def mismatch(self, what: str) -> None:
-        """Record a difference that is not confined to a line of text, such as a missing file.
+        """Records a difference that is not confined to a line of text, such as a missing file.
 
         `what` goes into the symptom, which journals store, so its wording must stay stable.
         """
@@ -48,7 +48,7 @@ class OutputComparison:
         return self._digest.hexdigest()[:16] if self.is_exact else f"by {self.absolute:.0e}"
 
     def difference(self, *, with_lines: bool) -> Difference:
-        """Return the result for the journal. `with_lines` adds the details of what varies."""
+        """Returns the result for the journal. `with_lines` adds the details of what varies."""
         lines = {name: tuple(numbers) for name, numbers in self.lines.items() if numbers}
         return Difference(
             _printable(self.first),
@@ -61,5 +61,5 @@ class OutputComparison:
 
 
 def _printable(sentence: str) -> str:
-    """Return the sentence on one line, with secrets hidden."""
+    """Returns the sentence on one line, with secrets hidden."""
     return redaction.redact(text.one_line(sentence))

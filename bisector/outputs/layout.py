@@ -26,7 +26,7 @@ class _PendingWords:
         self._depth = 0  # the number of open square brackets
 
     def add(self, piece: Piece | None, *, is_skipped: bool = False) -> None:
-        """Queue the words of a piece. Of a skipped piece, only the brackets are counted."""
+        """Queues the words of a piece. Of a skipped piece, only the brackets are counted."""
         line = piece[1] if piece else b""
         self._depth = max(0, self._depth + line.count(b"[") - line.count(b"]"))
         if not is_skipped:

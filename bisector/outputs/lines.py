@@ -43,7 +43,7 @@ class TextRules:
 
 
 def masked(file: Path, masks: Mapping[bytes, bytes]) -> Iterator[bytes]:
-    """Yield a file's content in chunks, with each key of `masks` replaced by its value."""
+    """Yields a file's content in chunks, with each key of `masks` replaced by its value."""
     with file.open("rb") as opened:
         while chunk := opened.read(_CHUNK_BYTES) + opened.readline(_CHUNK_BYTES):
             for original, mask in masks.items():
@@ -54,7 +54,7 @@ def masked(file: Path, masks: Mapping[bytes, bytes]) -> Iterator[bytes]:
 def compare(
     name: str, old: Path, new: Path, rules: TextRules, comparison: OutputComparison
 ) -> None:
-    """Record in `comparison` how two versions of the text output `name` differ."""
+    """Records in `comparison` how two versions of the text output `name` differ."""
 
     def read_both() -> tuple[Iterator[Piece], Iterator[Piece]]:
         return pieces(old, {}, rules.ignore), pieces(new, rules.masks, rules.ignore)
@@ -106,7 +106,7 @@ def compare(
 def pieces(
     file: Path, masks: Mapping[bytes, bytes], ignore: re.Pattern[str] | None
 ) -> Iterator[Piece]:
-    """Yield a file's masked pieces with their line numbers, less the lines that match `ignore`."""
+    """Yields a file's masked pieces with their line numbers, less the lines that match `ignore`."""
     number = 1
     is_ignored = False
     starts_line = True
@@ -121,7 +121,7 @@ def pieces(
 
 
 def _split(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Split chunks into lines, and long lines into pieces. A line's last piece has the newline."""
+    """Splits chunks into lines, and long lines into pieces. A line's last piece has the newline."""
     rest = b""
     for chunk in chunks:
         *whole, rest = (rest + chunk).split(b"\n")
@@ -140,7 +140,7 @@ def _split(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _cut(line: bytes) -> list[bytes]:
-    """Cut a line into pieces of _FIELDS_PER_PIECE fields. The last item is the remainder."""
+    """Cuts a line into pieces of _FIELDS_PER_PIECE fields. The last item is the remainder."""
     parts, start = [], 0
     while part := _PIECE.match(line, start):
         parts.append(part[0])
@@ -159,7 +159,7 @@ def _describe_extra_line(name: str, old: Piece | None, new: Piece | None) -> str
 
 
 def _describe_change(before: bytes, after: bytes) -> str:
-    """Say how a line changed. A long line is quoted from just before its first difference."""
+    """Says how a line changed. A long line is quoted from just before its first difference."""
     if before.rstrip(b"\n") == after.rstrip(b"\n"):
         return f"its final newline is {'new' if len(after) > len(before) else 'gone'}"
     start = 0
@@ -170,7 +170,7 @@ def _describe_change(before: bytes, after: bytes) -> str:
 
 
 def shown(line: bytes, start: int = 0) -> str:
-    """Quote a part of a line for a message, from `start` on.
+    """Quotes a part of a line for a message, from `start` on.
 
     Secrets are hidden before the line is cut, since half a secret would not be recognised.
     """

@@ -37,7 +37,7 @@ class PointNames:
         self._any_name = re.compile("|".join(patterns).encode()) if patterns else None
 
     def with_reference_names(self, old_line: bytes, new_line: bytes) -> tuple[bytes, bool]:
-        """Return the new line with the reference's names in place of its own.
+        """Returns the new line with the reference's names in place of its own.
 
         Also return whether that is in doubt, because a replaced version could be a result.
         """
@@ -65,12 +65,12 @@ class PointNames:
 
 
 def _version_pattern(version: str) -> re.Pattern[bytes]:
-    """Return a pattern that finds the version, except as part of a longer number."""
+    """Returns a pattern that finds the version, except as part of a longer number."""
     return re.compile(rf"(?<![\d.]){_spellings(version)}(?!\.?\d)".encode())
 
 
 def _spellings(version: str) -> str:
-    """Return a regular expression for the ways in which a program may print a version.
+    """Returns a regular expression for the ways in which a program may print a version.
 
     The release 2023.7.22 calls itself 2023.07.22, and 2.1.0 may appear as 2.1 or 2.1.0+cu121.
     """

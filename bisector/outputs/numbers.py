@@ -23,7 +23,7 @@ _PADDED = re.compile(rb"[-+]?0\d+")
 
 
 def words_of(line: bytes) -> list[bytes]:
-    """Split a line into its numbers and the words between them."""
+    """Splits a line into its numbers and the words between them."""
     return [word for part in _NUMBER.split(line) for word in part.split()]
 
 

@@ -26,7 +26,7 @@ BENCHMARKING = tuple(_BENCHMARKS)
 
 
 def runner_for(test: Test, selectors: Sequence[str] = ()) -> Runner:
-    """Return the runner that the recipe's `test` section asks for."""
+    """Returns the runner that the recipe's `test` section asks for."""
     runner_class = RUNNERS[test.runner]
     if test.metric and test.metric.pattern == "benchmark":
         module, name = _BENCHMARKS[test.runner]

@@ -55,19 +55,19 @@ def uses_ids(script: str) -> bool:
 
 
 def without_trailing_comments(script: str) -> str:
-    """Remove the comments that end a script, which would swallow any arguments added after them."""
+    """Removes the comments that end a script, which would swallow arguments added after them."""
     return re.sub(r"""(\s+#[^'"\n]*)+$""", "", script)
 
 
 def with_id(script: str, test: str) -> str:
-    """Return `script` with `$1` and `$BISECTOR_TEST` set to `test`, for pasting into a shell."""
+    """Returns `script` with `$1` and `$BISECTOR_TEST` set to `test`, for pasting into a shell."""
     return f'set -- {shlex.quote(test)}; export BISECTOR_TEST="$1"\n{script}'
 
 
 def absent(
     tests: Iterable[str], why: str = "no such test", present: Collection[str] = ()
 ) -> list[Observation]:
-    """Return an ABSENT observation for each test, suggesting similar names from `present`."""
+    """Returns an ABSENT observation for each test, suggesting similar names from `present`."""
 
     def detail(number: int, test: str) -> str:
         nearest = (
@@ -79,7 +79,7 @@ def absent(
 
 
 def with_retries(last: Observation, retries: int) -> list[Observation]:
-    """Return one observation for each try of a test, of which the runner reported only the last.
+    """Returns one observation for each try of a test, of which the runner reported only the last.
 
     The earlier tries all failed. If the last one failed too, they are assumed to have failed in
     the same way.
@@ -111,7 +111,7 @@ class Transcript:
             self.running[test] = time.monotonic()
 
     def end(self, test: str, failure: str = "") -> None:
-        """Record that a test ended. If it ends several times, its first failure is kept."""
+        """Records that a test ended. If it ends several times, its first failure is kept."""
         if test in self.tests:
             self.running.pop(test, None)
             self.ended[test] = self.ended.get(test) or failure
@@ -179,22 +179,22 @@ class Runner(ABC):
 
     @abstractmethod
     def call(self, tests: Sequence[str], workdir: Path, report: str) -> RunnerCall:
-        """Return the call that runs `tests` and writes its report to the path `report`."""
+        """Returns the call that runs `tests` and writes its report to the path `report`."""
 
     @abstractmethod
     def results(self, process: FinishedProcess) -> list[Observation]:
-        """Return one observation for each try of each test, in the order in which they ran.
+        """Returns one observation for each try of each test, in the order in which they ran.
 
         Tests whose outcome is unknown are left out.
         """
 
     def manual_command(self, test: str, workdir: Path) -> str:
-        """Return the command that a person would type to run one test."""
+        """Returns the command that a person would type to run one test."""
         call = self.with_arguments(*self.selection([test]))
         return ALL_ARGUMENTS.sub(lambda _: shlex.join(call.args), call.script)
 
     def selection(self, tests: Sequence[str]) -> Sequence[str]:
-        """Return the arguments that make the runner run only these tests."""
+        """Returns the arguments that make the runner run only these tests."""
         return tests
 
     @property
@@ -203,7 +203,7 @@ class Runner(ABC):
         return True
 
     def batches(self, tests: Sequence[str]) -> list[list[str]]:
-        """Divide tests into as few groups as possible, each of which can share one call."""
+        """Divides tests into as few groups as possible, each of which can share one call."""
         return [list(tests)]
 
     def excuses_exit(self, process: FinishedProcess) -> bool:
@@ -215,20 +215,20 @@ class Runner(ABC):
         return any(case.outcome is Outcome.FAIL for case in read_cases(process.report) or [])
 
     def clean_up(self, checkout: Path) -> None:  # noqa: B027
-        """Remove the host files that the runner keeps elsewhere for a checkout about to go."""
+        """Removes the host files that the runner keeps elsewhere for a checkout about to go."""
 
     def follow(self, line: str, seen: Transcript) -> None:  # noqa: B027
-        """Update `seen` if this line of live output shows that a test started or ended."""
+        """Updates `seen` if this line of live output shows that a test started or ended."""
 
     def split(self, tests: Sequence[str]) -> list[list[str]]:
-        """Group tests by `unit`, to be run separately after they gave no result together."""
+        """Groups tests by `unit`, to be run separately after they gave no result together."""
         groups: dict[str, list[str]] = {}
         for test in tests:
             groups.setdefault(self.unit(test), []).append(test)
         return list(groups.values())
 
     def unit(self, test: str) -> str:
-        """Return what the test shares its set-up with, such as its file."""
+        """Returns what the test shares its set-up with, such as its file."""
         return ""
 
     def cannot_exist(self, test: str, workdir: Path) -> bool:
@@ -236,11 +236,11 @@ class Runner(ABC):
         return False
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
-        """Return a call that lists at least the tests of `selectors`, or None if there is none."""
+        """Returns a call that lists at least the tests of `selectors`, or None if there is none."""
         return None
 
     def listed(self, listing: FinishedListing) -> list[str]:
-        """Return the test IDs that a `list_call` found."""
+        """Returns the test IDs that a `list_call` found."""
         return []
 
     def is_placeholder(self, listed: str) -> bool:
@@ -259,41 +259,41 @@ class Runner(ABC):
         return False
 
     def groups(self, test: str) -> Iterable[str]:
-        """Return the full names of the groups that contain the test, such as its file."""
+        """Returns the full names of the groups that contain the test, such as its file."""
         return ()
 
     def short_names(self, test: str) -> Mapping[str, str]:
-        """Map each abbreviation of the test's ID to the full name of the test's function.
+        """Maps each abbreviation of the test's ID to the full name of the test's function.
 
         An abbreviation that maps to different functions for different tests is ambiguous.
         """
         return {}
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        """Return the tests of a selector in this runner's own syntax, or None if it is not one.
+        """Returns the tests of a selector in this runner's own syntax, or None if it is not one.
 
         `groups` maps the full name of each test and group to its tests.
         """
         return None
 
     def respell(self, selectors: Sequence[str], files: Callable[[], list[str]]) -> dict[str, str]:
-        """Map each selector to the spelling that the runner needs. `files` lists the checkout."""
+        """Maps each selector to the spelling that the runner needs. `files` lists the checkout."""
         return {selector: selector for selector in selectors}
 
     def paths(self, test: str) -> list[str]:
-        """Return the files that may define the test, relative to `workdir`.
+        """Returns the files that may define the test, relative to `workdir`.
 
         `**/` stands for any folder. If the list is empty, the caller searches for `symbol`.
         """
         return []
 
     def symbol(self, test: str) -> str:
-        """Return the text to search the sources for, to find the file that defines the test."""
+        """Returns the text to search the sources for, to find the file that defines the test."""
         return test.rpartition(".")[2].partition("/")[0]
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterable[NamedTest]:
-        """Return the tests that a log shows to have failed or never ended.
+        """Returns the tests that a log shows to have failed or never ended.
 
         CI prefixes have been removed from the lines, but they may still be indented.
         """
@@ -301,27 +301,27 @@ class Runner(ABC):
 
     @staticmethod
     def read_failures_without_ids(lines: Sequence[str]) -> Iterable[str]:
-        """Return the log's own names for the failures that `read_log` cannot give an ID."""
+        """Returns the log's own names for the failures that `read_log` cannot give an ID."""
         return ()
 
     @staticmethod
     def read_order(lines: Sequence[str]) -> Iterable[Sequence[str]]:
-        """Return, for each process in a log, the tests that it ran, in order."""
+        """Returns, for each process in a log, the tests that it ran, in order."""
         return ()
 
     @staticmethod
     def read_case(case: Case) -> NamedTest:
-        """Return the test that a failed case in the user's JUnit report stands for."""
+        """Returns the test that a failed case in the user's JUnit report stands for."""
         return NamedTest(case.full_name, 0)
 
     @staticmethod
     def read_list_entry(entry: str) -> list[str] | None:
-        """Return the selectors on one line of a list, or None if the line is not a valid entry."""
+        """Returns the selectors on one line of a list, or None if the line is not a valid entry."""
         is_sentence = re.search(r": | .*[.!]$", entry)
         return [entry] if could_be_a_name(entry) and not is_sentence else None
 
     def with_arguments(self, *args: str, **env: str) -> RunnerCall:
-        """Return a call of the user's script with `args` at its "$@", or else at its end."""
+        """Returns a call of the user's script with `args` at its "$@", or else at its end."""
         if re.search(r"\$\{?@", self.script):
             return RunnerCall(self.script, args, env)
         return RunnerCall(f'{without_trailing_comments(self.script)} "$@"', args, env)

@@ -100,7 +100,7 @@ class Bazel(Runner):
     def _observed(
         self, test: str, attempts: Sequence[_Attempt], output: str
     ) -> Iterator[Observation]:
-        """Yield the observations of one target, or none if an attempt has no clear outcome.
+        """Yields the observations of one target, or none if an attempt has no clear outcome.
 
         The last attempts of a run's shards together make one observation. Each earlier attempt
         of a shard makes another.
@@ -123,7 +123,7 @@ class Bazel(Runner):
         return process.exit.status in (1, 3)  # another target did not build, or did not pass
 
     def clean_up(self, checkout: Path) -> None:
-        """Remove the checkout's output base, which often takes many gigabytes."""
+        """Removes the checkout's output base, which often takes many gigabytes."""
         for link in (checkout / "bazel-out", checkout / self.settings.workdir / "bazel-out"):
             with suppress(OSError, IndexError):
                 base = link.readlink().parents[2]
@@ -138,13 +138,13 @@ class Bazel(Runner):
         return bool(re.fullmatch(_LABEL, selector))  # a test_suite
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall:
-        """List tests by analysing them, since `bazel query` would refuse the user's options."""
+        """Lists tests by analysing them, since `bazel query` would refuse the user's options."""
         labels = [s for s in selectors if self.is_query(s) or re.fullmatch(_LABEL, s)]
         targets = labels if len(labels) == len(selectors) else ["//...", *labels]
         return self._call(report, ["--nobuild", "--build_tests_only"], targets)
 
     def listed(self, listing: FinishedListing) -> list[str]:
-        """Return the labels of the test targets, which are those that have a `testSize`.
+        """Returns the labels of the test targets, which are those that have a `testSize`.
 
         A test that cannot be analysed has an event with no size, and is listed too.
         """
@@ -157,7 +157,7 @@ class Bazel(Runner):
         )
 
     def short_names(self, test: str) -> Mapping[str, str]:
-        """Return the target's bare name, and its name in the test.xml that Bazel writes."""
+        """Returns the target's bare name, and its name in the test.xml that Bazel writes."""
         package, _, name = test.removeprefix("//").partition(":")
         return dict.fromkeys((name, f"{package}/{name}".lstrip("/")), test)
 
@@ -184,7 +184,7 @@ class Bazel(Runner):
 
 
 def _read_attempts(report: Path) -> tuple[dict[str, list[_Attempt]], dict[str, Observation]]:
-    """Return each target's attempts, and the observation to use for a target that never ran."""
+    """Returns each target's attempts, and the observation to use for a target that never ran."""
     attempts: dict[str, list[_Attempt]] = defaultdict(list)
     not_run: dict[str, Observation] = {}
     for kind, about, event in _events(report):
@@ -204,7 +204,7 @@ def _read_attempts(report: Path) -> tuple[dict[str, list[_Attempt]], dict[str, O
 
 
 def _why_unbuilt(log: str) -> str:
-    """Return the part of Bazel's log that explains why a target did not run.
+    """Returns the part of Bazel's log that explains why a target did not run.
 
     Errors about other targets that do not exist are dropped: they come first, and would hide the
     cause.
@@ -214,7 +214,7 @@ def _why_unbuilt(log: str) -> str:
 
 
 def _events(report: Path) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
-    """Yield the kind, the subject and the whole of each build event.
+    """Yields the kind, the subject and the whole of each build event.
 
     Reading stops at a line that is not JSON, since a killed Bazel leaves half a line.
     """
@@ -224,12 +224,12 @@ def _events(report: Path) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]
 
 
 def _without_main_repo(label: str) -> str:
-    """Turn `@//kern:x` and `@@//kern:x` into `//kern:x`."""
+    """Turns `@//kern:x` and `@@//kern:x` into `//kern:x`."""
     return re.sub(r"^@@?//", "//", label)
 
 
 def _absolute(selector: str, workdir: str) -> str:
-    """Spell a label in full: `//kern` is `//kern:kern`, and `:name` lies in `workdir`."""
+    """Spells a label in full: `//kern` is `//kern:kern`, and `:name` lies in `workdir`."""
     if re.fullmatch(r"//[\w./+-]*\w", selector):
         return f"{selector}:{selector.rpartition('/')[2]}"
     if relative := re.fullmatch(r"(\w[\w./+-]*)?:([^\s:]+)", selector):

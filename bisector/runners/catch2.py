@@ -70,7 +70,7 @@ class Catch2(Runner):
         return self._call(*self.selection(tests), *options, *order)
 
     def _call(self, *args: str) -> RunnerCall:
-        """Return a call with `args`, less the user's options that would clash with ours."""
+        """Returns a call with `args`, less the user's options that would clash with ours."""
         call = self.with_arguments(*args)
         # Earlier commands, such as `rm -r xml &&`, must keep their options.
         earlier = re.match(r"(?s).*(?:&&|;|(?<!\\)\n)(?=.*\$\{?@)", call.script)
@@ -117,7 +117,7 @@ class Catch2(Runner):
         return results + absent(test for test in process.tests if test not in ran)
 
     def _case(self, name: str, element: ElementTree.Element) -> Case:
-        """Convert a <TestCase> element."""
+        """Converts a <TestCase> element."""
         overall = element.find("OverallResult")
         attributes = overall.attrib if overall is not None else {}
         causes = [e for e in element.iter() if e.tag in _CAUSES or _is_failed_expression(e)]
@@ -172,7 +172,7 @@ class Catch2(Runner):
         return [line.strip('"') if line[:2] == '"#' else line for line in output.splitlines()]
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        """Find the test case for a name that was copied from a report or a log.
+        """Finds the test case for a name that was copied from a report or a log.
 
         A JUnit report appends /section to the name. A log wraps long names, at a space or inside a
         word, so spaces are ignored.
@@ -187,7 +187,7 @@ class Catch2(Runner):
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
-        """Yield the failed test cases in the console reporter's output.
+        """Yields the failed test cases in the console reporter's output.
 
         A heading between two rules names the case and its sections. Its failures follow below.
         """
@@ -208,12 +208,12 @@ class Catch2(Runner):
 
 
 def _ids_by_reported_name(seen: Transcript) -> dict[str, str]:
-    """Map each test's name in the report to its ID. Only the report trims spaces off a name."""
+    """Maps each test's name in the report to its ID. Only the report trims spaces off a name."""
     return {test.strip(): test for test in seen.tests}
 
 
 def _count_sections(case: ElementTree.Element) -> tuple[int, int]:
-    """Return how many of a case's innermost sections passed, and how many skips it had."""
+    """Returns how many of a case's innermost sections passed, and how many skips it had."""
     innermost = [each for each in case.iter("Section") if each.find("Section") is None]
     passed = [
         each
@@ -228,7 +228,7 @@ def _is_failed_expression(element: ElementTree.Element) -> bool:
 
 
 def _describe(cause: ElementTree.Element) -> str:
-    """Return the text for a failure or skip in the report, starting with its file and line."""
+    """Returns the text for a failure or skip in the report, starting with its file and line."""
     place = f"{cause.get('filename')}:{cause.get('line')}: "
     if cause.tag != "Expression":
         return place + (cause.text or cause.tag).strip()
@@ -237,7 +237,7 @@ def _describe(cause: ElementTree.Element) -> str:
 
 
 def _signature(causes: Sequence[ElementTree.Element]) -> str:
-    """Return the signature of the most serious cause. A crash is named by its signal."""
+    """Returns the signature of the most serious cause. A crash is named by its signal."""
     for tag, kind in _CAUSES.items():
         if found := [cause for cause in causes if cause.tag == tag]:
             signal = re.search(r"SIG[A-Z]+", found[0].text or "") if kind == "crash" else None
@@ -246,7 +246,7 @@ def _signature(causes: Sequence[ElementTree.Element]) -> str:
 
 
 def _name_in_heading(heading: Sequence[str]) -> str:
-    """Return the test case's name from a heading that also lists its sections.
+    """Returns the test case's name from a heading that also lists its sections.
 
     A long name wraps to the margin, or to just after its first colon. A line with any other indent
     is a section.

@@ -136,7 +136,7 @@ class CTest(Runner):
 
 
 def _failure_kind(status: str) -> str | None:
-    """Return the signature for one of CTest's statuses, or None if the status is no failure."""
+    """Returns the signature for one of CTest's statuses, or None if the status is no failure."""
     return next((kind for word, kind in _FAILURES.items() if word in status.lower()), None)
 
 

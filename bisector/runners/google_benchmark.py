@@ -42,7 +42,7 @@ class GoogleBenchmark(Runner):
         return [f"--benchmark_filter=^({'|'.join(names)})$"]
 
     def results(self, process: FinishedProcess) -> list[Observation]:
-        """Return the benchmark's median time, over its repetitions or as the program reports it."""
+        """Returns the benchmark's median time, over its repetitions or as the program gives it."""
         (test,) = process.tests  # a metric's tests run one by one
         try:
             rows = json.loads(process.report.read_bytes())["benchmarks"]

@@ -137,7 +137,7 @@ class GoogleTest(Runner):
 
 
 def _fixture(suite: str) -> str:
-    """Return the fixture that a suite instantiates: Fixture for Prefix/Fixture or Fixture/0."""
+    """Returns the fixture that a suite instantiates: Fixture for Prefix/Fixture or Fixture/0."""
     return re.sub(r"/\d+$", "", suite).rpartition("/")[2]
 
 

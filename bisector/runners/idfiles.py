@@ -67,7 +67,7 @@ class IdFile:
 
 
 def read_contents(name: str, file: BinaryIO) -> bytes:
-    """Read a file for `read_ids`. Of a long log, keep only the parts that may mention tests."""
+    """Reads a file for `read_ids`. Of a long log, keeps only the parts that may mention tests."""
     with tempfile.SpooledTemporaryFile(_LONG_FILE_BYTES) as copy:  # a pipe cannot be read twice
         while chunk := file.read(_LONG_FILE_BYTES):
             copy.write(chunk)
@@ -84,7 +84,7 @@ def read_contents(name: str, file: BinaryIO) -> bytes:
 
 
 def read_ids(name: str, data: bytes, runner: str | None, *, may_be_empty: bool = False) -> IdFile:
-    """Find the test IDs in a report, log or list, and raise UsageError if there are none.
+    """Finds the test IDs in a report, log or list, and raises UsageError if there are none.
 
     If `runner` is None, the IDs in a log or report are those of the runner that wrote it.
     `may_be_empty` allows a list with no entries.
@@ -110,14 +110,14 @@ def _is_log(content: str) -> bool:
 
 
 def _plain_lines(content: str) -> Iterator[str]:
-    """Yield the lines without colour codes, byte order marks or non-breaking spaces."""
+    """Yields the lines without colour codes, byte order marks or non-breaking spaces."""
     for line in re.split(r"\r*\n|\r", content):
         uncoloured = text.strip_colour(line[:_MAX_LINE_LENGTH])
         yield uncoloured.replace("\ufeff", "").replace("\xa0", " ").rstrip()
 
 
 def _from_report(file: IdFile, xml: str, runner: str | None) -> IdFile:
-    """Return `file` with the tests that failed or were retried in a JUnit report."""
+    """Returns `file` with the tests that failed or were retried in a JUnit report."""
     try:
         cases = parse_cases(xml)
     except ParseError as error:
@@ -137,7 +137,7 @@ def _from_report(file: IdFile, xml: str, runner: str | None) -> IdFile:
 
 
 def _from_log(file: IdFile, lines: list[str], runner: str | None) -> IdFile:
-    """Return `file` with the tests that failed in a log.
+    """Returns `file` with the tests that failed in a log.
 
     One runner's log may contain another's, as CTest's contains GoogleTest's. The failures that
     `runner` reports are used if there are any, and otherwise those of the outermost runners.
@@ -166,12 +166,12 @@ def _from_log(file: IdFile, lines: list[str], runner: str | None) -> IdFile:
 
 
 def _without_signatures(entries: list[NamedTest]) -> list[NamedTest]:
-    """Drop the signatures, for a runner that names kinds of failure differently from the writer."""
+    """Drops the signatures, for a runner that names failures differently from the writer."""
     return [entry._replace(signature=None) for entry in entries]
 
 
 def _from_list(name: str, lines: list[str], runner: str) -> list[NamedTest]:
-    """Return the entries of a list, and raise UsageError at the first line that is not one."""
+    """Returns the entries of a list, and raises UsageError at the first line that is not one."""
     entries = []
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line or line.startswith("#"):
@@ -190,7 +190,7 @@ def _from_list(name: str, lines: list[str], runner: str) -> list[NamedTest]:
 
 
 def _selectors_in(entry: str, runner: str) -> list[str] | None:
-    """Return the selectors in one entry of a list, or None if it is not a valid entry."""
+    """Returns the selectors in one entry of a list, or None if it is not a valid entry."""
     if with_status := _WITH_STATUS.fullmatch(entry):
         return [with_status[1]]
     # A word such as FAIL is harmless in a test's [parameters], or after pytest's -k or -m.
@@ -201,7 +201,7 @@ def _selectors_in(entry: str, runner: str) -> list[str] | None:
 
 
 def _parse_waive(line: str) -> tuple[str | None, str]:
-    """Return the hardware that a list's line is limited to, and its ID without any remarks."""
+    """Returns the hardware that a list's line is limited to, and its ID without any remarks."""
     # Inside an ID's brackets, # and SKIP are ordinary text, so a NUL stands in for that part.
     bracketed = re.match(r"[^\s\[]*\[.*?\](?=\s+(#|SKIP|XFAIL|TIMEOUT|ISOLATION)|$)", line)
     parameters = line[line.index("[") : bracketed.end()] if bracketed else ""

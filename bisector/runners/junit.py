@@ -75,7 +75,7 @@ class JUnit(Runner):
         return test if self.runs_only_given_tests else ""
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
-        """List tests by running the whole suite. That is slow, so only a pattern justifies it."""
+        """Lists tests by running the whole suite. That is slow, so only a pattern justifies it."""
         has_patterns = any("*" in selector for selector in selectors)
         return self.call((), workdir, report) if has_patterns else None
 
@@ -87,7 +87,7 @@ class JUnit(Runner):
 
 
 def _spellings(case: Case) -> Iterator[str]:
-    """Yield every ID that may refer to this case.
+    """Yields every ID that may refer to this case.
 
     These include the IDs of the tests that it may be a section of, as in Catch2 and Go.
     """
@@ -98,7 +98,7 @@ def _spellings(case: Case) -> Iterator[str]:
 
 
 def _without_retry_prefix(kind: str) -> str:
-    """Turn Surefire's "rerunFailure" into "failure", "flakyError" into "error", and so on."""
+    """Turns Surefire's "rerunFailure" into "failure", "flakyError" into "error", and so on."""
     bare = kind.removeprefix("flaky").removeprefix("rerun")
     return kind if bare == kind else bare.lower()
 

@@ -13,7 +13,7 @@ _WORDS = {word for runner in RUNNERS.values() for word in runner.log_words} | {*
 
 
 def abridged(log: BinaryIO) -> str:
-    """Return the first block, each block with one of the runners' `log_words`, and the one after.
+    """Returns the first block, each block with one of the runners' `log_words`, and the one after.
 
     The block after is needed because Catch2 prints a test's name on lines of its own, below a rule,
     and no word marks those lines.
@@ -29,7 +29,7 @@ def abridged(log: BinaryIO) -> str:
 
 
 def _blocks(log: BinaryIO) -> Iterator[str]:
-    """Yield the log in blocks of whole lines, without colour codes."""
+    """Yields the log in blocks of whole lines, without colour codes."""
     # This tells UTF-8 from UTF-16 in any text, and not only in JSON.
     encoding = json.detect_encoding(log.read(4))
     log.seek(0)

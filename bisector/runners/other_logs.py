@@ -29,7 +29,7 @@ _FAILURE = re.compile(
 
 
 def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
-    """Yield the failed tests. A TAP test with a number but no name is left out."""
+    """Yields the failed tests. A TAP test with a number but no name is left out."""
     for number, line in enumerate(lines, 1):
         if failure := _FAILURE.match(line):
             name = failure["tap"] or failure["cargo"] or failure["quiet"] or failure["go"]

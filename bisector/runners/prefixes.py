@@ -31,13 +31,13 @@ _NOT_A_PREFIX = re.compile(r"(^|\s)#(\s|$)|\w::\w|(^|\s)E\s+$")
 
 
 def find_runner_text(line: str) -> re.Match[str] | None:
-    """Find where a runner's own text begins in a line. Return None if no runner wrote the line."""
+    """Finds where a runner's own text begins in a line. Returns None if no runner wrote it."""
     found = _RUNNER_TEXT.search(line) if _MAY_HAVE_SIGN.search(line) else None
     return found if found and not _NOT_A_PREFIX.search(line[: found.start()]) else None
 
 
 def without_prefixes(lines: Sequence[str]) -> list[str] | None:
-    """Return the lines without their prefixes, or None if no runner wrote any of them."""
+    """Returns the lines without their prefixes, or None if no runner wrote any of them."""
     starts = {
         number: found.start()
         for number, line in enumerate(lines)
@@ -58,7 +58,7 @@ def without_prefixes(lines: Sequence[str]) -> list[str] | None:
 
 
 def _prefix_pattern(prefix: str) -> str:
-    """Return a regular expression for `prefix` in which spacing and words with digits may vary."""
+    """Returns a regular expression for `prefix` in which spacing and words with digits may vary."""
 
     def generalised(part: str) -> str:
         if part.isspace():

@@ -63,7 +63,7 @@ class PythonRunner(Runner):
         return dict.fromkeys([*names, *(name + bracket + parameters for name in names)], function)
 
     def respell(self, selectors: Sequence[str], files: Callable[[], list[str]]) -> dict[str, str]:
-        """Map each selector to a node ID relative to `workdir`, wherever it was written from."""
+        """Maps each selector to a node ID relative to `workdir`, wherever it was written from."""
         workdir = PurePosixPath(os.path.normpath(self.settings.workdir))
         modules = (PurePosixPath(file) for file in files() if file.endswith(".py"))
         below = [file.relative_to(workdir) for file in modules if file.is_relative_to(workdir)]
@@ -75,7 +75,7 @@ class PythonRunner(Runner):
         return {s: matched[paths[node]] + node[len(paths[node]) :] for s, node in nodes.items()}
 
     def as_node_id(self, selector: str, known: set[str]) -> str:
-        """Convert a selector from the runner's own spelling to path::Class::function.
+        """Converts a selector from the runner's own spelling to path::Class::function.
 
         `known` holds the checkout's Python files and their folders.
         """
@@ -86,7 +86,7 @@ class PythonRunner(Runner):
 
     @staticmethod
     def read_case(case: Case) -> NamedTest:
-        """Rebuild a node ID from a case's dotted classname, such as tests.test_a.KernelTest."""
+        """Rebuilds a node ID from a case's dotted classname, such as tests.test_a.KernelTest."""
         parts = (case.classname or case.name).removeprefix("__main__.").split(".")
         module = case.file.removesuffix(".py").split("/")
         if parts[: len(module)] != module:
@@ -113,12 +113,12 @@ def is_test_file(path: str) -> bool:
 
 
 def without_parameters(name: str) -> str:
-    """Remove the parameters that absl prints after a name, as in `test_cast0 (width=16)`."""
+    """Removes the parameters that absl prints after a name, as in `test_cast0 (width=16)`."""
     return re.sub(r"^(\S*\d) \(.*\)$", r"\1", name)
 
 
 def failure_kind(message: str) -> str | None:
-    """Return the signature for a one-line summary of a failure, or None if it shows none."""
+    """Returns the signature for a one-line summary of a failure, or None if it shows none."""
     message = _FIXTURE_ERROR.sub("", message)
     if re.match(r"worker '\w+' crashed", message):
         return "crash"
@@ -131,7 +131,7 @@ def failure_kind(message: str) -> str | None:
 
 
 def _from_workdir(written: str, workdir: tuple[str, ...], known: Collection[str]) -> str:
-    """Return a path relative to `workdir`, guessing which folder it was written from.
+    """Returns a path relative to `workdir`, guessing which folder it was written from.
 
     Suppose that `workdir` is python, and that it contains tests/unit/test_a.py. Then all of these
     mean that file:

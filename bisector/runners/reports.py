@@ -40,7 +40,7 @@ class Case:
         return self.name if self.classname in ("", self.name) else f"{self.classname}.{self.name}"
 
     def observed(self, test: str, signature: str, match: str | None) -> Observation:
-        """Convert the case to an observation of `test`. `match` is the pattern of --match."""
+        """Converts the case to an observation of `test`. `match` is the pattern of --match."""
         output = self.body if self.message in self.body else f"{self.message}\n{self.body}"
         failed = self.outcome is Outcome.FAIL
         return Observation(
@@ -57,7 +57,7 @@ class Case:
 
 
 def read_cases(report: Path) -> list[Case] | None:
-    """Read a report, or a folder of reports. Return None if missing, malformed or too large."""
+    """Reads a report, or a folder of reports. Returns None if missing, malformed or too large."""
     files = sorted(report.rglob("*.xml")) if report.is_dir() else [report]
     try:
         if not files or sum(file.stat().st_size for file in files) > MAX_REPORT_BYTES:
@@ -68,7 +68,7 @@ def read_cases(report: Path) -> list[Case] | None:
 
 
 def parse_cases(xml: str | bytes) -> list[Case]:
-    """Return one case for each test in a report.
+    """Returns one case for each test in a report.
 
     A test appears twice if it ran twice, or if its teardown failed too. Its first failure counts.
     """
@@ -79,19 +79,19 @@ def parse_cases(xml: str | bytes) -> list[Case]:
 
 
 def worst(cases: Iterable[Case]) -> Case:
-    """Return the first case that failed, or else the first that passed, or else the first."""
+    """Returns the first case that failed, or else the first that passed, or else the first."""
     ranks = Outcome.SKIPPED, Outcome.PASS, Outcome.FAIL
     return max(cases, key=lambda case: ranks.index(case.outcome))
 
 
 def exception_name(message: str) -> str | None:
-    """Return the name of the exception that a message starts with, if any."""
+    """Returns the name of the exception that a message starts with, if any."""
     match = _EXCEPTION.match(message)
     return match[1] if match else None
 
 
 def _case(element: ElementTree.Element) -> Case:
-    """Convert a <testcase> element."""
+    """Converts a <testcase> element."""
     time = element.get("time", "")
 
     def case(outcome: Outcome, cause: ElementTree.Element, *retries: Case) -> Case:

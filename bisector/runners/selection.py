@@ -11,7 +11,7 @@ from bisector.runners.base import Runner
 def select(
     runner: Runner, selectors: Sequence[str], tests: Sequence[str]
 ) -> dict[str, tuple[str, ...]]:
-    """Map each selector to those of `tests` that it stands for, which may be none.
+    """Maps each selector to those of `tests` that it stands for, which may be none.
 
     A selector is tried as the full name of a test or group, then as a short name, then in the
     runner's own syntax, and last as a pattern. An ambiguous short name raises UsageError.

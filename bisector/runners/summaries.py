@@ -40,7 +40,7 @@ _KINDS = {
 
 
 def with_case_counts(observation: Observation, output: str) -> Observation:
-    """Add to an observation the counts of passed and skipped cases from an inner runner's summary.
+    """Adds to an observation the counts of passed and skipped cases from an inner runner's summary.
 
     If no case passed or failed, the observation becomes SKIPPED or ABSENT instead.
     """
@@ -62,7 +62,7 @@ def with_case_counts(observation: Observation, output: str) -> Observation:
 
 
 def _count_cases(output: str) -> Counter[str] | None:
-    """Count the passed, failed and skipped cases. Return None if the output has no summary."""
+    """Counts the passed, failed and skipped cases. Returns None if the output has no summary."""
     summaries = [
         *map(_parse_counts, _PYTEST.findall(output)),
         *map(_parse_counts, _CARGO.findall(output)),
@@ -79,7 +79,7 @@ def _count_cases(output: str) -> Counter[str] | None:
 
 
 def _parse_counts(summary: str) -> Counter[str]:
-    """Read the counts from text such as "2 passed, 1 skipped"."""
+    """Reads the counts from text such as "2 passed, 1 skipped"."""
     counts: Counter[str] = Counter()
     for number, kind in re.findall(r"(\d+) ([a-z ]*[a-z])", summary.lower()):
         counts[_KINDS.get(kind, "other")] += int(number)
@@ -87,5 +87,5 @@ def _parse_counts(summary: str) -> Counter[str]:
 
 
 def _with_passes(others: Counter[str], total: str) -> Counter[str]:
-    """Add the number of passes, for a runner that gives only the total and the other outcomes."""
+    """Adds the number of passes, for a runner that gives only the total and the other outcomes."""
     return others + Counter(passed=int(total or 0) - others["failed"] - others["skipped"])

@@ -70,7 +70,7 @@ _WRAPPER_LINE = re.compile(r"g?make(\[\d+\])?: |ninja: |npm |\+ ")
 
 
 def symptom_of(signature: str, output: str) -> str:
-    """Return the symptom of a failure with this signature and output.
+    """Returns the symptom of a failure with this signature and output.
 
     A hang or a crash can come at any moment, so the last lines before it mean nothing. A timeout
     therefore has no symptom, and that of a crash comes from its first error message.
@@ -87,7 +87,7 @@ def symptom_of(signature: str, output: str) -> str:
 
 
 def vocabulary(output: str) -> set[str]:
-    """Return the words in an output, without numbers and paths."""
+    """Returns the words in an output, without numbers and paths."""
     return {
         word for line in text.plain(output).splitlines() for word in _stable_words(line).split()
     }
@@ -121,7 +121,7 @@ def _statement(frame: re.Match[str]) -> str:
 
 
 def _first_error(output: str) -> list[str]:
-    """Return the first GoogleTest assertion, or else the first error message, if there is one."""
+    """Returns the first GoogleTest assertion, or else the first error message, if there is one."""
     if assertion := _GTEST_ASSERTION.search(output):
         lines = assertion[0].splitlines()
         without_values = (line for line in lines if not re.search("Which is|Actual", line))
@@ -134,7 +134,7 @@ def _first_error(output: str) -> list[str]:
 
 
 def _from_plain_output(output: str) -> list[str]:
-    """Return the first error, the last line, and the target at which make gave up."""
+    """Returns the first error, the last line, and the target at which make gave up."""
     if _GTEST_ASSERTION.search(output):
         return _first_error(output)
     lines = [line for line in output.splitlines() if line.strip() and not _WRAPPER_LINE.match(line)]
@@ -143,7 +143,7 @@ def _from_plain_output(output: str) -> list[str]:
 
 
 def _stable_words(line: str) -> str:
-    """Return a line's words, without secrets, punctuation or anything that varies between runs."""
+    """Returns a line's words, without secrets, punctuation or anything that varies between runs."""
 
     def keep_if_name(found: re.Match[str]) -> str:
         return found[0] if _NAME_WITH_DIGITS.fullmatch(found[0]) else " "

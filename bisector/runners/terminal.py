@@ -28,7 +28,7 @@ _READ_MARKER = "bisector: the test read its standard input"
 
 
 def watched(script: str, named: Iterable[Path]) -> str:
-    """Wrap a script so that its log shows whether it read its standard input.
+    """Wraps a script so that its log shows whether it read its standard input.
 
     The wrapper offers one empty line, and prints a marker if the line is gone afterwards. That
     alone proves nothing, since ssh and many other programs read whatever they are given. So a
@@ -48,7 +48,7 @@ def was_read(log: Path) -> bool:
 
 
 def discard_if_interactive(result: Observation) -> Observation:
-    """Turn a failure into NO_RESULT if the test failed for lack of a terminal.
+    """Turns a failure into NO_RESULT if the test failed for lack of a terminal.
 
     The error must be the one that ended the test. If it matches --match, it stays a failure.
     """

@@ -39,13 +39,13 @@ class Baseline:
     night_steps: tuple[float, ...] = ()  # the sizes of recent shifts from one night to the next
 
     def wants_run(self, values: Sequence[float], min_shift: float) -> bool:
-        """Return whether tonight's values need another run. A suspect night gets more of them."""
+        """Returns whether tonight's values need another run. A suspect night gets more of them."""
         if len(values) < tuned.RUNS_A_NIGHT:
             return True
         return len(values) < tuned.RUNS_FOR_A_BASELINE and self.seems_moved(values, min_shift)
 
     def seems_moved(self, values: Sequence[float], min_shift: float) -> bool:
-        """Return whether tonight's shift and the mean of the last few nights are both suspect."""
+        """Returns whether tonight's shift and the mean of the last few nights are both suspect."""
         tonight = shift(self.level, median(values))
         shifts = [*self.shifts, tonight]
         for nights in range(1, len(shifts) + 1):
@@ -55,14 +55,14 @@ class Baseline:
         return False
 
     def jumped(self, values: Sequence[float], min_shift: float) -> bool:
-        """Return whether nearly all of the metric's movement has come since last night."""
+        """Returns whether nearly all of the metric's movement has come since last night."""
         since_last_night = abs(shift(self.last, median(values)))
         since_baseline = abs(shift(self.level, median(values)))
         threshold = self._threshold(values, 1, min_shift)
         return since_last_night > max(threshold, since_baseline - min_shift)
 
     def with_night(self, values: Sequence[float]) -> "Baseline":
-        """Return this baseline with one more night's values recorded. Its level stays the same."""
+        """Returns this baseline with one more night's values recorded. Its level stays the same."""
         tonight = median(values)
         return Baseline(
             level=self.level,
@@ -73,11 +73,11 @@ class Baseline:
         )
 
     def moved_to(self, level: float) -> "Baseline":
-        """Return this baseline at a new level, keeping what it knows about the noise."""
+        """Returns this baseline at a new level, keeping what it knows about the noise."""
         return replace(self, level=level, shifts=())
 
     def remeasured(self, value: float, of_last_night: bool) -> "Baseline":
-        """Correct the level, after a search has shown that the machine changed and not the code.
+        """Corrects the level, after a search has shown that the machine changed and not the code.
 
         `value` is what the baseline's point measures today, or last night's if `of_last_night`.
         """
@@ -86,7 +86,7 @@ class Baseline:
         return self.moved_to(value)
 
     def _threshold(self, values: Sequence[float], nights: int, min_shift: float) -> float:
-        """Return the size above which the mean shift of this many nights is suspect."""
+        """Returns the size above which the mean shift of this many nights is suspect."""
         between_runs = median([*self.run_steps, *_differences(values)] or [0])
         between_nights = _NIGHT_NOISE_PER_RUN_NOISE * between_runs
         if len(self.night_steps) >= _MIN_NIGHT_DIFFERENCES:
@@ -96,15 +96,15 @@ class Baseline:
 
 
 def first_baseline(values: Sequence[float]) -> Baseline:
-    """Return the baseline that a test's first night of measurements sets."""
+    """Returns the baseline that a test's first night of measurements sets."""
     return Baseline(median(values), median(values), run_steps=_latest(_differences(values)))
 
 
 def _differences(values: Sequence[float]) -> list[float]:
-    """Return the size of the shift from each value to the next."""
+    """Returns the size of the shift from each value to the next."""
     return [abs(shift(old, new)) for old, new in pairwise(values)]
 
 
 def _latest(values: Sequence[float], most: int = _DIFFERENCES_KEPT) -> tuple[float, ...]:
-    """Return the last few values, rounded for storage."""
+    """Returns the last few values, rounded for storage."""
     return tuple(round(value, 5) for value in values[-most:])

@@ -16,7 +16,7 @@ from bisector.search.terms import Request
 
 
 def request_best_probe(state: SearchState, posterior: Posterior) -> Request:
-    """Ask for the build or the repeat that tells most for the time that it takes."""
+    """Asks for the build or the repeat that tells most for the time that it takes."""
     situation, untried = state.situation, state.untried
     built = set(state.repeatable)
     low, high = posterior.likeliest.before, posterior.likeliest.after
@@ -47,7 +47,7 @@ def request_best_probe(state: SearchState, posterior: Posterior) -> Request:
 
 
 def best_repeat(state: SearchState, posterior: Posterior, low: int, high: int) -> int:
-    """Return the best point to repeat: a side of the gap from `low` to `high`, or any built one."""
+    """Returns the best point to repeat: a side of the gap from `low` to `high`, or a built one."""
 
     def worth(at: int) -> float:
         build_cost = 0 if at in state.repeatable else state.situation.build_cost
@@ -58,5 +58,5 @@ def best_repeat(state: SearchState, posterior: Posterior, low: int, high: int) -
 
 
 def _bits_per_run(gain: float, build_cost: float) -> float:
-    """Return the rate at which a point gives information, counting its build as so many runs."""
+    """Returns the rate at which a point gives information, counting its build as so many runs."""
     return 1 / (build_cost + 1 / gain)

@@ -73,7 +73,7 @@ class BuildUsability:
 
 
 def disagree(builds: Mapping[str, Tally]) -> bool:
-    """Return whether these builds of one point disagree, or did before the later ones were made.
+    """Returns whether these builds of one point disagree, or did before the later ones were made.
 
     Later builds are also left out in turn, since a mix of good and bad ones looks like flakiness.
     """
@@ -86,7 +86,7 @@ def disagree(builds: Mapping[str, Tally]) -> bool:
 
 
 def outliers(builds: Mapping[str, Tally]) -> list[str]:
-    """Return the builds that only passed where all others only failed, or the other way round."""
+    """Returns the builds that only passed where all others only failed, or the other way round."""
     return [
         build
         for build, own, others in _unanimous_builds(builds)
@@ -95,17 +95,17 @@ def outliers(builds: Mapping[str, Tally]) -> list[str]:
 
 
 def rate_where_failing(builds: Mapping[BuildAt, Tally]) -> float:
-    """Return the failure rate over the builds that have failed at least once."""
+    """Returns the failure rate over the builds that have failed at least once."""
     return Tally.sum(each for each in builds.values() if each.fails).rate
 
 
 def runs_to_judge(rate: float) -> int:
-    """Return how many passes clear a build of a failure with this rate, at odds of BUILD_ODDS."""
+    """Returns how many passes clear a build of a failure with this rate, at odds of BUILD_ODDS."""
     return ceil(log(tuned.BUILD_ODDS) / -log(1 - rate)) if rate < 1 else 1
 
 
 def count_each_build_once(builds: Mapping[BuildAt, Tally]) -> dict[int, Tally]:
-    """Count each point's failing and passing builds.
+    """Counts each point's failing and passing builds.
 
     A build counts as failing if its rate is nearer to that of the failing builds than to zero.
     """
@@ -117,7 +117,7 @@ def count_each_build_once(builds: Mapping[BuildAt, Tally]) -> dict[int, Tally]:
 
 
 def _unanimous_builds(builds: Mapping[str, Tally]) -> Iterator[tuple[str, Tally, Tally]]:
-    """Yield each build whose runs all agree, with its tally and that of all the other builds."""
+    """Yields each build whose runs all agree, with its tally and that of all the other builds."""
     total = Tally.sum(builds.values())
     for build, own in builds.items():
         others = Tally(total.fails - own.fails, total.passes - own.passes)

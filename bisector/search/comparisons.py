@@ -106,15 +106,15 @@ class Comparisons:
         return self._groups.get(pair, [])
 
     def of(self, pair: Pair) -> list[Comparison]:
-        """Return all comparisons of these two points, group by group."""
+        """Returns all comparisons of these two points, group by group."""
         return [each for group in self.groups(pair) for each in group]
 
     def shifts(self, pair: Pair) -> list[float]:
-        """Return the independent shifts between two points, positive if the newer is worse."""
+        """Returns the independent shifts between two points, positive if the newer is worse."""
         return self._independent_values(pair, lambda each: each.worse)
 
     def estimate(self, values: Sequence[float], confidence: float | None = None) -> Estimate | None:
-        """Return the median and its interval, or None if there are too few values for one."""
+        """Returns the median and its interval, or None if there are too few values for one."""
         rank = _interval_rank(len(values), confidence or self._confidence)
         if not rank:
             return None
@@ -122,7 +122,7 @@ class Comparisons:
         return Estimate(ordered[rank - 1], median(ordered), ordered[-rank])
 
     def ratio(self, pair: Pair) -> Ratio | None:
-        """Return the newer point's metric divided by the older one's, if known and finite."""
+        """Returns the newer point's metric divided by the older one's, if known and finite."""
         ratios = self._independent_values(pair, _ratio)
         if not ratios or not isfinite(median(ratios)):
             return None
@@ -131,12 +131,12 @@ class Comparisons:
         return Ratio(median(ratios), interval)
 
     def shifts_agree(self, one: float, other: float) -> bool:
-        """Return whether two shifts are both too small to matter, or are about the same."""
+        """Returns whether two shifts are both too small to matter, or are about the same."""
         larger = max(abs(one), abs(other))
         return larger < self.threshold or abs(one - other) < tuned.MATERIAL_DIFFERENCE * larger
 
     def _independent_values(self, pair: Pair, value: Callable[[Comparison], float]) -> list[float]:
-        """Return a value for each comparison or, if builds vary, for each pair of unused builds."""
+        """Returns a value per comparison or, if builds vary, per pair of unused builds."""
         if not self.per_build:
             return list(map(value, self.of(pair)))
         values: list[float] = []
@@ -148,7 +148,7 @@ class Comparisons:
         return values
 
     def _conflicting_groups(self) -> list[list[Comparison]]:
-        """Return the groups that conflict with another group of the same two points."""
+        """Returns the groups that conflict with another group of the same two points."""
         conflicting = []
         for groups in self._groups.values():
             large = [group for group in groups if _interval_rank(len(group), self._confidence)]
@@ -158,7 +158,7 @@ class Comparisons:
         return conflicting
 
     def _conflict(self, first: list[Comparison], second: list[Comparison]) -> bool:
-        """Return whether two groups on one machine differ by much, and by more than chance."""
+        """Returns whether two groups on one machine differ by much, and by more than chance."""
         if first[0].old.machine != second[0].old.machine:
             return False
         these = [each.worse for each in first]
@@ -167,12 +167,12 @@ class Comparisons:
 
 
 def shift(old: float, new: float) -> float:
-    """Return the difference between two values, relative to their mean size."""
+    """Returns the difference between two values, relative to their mean size."""
     return 2 * (new - old) / (abs(old) + abs(new)) if old != new else 0.0
 
 
 def as_min_shift(threshold: float) -> float:
-    """Return the `MetricRules.min_shift` that asks for a shift of this size."""
+    """Returns the `MetricRules.min_shift` that asks for a shift of this size."""
     return 2 * threshold / (2 - threshold)
 
 
@@ -181,7 +181,7 @@ def values_of(runs: Collection[Run]) -> list[float]:
 
 
 def _points_with_another_fault(runs: Runs) -> set[int]:
-    """Return the points that only fail although both ends pass, which is an unrelated fault."""
+    """Returns the points that only fail although both ends pass, which is an unrelated fault."""
     measured = [run for run in runs if _is_measurement(run)]
     points = {run.at for run in measured}
     only_failing = points - {run.at for run in measured if run.outcome is Outcome.PASS}
@@ -191,14 +191,14 @@ def _points_with_another_fault(runs: Runs) -> set[int]:
 
 
 def _is_measurement(run: Run) -> bool:
-    """Return whether the run gave a number, or counts as worse than any number."""
+    """Returns whether the run gave a number, or counts as worse than any number."""
     if run.outcome is Outcome.FAIL:
         return run.failure.signature in (TIMEOUT, NOT_A_NUMBER) or run.value is not None
     return run.outcome is Outcome.PASS and run.value is not None
 
 
 def _pair_up(measurements: list[Run], metric: MetricRules) -> tuple[list[Comparison], Run | None]:
-    """Return the comparisons, and the last measurement if it is still waiting for a partner."""
+    """Returns the comparisons, and the last measurement if it is still waiting for a partner."""
     made = []
     waiting = None
     for run in measurements:
@@ -216,7 +216,7 @@ def _conditions(run: Run) -> tuple[str, int]:
 
 
 def _worsening(old: Run, new: Run, metric: MetricRules) -> float:
-    """Return the shift from one run to another, with the sign that makes worse positive."""
+    """Returns the shift from one run to another, with the sign that makes worse positive."""
     if _severity(old) != _severity(new):
         return 2.0 if _severity(new) > _severity(old) else -2.0
     if old.value is None or new.value is None:
@@ -225,12 +225,12 @@ def _worsening(old: Run, new: Run, metric: MetricRules) -> float:
 
 
 def _severity(run: Run) -> tuple[bool, bool]:
-    """Rank a run: a pass is best, then a failure with a number, and then a failure without one."""
+    """Ranks a run: a pass is best, then a failure with a number, and then a failure without one."""
     return run.outcome is Outcome.FAIL, run.value is None
 
 
 def _surely_differ(these: Sequence[float], those: Sequence[float]) -> bool:
-    """Apply the Mann-Whitney test, in its normal approximation, to two samples."""
+    """Applies the Mann-Whitney test, in its normal approximation, to two samples."""
     wins = sum(this > that for this in these for that in those)
     losses = sum(this < that for this in these for that in those)
     lead = (wins - losses) / 2
@@ -252,6 +252,6 @@ def _grouped(comparisons: Iterable[Comparison]) -> dict[Pair, list[list[Comparis
 
 @cache
 def _interval_rank(count: int, confidence: float) -> int:
-    """Return the k of the confidence interval for `count` values, or 0 if they are too few."""
+    """Returns the k of the confidence interval for `count` values, or 0 if they are too few."""
     tails = accumulate(comb(count, k) / 2**count for k in range(count // 2))
     return sum(tail <= (1 - confidence) / 2 for tail in tails)

@@ -19,7 +19,7 @@ from bisector.search.terms import ALONE, Check, ExistingBuild, Situation
 def check_like_for_like(
     evidence: Evidence, good: int, bad: int, machines: frozenset[str]
 ) -> Check | None:
-    """Require a pass at `good` and a failure at `bad` with the same batch on the same machine."""
+    """Requires a pass at `good` and a failure at `bad` with the same batch on the same machine."""
     if shared_conditions(evidence, good, bad):
         return None
     repeatable = [run for run in evidence.failures_at(bad) if run.machine in machines]
@@ -30,14 +30,14 @@ def check_like_for_like(
 
 
 def shared_conditions(evidence: Evidence, good: int, bad: int) -> set[tuple[int, str]]:
-    """Return the (batch, machine) pairs that have a pass at `good` and a failure at `bad`."""
+    """Returns the (batch, machine) pairs that have a pass at `good` and a failure at `bad`."""
     passing = {(run.batch, run.machine) for run in evidence.passes_at(good)}
     failing = {(run.batch, run.machine) for run in evidence.failures_at(bad)}
     return passing & failing
 
 
 def sides_to_repeat(evidence: Evidence, good: int, bad: int) -> list[int]:
-    """Return the sides at which a run would help to reach the minimum numbers of repeats."""
+    """Returns the sides at which a run would help to reach the minimum numbers of repeats."""
     if evidence.presumed_steady:
         return []
     short = [side for side in (bad, good) if evidence.tallies[side].runs < tuned.MIN_RUNS_A_SIDE]
@@ -48,7 +48,7 @@ def sides_to_repeat(evidence: Evidence, good: int, bad: int) -> list[int]:
 
 
 def is_surely_good(evidence: Evidence, at: int) -> bool:
-    """Return whether the good side needs no more runs to rule out a rare failure."""
+    """Returns whether the good side needs no more runs to rule out a rare failure."""
     tally, question = evidence.tallies[at], evidence.question
     if at in question.judged or tally.fails or evidence.presumed_steady:
         return True
@@ -59,7 +59,7 @@ def is_surely_good(evidence: Evidence, at: int) -> bool:
 
 
 def check_alone(evidence: Evidence, at: int) -> Check | None:
-    """Run the test alone if it has only failed after other tests did, as they may be the cause."""
+    """Runs the test alone if it has only failed after other tests did, as they may be the cause."""
     fails = evidence.failures_at(at)
     if fails and all(run.after_failure for run in fails):
         return Check(at, ALONE, apart=True)
@@ -67,7 +67,7 @@ def check_alone(evidence: Evidence, at: int) -> Check | None:
 
 
 def check_same_kind_of_build(evidence: Evidence, good: int, bad: int) -> Check | None:
-    """Build a side that was only tested as an artifact, if the other side was only built here.
+    """Builds a side that was only tested as an artifact, if the other side was only built here.
 
     An artifact may differ from a local build in more than its commit.
     """
@@ -79,7 +79,7 @@ def check_same_kind_of_build(evidence: Evidence, good: int, bad: int) -> Check |
 
 
 def check_clean(evidence: Evidence, points: Collection[int]) -> Check | None:
-    """Require a clean build of one of these points, if all their runs were on reused builds."""
+    """Requires a clean build of one of these points, if all their runs were on reused builds."""
     if not evidence.question.confirm_clean:
         return None
     buildable = set(points) - {run.at for run in evidence.runs if run.outcome is Outcome.UNBUILT}
@@ -92,7 +92,7 @@ def check_clean(evidence: Evidence, points: Collection[int]) -> Check | None:
 def check_other_failures(
     evidence: Evidence, low: int, high: int, built: Mapping[int, ExistingBuild]
 ) -> Check | None:
-    """Run the test again, alone, where an unrelated failure hides a point between two others.
+    """Runs the test again, alone, where an unrelated failure hides a point between two others.
 
     That failure may have been a one-off, or caused by another test.
     """
@@ -105,7 +105,7 @@ def check_other_failures(
 
 
 def check_kept_builds(evidence: Evidence, situation: Situation) -> Check | None:
-    """Repeat the test on a build whose own behaviour is unclear, while that build still exists."""
+    """Repeats the test on a build whose own behaviour is unclear, while that build still exists."""
     if evidence.question.build_only:
         return None
     if contradicting := evidence.contradictions(situation.era).keys() & situation.built.keys():
@@ -124,7 +124,7 @@ def check_kept_builds(evidence: Evidence, situation: Situation) -> Check | None:
 
 
 def _builds_with_too_few_runs(evidence: Evidence, situation: Situation) -> set[BuildAt]:
-    """Return the builds that need more runs before each can count as one pass or one failure."""
+    """Returns the builds that need more runs before each can count as one pass or one failure."""
     rate = builds.rate_where_failing(evidence.by_build) or evidence.question.min_rate
     affordable = min(builds.runs_to_judge(rate), situation.build_cost)
     enough = max(tuned.MIN_RUNS_A_SIDE, affordable)
@@ -132,7 +132,7 @@ def _builds_with_too_few_runs(evidence: Evidence, situation: Situation) -> set[B
 
 
 def _suspect_builds(evidence: Evidence, at: int, tallies: Mapping[str, Tally]) -> set[BuildAt]:
-    """Return the builds of a point that contradict its others, or may be lost after one run."""
+    """Returns the builds of a point that contradict its others, or may be lost after one run."""
     suspect = {BuildAt(at, build) for build in builds.outliers(tallies)}
     # The next incremental build may overwrite this one, so its repeat cannot be left for later.
     if evidence.question.incremental and not evidence.only_clean:

@@ -53,7 +53,7 @@ class Decision(SearchState):
     """The choice of what to do next for one test, given its runs so far."""
 
     def decide(self) -> Reply:
-        """Return the runs that are needed next, or the answer if there are none."""
+        """Returns the runs that are needed next, or the answer if there are none."""
         unprobed_ends = [end for end in (self.last, 0) if not self.evidence.is_tried(end)]
         if unprobed_ends and not self.older_end_waits:
             return self._probe_ends(unprobed_ends)
@@ -62,7 +62,7 @@ class Decision(SearchState):
         return self._decide_after_ends()
 
     def _decide_after_ends(self) -> Reply:
-        """Choose among phases 2 to 5."""
+        """Chooses among phases 2 to 5."""
         check = self._check_kept_builds()
         if not check and self.older_end_waits and self.evidence.tallies[self.probed[0]].fails:
             return self._look_for_a_pass(self.probed[0])
@@ -92,7 +92,7 @@ class Decision(SearchState):
         return replace(request, so_far=self.answer("undecided", 0, high))
 
     def _opening_points(self, unprobed_ends: list[int]) -> list[int]:
-        """Return the ends that are not under way, followed by inner points for spare workers."""
+        """Returns the ends that are not under way, followed by inner points for spare workers."""
         pending = self.situation.pending
         ends = [end for end in unprobed_ends if end not in pending]
         if not ends:
@@ -102,7 +102,7 @@ class Decision(SearchState):
         return ends + [at for at in inner if not self.evidence.is_tried(at)]
 
     def _look_for_a_pass(self, oldest_failure: int) -> Request:
-        """Probe further back, while the older end waits and every run so far has failed."""
+        """Probes further back, while the older end waits and every run so far has failed."""
         # Point 1 is left out: it may be the merge base, which can wait as the older end does.
         points = self._priority_point(1, oldest_failure)
         if not points:
@@ -110,7 +110,7 @@ class Decision(SearchState):
         return replace(self.request(points), so_far=self.answer("undecided", 0, oldest_failure))
 
     def _look_for_any_result(self) -> Reply:
-        """Search the whole range for a testable point, since neither end gave a result."""
+        """Searches the whole range for a testable point, since neither end gave a result."""
         at_ends = {run.outcome for run in self.evidence.runs if run.at in (0, self.last)}
         if at_ends == {Outcome.ABSENT}:  # most likely the test's name is misspelt
             return self._answer_untestable()
@@ -119,7 +119,7 @@ class Decision(SearchState):
     # Phase 2: the ends look alike. If an end is untestable, the nearest result stands in for it.
 
     def _ends_differ(self, posterior: Posterior) -> bool:
-        """Return whether there is enough sign of a change to spend builds on locating it."""
+        """Returns whether there is enough sign of a change to spend builds on locating it."""
         if self.older_end_waits:  # it only waits while the runs fit a steady regression
             return True
         if 1 - posterior.no_change < tuned.MIN_CHANCE_TO_LOCATE:
@@ -133,7 +133,7 @@ class Decision(SearchState):
         return new.rate < old.rate
 
     def _is_too_rare_to_locate(self, culprit: int) -> bool:
-        """Return whether the runs before and from `culprit` differ only by rare exceptions.
+        """Returns whether the runs before and from `culprit` differ only by rare exceptions.
 
         Without this limit, one failure that never comes back would keep the search going for ever.
         """
@@ -147,7 +147,7 @@ class Decision(SearchState):
         return no_change.exceptions_are_rare(before, after, rarest, question.confidence)
 
     def _rule_out_change(self) -> Reply:
-        """Ask for runs until the ends differ, or until they can be called alike."""
+        """Asks for runs until the ends differ, or until they can be called alike."""
         old, new = self.probed[0], self.probed[-1]
         # If an end is untestable, a change may lie between it and the nearest result.
         for low, high in ((-1, old), (new, self.question.size)):
@@ -168,14 +168,14 @@ class Decision(SearchState):
         return replace(self._repeat_ends(old, new), ruling_out=True)
 
     def _lone_result_tells_nothing(self, at: int) -> bool:
-        """Return whether the only testable point leaves no room for a regression elsewhere."""
+        """Returns whether the only testable point leaves no room for a regression elsewhere."""
         tally = self.evidence.tallies[at]
         older_end_fails = at == 0 and tally.fails > 0
         newer_end_passes = at == self.last and tally.passes > 0
         return older_end_fails or newer_end_passes
 
     def _fails_since_untestable_start(self, oldest_result: int) -> bool:
-        """Return whether the oldest points are untestable, and the test fails steadily after them.
+        """Returns whether the oldest points are untestable, and the test fails steadily after them.
 
         The break then lies among those points, and further runs cannot narrow it down.
         """
@@ -184,7 +184,7 @@ class Decision(SearchState):
         return oldest_result > 0 and always_fails
 
     def _likeness_of_ends(self) -> tuple[Behaviour | None, str] | None:
-        """Return how both ends behave and what is ruled out, or None if they may still differ."""
+        """Returns how both ends behave and what is ruled out, or None if they may still differ."""
         question = self.question
         old, new = self._end_tallies()
         runnable = self.runnable((self.probed[0], self.probed[-1]))
@@ -202,25 +202,25 @@ class Decision(SearchState):
         return behaviour, f"{ruled_out}, among builds"
 
     def _repeat_ends(self, old: int, new: int) -> Request:
-        """Ask for another run at the end whose turn it is."""
+        """Asks for another run at the end whose turn it is."""
         ends = sorted(self.runnable((new, old)), key=self._place_in_queue)
         short_of_runs = [end for end in ends if not self._has_enough_runs(end)]
         # Two stale builds would look alike however often they were run.
         return self.request(short_of_runs or ends, worth=0.0, clean=self.question.confirm_clean)
 
     def _place_in_queue(self, end: int) -> int:
-        """Rank an end by its runs, fewest first. One that needs a new build has to wait longer."""
+        """Ranks an end by its runs, fewest first. One that needs a new build has to wait longer."""
         runs = self.evidence.tallies[end].runs
         return runs if end in self.repeatable else tuned.TURN_GROWTH * (runs + 1) - 1
 
     def _has_enough_runs(self, end: int) -> bool:
-        """Return whether all runs at both ends agree, and this end's rule out `min_rate`."""
+        """Returns whether all runs at both ends agree, and this end's rule out `min_rate`."""
         needed = no_change.runs_to_rule_out(self.question.min_rate, self.question.confidence)
         all_agree = Tally.sum(self._end_tallies()).unanimous
         return all_agree and self.evidence.tallies[end].runs >= needed
 
     def _answer_alike(self, behaviour: Behaviour | None, ruled_out: str) -> Answer:
-        """Give the answer for ends that behave alike, which is usually "no change"."""
+        """Gives the answer for ends that behave alike, which is usually "no change"."""
         question = self.question
         old, new = self.probed[0], self.probed[-1]
         # An untestable end may hide the regression that the user saw.
@@ -242,7 +242,7 @@ class Decision(SearchState):
     # Phase 3: the ends differ.
 
     def _locate(self, posterior: Posterior) -> Reply:
-        """Ask for probes until the likeliest gap is likely enough, and cannot be narrowed."""
+        """Asks for probes until the likeliest gap is likely enough, and cannot be narrowed."""
         gap = posterior.likeliest
         low, high = gap.before, gap.after
         if self.older_end_waits and low == 0:  # the oldest passes may have been luck
@@ -268,7 +268,7 @@ class Decision(SearchState):
         return self._confirm(posterior, gap)
 
     def _rests_on_one_odd_run(self) -> bool:
-        """Return whether a single run disagrees with all others, even those at its own point."""
+        """Returns whether a single run disagrees with all others, even those at its own point."""
         tallies = self.evidence.tallies.values()
         total = Tally.sum(tallies)
         has_one_odd_run = min(total.fails, total.passes) == 1
@@ -277,7 +277,7 @@ class Decision(SearchState):
     # Phase 4: one gap is likely enough.
 
     def _confirm(self, posterior: Posterior, gap: Gap) -> Reply:
-        """Ask for the runs that the gap's two sides still lack, and then name the culprit."""
+        """Asks for the runs that the gap's two sides still lack, and then names the culprit."""
         evidence = self.evidence
         if gap.change == "broke":
             good, bad = gap.before, gap.after
@@ -294,14 +294,14 @@ class Decision(SearchState):
         return self._answer_at(gap)
 
     def _check_equal_conditions(self, good: int, bad: int) -> Check | None:
-        """Return a run that is needed to show that nothing but the point tells the sides apart."""
+        """Returns a run that is needed to show that nothing but the point tells the sides apart."""
         if good in self.question.judged or bad in self.question.judged:
             return None
         check = confirm.check_like_for_like(self.evidence, good, bad, self.situation.machines)
         return check or confirm.check_same_kind_of_build(self.evidence, good, bad)
 
     def _may_fail_more_rarely_than_seen(self, bad: int) -> bool:
-        """Return whether the bad side's tally may overstate how often the test fails there.
+        """Returns whether the bad side's tally may overstate how often the test fails there.
 
         A mark gives no rate, and runs outside this search may have shown a low one. A few passes
         at the good side then prove little.
@@ -312,7 +312,7 @@ class Decision(SearchState):
         return question.min_rate_if_bad > 0
 
     def _answer_at(self, gap: Gap) -> Answer:
-        """Name the gap's newer side as the culprit, or give a range if points lie inside it."""
+        """Names the gap's newer side as the culprit, or gives a range if points lie inside it."""
         verdict: Verdict = "found" if gap.after - gap.before == 1 else "range"
         confidence = None if self.evidence.presumed_steady else gap.chance
         answer = self.answer(verdict, gap.before, gap.after, change=gap.change)
@@ -322,7 +322,7 @@ class Decision(SearchState):
     # Phase 5: there is a likely answer.
 
     def _with_experiments(self, answer: Answer) -> Answer:
-        """Attach the experiments that could still overturn the answer."""
+        """Attaches the experiments that could still overturn the answer."""
         experiments = list(proof.retry_untestable(self.evidence, self.situation, answer))
         checkpoint = proof.checkpoint_to_run(self.evidence, answer)
         if checkpoint is not None:
@@ -342,34 +342,34 @@ class Decision(SearchState):
     # Helpers that several phases share.
 
     def _check_kept_builds(self) -> Check | None:
-        """Return a run that an existing build needs before another build replaces it."""
+        """Returns a run that an existing build needs before another build replaces it."""
         return confirm.check_kept_builds(self.evidence, self.situation)
 
     def _priority_point(self, low: int, high: int) -> list[int]:
-        """Return the next untried point of `question.first` between two points, if there is one."""
+        """Returns the next untried point of `question.first` between two points, if any."""
         inside = (at for at in self.question.first if low < at < high)
         return [at for at in inside if not self.evidence.is_tried(at)][:1]
 
     def _split(self, low: int, high: int, count: int) -> list[int]:
-        """Return up to `count` untried points that divide the range into equally likely parts."""
+        """Returns up to `count` untried points that divide the range into equally likely parts."""
         return self.untried.splitting(low, high, [(low, high, 1.0)], self.situation.pending, count)
 
     def _look_between(self, low: int, high: int) -> Request | None:
-        """Ask for a probe between two points that have no result between them, if any may help."""
+        """Asks for a probe between two points that have no result between them, if any may help."""
         if check := self._recheck_untestable(low, high):
             return self.request_check(check)
         at = self.untried.best_between(low, high)
         return None if at is None else self.request([at])
 
     def _recheck_untestable(self, low: int, high: int) -> Check | None:
-        """Return a run that makes sure that the untestable points between two really are so."""
+        """Returns a run that makes sure that the untestable points between two really are so."""
         evidence = self.evidence
         if check := confirm.check_other_failures(evidence, low, high, self.situation.built):
             return check
         return confirm.check_clean(evidence, [at for at in evidence.untestable if low < at < high])
 
     def _end_tallies(self) -> tuple[Tally, Tally]:
-        """Return the tallies of the oldest and the newest point that gave a result."""
+        """Returns the tallies of the oldest and the newest point that gave a result."""
         return self.evidence.tallies[self.probed[0]], self.evidence.tallies[self.probed[-1]]
 
     def _answer_untestable(self) -> Answer:

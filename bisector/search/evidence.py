@@ -92,7 +92,7 @@ class Evidence:
             self.tallies[at] = self.tallies.get(at, Tally()).plus(mark)
 
     def inherit_from(self, whole: "Evidence") -> None:
-        """Make this evidence, for a part of the axis, distrust whatever the whole distrusts."""
+        """Makes this evidence, for a part of the axis, distrust whatever the whole distrusts."""
         self.set_aside = list(dict.fromkeys([*whole.set_aside, *self.set_aside]))
         self.only_clean |= whole.only_clean
         self.machine = whole.machine or self.machine
@@ -100,7 +100,7 @@ class Evidence:
         self.disagreed |= whole.disagreed
 
     def is_bad(self, run: Run) -> bool | None:
-        """Return True if the run counts as a failure, False as a pass, and None as no result."""
+        """Returns True if the run counts as a failure, False as a pass, and None as no result."""
         if run.outcome is not Outcome.FAIL:
             return False if run.outcome is Outcome.PASS else None
         if self.question.judged.get(run.at) is False:  # a person has marked the point good
@@ -112,7 +112,7 @@ class Evidence:
         return self.question.others == "fail"
 
     def tally(self, wanted: Callable[[Run], bool]) -> dict[int, Tally]:
-        """Count the failures and passes among the wanted runs, by point."""
+        """Counts the failures and passes among the wanted runs, by point."""
         tallies: dict[int, Tally] = {}
         for run, count in self.runs.items():
             if wanted(run) and (is_bad := self.is_bad(run)) is not None:
@@ -120,7 +120,7 @@ class Evidence:
         return tallies
 
     def never_ran(self, points: Collection[int]) -> bool:
-        """Return whether the test is skipped or absent at all these points, so by design."""
+        """Returns whether the test is skipped or absent at all these points, so by design."""
         outcomes = {run.outcome for run in self.runs if run.at in points}
         return bool(outcomes) and outcomes <= {Outcome.SKIPPED, Outcome.ABSENT}
 
@@ -131,11 +131,11 @@ class Evidence:
         return [run for run in self.runs if run.at == at and self.is_bad(run) is False]
 
     def is_tried(self, at: int) -> bool:
-        """Return whether a point needs no first probe: it has had one, or is marked or skipped."""
+        """Returns whether a point needs no first probe: it has had one, or is marked or skipped."""
         return at in self.tallies or at in self.untestable or self.question.is_skipped(at)
 
     def seen(self) -> dict[int, Seen]:
-        """Summarise the runs at each point, for the report."""
+        """Summarises the runs at each point, for the report."""
         seen = {}
         for at in sorted({*self._run_tallies, *self.unusable}):
             if self.question.may_run(at):
@@ -144,7 +144,7 @@ class Evidence:
         return seen
 
     def contradictions(self, era: int) -> dict[int, float]:
-        """Find the points where all runs since `era` have the opposite outcome to all before it.
+        """Finds the points where all runs since `era` have the opposite outcome to all before it.
 
         Each such point is mapped to the probability that this would happen by chance.
         """
@@ -175,7 +175,7 @@ class Evidence:
         return {key.at for key, each in self.by_conditions.items() if builds.disagree(each)}
 
     def _set_aside_earlier_eras(self) -> None:
-        """Drop the runs from before a change of environment, if later runs contradict them."""
+        """Drops the runs from before a change of environment, if later runs contradict them."""
         for era in sorted({run.era for run in self.runs} - {0}, reverse=True):
             chances = self.contradictions(era).values()
             if chances and (self.question.build_only or prod(chances) < REFUTED):
@@ -184,14 +184,14 @@ class Evidence:
                 return
 
     def _set_aside_batched_failures(self) -> None:
-        """Drop failures that follow another test's, if the test otherwise passes or is skipped."""
+        """Drops failures that follow another test's, if the test otherwise passes or is skipped."""
         failing = {run.at for run in self.runs if _fails_after_another_test(run)}
         skipped = {run.at for run in self.runs if run.outcome in (Outcome.SKIPPED, Outcome.ABSENT)}
         if self._are_refuted(_fails_after_another_test) or failing & skipped:
             self._drop(SetAside.BATCHED, _fails_after_another_test)
 
     def _set_aside_reused_builds(self) -> None:
-        """Drop the runs on reused builds, if a clean build of some point behaves differently."""
+        """Drops the runs on reused builds, if a clean build of some point behaves differently."""
         have_misled = (
             self._testability_depends_on_reuse()
             or failures.differ_on_clean_builds(self.runs)
@@ -222,7 +222,7 @@ class Evidence:
         )
 
     def _are_refuted(self, is_doubtful: Callable[[Run], bool]) -> bool:
-        """Return whether, at some point, the other runs contradict the doubtful ones.
+        """Returns whether, at some point, the other runs contradict the doubtful ones.
 
         They do if they all agree, and that would be unlikely at the doubtful runs' failure rate.
         """
@@ -237,7 +237,7 @@ class Evidence:
         return False
 
     def _testability_depends_on_reuse(self) -> bool:
-        """Return whether some point gives results only on clean builds, or only on reused ones."""
+        """Returns whether some point gives results only on clean builds, or only on reused ones."""
         reused = {run.at for run in self.runs if not run.clean}
         if not reused:
             return False
@@ -266,7 +266,7 @@ class Evidence:
 
 
 def misleading_reuse(runs: Collection[Run]) -> SetAside:
-    """Return the kind of build that disagreed with a clean one: an artifact, or a reused build."""
+    """Returns the kind of build that disagreed with a clean one: an artifact, or a reused build."""
     built_clean = {run.at for run in runs if run.clean}
     if any(run.prebuilt and run.at in built_clean for run in runs):
         return SetAside.ARTIFACTS

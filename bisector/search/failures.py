@@ -12,23 +12,23 @@ from bisector.search.terms import ANY_FAILURE, Failure, Run, Runs
 
 
 def is_own_failure(run: Run) -> bool:
-    """Return whether the test itself failed. An import error only says that the point is broken."""
+    """Returns whether the test itself failed. An import error only shows a broken point."""
     return run.outcome is Outcome.FAIL and not run.failure.signature.startswith(IMPORT_PREFIX)
 
 
 def count_at(runs: Runs, at: int, failure: Failure) -> int:
-    """Return how often the test has failed in this way at this point."""
+    """Returns how often the test has failed in this way at this point."""
     failing = (run for run in runs if run.at == at and run.outcome is Outcome.FAIL)
     return sum(runs[run] for run in failing if failure.covers(run.failure))
 
 
 def usual_at(runs: Runs, at: int) -> Failure | None:
-    """Return the way in which the test usually fails at this point, or None if it never has."""
+    """Returns the way in which the test usually fails at this point, or None if it never has."""
     return failure_to_trace({run: count for run, count in runs.items() if run.at == at})
 
 
 def failure_to_trace(runs: Runs, asked: Failure | None = None) -> Failure | None:
-    """Return the usual failure of the newer end, or of the older end if only that one fails.
+    """Returns the usual failure of the newer end, or of the older end if only that one fails.
 
     `asked` is a failure that a log or an outer search has named. The result is then that failure,
     or a more specific form of it.
@@ -81,7 +81,7 @@ def failure_to_trace(runs: Runs, asked: Failure | None = None) -> Failure | None
 
 
 def with_symptoms_merged(runs: Runs) -> Runs:
-    """Treat the symptoms that one build has shown under one signature as a single failure.
+    """Treats the symptoms that one build has shown under one signature as a single failure.
 
     A first run may print more than its repeats do. A message with a random name in it even differs
     in every run, and then only the signature is kept.
@@ -111,7 +111,7 @@ def with_symptoms_merged(runs: Runs) -> Runs:
 
 
 def differ_on_clean_builds(runs: Runs) -> bool:
-    """Return whether some point fails on clean and on reused builds, but never in the same way."""
+    """Returns whether some point fails on clean and on reused builds, but never in the same way."""
     clean: dict[int, set[Failure]] = defaultdict(set)
     reused: dict[int, set[Failure]] = defaultdict(set)
     for run in runs:
@@ -122,7 +122,7 @@ def differ_on_clean_builds(runs: Runs) -> bool:
 
 
 def good_end_fails_at_exit(runs: Runs) -> bool:
-    """Return whether the test fails at one end, and only its process's exit fails at the other."""
+    """Returns whether the test fails at one end, and only its process's exit fails at the other."""
     results = _passes_and_failures(runs)
     if not any(map(_fails_at_exit, results)):
         return False
@@ -137,7 +137,7 @@ def good_end_fails_at_exit(runs: Runs) -> bool:
 
 
 def without_failures_at_exit(runs: Runs) -> Runs:
-    """Count a run as a pass if the test passed, and its process failed only afterwards."""
+    """Counts a run as a pass if the test passed, and its process failed only afterwards."""
 
     def ignore_exit(run: Run) -> Run:
         if not _fails_at_exit(run):
@@ -148,7 +148,7 @@ def without_failures_at_exit(runs: Runs) -> Runs:
 
 
 def with_hidden_skips_exposed(runs: Runs) -> Runs:
-    """Count a pass as a skip if it seems to have skipped the case that fails elsewhere.
+    """Counts a pass as a skip if it seems to have skipped the case that fails elsewhere.
 
     A test may be a whole runner with many cases. That also exits with 0 if it skips the failing
     one. The sign is that it skips more cases than the nearest failing run, and passes no more.
@@ -180,7 +180,7 @@ def _fails_at_exit(run: Run) -> bool:
 
 
 def _map_runs(runs: Runs, convert: Callable[[Run], Run]) -> Runs:
-    """Convert each run, and add up the counts of those that become equal."""
+    """Converts each run, and adds up the counts of those that become equal."""
     counts: Counter[Run] = Counter()
     for run, count in runs.items():
         counts[convert(run)] += count

@@ -18,7 +18,7 @@ _EXTRA_PASSES = 3
 
 
 def apply_marks(runs: Runs, question: Question, machines: frozenset[str]) -> tuple[Runs, Question]:
-    """Return the runs that still count, and the question with the window that the marks leave."""
+    """Returns the runs that still count, and the question with the window that the marks leave."""
     judged = question.judged
     if question.metric:
         broke = judged[max(judged)] or not judged[min(judged)]
@@ -41,7 +41,7 @@ def apply_marks(runs: Runs, question: Question, machines: frozenset[str]) -> tup
 
 
 def _with_facts_from_runs(runs: Runs, question: Question, machines: frozenset[str]) -> Question:
-    """Add to the question what only runs can show: how the test fails, and how often."""
+    """Adds to the question what only runs can show: how the test fails, and how often."""
     judged = question.judged
     marked_good = {at for at, is_bad in judged.items() if not is_bad}
     believed = {run: count for run, count in runs.items() if run.at not in marked_good}
@@ -57,7 +57,7 @@ def _with_facts_from_runs(runs: Runs, question: Question, machines: frozenset[st
 
 
 def _window(question: Question, broke: bool) -> range:
-    """Return the range from the last mark of the old behaviour to the next one of the new."""
+    """Returns the range from the last mark of the old behaviour to the next one of the new."""
     whole = question.window or range(question.size)
     judged = {at: is_bad for at, is_bad in question.judged.items() if at in whole}
     marked_old = [at for at, is_bad in judged.items() if is_bad != broke]

@@ -79,14 +79,14 @@ class MetricDecision(Decision):
         evidence.machine = next((name for name in used if name in situation.machines), None)
 
     def _established_shift(self) -> float:
-        """Return the shift from end to end, or 0 while it is uncertain or too small to matter."""
+        """Returns the shift from end to end, or 0 while it is uncertain or too small to matter."""
         overall = self._overall
         if not overall or overall.low <= 0 <= overall.high:
             return 0.0
         return overall.median if abs(overall.median) >= self._comparisons.threshold else 0.0
 
     def _tallies(self) -> dict[int, Tally]:
-        """Count each comparison with the reference as a failure or a pass of the other point."""
+        """Counts each comparison with the reference as a failure or a pass of the other point."""
         if not self._overall_shift:  # all points look alike so far
             return dict.fromkeys(self._latest, Tally(passes=1))
         halfway = self._overall_shift / 2
@@ -100,7 +100,7 @@ class MetricDecision(Decision):
         return tallies
 
     def _share(self, shift: float) -> float:
-        """Express a shift as a fraction of the shift from end to end."""
+        """Expresses a shift as a fraction of the shift from end to end."""
         return shift / self._overall_shift
 
     def _shares(self, pair: Pair) -> list[float]:
@@ -138,7 +138,7 @@ class MetricDecision(Decision):
         return [uncompared[len(uncompared) // 2]] if uncompared else []
 
     def _locate(self, posterior: Posterior) -> Reply:
-        """Locate the change as usual, but watch for a gradual one, which could never be located."""
+        """Locates the change as usual, but watches for a gradual one, which has no location."""
         comparisons = self._comparisons
         if any(self._crosses_without_jump(pair) for pair in comparisons.pairs):
             return self._answer_gradual(posterior.likeliest)
@@ -173,7 +173,7 @@ class MetricDecision(Decision):
         return None
 
     def _crosses_without_jump(self, pair: Pair) -> bool:
-        """Return whether the metric passes halfway between two points that hardly differ."""
+        """Returns whether the metric passes halfway between two points that hardly differ."""
         old, new = pair
         if old == self._reference or new == old + 1:
             return False
@@ -184,12 +184,12 @@ class MetricDecision(Decision):
         return self._progress(old) < 0.5 + margin and self._progress(new) > 0.5 - margin
 
     def _progress(self, at: int) -> float:
-        """Return the share of the whole shift that shows at this point, or nan if unknown."""
+        """Returns the share of the whole shift that shows at this point, or nan if unknown."""
         shares = self._shares((self._reference, at))
         return median(shares) if shares else nan
 
     def _confirm(self, posterior: Posterior, gap: Gap) -> Reply:
-        """Compare the two sides with each other, until they show a jump or surely have none."""
+        """Compares the two sides with each other, until they show a jump or surely have none."""
         comparisons, sides = self._comparisons, (gap.before, gap.after)
         jump = comparisons.estimate(self._shares(sides))
         if jump and jump.low > 0 and jump.median >= self._min_jump:
@@ -225,7 +225,7 @@ class MetricDecision(Decision):
     # The proof.
 
     def _experiments_on_sides(self, answer: Answer) -> Iterator[Experiment]:
-        """Yield one experiment at most, since measurements have to be made in turn."""
+        """Yields one experiment at most, since measurements have to be made in turn."""
         pairs = [(answer.before, answer.after)]
         if answer.gradual and self.posterior:
             pairs = self._sides_with_reference(self.posterior.likeliest)
@@ -238,7 +238,7 @@ class MetricDecision(Decision):
                 return
 
     def _compare_on_new_builds(self, pair: Pair, answer: Answer) -> Experiment | None:
-        """Require the pair to be compared on further clean builds, two for each doubt."""
+        """Requires the pair to be compared on further clean builds, two for each doubt."""
         if self.per_build:  # every comparison already has builds of its own
             return None
         comparisons, question = self._comparisons, self.question
@@ -270,7 +270,7 @@ class MetricDecision(Decision):
         return None
 
     def _are_conclusive(self, later: list[Comparison], answer: Answer) -> bool:
-        """Return whether later comparisons match the pair's first ones, or can stand alone."""
+        """Returns whether later comparisons match the pair's first ones, or can stand alone."""
         if len(later) < tuned.COMPARISONS_A_BUILD:
             return False
         comparisons = self._comparisons
@@ -286,14 +286,14 @@ class MetricDecision(Decision):
     # Requests and answers.
 
     def _compare(self, pair: Pair) -> Check:
-        """Return the next measurement towards one more independent comparison of two points."""
+        """Returns the next measurement towards one more independent comparison of two points."""
         if not self.per_build:
             return self._next_measurement(pair, used_builds=None)
         used_builds = {build for each in self._comparisons.of(pair) for build in each.builds}
         return self._next_measurement(pair, used_builds)
 
     def _next_measurement(self, pair: Pair, used_builds: Collection[str] | None) -> Check:
-        """Return a run at one of two points, in the order ABBA, which cancels a steady drift.
+        """Returns a run at one of two points, in the order ABBA, which cancels a steady drift.
 
         Unless `used_builds` is None, both points need clean builds that are not among those.
         """
@@ -319,7 +319,7 @@ class MetricDecision(Decision):
         return self._latest[at].build in used_builds or not self._latest[at].clean
 
     def request(self, points: Iterable[int], worth: float = 1.0, clean: bool = False) -> Request:
-        """Ask for a point's comparison with the reference, or else for its first measurement."""
+        """Asks for a point's comparison with the reference, or else for its first measurement."""
         wanted = list(points)
         if self.change_seen and wanted and wanted[0] in self._latest:
             at = self._newest if wanted[0] == self._reference else wanted[0]
@@ -333,7 +333,7 @@ class MetricDecision(Decision):
         return replace(self.request_check(self._compare(pair)), worth=worth)
 
     def answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:
-        """Build an answer, and add the measurements and ratios to it."""
+        """Builds an answer, and adds the measurements and ratios to it."""
         answer = super().answer(verdict, before, after, **details)
         comparisons = self._comparisons
         overall_ratio = None
@@ -355,7 +355,7 @@ class MetricDecision(Decision):
         )
 
     def _seen_at(self, at: int, answer: Answer) -> Seen:
-        """Summarise a point's measurements. A run counts as a failure if it lost its comparison.
+        """Summarises a point's measurements. A run counts as a failure if it lost its comparison.
 
         For the answer's two sides, only their comparisons with each other count.
         """
@@ -386,7 +386,7 @@ class MetricDecision(Decision):
 
 
 def _as_pass_or_fail(question: Question) -> Question:
-    """Restate a metric's question as one about a test that fails where the metric is worse."""
+    """Restates a metric's question as one about a test that fails where the metric is worse."""
     # The proof cannot compare a checkpoint afterwards, so the checkpoints are probed first.
     checkpoints = sorted({at for each in question.checkpoints.values() for at in each})
     return replace(

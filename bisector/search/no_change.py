@@ -16,7 +16,7 @@ from bisector.search.posterior import Tally
 
 
 def rate_ruled_out(rare: int, runs: int, rate: float, confidence: float) -> bool:
-    """Return whether `rare` events in `runs` runs are too few for a true rate of `rate` or more."""
+    """Returns whether `rare` events in `runs` runs are too few for a rate of `rate` or more."""
     if rare >= runs * rate:
         return False
     if rate == 1:
@@ -33,12 +33,12 @@ def rate_ruled_out(rare: int, runs: int, rate: float, confidence: float) -> bool
 
 
 def runs_to_rule_out(rate: float, confidence: float) -> int:
-    """Return how many equal outcomes in a row rule out that the other outcome has this rate."""
+    """Returns how many equal outcomes in a row rule out that the other outcome has this rate."""
     return ceil(log(1 - confidence) / log(1 - rate)) if rate < 1 else MIN_RUNS_A_SIDE
 
 
 def exceptions_are_rare(old: Tally, new: Tally, rate: float, confidence: float) -> bool:
-    """Return whether both sides behave alike, but for exceptions surely rarer than `rate`."""
+    """Returns whether both sides behave alike, but for exceptions surely rarer than `rate`."""
     _, rare_old, rare_new = _exceptions(old, new)
     sides = (rare_old, old.runs), (rare_new, new.runs)
     return all(rate_ruled_out(rare, runs, rate, confidence) for rare, runs in sides)
@@ -47,7 +47,7 @@ def exceptions_are_rare(old: Tally, new: Tally, rate: float, confidence: float) 
 def alike_in_rate(
     old: Tally, new: Tally, min_rate: float, confidence: float
 ) -> tuple[Behaviour, str] | None:
-    """Return how both ends behave and what is ruled out, or None if they may still differ."""
+    """Returns how both ends behave and what is ruled out, or None if they may still differ."""
     usual, rare_old, rare_new = _exceptions(old, new)
     rare_name = "pass" if usual == "fail" else "failure"
     if exceptions_are_rare(old, new, min_rate, confidence):
@@ -65,14 +65,14 @@ def alike_in_rate(
 
 
 def _exceptions(old: Tally, new: Tally) -> tuple[Behaviour, int, int]:
-    """Return what the test usually does, and how often each side did otherwise."""
+    """Returns what the test usually does, and how often each side did otherwise."""
     if old.fails + new.fails > old.passes + new.passes:
         return "fail", old.passes, new.passes
     return "pass", old.fails, new.fails
 
 
 def only_later_builds_flake(by_build: Mapping[BuildAt, Tally], older_end: int, rate: float) -> bool:
-    """Return whether some builds are flaky, at `rate` or more, but none of the older end's is.
+    """Returns whether some builds are flaky, at `rate` or more, but none of the older end's is.
 
     The ends may then look alike only because the newer end's builds were lucky, or had few runs.
     """

@@ -11,7 +11,7 @@ from bisector.search.windows import within
 
 
 def decide(runs: Runs, question: Question, situation: Situation) -> Reply:
-    """Return the answer to the question, or a request for the runs that it still needs."""
+    """Returns the answer to the question, or a request for the runs that it still needs."""
     runs = failures.with_symptoms_merged(runs)
     if question.judged:
         runs, question = judged.apply_marks(runs, question, situation.machines)
@@ -32,7 +32,7 @@ def decide(runs: Runs, question: Question, situation: Situation) -> Reply:
 
 
 def _search(runs: Runs, question: Question, situation: Situation) -> Reply:
-    """Hand the question to the kind of search that suits it."""
+    """Hands the question to the kind of search that suits it."""
     if question.metric:
         return MetricDecision(runs, question, question.metric, situation).decide()
     failures_seen = {run.failure for run in runs if run.outcome is Outcome.FAIL}

@@ -49,7 +49,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, failed: bool, count: int = 1) -> "Tally":
-        """Return the tally of `count` runs that all failed, or all passed."""
+        """Returns the tally of `count` runs that all failed, or all passed."""
         return cls(count, 0) if failed else cls(0, count)
 
     @classmethod
@@ -150,14 +150,14 @@ class Posterior:
         return max(self.gaps, key=lambda gap: gap.chance)
 
     def central_range(self, share: float) -> tuple[int, int]:
-        """Return the probed points that enclose the middle `share` of the chance of a change."""
+        """Returns the probed points that enclose the middle `share` of the chance of a change."""
         cumulative = list(accumulate(gap.chance for gap in self.gaps))
         first = bisect_left(cumulative, cumulative[-1] * (1 - share) / 2)
         last = bisect_left(cumulative, cumulative[-1] * (1 + share) / 2)
         return self.gaps[first].before, self.gaps[last].after
 
     def gain(self, index: int) -> float:
-        """Return the bits that one run at `index` is expected to tell about where the change is."""
+        """Returns the bits that one run at `index` is expected to tell about the change's place."""
         rate = self.no_change * self._rate_if_unchanged
         noise = self.no_change * entropy(self._rate_if_unchanged)
         for gap in self.gaps:
@@ -182,7 +182,7 @@ def _hypotheses_of_no_change(tallies: Mapping[int, Tally], steady: bool) -> list
 def _hypotheses_of_change(
     tallies: Mapping[int, Tally], prior: Prior, steady: bool
 ) -> dict[tuple[int, int], list[_Hypothesis]]:
-    """Return, for each gap, one hypothesis for each kind of change, always in the same order."""
+    """Returns, for each gap, one hypothesis for each kind of change, always in the same order."""
     kinds = {
         kind: weight for kind, weight in CHANGE_PRIOR.items() if not (steady and SOMETIMES in kind)
     }
@@ -207,12 +207,12 @@ def _hypotheses_of_change(
 
 
 def chance_of_change(earlier: Tally, later: Tally) -> float:
-    """Return the probability that two sets of runs have different failure rates."""
+    """Returns the probability that two sets of runs have different failure rates."""
     return 1 - Posterior({0: earlier, 1: later}).no_change
 
 
 def chance_of_streak(streak: Tally, others: Tally) -> float:
-    """Return the chance of a streak of equal outcomes, if it had the same rate as the other runs.
+    """Returns the chance of a streak of equal outcomes, if it had the same rate as the other runs.
 
     Given f fails and s passes among the others, Laplace's rule gives n passes in a row the chance
 
@@ -224,21 +224,21 @@ def chance_of_streak(streak: Tally, others: Tally) -> float:
 
 
 def log_odds(tally: Tally, own: float, other: float) -> float:
-    """Return the log of how much better these runs fit the failure rate `own` than `other`."""
+    """Returns the log of how much better these runs fit the failure rate `own` than `other`."""
     own = min(max(own, _RATE_MARGIN), 1 - _RATE_MARGIN)
     other = min(max(other, _RATE_MARGIN), 1 - _RATE_MARGIN)
     return tally.fails * log(own / other) + tally.passes * log((1 - own) / (1 - other))
 
 
 def entropy(chance: float) -> float:
-    """Return the bits of information in an event that has this chance of happening."""
+    """Returns the bits of information in an event that has this chance of happening."""
     if not 0 < chance < 1:
         return 0.0
     return -chance * log2(chance) - (1 - chance) * log2(1 - chance)
 
 
 def _fits(fails: int, passes: int) -> list[_Fit]:
-    """Return the fit of NEVER, SOMETIMES and ALWAYS to these runs, in that order."""
+    """Returns the fit of NEVER, SOMETIMES and ALWAYS to these runs, in that order."""
     runs = fails + passes
     never = _Fit(-inf if fails else 0.0, rate=0.0)
     sometimes = _Fit(
@@ -250,6 +250,6 @@ def _fits(fails: int, passes: int) -> list[_Fit]:
 
 
 def _mean(values: list[float], weights: list[float]) -> float:
-    """Return the weighted mean, or 0 if all weights are 0."""
+    """Returns the weighted mean, or 0 if all weights are 0."""
     weighted = sum(value * weight for value, weight in zip(values, weights, strict=True))
     return weighted / (sum(weights) or 1)

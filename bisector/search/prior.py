@@ -15,15 +15,15 @@ class Prior:
     binding = False  # if True, it is followed even where that could exceed PRIOR_ALLOWANCE
 
     def up_to(self, index: int) -> float:
-        """Return the total weight of the candidates up to and including this point."""
+        """Returns the total weight of the candidates up to and including this point."""
         return index
 
     def between(self, low: int, high: int) -> float:
-        """Return the total weight of the candidates after `low`, up to and including `high`."""
+        """Returns the total weight of the candidates after `low`, up to and including `high`."""
         return self.up_to(high) - self.up_to(low)
 
     def share(self, low: int, index: int, high: int) -> float:
-        """Return the chance that a change between `low` and `high` has happened by `index`."""
+        """Returns the chance that a change between `low` and `high` has happened by `index`."""
         if index >= high:
             return 1.0
         if index <= low:
@@ -31,7 +31,7 @@ class Prior:
         return self.between(low, index) / self.between(low, high)
 
     def point_at(self, low: int, high: int, share: float) -> int:
-        """Return the point that comes nearest to having this share of the weight up to it."""
+        """Returns the point that comes nearest to having this share of the weight up to it."""
         return low + round((high - low) * share)
 
 

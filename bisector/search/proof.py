@@ -26,7 +26,7 @@ _MAY_BE_THE_BUILD = (Outcome.UNBUILT, Outcome.FAIL, Outcome.NO_RESULT)
 def retry_untestable(
     evidence: Evidence, situation: Situation, answer: Answer
 ) -> Iterator[Experiment]:
-    """Build again the first and the last of the untestable points that limit the answer."""
+    """Builds again the first and the last of the untestable points that limit the answer."""
     question = evidence.question
     answer_range = range(answer.before, answer.after + 1)
     if answer.verdict == "no_change":  # a change could hide beyond the points that were compared
@@ -43,7 +43,7 @@ def retry_untestable(
 
 
 def checkpoint_to_run(evidence: Evidence, answer: Answer) -> int | None:
-    """Return a later point of the culprit's branch at which the change has yet to be seen.
+    """Returns a later point of the culprit's branch at which the change has yet to be seen.
 
     Work in progress often breaks a test that a later commit of the same branch fixes. So each
     checkpoint is run until the change shows there, or until `spells` moves the search past it.
@@ -66,7 +66,7 @@ def checkpoint_to_run(evidence: Evidence, answer: Answer) -> int | None:
 def retest_points(
     evidence: Evidence, situation: Situation, points: Iterable[int]
 ) -> Iterator[Experiment]:
-    """Confirm each of these points by itself, for an answer without a good and a bad side."""
+    """Confirms each of these points by itself, for an answer without a good and a bad side."""
     question = evidence.question
     for at in points:
         if at in question.judged:
@@ -90,7 +90,7 @@ def retest_points(
 
 
 def _lacks_straight_runs(evidence: Evidence, results: "_PointResults") -> bool:
-    """Return whether too few of a point's runs came straight after its own build.
+    """Returns whether too few of a point's runs came straight after its own build.
 
     A run that came after another point's build may have tested what that build installed.
     """
@@ -105,7 +105,7 @@ def _lacks_straight_runs(evidence: Evidence, results: "_PointResults") -> bool:
 def _retest_passing_end(
     evidence: Evidence, situation: Situation, results: "_PointResults", check: Check
 ) -> Iterator[Experiment]:
-    """Build a passing newer end a few more times, as a bug may show in only some builds.
+    """Builds a passing newer end a few more times, as a bug may show in only some builds.
 
     Such a bug may also be flaky, so each build is run for about as long as it took to make.
     """
@@ -149,7 +149,7 @@ def retest_fixed_end(
 
 
 def retest_sides(evidence: Evidence, situation: Situation, answer: Answer) -> Iterator[Experiment]:
-    """Run each side until its new runs fit its own failure rate far better than the other's."""
+    """Runs each side until its new runs fit its own failure rate far better than the other's."""
     question, good, bad = evidence.question, answer.good, answer.bad
     passes, fails = evidence.passes_at(good), evidence.failures_at(bad)
     # A build that served both sides cannot be what tells them apart.
@@ -219,7 +219,7 @@ class _PointResults:
         return self.tally(lambda run: run.era == self._situation.era)
 
     def confirming_check(self, batch: int, machine: str) -> Check:
-        """Return a check whose run will count as confirming, with a new build if it needs one."""
+        """Returns a check whose run will count as confirming, with a new build if it needs one."""
         kept = self._situation.built.get(self._at)
         kept_will_do = (
             kept is not None
@@ -231,6 +231,6 @@ class _PointResults:
         return check._replace(rebuild=self._needs_second_build and not kept_will_do)
 
     def clean_check(self, batch: int, machine: str) -> Check:
-        """Return a check on a clean build, and on this machine if it is still available."""
+        """Returns a check on a clean build, and on this machine if it is still available."""
         available = machine if machine in self._situation.machines else None
         return Check(self._at, batch, available, clean=True, rebuild=self._evidence.per_build)

@@ -35,7 +35,7 @@ class Spells:
             self._separators = [at for at in passing if at < failing[-1]]
 
     def window(self) -> range | None:
-        """Return the range to search if there are surely several spells, and otherwise None."""
+        """Returns the range to search if there are surely several spells, and otherwise None."""
         size = self._evidence.question.size
         separator = next(filter(self._surely_passes, self._separators), None)
         if separator is None:
@@ -48,7 +48,7 @@ class Spells:
         return range(relapses[-1], size) if relapses else range(separator + 1)
 
     def point_to_repeat(self) -> int | None:
-        """Return the point whose next run best tells two spells from one flaky spell, if any."""
+        """Returns the point whose next run best tells two spells from one flaky spell, if any."""
         if not self._separators or not self._looks_steady or self._evidence.per_build:
             return None
         question, separator = self._evidence.question, self._separators[0]
@@ -70,7 +70,7 @@ class Spells:
         return chance < PASSES_BY_CHANCE
 
     def _runs_in_spell(self, separator: int) -> Tally:
-        """Return the runs that would share the separator's rate, if there were only one spell."""
+        """Returns the runs that would share the separator's rate, if there were only one spell."""
         if self._looks_steady:
             return Tally.sum(self._tallies[at] for at in self._failing)
         spell = range(self._failing[0], self._failing[-1] + 1)

@@ -22,7 +22,7 @@ Span = tuple[int, int, float]
 
 
 def quantiles(prior: Prior, spans: list[Span], pending: Collection[int], count: int) -> list[int]:
-    """Return `count` points that, with those pending, cut the probability into near-equal parts.
+    """Returns `count` points that, with those pending, cut the probability into near-equal parts.
 
     The points nearest to the median come first.
     """
@@ -60,7 +60,7 @@ def best_testable(
     taken: Collection[int],
     artifacts: Collection[int],
 ) -> int | None:
-    """Return the best point between two, given the untestable ones, or None if none is worth it.
+    """Returns the best point between two, given the untestable ones, or None if none is worth it.
 
     A point's score is what it would tell, times its chance of being testable. That chance grows
     with its distance from the untestable points. A gap between two of those is sampled only while
@@ -102,7 +102,7 @@ def best_cut(
     builds: int,
     seconds_for: Callable[[int], float] | None = None,
 ) -> int:
-    """Return the single best point to probe between two.
+    """Returns the single best point to probe between two.
 
     `builds` is the number made so far, not counting the newer end's. If `seconds_for` says that
     some points are quicker to build, the best point is the one that tells most per second.
@@ -130,18 +130,18 @@ def best_cut(
 
 
 def _safe_cuts(question: Question, low: int, high: int, builds: int) -> range:
-    """Return the cuts after which plain halving could still finish within PRIOR_ALLOWANCE."""
+    """Returns the cuts after which plain halving could still finish within PRIOR_ALLOWANCE."""
     builds_left = halvings(question.size - 1) + 1 + tuned.PRIOR_ALLOWANCE - builds
     largest_part = max(2 ** max(0, builds_left - 1), (high - low + 1) // 2)
     return range(max(low + 1, high - largest_part), min(high, low + largest_part + 1))
 
 
 def neighbours(probed: list[int], index: int) -> tuple[int, int]:
-    """Return the probed points on either side of `index`, which must lie between two of them."""
+    """Returns the probed points on either side of `index`, which must lie between two of them."""
     position = bisect_left(probed, index)
     return probed[position - 1], probed[position]
 
 
 def halvings(candidates: int) -> int:
-    """Return how many probes a binary search among this many candidates takes at most."""
+    """Returns how many probes a binary search among this many candidates takes at most."""
     return (candidates - 1).bit_length()

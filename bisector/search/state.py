@@ -45,20 +45,20 @@ class SearchState:
         return () if self.per_build or self.question.build_only else self.situation.built
 
     def runnable(self, points: Iterable[int]) -> list[int]:
-        """Return these points without those for which a person's mark replaces the runs."""
+        """Returns these points without those for which a person's mark replaces the runs."""
         return [at for at in points if self.question.may_run(at)]
 
     def request(self, points: Iterable[int], worth: float = 1.0, clean: bool = False) -> Request:
-        """Ask for one more observation at the first point, and at the rest if workers are free."""
+        """Asks for one more observation at the first point, and at the rest if workers are free."""
         checks = [Check(at, clean=clean, rebuild=self.per_build) for at in dict.fromkeys(points)]
         return self._request_checks(checks, worth)
 
     def request_check(self, check: Check) -> Request:
-        """Ask for one run that has to be made in a particular way."""
+        """Asks for one run that has to be made in a particular way."""
         return replace(self._request_checks([check], worth=1.0), reserved=check.reserved)
 
     def made_to_count(self, check: Check) -> Check:
-        """Adjust a check so that its run is not of a kind that the evidence sets aside."""
+        """Adjusts a check so that its run is not of a kind that the evidence sets aside."""
         evidence = self.evidence
         if SetAside.BATCHED in evidence.set_aside:
             check = check._replace(batch=ALONE, apart=False)
@@ -69,7 +69,7 @@ class SearchState:
         return check._replace(machine=machine, clean=check.clean or evidence.only_clean)
 
     def answer(self, verdict: Verdict, before: int, after: int, **details: Any) -> Answer:
-        """Build an answer with the evidence filled in. `details` are further fields of `Answer`."""
+        """Builds an answer with its evidence. `details` are further fields of `Answer`."""
         evidence = self.evidence
         failing_otherwise = sorted(evidence.other_failures.keys() & evidence.untestable)
         builds = [*evidence.by_build, *evidence.usability.useless]
@@ -105,7 +105,7 @@ class SearchState:
 
 
 def _relevant_range(posterior: Posterior, checks: list[Check]) -> range:
-    """Return the range that covers these checks, and every gap that may still hold the change."""
+    """Returns the range that covers these checks, and every gap that may still hold the change."""
     plausible = [gap for gap, chance in posterior.focused if chance > tuned.STILL_RELEVANT]
     points = [check.at for check in checks]
     for gap in (posterior.likeliest, *plausible):
@@ -114,7 +114,7 @@ def _relevant_range(posterior: Posterior, checks: list[Check]) -> range:
 
 
 def _with_only_the_first_change(tallies: dict[int, Tally]) -> dict[int, Tally]:
-    """Leave out the points that show a second change, which parallel probes can come upon."""
+    """Leaves out the points that show a second change, which parallel probes can come upon."""
     old_rate, new_rate = tallies[min(tallies)].rate, tallies[max(tallies)].rate
     first_changed = min(at for at, tally in tallies.items() if tally.rate == new_rate)
     return {

@@ -42,7 +42,7 @@ from bisector.search.windows import within
 
 
 def search(runs: Runs, question: Question, situation: Situation) -> Reply:
-    """Narrow the axis to the spell of failures that matters, and search that spell."""
+    """Narrows the axis to the spell of failures that matters, and searches that spell."""
     whole = Evidence(runs, question, situation.machines)
     if question.others == "fail" and _end_fails_but_not_as_asked(whole):
         # The user did not ask about this failure, so it is not worth a search.
@@ -86,7 +86,7 @@ class _StretchSearch:
         return self._connect_to_failing_end(first, today)
 
     def _connect_to_failing_end(self, first: Answer, today: Failure) -> Reply:
-        """Check that the change that the first search found leads to today's failure."""
+        """Checks that the change that the first search found leads to today's failure."""
         probed = self._first_search.probed
         failing_end = probed[-1] if first.change == "broke" else probed[0]
         first_failure = failures.usual_at(self._runs, first.bad)
@@ -107,7 +107,7 @@ class _StretchSearch:
         return self._with_other_edge(replace(first, failure=first_failure), edge)
 
     def _search_between_failing_ends(self, today: Failure) -> Reply:
-        """Find where today's failure began, given that the older end fails in another way."""
+        """Finds where today's failure began, given that the older end fails in another way."""
         old, new = self._first_search.probed[0], self._first_search.probed[-1]
         tallies = self._evidence.tallies
         if repeat := self._repeat_unconfirmed_symptom(new, today):
@@ -133,13 +133,13 @@ class _StretchSearch:
         return replace(never_passed, experiments=(*edge.experiments, *at_older_end))
 
     def _with_other_edge(self, answer: Answer, edge: Answer) -> Answer:
-        """Attach the other edge. Its sides get no second builds, but each needs a clean one."""
+        """Attaches the other edge. Its sides get no second builds, but each needs a clean one."""
         checks = (confirm.check_clean(self._evidence, [at]) for at in (edge.bad, edge.good))
         clean_builds = (Experiment(Doubt.ONE_BAD_BUILD, check) for check in checks if check)
         return replace(answer, other_edge=edge, experiments=(*answer.experiments, *clean_builds))
 
     def _find_later_worsening(self, first_seen: int, end: int) -> Reply | None:
-        """Search for a rise in the failure rate after today's failure first shows, if it is flaky.
+        """Looks for a rise in the failure rate after today's failure first shows, if it is flaky.
 
         It may be an old flake that the other failure had hidden, with the real break further on.
         """
@@ -159,7 +159,7 @@ class _StretchSearch:
         return failures.count_at(self._runs, new, today) > 0 and not self._fails_like_end(old, new)
 
     def _fails_like_end(self, at: int, end: int) -> bool:
-        """Return whether a point shares a failure with the failing end.
+        """Returns whether a point shares a failure with the failing end.
 
         A race can show in several ways, so any of the end's failures will do, unless the question
         names one.
@@ -170,7 +170,7 @@ class _StretchSearch:
         return any(failures.count_at(self._runs, at, way) for way in ways)
 
     def _repeat_unconfirmed_symptom(self, end: int, today: Failure) -> Request | None:
-        """Repeat the end if its message has been seen only once, as it may differ in every run."""
+        """Repeats the end if its message has been seen only once, as it may differ in every run."""
         seen_once = bool(today.symptom) and failures.count_at(self._runs, end, today) == 1
         if not seen_once or self._question.build_only or not self._question.may_run(end):
             return None
@@ -178,11 +178,11 @@ class _StretchSearch:
         return replace(self._first_search.request([end]), ruling_out=is_taking_long)
 
     def _find_edge(self, failure: Failure, one: int, other: int) -> Reply:
-        """Search between two points for where this failure begins or ends, ignoring all others."""
+        """Searches between two points for where this failure begins or ends, ignoring others."""
         return self._search_window(range(min(one, other), max(one, other) + 1), "pass", failure)
 
     def _rule_out_first_failure(self, first: Answer, at: int) -> Request | None:
-        """Repeat a passing point until the first search's failure, if flaky, would have shown."""
+        """Repeats a passing point until the first search's failure, if flaky, would have shown."""
         rate = min(first.rates[1], tuned.ASSUMED_STEADY_RATE)
         needed = runs_to_rule_out(rate, self._question.confidence)
         if self._evidence.tallies[at].runs >= needed or not self._question.may_run(at):
@@ -190,7 +190,7 @@ class _StretchSearch:
         return self._first_search.request([at])
 
     def _look_for_passes(self, edge: Answer, start: int) -> Request | None:
-        """Find the edges of the failures between `edge` and `start`, as a pass may lie at one."""
+        """Finds the edges of the failures between `edge` and `start`, as a pass may lie at one."""
         for _ in range(tuned.MOST_OTHER_FAILURES):
             failure = failures.usual_at(self._runs, edge.good)
             if not failure or failures.count_at(self._runs, start, failure):
@@ -214,7 +214,7 @@ class _StretchSearch:
 def _part_of(
     whole: Evidence, window: range, others: Others, failure: Failure | None, situation: Situation
 ) -> Evidence:
-    """Return the evidence inside a window, keeping what the whole showed about misleading runs."""
+    """Returns the evidence inside a window, keeping what the whole showed about misleading runs."""
     runs, question = within(window, whole.runs, whole.question)
     question = replace(question, others=others, failure=failure, builds_vary=whole.per_build)
     part = Evidence(runs, question, situation.machines)
@@ -223,7 +223,7 @@ def _part_of(
 
 
 def _end_fails_but_not_as_asked(evidence: Evidence) -> bool:
-    """Return whether the failing end never shows the failure that the user's log names."""
+    """Returns whether the failing end never shows the failure that the user's log names."""
     asked, probed = evidence.question.failure, sorted(evidence.tallies)
     if not asked or not probed:
         return False

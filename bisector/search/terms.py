@@ -38,7 +38,7 @@ class Failure(NamedTuple):
     symptom: int = 0
 
     def covers(self, other: "Failure") -> bool:
-        """Return whether `other` may be an instance of this failure."""
+        """Returns whether `other` may be an instance of this failure."""
         if self == ANY_FAILURE:
             return True
         if other.signature == RETRIED and self != MATCHED:  # the runner kept no output to compare
@@ -167,12 +167,12 @@ class Question:
     proves: bool = False  # the proof is made; if False, the likely answer is final
 
     def between(self, low: int, high: int) -> Sequence[int]:
-        """Return the points that may be probed, strictly between these two."""
+        """Returns the points that may be probed, strictly between these two."""
         reach = self.within_reach(range(low + 1, high))
         return Allowed(reach, self._sorted_skips) if self.skipped else reach
 
     def within_reach(self, span: range) -> range:
-        """Return the part of `span` that lies inside `reach`, or inside the axis if it is unset."""
+        """Returns the part of `span` that is inside `reach`, or inside the axis if it is unset."""
         reach = range(self.size) if self.reach is None else self.reach
         return range(max(span.start, reach.start), min(span.stop, reach.stop))
 
@@ -180,7 +180,7 @@ class Question:
         return index in self.skipped or (self.reach is not None and index not in self.reach)
 
     def may_run(self, index: int) -> bool:
-        """Return whether runs at this point count. A person's mark usually replaces them."""
+        """Returns whether runs at this point count. A person's mark usually replaces them."""
         return self.runs_where_judged or index not in self.judged
 
     @cached_property

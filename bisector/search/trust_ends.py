@@ -17,7 +17,7 @@ class TrustEndsDecision(Decision):
         super().__init__(Evidence(runs, question, situation.machines), free_builds)
 
     def halve(self) -> Reply | None:
-        """Return the next reply, or None if the runs do not fit one change from pass to fail.
+        """Returns the next reply, or None if the runs do not fit one change from pass to fail.
 
         An end is probed only if it turns out to be a side of the culprit.
         """

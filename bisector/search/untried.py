@@ -39,7 +39,7 @@ class Untried:
         return not question.prebuilt.isdisjoint(further_back)
 
     def _looks_like_steady_regression(self) -> bool:
-        """Return whether some point fails, none is flaky, and all passes precede all failures."""
+        """Returns whether some point fails, none is flaky, and all passes precede all failures."""
         evidence = self._evidence
         if evidence.per_build or not evidence.is_tried(self._question.size - 1):
             return False
@@ -49,7 +49,7 @@ class Untried:
     def splitting(
         self, low: int, high: int, spans: list[splits.Span], pending: Iterable[int], count: int
     ) -> list[int]:
-        """Return up to `count` points that split the probability in `spans`, best first.
+        """Returns up to `count` points that split the probability in `spans`, best first.
 
         `low` and `high` bound the likeliest span, and `pending` are the points being probed.
         """
@@ -77,7 +77,7 @@ class Untried:
         return points
 
     def _point_near(self, target: int, known: list[int], taken: Collection[int]) -> int | None:
-        """Return the target, or a cheaper or more promising point in the same gap."""
+        """Returns the target, or a cheaper or more promising point in the same gap."""
         evidence = self._evidence
         left, right = splits.neighbours(known, target)
         if artifacts := [at for at in sorted(self.artifacts) if left < at < right]:
@@ -95,7 +95,7 @@ class Untried:
         return frozenset(at for at in self._question.prebuilt if not self._evidence.is_tried(at))
 
     def best_between(self, low: int, high: int, taken: Collection[int] = ()) -> int | None:
-        """Return the best untried point between two, or None if none of them is worth a probe.
+        """Returns the best untried point between two, or None if none of them is worth a probe.
 
         To include an end itself, pass -1 for `low`, or the size of the axis for `high`.
         """

@@ -50,7 +50,7 @@ def git_with_credentials(
     extra: Sequence[GitSetting] = (),
     lines: Iterable[str] | None = None,
 ) -> str:
-    """Run a git command on `git_dir`, with the access settings of `clones` and those in `extra`.
+    """Runs a git command on `git_dir`, with the access settings of `clones` and those in `extra`.
 
     If several clones set the same key, the first of them wins. `lines` go to standard input.
     """
@@ -79,7 +79,7 @@ def git_with_credentials(
 
 
 def remote_settings(clone: Repository, remote: str) -> dict[str, str]:
-    """Return the settings with which `clone` connects to one of its remotes.
+    """Returns the settings with which `clone` connects to one of its remotes.
 
     A URL that is a relative path is made absolute, so that it works from another folder.
     """
@@ -97,7 +97,7 @@ def remote_settings(clone: Repository, remote: str) -> dict[str, str]:
 
 
 def lfs_settings(repository: Repository) -> list[GitSetting]:
-    """Return the settings that say where the repository's LFS files come from.
+    """Returns the settings that say where the repository's LFS files come from.
 
     Unlike credentials, these settings must not be passed on to submodules.
     """
@@ -113,12 +113,12 @@ def lfs_settings(repository: Repository) -> list[GitSetting]:
 
 
 def config_text(settings: Iterable[GitSetting]) -> str:
-    """Return the settings as the text of a git configuration file."""
+    """Returns the settings as the text of a git configuration file."""
     return "".join(map(_config_section, settings))
 
 
 def _access_settings(clone: Repository, present: set[GitSetting]) -> Iterator[GitSetting]:
-    """Yield the clone's settings that affect how git connects, except those already `present`."""
+    """Yields the clone's settings that affect how git connects, except those already `present`."""
     for setting in _settings(clone):
         if setting in present or not _ACCESS_KEY.fullmatch(setting.key):
             continue
@@ -130,7 +130,7 @@ def _access_settings(clone: Repository, present: set[GitSetting]) -> Iterator[Gi
 
 
 def _host(clone: Repository) -> str | None:
-    """Return the web address of the host of the clone's remote, such as "https://github.com"."""
+    """Returns the web address of the host of the clone's remote, such as "https://github.com"."""
     url = clone.ask("ls-remote", "--get-url", clone.remote) or ""
     if web := _WEB_REMOTE.match(url):
         return web[1] + web[2]
@@ -143,7 +143,7 @@ def _settings(repository: Repository) -> Iterator[GitSetting]:
 
 
 def _parse_config(listing: str) -> Iterator[GitSetting]:
-    """Parse the output of `git config -z --list --show-origin`."""
+    """Parses the output of `git config -z --list --show-origin`."""
     cells = listing.split("\0")
     for origin, row in zip(cells[0::2], cells[1::2], strict=False):
         key, has_value, value = row.partition("\n")
@@ -161,7 +161,7 @@ def _config_section(setting: GitSetting) -> str:
 
 
 def _hide_header_tokens(message: str, settings: Sequence[GitSetting]) -> str:
-    """Hide the tokens of `extraheader` settings in an error message.
+    """Hides the tokens of `extraheader` settings in an error message.
 
     A server may quote a header that it refuses, and git's traces may quote it too.
     """

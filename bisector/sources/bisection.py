@@ -41,7 +41,7 @@ class Bisection:
 
 
 def bisection_in(repository: Repository) -> Bisection | None:
-    """Return the `git bisect` that is under way in the repository, or None if there is none."""
+    """Returns the `git bisect` that is under way in the repository, or None if there is none."""
     clone = repository.clone
 
     def read(name: str) -> str:

@@ -22,7 +22,7 @@ _RELATIVE_DATE = re.compile(r"yesterday|\d+[ .](hour|day|week|month|year)s?([ .]
 
 
 def commit_named(repository: "Repository", name: str) -> str | None:
-    """Return the commit for a name that git cannot resolve, or None if there is no such commit.
+    """Returns the commit for a name that git cannot resolve, or None if there is no such commit.
 
     The name may be a version that contains a hash, a nightly's version, a date or a release.
     """
@@ -43,7 +43,7 @@ def commit_named(repository: "Repository", name: str) -> str | None:
 
 
 def tagged(repository: "Repository", version: str, prefixes: Sequence[str] = ()) -> str | None:
-    """Return the commit that is tagged with this version, or None if there is none.
+    """Returns the commit that is tagged with this version, or None if there is none.
 
     The tag may spell the version differently, and may start with `v` or one of `prefixes`.
     """
@@ -61,7 +61,7 @@ def tagged(repository: "Repository", version: str, prefixes: Sequence[str] = ())
 
 
 def last_before(repository: "Repository", tip: str, date: str, *, end_of_day: bool) -> str | None:
-    """Return the commit that the branch `tip` was at on `date`, or None if the branch is younger.
+    """Returns the commit that the branch `tip` was at on `date`, or None if the branch is younger.
 
     With `end_of_day`, a date without a time means the last second of that day.
     """

@@ -52,7 +52,7 @@ class Checkouts:
     def add(
         self, repository: Repository, commit: str, folder: Path, holds: Mapping[str, str]
     ) -> None:
-        """Check `commit` out into `folder`, with its submodules and LFS files.
+        """Checks `commit` out into `folder`, with its submodules and LFS files.
 
         `holds` maps the paths of submodules, nested ones too, to the commits to use instead of the
         recorded ones.
@@ -69,7 +69,7 @@ class Checkouts:
             self._add_submodules(repository, commit, folder, holds)
 
     def _move_spare(self, repository: Repository, commit: str, relative: Path) -> Pristine | None:
-        """Turn the spare checkout at this path into one of `commit`. Return None if that fails."""
+        """Turns the spare checkout at this path into one of `commit`. Returns None on failure."""
         spare = self._spare
         if not spare:
             return None
@@ -123,7 +123,7 @@ class Checkouts:
 
 
 def commit_changes(checkout: Path, submodule: str, message: str) -> None:
-    """Commit all changes in `submodule`, and then in each repository that contains it.
+    """Commits all changes in `submodule`, and then in each repository that contains it.
 
     If `submodule` is empty, only the checkout itself gets a commit.
     """
@@ -134,7 +134,7 @@ def commit_changes(checkout: Path, submodule: str, message: str) -> None:
 
 
 def make_self_contained(folder: Path) -> None:
-    """Replace borrowed objects with a copy of the one commit, so that the folder can travel."""
+    """Replaces borrowed objects with a copy of the one commit, so that the folder can travel."""
     for alternates in list(folder.glob("**/.git/objects/info/alternates")):
         git_dir = alternates.parents[2]
         (git_dir / "shallow").write_text(git(git_dir.parent, "rev-parse", "HEAD") + "\n")
@@ -147,9 +147,9 @@ def make_self_contained(folder: Path) -> None:
 
 
 def _write_in_full(repository: Repository, commit: str, folder: Path) -> Pristine | None:
-    """Write every file of the commit, and return a record of the checkout for later reuse.
+    """Writes every file of the commit, and returns a record of the checkout for later reuse.
 
-    Return None if it cannot be reused, because a filter such as LFS may have written anything.
+    Returns None if it cannot be reused, because a filter such as LFS may have written anything.
     """
     started = time.monotonic()
     _initialise(repository, commit, folder)
@@ -179,7 +179,7 @@ def _check_out(commit: str, folder: Path) -> None:
 
 
 def _commit_all(folder: Path, message: str) -> None:
-    """Commit all changes, with the parent's date so that the same change gets the same hash."""
+    """Commits all changes, with the parent's date so that the same change gets the same hash."""
     date = git(folder, "log", "-1", "--format=%cI")
     identity = {"NAME": "bisector", "EMAIL": "bisector@localhost", "DATE": date}
     env = {
@@ -194,7 +194,7 @@ def _commit_all(folder: Path, message: str) -> None:
 
 
 def _initialise(repository: Repository, commit: str, folder: Path) -> None:
-    """Create a repository in `folder` that borrows the objects and tags of `repository`."""
+    """Creates a repository in `folder` that borrows the objects and tags of `repository`."""
     folder.mkdir(parents=True, exist_ok=True)
     initialise(folder, commit)
     git_dir = folder / ".git"
@@ -208,7 +208,7 @@ def _initialise(repository: Repository, commit: str, folder: Path) -> None:
 
 
 def _pull_lfs_files(repository: Repository, folder: Path) -> None:
-    """Replace the checkout's LFS pointers with their files.
+    """Replaces the checkout's LFS pointers with their files.
 
     git-lfs looks beside the borrowed objects first, and asks the remote for the rest.
     """

@@ -41,7 +41,7 @@ class Clones:
         parent: Repository | None = None,
         clone: Repository | None = None,
     ) -> Repository:
-        """Return the repository at `location`, which is a URL or a path relative to `base`.
+        """Returns the repository at `location`, which is a URL or a path relative to `base`.
 
         A URL is fetched with the credentials of `clone`, the user's own clone of it, and with those
         of `parent`. Without a parent, the current folder's repository takes that role.
@@ -59,7 +59,7 @@ class Clones:
             return self._opened[name]
 
     def submodule(self, parent: Repository, commit: str, path: str, *revs: str) -> Repository:
-        """Return a repository that has `revs` of the submodule at `path` in `commit` of `parent`.
+        """Returns a repository that has `revs` of the submodule at `path` in `commit` of `parent`.
 
         The user's own clone of the submodule is used if it has them and is not shallow. Otherwise
         the submodule is fetched from its URL.
@@ -89,7 +89,7 @@ class Clones:
         return repository
 
     def obtain(self, repository: Repository, rev: str) -> str | None:
-        """Return the commit that `rev` names, or None if the repository cannot provide it.
+        """Returns the commit that `rev` names, or None if the repository cannot provide it.
 
         A copy in the cache also tries to fetch a full hash that no branch leads to.
         """
@@ -131,7 +131,7 @@ class Clones:
         return repository
 
     def _safe_to_read(self, local: Repository) -> Repository:
-        """Return the repository itself, or a stand-in if it is a partial clone.
+        """Returns the repository itself, or a stand-in if it is a partial clone.
 
         Reading a partial clone directly would make git fetch objects into it.
         """
@@ -142,7 +142,7 @@ class Clones:
     def _open_remote(
         self, url: str, clone: Repository | None, outer: Sequence[Repository]
     ) -> Repository:
-        """Return an up-to-date copy of the repository at `url`, retrying if the fetch fails."""
+        """Returns an up-to-date copy of the repository at `url`, retrying if the fetch fails."""
         try:
             with waiting(f"a fetch of {url}"):
                 return faults.retry_on_fault(lambda: self._fetch_copy(url, clone, outer))
@@ -163,7 +163,7 @@ class Clones:
         return copy
 
     def _copy_with_history(self, local: Repository) -> Repository:
-        """Return a copy of a shallow clone that also has the history which the clone lacks."""
+        """Returns a copy of a shallow clone that also has the history which the clone lacks."""
         head = local.resolve("HEAD")
         entry = self._mirror(str(local.git_dir), head)
         copy = Repository(entry.path, worktree=local.worktree, url=local.url, clone=local)
@@ -188,7 +188,7 @@ class Clones:
         return copy
 
     def _mirror(self, name: str, some_commit: str) -> cache.CacheEntry:
-        """Return the cache entry of the bare repository called `name`, creating it if needed."""
+        """Returns the cache entry of the bare repository called `name`, creating it if needed."""
 
         def create(path: Path) -> None:
             initialise(path, some_commit, "--bare")
@@ -201,7 +201,7 @@ class Clones:
 
 
 def initialise(folder: Path, some_commit: str, *options: str) -> None:
-    """Create an empty repository with the same hash algorithm as `some_commit`.
+    """Creates an empty repository with the same hash algorithm as `some_commit`.
 
     It keeps its refs in plain files, so that we can write `packed-refs` directly.
     """
@@ -223,7 +223,7 @@ def _fetch(copy: Repository, *refspecs: str, prune: bool = False) -> None:
 
 
 def _remote_head(url: str, clones: Sequence[Repository]) -> str:
-    """Return the commit at the remote's HEAD, or at its first branch if it has no HEAD."""
+    """Returns the commit at the remote's HEAD, or at its first branch if it has no HEAD."""
     try:
         refs = git_with_credentials(
             NO_REPOSITORY, clones, "ls-remote", "--", url, "HEAD", "refs/heads/*"
@@ -238,7 +238,7 @@ def _remote_head(url: str, clones: Sequence[Repository]) -> str:
 
 
 def _current_repository() -> list[Repository]:
-    """Return a list that holds the current folder's repository, or an empty list."""
+    """Returns a list that holds the current folder's repository, or an empty list."""
     try:
         return [Repository(Path(git(Path.cwd(), "rev-parse", "--absolute-git-dir")))]
     except GitError:

@@ -45,17 +45,17 @@ class Diff:
 
 
 def is_prose(path: str) -> bool:
-    """Return whether the path is documentation or media."""
+    """Returns whether the path is documentation or media."""
     return bool(_PROSE.search(path))
 
 
 def is_source(path: str) -> bool:
-    """Return whether the path is the project's own code: no document, example, CI file or test."""
+    """Returns whether the path is the project's own code: no document, example, CI file or test."""
     return not (is_prose(path) or _AUXILIARY.search(path) or _TEST.search(path))
 
 
 def read_diffs(repository: Repository, commits: Sequence[str]) -> dict[str, Diff]:
-    """Return the diff of each commit, by its hash.
+    """Returns the diff of each commit, by its hash.
 
     A partial clone may lack the changed lines, or even the paths. Those fields then stay empty.
     """
@@ -78,7 +78,7 @@ def read_diffs(repository: Repository, commits: Sequence[str]) -> dict[str, Diff
 
 
 def _read_patch(patch: str, diff: Diff) -> None:
-    """Fill in the lines, names and functions of `diff` from the source files in a patch."""
+    """Fills in the lines, names and functions of `diff` from the source files in a patch."""
     for section in f"\n{patch}".split("\ndiff --git ")[1:]:
         header, _, hunks = section.partition("\n@@")
         path = header.partition("\n")[0].rpartition(" b/")[2]  # from "a/old.c b/new.c"
@@ -93,7 +93,7 @@ def _read_patch(patch: str, diff: Diff) -> None:
 def _diff_trees(
     repository: Repository, commits: Sequence[str], *options: str
 ) -> Iterator[tuple[str, str, str]]:
-    """Run `git diff-tree` on the commits, and yield the hash, subject and output of each."""
+    """Runs `git diff-tree` on the commits, and yields the hash, subject and output of each."""
     with tempfile.TemporaryDirectory() as folder:
         attributes = Path(folder, "attributes")
         rules = (

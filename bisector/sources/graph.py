@@ -34,7 +34,7 @@ class Graph:
             self._trees[commit] = tree
 
     def brought(self, line: Sequence[str]) -> Iterator[list[str]]:
-        """Yield, for each commit of `line`, the commits that it brings in.
+        """Yields, for each commit of `line`, the commits that it brings in.
 
         These are the commit itself and any that it is the first to merge. `line` is oldest first.
         """
@@ -49,7 +49,7 @@ class Graph:
             yield step
 
     def heavy_path(self, start: str, chain: Sequence[Revision]) -> Sequence[Revision]:
-        """Return `chain`, rerouted through each large branch that outweighs the stretch beside it.
+        """Returns `chain`, rerouted through each large branch that outweighs the stretch beside it.
 
         `chain` is the first-parent line after `start`, oldest first.
         """
@@ -61,7 +61,7 @@ class Graph:
         return [Revision(commit, self._trees[commit]) for commit in line[1:]]
 
     def _reroutings(self, line: list[str]) -> Iterator[list[str]]:
-        """Yield each variant of `line` in which a large merge brings in fewer commits."""
+        """Yields each variant of `line` in which a large merge brings in fewer commits."""
         sizes = self._step_sizes(line)
         positions = {commit: position for position, commit in enumerate(line)}
         large = max(_TRUNK_COMMITS, _TRUNK_SHARE * len(self.parents))

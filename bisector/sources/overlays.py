@@ -35,18 +35,18 @@ class OverlayFile(NamedTuple):
             ) from None
 
     def write_backdated(self, checkout: Path) -> None:
-        """Write the file with an old date, so that a build with a rule for it makes it again."""
+        """Writes the file with an old date, so that a build with a rule for it makes it again."""
         self.write(checkout)
         os.utime(checkout / self.path, (_LONG_AGO, _LONG_AGO))
 
     def remove(self, checkout: Path) -> None:
-        """Delete the file, unless a step has turned its folder into a link out of the checkout."""
+        """Deletes the file, unless a step has turned its folder into a link out of the checkout."""
         target = checkout / self.path
         if target.parent.resolve().is_relative_to(checkout):
             target.unlink(missing_ok=True)
 
     def is_backdated_in(self, checkout: Path) -> bool:
-        """Return whether the file in the checkout is still the one that `write_backdated` wrote."""
+        """Returns whether the checkout's file is still the one that `write_backdated` wrote."""
         return (checkout / self.path).lstat().st_mtime == _LONG_AGO
 
     def write(self, checkout: Path) -> None:
@@ -65,7 +65,7 @@ class OverlayFile(NamedTuple):
 
 
 def read_overlay(spec: str, repository: Repository | None, worktree: Path) -> list[OverlayFile]:
-    """Return the files that an overlay names.
+    """Returns the files that an overlay names.
 
     `spec` is a PATH in the working tree, or REV:PATH. The path may be a file or a folder.
     """
@@ -94,7 +94,7 @@ def read_overlay(spec: str, repository: Repository | None, worktree: Path) -> li
 
 
 def plain_files(root: Path, without: Sequence[Path] = (), venvs: bool = True) -> Iterator[Path]:
-    """Yield the files at or below `root`, except those in the folders `without`.
+    """Yields the files at or below `root`, except those in the folders `without`.
 
     .git, __pycache__ and bisector's own folders are always left out. Virtual environments are left
     out unless `venvs` is true.
@@ -121,7 +121,7 @@ class LoadedPatch:
 
     @staticmethod
     def read(file: Path) -> bytes:
-        """Return the content of a patch file, after checking that it is one."""
+        """Returns the content of a patch file, after checking that it is one."""
         try:
             diff = file.read_bytes()
         except OSError as error:
@@ -137,19 +137,19 @@ class LoadedPatch:
         return diff
 
     def apply(self, checkout: Path) -> bool:
-        """Apply the patch unless the checkout has it already. Return whether it was applied."""
+        """Applies the patch unless the checkout has it already. Returns whether it was applied."""
         if self._git_apply(checkout, "--reverse", "--check") is None:
             return False
         self.force(checkout)
         return True
 
     def force(self, checkout: Path) -> None:
-        """Apply the patch without checking whether the checkout has it already."""
+        """Applies the patch without checking whether the checkout has it already."""
         if error := self._git_apply(checkout):
             raise Untestable(f"the patch {self.name} conflicts: {error}")
 
     def _git_apply(self, checkout: Path, *options: str) -> str | None:
-        """Run `git apply` on the patch. Return its error message, or None if it succeeds."""
+        """Runs `git apply` on the patch. Returns its error message, or None if it succeeds."""
         directory = [f"--directory={self.folder}"] if self.folder else []
         ceiling = {"GIT_CEILING_DIRECTORIES": str(checkout.parent)}
         command = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace", *directory, *options)

@@ -35,7 +35,7 @@ class MissingFiles(Untestable, UsageError):
 
 
 def is_partial(repository: Repository) -> bool:
-    """Return whether the repository may lack objects because of a partial clone.
+    """Returns whether the repository may lack objects because of a partial clone.
 
     The packs are checked as well as the settings: a local clone of a partial clone copies or
     borrows the packs, but not the settings.
@@ -82,17 +82,17 @@ class PartialCopy(Repository):
         self._fetch(self._absent(hashes))
 
     def _missing_objects_of(self, commits: Iterable[str], *options: str) -> list[str]:
-        """Return the hashes of the objects that the commits refer to and that are not here."""
+        """Returns the hashes of the objects that the commits refer to and that are not here."""
         walk = "--objects", "--no-walk", "--missing=print", "--quiet", "--stdin"
         return re.findall(r"(?m)^\?(\w+)", self.git("rev-list", *walk, *options, lines=commits))
 
     def _absent(self, hashes: Iterable[str]) -> list[str]:
-        """Return those of `hashes` whose objects are not here."""
+        """Returns those of `hashes` whose objects are not here."""
         rows = self.git("cat-file", "--batch-check", lines=hashes)
         return re.findall(r"(?m)^(\w+) missing$", rows)
 
     def _fetch(self, hashes: Sequence[str]) -> None:
-        """Fetch the objects in one batch from each remote in turn. A tree brings its subtrees."""
+        """Fetches the objects in one batch from each remote in turn. A tree brings its subtrees."""
         if not hashes:
             return
         errors = []
@@ -112,7 +112,7 @@ class PartialCopy(Repository):
             raise MissingFiles("\n".join([f"{lack}, and no remote has it", *errors]))
 
     def _deepen(self) -> None:
-        """Try to fetch the commits that a shallow clone lacks.
+        """Tries to fetch the commits that a shallow clone lacks.
 
         A failure is ignored, because the range may not need those commits.
         """
@@ -139,7 +139,7 @@ class PartialCopy(Repository):
     def _fetch_from(
         self, remote: str, filter_spec: str, *args: str, wanted: Sequence[str] = ()
     ) -> None:
-        """Fetch from one of the clone's remotes, which is a promisor for this command only."""
+        """Fetches from one of the clone's remotes, which is a promisor for this command only."""
         # With both of these keys set, git adds neither to our configuration.
         promisor = {"promisor": "true", "partialclonefilter": filter_spec}
         keys = remote_settings(self.clone, remote) | promisor
@@ -152,7 +152,7 @@ class PartialCopy(Repository):
         git_with_credentials(self.git_dir, self.lineage, *command, extra=settings, lines=wanted)
 
     def _set_refs(self, *sources: Repository) -> None:
-        """Replace our refs with those of `sources`. If several have a ref, the last one wins."""
+        """Replaces our refs with those of `sources`. If several have a ref, the last one wins."""
         refs = {}
         for source in sources:
             rows = source.git("for-each-ref", "--format=%(refname) %(objectname)")
@@ -168,7 +168,7 @@ class PartialCopy(Repository):
 
 
 def _promisors(clone: Repository) -> list[str]:
-    """Return the names of the remotes from which a partial clone fetches missing objects."""
+    """Returns the names of the remotes from which a partial clone fetches missing objects."""
     rows = clone.ask("config", "--type=bool", "--get-regexp", r"^remote\..*\.promisor$") or ""
     names = re.findall(r"(?m)^remote\.(.*)\.promisor true$", rows)
     first = clone.ask("config", "extensions.partialClone")

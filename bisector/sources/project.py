@@ -109,7 +109,7 @@ class Sources:
         return self.repository
 
     def files(self, point: Point) -> list[str]:
-        """Return the paths in a point's checkout, without the files inside submodules."""
+        """Returns the paths in a point's checkout, without the files inside submodules."""
         tracked = self.history.entries(point.commit) if point.commit else []
         laid_over = (file.path for file in self.overlays)
         return [*(entry.path for entry in tracked), *laid_over, *map(str, self._folder_files)]
@@ -124,7 +124,7 @@ class Sources:
         )
 
     def snapshot(self, store: Path) -> "Sources":
-        """Copy the plain folder to `store`, and return sources that read the copy.
+        """Copies the plain folder to `store`, and returns sources that read the copy.
 
         Edits that the user makes during the search then cannot reach later points.
         """
@@ -134,11 +134,11 @@ class Sources:
         return copied
 
     def hold(self, path: str, rev: str, commit: str) -> None:
-        """Keep a submodule of `commit` at `rev` in every point."""
+        """Keeps a submodule of `commit` at `rev` in every point."""
         self.holds += (Hold(path, self.submodule_at(path, commit, rev).resolve(rev)),)
 
     def point(self, revision: Revision | None, driver: str | None) -> Point:
-        """Return the point for a revision and a driver version, with its patches and holds."""
+        """Returns the point for a revision and a driver version, with its patches and holds."""
         commit, tree = revision or (None, "")
         patches = self._patches_at(commit) if self._patches else ()
         if self._steps_read_commit:  # commits with the same files must then not share results
@@ -146,7 +146,7 @@ class Sources:
         return Point(commit, driver, tree, patches, self.holds, after=self._after)
 
     def revert(self, point: Point) -> Revert:
-        """Return the change that a point's `reverts` make to its commit, working it out once.
+        """Returns the change that a point's `reverts` make to its commit, working it out once.
 
         The reverted commits must all belong to the same repository.
         """
@@ -168,7 +168,7 @@ class Sources:
             return self._reverts[commit, point.reverts]
 
     def read(self, point: Point, path: str) -> bytes | None:
-        """Return a file's content at a point, or None if it is missing or behind a link.
+        """Returns a file's content at a point, or None if it is missing or behind a link.
 
         The whole point is laid out, so the file may come from a submodule, a patch or an overlay.
         """
@@ -179,7 +179,7 @@ class Sources:
             return file.read_bytes() if file.is_file() and file.resolve() == file else None
 
     def input(self, path: str, content: bytes) -> Input:
-        """Store new content for a file until the search ends, for use as a point's `input`."""
+        """Stores new content for a file until the search ends, for use as a point's `input`."""
         made = Input(path, sha256(content).hexdigest())
         stored = self._input_file(made)
         if not stored.exists():
@@ -187,7 +187,7 @@ class Sources:
         return made
 
     def after_tests(self, tests: Sequence[str]) -> "Sources":
-        """Return sources for points at which `tests` run first, in each test's own process."""
+        """Returns sources for points at which `tests` run first, in each test's own process."""
         copied = copy(self)
         copied._after = tuple(tests)
         return copied
@@ -201,7 +201,7 @@ class Sources:
         return self._recipe.driver.source is not None
 
     def driver_commit(self, version: str) -> str:
-        """Return the commit in the driver's repository that a version was built from."""
+        """Returns the commit in the driver's repository that a version was built from."""
         driver = self._recipe.driver
         history = self.driver_history
         if driver.source and driver.source.tag:
@@ -224,7 +224,7 @@ class Sources:
         return self.clones.open(self._expand(source.repo), self._recipe_dir, self.repository)
 
     def build_key(self, point: Point) -> str:
-        """Return a digest that is equal for points that can share a build."""
+        """Returns a digest that is equal for points that can share a build."""
         build = self._recipe.build
         files: object = point.tree
         if build.inputs and point.commit:
@@ -240,7 +240,7 @@ class Sources:
         return keys.digest(files, changes, variant, built_against(point, build))
 
     def check_inputs(self, commits: Sequence[str]) -> None:
-        """Check that each entry of `build.inputs` matches a file in one of the commits.
+        """Checks that each entry of `build.inputs` matches a file in one of the commits.
 
         A misspelt entry would let commits share a build although they differ.
         """
@@ -250,7 +250,7 @@ class Sources:
                 raise UsageError(f"build.inputs: {wanted!r} matches no tracked file")
 
     def lay_out(self, point: Point, root: Path, spare: Spare | None = None) -> Layout:
-        """Write all files of a point below `root`.
+        """Writes all files of a point below `root`.
 
         Starting from a `spare` layout saves time, and gives the same files.
         """
@@ -285,11 +285,11 @@ class Sources:
         return Layout(tuple(patched), tuple(dict.fromkeys(checkouts.borrowed)), checkouts.movable)
 
     def dependency(self, pin: Pin) -> Repository:
-        """Return the repository whose commit a pin's files name."""
+        """Returns the repository whose commit a pin's files name."""
         return self.clones.open(self._expand(pin.repo), self._recipe_dir, self.repository)
 
     def pinned(self, pin: Pin, commit: str) -> dict[str, str]:
-        """Map each hash of the dependency in a pin's files at `commit` to its full form."""
+        """Maps each hash of the dependency in a pin's files at `commit` to its full form."""
         dependency = self.dependency(pin)
         contents = (self.history.read(commit, file) or b"" for file in pin.files)
         spelled = [word for data in contents for word in HASH.findall(text.decode(data))]
@@ -313,7 +313,7 @@ class Sources:
         return self._tracked_files_read_commit(steps)
 
     def _tracked_files_read_commit(self, steps: str) -> bool:
-        """Return whether a tracked file that the steps may run mentions $BISECTOR_COMMIT.
+        """Returns whether a tracked file that the steps may run mentions $BISECTOR_COMMIT.
 
         This checks the files that the steps name, and those at the top, where make and pip look.
         """
@@ -358,12 +358,12 @@ class Sources:
         OverlayFile(input.path, self._input_file(input).read_bytes(), is_executable).write(checkout)
 
     def _patches_at(self, commit: str | None) -> tuple[int, ...]:
-        """Return the positions in the recipe of the patches that apply to a commit."""
+        """Returns the positions in the recipe of the patches that apply to a commit."""
         ranges = enumerate(patch.commits for patch in self._patches)
         return tuple(number for number, commits in ranges if commits is None or commit in commits)
 
     def _repin(self, pin: Pin, commit: str, held: str, checkout: Path) -> None:
-        """Rewrite a pin's files in the checkout, so that they name the commit `held`."""
+        """Rewrites a pin's files in the checkout, so that they name the commit `held`."""
         hashes = self.pinned(pin, commit)
         if not hashes:
             raise Untestable(f"{pin.files[0]} holds no commit of {redaction.redact(pin.repo)}")
@@ -379,7 +379,7 @@ class Sources:
             shutil.copy2(file, target / path)
 
     def submodule_at(self, path: str, commit: str, rev: str) -> Repository:
-        """Return a repository that has `rev` of the dependency at `path` in `commit`.
+        """Returns a repository that has `rev` of the dependency at `path` in `commit`.
 
         `path` is a submodule, which may lie inside other submodules, or the first file of a pin.
         """
@@ -416,7 +416,7 @@ class Sources:
 
 
 def built_against(point: Point, build: Build) -> object:
-    """Return what goes into a point's build besides its files, as a value to compare or digest.
+    """Returns what goes into a point's build besides its files, as a value to compare or digest.
 
     A build system does not notice when any of this changes.
     """
@@ -427,6 +427,6 @@ def built_against(point: Point, build: Build) -> object:
 
 
 def _within(path: str, wanted: str) -> bool:
-    """Return whether a path matches `wanted`, which is a file, a folder or a glob."""
+    """Returns whether a path matches `wanted`, which is a file, a folder or a glob."""
     wanted = wanted.removeprefix("./").rstrip("/")
     return wanted in (".", path) or path.startswith(f"{wanted}/") or fnmatchcase(path, wanted)

@@ -67,7 +67,7 @@ def git_bytes(
     config: Mapping[str, str] | None = None,
     stdin: BinaryIO | None = None,
 ) -> bytes:
-    """Run git in `folder` and return its raw output. Raise GitError if it fails."""
+    """Runs git in `folder` and returns its raw output. Raises GitError if it fails."""
     settings = {**_CONFIG, **(config or {})}
     options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
     status, out, err = Git(folder).execute(
@@ -91,7 +91,7 @@ def git(
     config: Mapping[str, str] | None = None,
     lines: Iterable[str] | None = None,  # for its standard input
 ) -> str:
-    """Run git in `folder` and return its output as text, without the final newline."""
+    """Runs git in `folder` and returns its output as text, without the final newline."""
     if lines is None:
         out = git_bytes(folder, *args, env=env, config=config)
     else:
@@ -155,7 +155,7 @@ class Repository:
         return git_bytes(self.git_dir, *args, env={"GIT_DIR": str(self.git_dir)})
 
     def ask(self, *args: str) -> str | None:
-        """Run a git command that says "no" by failing. Return its output, or None if it fails."""
+        """Runs a git command that says "no" by failing. Returns its output, or None if it fails."""
         try:
             return self.git(*args)
         except GitError:
@@ -164,13 +164,13 @@ class Repository:
     # The next three methods do nothing here, because a full clone has every object. `PartialCopy`
     # overrides them.
     def fetch_trees(self, *commits: str) -> None:
-        """Make sure that the trees of these commits are present."""
+        """Makes sure that the trees of these commits are present."""
 
     def fetch_files(self, commit: str) -> None:
-        """Make sure that everything which a checkout of the commit needs is present."""
+        """Makes sure that everything which a checkout of the commit needs is present."""
 
     def fetch_objects(self, hashes: Iterable[str]) -> None:
-        """Make sure that the objects with these hashes are present."""
+        """Makes sure that the objects with these hashes are present."""
 
     @cached_property
     def common_dir(self) -> Path:
@@ -214,11 +214,11 @@ class Repository:
         return frozenset(shallow.read_text().split() if shallow.exists() else ())
 
     def find(self, rev: str) -> str | None:
-        """Return the hash of the commit that `rev` names, or None if git knows no such commit."""
+        """Returns the hash of the commit that `rev` names, or None if git knows no such commit."""
         return self.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{rev}^{{commit}}")
 
     def resolve(self, rev: str) -> str:
-        """Return the commit that a revision, version or date names, or raise UsageError."""
+        """Returns the commit that a revision, version or date names, or raises UsageError."""
         if commit := self.find(rev) or commit_named(self, rev):
             return commit
         if self.shallow_commits:
@@ -228,14 +228,14 @@ class Repository:
         raise UsageError(f"no commit {rev!r} in {self.worktree or self.url}; {advice}")
 
     def resolve_range(self, spec: str) -> list[str]:
-        """Return the commits of A..B, or the one commit that a plain revision names."""
+        """Returns the commits of A..B, or the one commit that a plain revision names."""
         if ".." not in spec:
             return [self.resolve(spec)]
         old, new = (self.resolve(rev or "HEAD") for rev in spec.split("..", 1))
         return self.between(old, new)
 
     def between(self, old: str, new: str) -> list[str]:
-        """Return all commits of old..new, parents first."""
+        """Returns all commits of old..new, parents first."""
         return self.git("rev-list", "--reverse", "--topo-order", f"{old}..{new}", "--").split()
 
     def revision(self, commit: str) -> Revision:
@@ -250,7 +250,7 @@ class Repository:
         return list(map(Revision, commits, trees.split()))
 
     def rows(self, *selection: str) -> Iterator[list[str]]:
-        """Yield [hash, tree, *parents] for each commit that `git rev-list` selects, newest first.
+        """Yields [hash, tree, *parents] for each commit that `git rev-list` selects, newest first.
 
         There may be a million commits, so the hashes are interned to save memory.
         """
@@ -266,7 +266,7 @@ class Repository:
         return self.ask("merge-base", one, other)
 
     def first_parents(self, old: str, new: str) -> tuple[str | None, list[Revision]]:
-        """Return where the first-parent line of old..new starts, and its commits, oldest first.
+        """Returns where the first-parent line of old..new starts, and its commits, oldest first.
 
         The start is the oldest commit's first parent, which need not be `old`. It is None if the
         range is empty or begins with a root commit.
@@ -284,7 +284,7 @@ class Repository:
         return start, chain[::-1]
 
     def path(self, ancestor: str, new: str) -> list[Revision]:
-        """Return a chain of commits after `ancestor` up to `new`, preferring first parents."""
+        """Returns a chain of commits after `ancestor` up to `new`, preferring first parents."""
         start, chain = self.first_parents(ancestor, new)
         if start == ancestor:
             return chain
@@ -298,11 +298,11 @@ class Repository:
         return chain[::-1]
 
     def ancestors(self, tip: str) -> list[str]:
-        """Return `tip` and its line of first parents, newest first."""
+        """Returns `tip` and its line of first parents, newest first."""
         return self.git("rev-list", "--first-parent", tip, "--").split()
 
     def releases(self) -> set[str]:
-        """Return the commits that have a tag like v1.2."""
+        """Returns the commits that have a tag like v1.2."""
         rows = self.git(
             "for-each-ref", "--format=%(refname) %(*objectname) %(objectname)", "refs/tags"
         )
@@ -310,17 +310,17 @@ class Repository:
         return {commit for name, commit, *_ in tags if re.search(r"\d\.\d+$", name)}
 
     def descendants(self, commit: str, tip: str) -> set[str]:
-        """Return `commit` and those of its descendants that lead to `tip`."""
+        """Returns `commit` and those of its descendants that lead to `tip`."""
         return {commit, *self.git("rev-list", "--ancestry-path", f"{commit}..{tip}", "--").split()}
 
     def touching(self, old: str, new: str, paths: Sequence[str]) -> set[str]:
-        """Return the first-parent commits of old..new that change any of `paths`."""
+        """Returns the first-parent commits of old..new that change any of `paths`."""
         start, chain = self.first_parents(old, new)
         self.fetch_trees(old, start or old, *(revision.commit for revision in chain))
         return set(self.git("rev-list", "--first-parent", f"{old}..{new}", "--", *paths).split())
 
     def entries(self, commit: str, *paths: str) -> list[TreeEntry]:
-        """Return the commit's files, links and submodules at or below `paths`, or all of them."""
+        """Returns the commit's files, links and submodules at or below `paths`, or all of them."""
         self.fetch_trees(commit)
         rows = self.git("ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths).split("\0")
         entries = []
@@ -331,11 +331,11 @@ class Repository:
         return entries
 
     def submodules(self, commit: str) -> dict[str, str]:
-        """Return the commit that `commit` records for each of its submodules, by path."""
+        """Returns the commit that `commit` records for each of its submodules, by path."""
         return {entry.path: entry.hash for entry in self.entries(commit) if entry.mode == GITLINK}
 
     def declared_submodules(self, commit: str) -> dict[str, Submodule]:
-        """Return the submodules in the commit's .gitmodules, by path.
+        """Returns the submodules in the commit's .gitmodules, by path.
 
         The user's own settings override that file, as they do for git.
         """
@@ -354,7 +354,7 @@ class Repository:
         return submodules
 
     def moved_submodules(self, before: str, after: str) -> dict[str, tuple[str, str]]:
-        """Return the old and new commit of each submodule that differs, by path.
+        """Returns the old and new commit of each submodule that differs, by path.
 
         Submodules with `update = none` are left out, because no test has seen them.
         """
@@ -371,7 +371,7 @@ class Repository:
         return {path: move for path, move in moved.items() if path not in skipped}
 
     def read(self, commit: str, path: str) -> bytes | None:
-        """Return the content of a file at a commit, or None if the commit has no such file."""
+        """Returns the content of a file at a commit, or None if the commit has no such file."""
         self._fetch_file(commit, path)
         try:
             return self.git_bytes("cat-file", "blob", f"{commit}:{path}")
@@ -379,7 +379,7 @@ class Repository:
             return None
 
     def patch(self, commit: str) -> bytes:
-        """Return what the commit changes against its first parent, as a patch."""
+        """Returns what the commit changes against its first parent, as a patch."""
         sides = f"{commit}^", commit
         self.fetch_trees(*sides)
         files = []
@@ -390,11 +390,11 @@ class Repository:
         return self.git_bytes("diff-tree", "-p", "--binary", *sides)
 
     def fetch_entries(self, entries: Iterable[TreeEntry]) -> None:
-        """Make sure that the content of these files is present."""
+        """Makes sure that the content of these files is present."""
         self.fetch_objects(entry.hash for entry in entries if entry.mode != GITLINK)
 
     def is_tracked(self, path: str) -> bool:
-        """Return whether the path is a file at HEAD, or lies inside a submodule."""
+        """Returns whether the path is a file at HEAD, or lies inside a submodule."""
         self.fetch_trees("HEAD")
         prefixes = [path, *map(str, Path(path).parents[:-1])]
         rows = (self.ask("ls-tree", "--full-tree", "HEAD", "--", each) for each in prefixes)
@@ -404,13 +404,13 @@ class Repository:
         return self._ask_worktree("check-ignore", "--", path) is not None
 
     def is_edited(self, path: str) -> bool:
-        """Return whether the file is tracked, and differs in the working tree from HEAD."""
+        """Returns whether the file is tracked, and differs in the working tree from HEAD."""
         self.fetch_trees("HEAD")
         tracked = self.ask("rev-parse", "-q", "--verify", f"HEAD:{path}")
         return tracked not in (None, self._ask_worktree("hash-object", "--", path))
 
     def describe(self, commit: str) -> Commit:
-        """Return the commit's author and subject, with links to it and to its pull request."""
+        """Returns the commit's author and subject, with links to it and to its pull request."""
         row = self.git_bytes("rev-list", "-1", "--format=%aN%x00%s", commit, "--")
         author, subject = row.decode(errors="replace").split("\n", 1)[1].rstrip("\n").split("\0")
         link = request = None
@@ -425,14 +425,14 @@ class Repository:
         return Commit(commit, author, subject, link, request)
 
     def changed_files(self, commit: str) -> list[str]:
-        """Return the paths that the commit changes against its first parent."""
+        """Returns the paths that the commit changes against its first parent."""
         sides = *self.parents(commit)[:1], commit
         self.fetch_trees(*sides)
         options = "-r", "-z", "--root", "--name-only", "--no-commit-id"
         return [path for path in self.git("diff-tree", *options, *sides).split("\0") if path]
 
     def differing_files(self, old: str, new: str) -> list[str]:
-        """Return the paths that differ between two commits, except those that `new` lacks."""
+        """Returns the paths that differ between two commits, except those that `new` lacks."""
         self.fetch_trees(old, new)
         options = "-r", "-z", "--name-only", "--diff-filter=d", "--ignore-submodules=none"
         return [path for path in self.git("diff-tree", *options, old, new).split("\0") if path]
@@ -450,6 +450,6 @@ class Repository:
 
 
 def _parse_config(listing: str | None) -> dict[str, str]:
-    """Parse the output of `git config -z` into keys and values."""
+    """Parses the output of `git config -z` into keys and values."""
     rows = (row.partition("\n") for row in (listing or "").split("\0"))
     return {key: value for key, _, value in rows}

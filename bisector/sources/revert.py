@@ -58,7 +58,7 @@ class Revert(NamedTuple):
 
 
 def revert(checkout: Path, culprits: Sequence[Culprit]) -> Revert:
-    """Revert the culprits in turn. They must all belong to the same repository.
+    """Reverts the culprits in turn. They must all belong to the same repository.
 
     A merge is reverted to its first parent.
     """
@@ -108,7 +108,7 @@ def _oldest_first(folder: Path, since: str, commits: Collection[str]) -> tuple[s
 
 
 def _differing_files(folder: Path, command: str, *args: str) -> list[str]:
-    """Return the paths that a git command such as `diff-index` reports as different."""
+    """Returns the paths that a git command such as `diff-index` reports as different."""
     listing = git(folder, command, "-z", "--name-only", *args)
     return list(dict.fromkeys(filter(None, listing.split("\0"))))
 
@@ -118,7 +118,7 @@ def _is_at_head(folder: Path, path: str) -> bool:
 
 
 def _commits_undoing_or_redoing(folder: Path, commit: str) -> list[str]:
-    """Return the later commits that removed or restored the longest line that `commit` changed."""
+    """Returns the later commits that removed or restored the longest line that `commit` changed."""
     changed = _differing_files(folder, "diff-tree", "-r", f"{commit}^", commit)
     changed = [path for path in changed if not is_prose(path)][:_MOST_FILES]
     # If the revert finds nothing to do in a file, a later commit has already undone the change.
@@ -140,7 +140,7 @@ def _commits_undoing_or_redoing(folder: Path, commit: str) -> list[str]:
 
 
 def _commits_rewriting(folder: Path, commit: str) -> list[str]:
-    """Return the later commits that changed the lines which the revert removes.
+    """Returns the later commits that changed the lines which the revert removes.
 
     A revert also applies cleanly if those lines were fixed, and later changed back.
     """
@@ -154,7 +154,7 @@ def _commits_rewriting(folder: Path, commit: str) -> list[str]:
 
 
 def _commits_changing_lines(folder: Path, since: str, lines: Sequence[str]) -> list[str] | None:
-    """Return the commits after `since` that changed these lines, or None if git cannot tell.
+    """Returns the commits after `since` that changed these lines, or None if git cannot tell.
 
     `lines` are `-L` options of `git log`.
     """
@@ -167,7 +167,7 @@ def _commits_changing_lines(folder: Path, since: str, lines: Sequence[str]) -> l
 
 
 def _git_revert(folder: Path, commit: str, by_force: bool) -> list[str]:
-    """Revert the commit in the index and the working tree. Return the files that conflict."""
+    """Reverts the commit in the index and the working tree. Returns the files that conflict."""
     is_merge = len(git(folder, "rev-parse", f"{commit}^@").split()) > 1
     options = ["--mainline=1"] if is_merge else []
     options += ["--strategy-option=theirs"] if by_force else []
@@ -181,9 +181,9 @@ def _git_revert(folder: Path, commit: str, by_force: bool) -> list[str]:
 
 
 def _commits_causing_conflict(folder: Path, commit: str, path: str) -> list[str]:
-    """Return the later commits that changed the conflicting lines of a file.
+    """Returns the later commits that changed the conflicting lines of a file.
 
-    If git cannot tell which they are, return all later commits that changed the file.
+    If git cannot tell which they are, returns all later commits that changed the file.
     """
     lines = [f"-L{first},{last}:{path}" for first, last in _conflicting_lines(folder / path)]
     if (commits := _commits_changing_lines(folder, commit, lines)) is not None:
@@ -193,7 +193,7 @@ def _commits_causing_conflict(folder: Path, commit: str, path: str) -> list[str]
 
 
 def _conflicting_lines(file: Path) -> Iterator[tuple[int, int]]:
-    """Yield the first and last line of each conflict in the file, numbered as at HEAD.
+    """Yields the first and last line of each conflict in the file, numbered as at HEAD.
 
     If HEAD's side of a conflict is empty, the line before it is used instead.
     """

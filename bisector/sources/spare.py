@@ -38,7 +38,7 @@ class Spare:
         self._detached: dict[Path, Path] = {}
 
     def take(self, relative: Path, target: Path) -> bool:
-        """Move the checkout at `relative` to `target`, and return whether that worked.
+        """Moves the checkout at `relative` to `target`, and returns whether that worked.
 
         Its .git folder and any added files stay behind. Git must then restore the tracked files.
         """
@@ -57,7 +57,7 @@ class Spare:
         return True
 
     def _detach(self, relative: Path) -> Path:
-        """Move a checkout out of the layout, and return its new path.
+        """Moves a checkout out of the layout, and returns its new path.
 
         Its submodules are moved out first, so that each can be taken by itself later.
         """
@@ -70,7 +70,7 @@ class Spare:
         return self._detached.pop(relative)
 
     def _is_original_folder(self, relative: Path) -> bool:
-        """Return whether the folder is still the recorded one, and not a replacement or a link."""
+        """Returns whether the folder is still the recorded one, and not a replacement or a link."""
         path = self.root / relative
         is_real_folder = path.is_dir() and path.resolve() == self.root.resolve() / relative
         return is_real_folder and self.checkouts[relative].inventory.is_of(str(path))

@@ -49,9 +49,9 @@ class TestTexts:
         return found
 
     def of(self, test: str) -> TestText:
-        """Return the definition of the test with this ID.
+        """Returns the definition of the test with this ID.
 
-        If there is none to be found, return the command and the start of the files that the ID
+        If there is none to be found, returns the command and the start of the files that the ID
         names, or else of the scripts that the command names.
         """
         path, _, rest = test.partition("[")[0].rpartition("::")
@@ -67,7 +67,7 @@ class TestTexts:
         return TestText(files, "\n".join([self._command, *scripts]))
 
     def _files_named_in(self, text: str) -> list[str]:
-        """Return the paths in the repository that end in a file name which `text` mentions."""
+        """Returns the paths in the repository that end in a file name which `text` mentions."""
         words = (posixpath.normpath(word) for word in _FILE_NAME.findall(text))
         return [
             path
@@ -77,7 +77,7 @@ class TestTexts:
         ][:_MOST_NAMED_FILES]
 
     def _files_containing(self, names: list[str]) -> list[str]:
-        """Return the overlays and the files that contain the last two names, with tests first.
+        """Returns the overlays and the files that contain the last two names, with tests first.
 
         The names are looked up one by one, since GoogleTest's Suite.Name is TEST(Suite, Name).
         """
@@ -95,9 +95,9 @@ class TestTexts:
 
 
 def _definition(source: str, names: list[str]) -> str:
-    """Return the indented block that starts where the last two names have both appeared.
+    """Returns the indented block that starts where the last two names have both appeared.
 
-    Return "" if either name is missing.
+    Returns "" if either name is missing.
     """
     start = 0
     for name in names[-2:]:

@@ -6,7 +6,7 @@ from packaging.version import InvalidVersion, Version
 
 
 def parsed(name: str) -> Version | None:
-    """Return the name as a PEP 440 version, or None if it is not one."""
+    """Returns the name as a PEP 440 version, or None if it is not one."""
     try:
         return Version(name)
     except InvalidVersion:
@@ -14,7 +14,7 @@ def parsed(name: str) -> Version | None:
 
 
 def matching_versions(typed: str, names: Iterable[str]) -> list[str]:
-    """Return those of `names` that best match the version which the user typed.
+    """Returns those of `names` that best match the version which the user typed.
 
     An identical name is best. Next come equal versions, such as 2024.1 for 2024.01.0, and last
     those that add a local part, such as 2.1.0+cu121 for 2.1.0.

@@ -41,7 +41,7 @@ class CacheEntry:
         return self._seal.exists() and self.path.is_dir()
 
     def ensure(self, fill: Callable[[Path], int | None], cancel: Event | None = None) -> None:
-        """Create the folder and call `fill` on it, unless it is complete already.
+        """Creates the folder and calls `fill` on it, unless it is complete already.
 
         If `fill` stores data outside the folder, it can return the number of bytes to count.
         """
@@ -57,11 +57,11 @@ class CacheEntry:
                 raise
 
     def exclusive(self, cancel: Event | None = None) -> locks.Lock:
-        """Wait for the lock that is needed to write to the folder."""
+        """Waits for the lock that is needed to write to the folder."""
         return locks.lock(self.path.with_suffix(".fill"), cancel)
 
     def measure(self, elsewhere: int = 0) -> None:
-        """Record the folder's size, plus `elsewhere` bytes, and so seal it as complete."""
+        """Records the folder's size, plus `elsewhere` bytes, and so seal it as complete."""
         size = home.tree_size(self.path) + elsewhere
         with locks.lock(self.path.with_suffix(".seal")):
             home.write_atomically(self._seal, json.dumps({"version": 1, "bytes": size}).encode())
@@ -87,7 +87,7 @@ class Usage:
 
 
 def limit() -> int:
-    """Return the most bytes that the cache may hold."""
+    """Returns the most bytes that the cache may hold."""
     text = os.environ.get("BISECTOR_CACHE_LIMIT") or _DEFAULT_LIMIT
     try:  # G means GiB here, as it does to du and Docker
         return TypeAdapter(ByteSize).validate_python(re.sub(r"(?i)([KMGT])B?\s*$", r"\1iB", text))
@@ -98,12 +98,12 @@ def limit() -> int:
 
 
 def discard(kind: CacheKind, key: str) -> None:
-    """Make sure that an entry is never used again. The next `trim` deletes its folder."""
+    """Makes sure that an entry is never used again. The next `trim` deletes its folder."""
     (home.cache_dir() / kind / key).with_suffix(".json").unlink(missing_ok=True)
 
 
 def usage() -> Iterator[Usage]:
-    """Yield the usage of every entry in the cache."""
+    """Yields the usage of every entry in the cache."""
     for kind in KINDS:
         for path in ownership.folders_in(home.cache_dir() / kind):
             seal = path.with_suffix(".json")
@@ -116,7 +116,7 @@ def usage() -> Iterator[Usage]:
 
 
 def trim(size: int) -> list[Usage]:
-    """Evict entries until at most `size` bytes are left, and return the evicted ones.
+    """Evicts entries until at most `size` bytes are left, and returns the evicted ones.
 
     Incomplete entries always go, and a size of 0 evicts everything. Entries in use always stay.
     """
@@ -135,6 +135,6 @@ def trim(size: int) -> list[Usage]:
 
 
 def _remove(entry: Path) -> None:
-    """Delete an entry, seal first, so that a kill leaves nothing that looks complete."""
+    """Deletes an entry, seal first, so that a kill leaves nothing that looks complete."""
     entry.with_suffix(".json").unlink(missing_ok=True)
     ownership.remove(entry)

@@ -97,7 +97,7 @@ class Mark:
     voids: tuple[int, ...] = ()  # for "forget", the probes at the point
 
     def replaces(self, earlier: "Mark") -> bool:
-        """Return whether this mark is about the same point as an earlier one.
+        """Returns whether this mark is about the same point as an earlier one.
 
         A mark that gives only a name covers any point with that commit or driver version, unless
         the point holds a dependency or builds the driver from source.
@@ -182,14 +182,14 @@ def _adapter(kind: str) -> TypeAdapter[Any]:
 
 
 def encode(entry: JournalEntry) -> bytes:
-    """Return the entry as one line of JSON."""
+    """Returns the entry as one line of JSON."""
     kind = _KIND_NAMES[type(entry)]
     fields = _adapter(kind).dump_python(entry, mode="json", exclude_defaults=True)
     return json.dumps({"kind": kind, **fields}).encode() + b"\n"
 
 
 def decode(data: bytes, path: Path) -> list[JournalEntry]:
-    """Return the entries in `data`, converting those of older formats.
+    """Returns the entries in `data`, converting those of older formats.
 
     `path` is used only in error messages.
     """

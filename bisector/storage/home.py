@@ -10,7 +10,7 @@ import platformdirs
 
 
 def searches_dir() -> Path:
-    """Return the folder that holds the journal and logs of each search."""
+    """Returns the folder that holds the journal and logs of each search."""
     return _home(platformdirs.user_state_path("bisector"), "") / "searches"
 
 
@@ -19,25 +19,25 @@ def cache_dir() -> Path:
 
 
 def work_dir() -> Path:
-    """Return the folder that holds the workspaces of running searches."""
+    """Returns the folder that holds the workspaces of running searches."""
     return _home(platformdirs.user_cache_path("bisector"), "") / "work"
 
 
 def _home(default: Path, subfolder: str) -> Path:
-    """Return this subfolder of $BISECTOR_HOME, or `default` if that variable is not set."""
+    """Returns this subfolder of $BISECTOR_HOME, or `default` if that variable is not set."""
     home = os.environ.get("BISECTOR_HOME")
     return (Path(home).expanduser() / subfolder if home else default).resolve()
 
 
 def make_private(folder: Path) -> None:
-    """Create the folder and any missing parents for their owner alone: logs can hold secrets."""
+    """Creates the folder and any missing parents for their owner alone: logs can hold secrets."""
     if not folder.is_dir():
         make_private(folder.parent)
         folder.mkdir(stat.S_IRWXU, exist_ok=True)
 
 
 def start_of(file: Path, size: int = 256) -> bytes:
-    """Return the first bytes of a file, or no bytes if it is not a readable, regular file."""
+    """Returns the first bytes of a file, or no bytes if it is not a readable, regular file."""
     if not (os.path.isfile(file) and os.access(file, os.R_OK)):
         return b""
     with suppress(FileNotFoundError), file.open("rb") as opened:
@@ -46,7 +46,7 @@ def start_of(file: Path, size: int = 256) -> bytes:
 
 
 def remove_tree(path: Path) -> None:
-    """Delete a file, a link or a folder. Whatever cannot be deleted from a folder stays."""
+    """Deletes a file, a link or a folder. Whatever cannot be deleted from a folder stays."""
     if path.is_symlink() or path.is_file():
         path.unlink()
         return
@@ -61,13 +61,13 @@ def remove_tree(path: Path) -> None:
 
 
 def tree_size(path: Path) -> int:
-    """Return the total size in bytes of the files below `path`."""
+    """Returns the total size in bytes of the files below `path`."""
     files = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
     return sum(os.lstat(file).st_size for file in files)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Write a file so that readers see either its old content or all of the new.
+    """Writes a file so that readers see either its old content or all of the new.
 
     An existing file keeps its mode, and a link to the file stays a link.
     """

@@ -27,7 +27,7 @@ def stamps(
     stamp_of: Callable[[os.stat_result], Stamp] = stamp,
     without: Container[str] = (),
 ) -> Stamps:
-    """Return the stamp of everything below `root`, parents first, without following links.
+    """Returns the stamp of everything below `root`, parents first, without following links.
 
     `without` holds the paths to leave out, relative to the root.
     """
@@ -45,7 +45,7 @@ def stamps(
 
 
 def differences(before: Stamps, after: Stamps) -> list[str]:
-    """Return the paths that are new, changed or gone, parents first."""
+    """Returns the paths that are new, changed or gone, parents first."""
     if before == after:  # much quicker than comparing them as sets
         return []
     return sorted({path for path, _ in before.items() ^ after.items()})
@@ -67,7 +67,7 @@ class Inventory:
 
     @classmethod
     def take(cls, path: str, earlier: "Inventory | None" = None) -> "Inventory":
-        """Return the inventory of the folder at `path`, leaving out .git folders.
+        """Returns the inventory of the folder at `path`, leaving out .git folders.
 
         An `earlier` inventory saves time. It is safe only if files have since been added, removed
         or replaced, but none has been edited in place.
@@ -85,11 +85,11 @@ class Inventory:
         return cls(_identity(path), now, files, below, latest)
 
     def is_of(self, path: str) -> bool:
-        """Return whether `path` is still the same folder, although its entries may differ."""
+        """Returns whether `path` is still the same folder, although its entries may differ."""
         return stamp(os.lstat(path)) == self.stamp or _identity(path) == self.identity
 
     def unexpected_paths(self, path: str, since: int) -> list[str]:
-        """Return the paths that are new, or that have changed in a way that git may not notice.
+        """Returns the paths that are new, or that have changed in a way that git may not notice.
 
         If a folder holds nothing else, the folder is returned instead of its entries. `since` is
         the ctime at the start of a second before which nothing was changed.
@@ -114,7 +114,7 @@ class Inventory:
         return found if keeps_something else [path]
 
     def paths(self, path: str, name: str | None = None) -> Iterator[str]:
-        """Yield the paths of all files with this name, or of all files if there is no name."""
+        """Yields the paths of all files with this name, or of all files if there is no name."""
         names = self.files.keys() & {name} if name else self.files
         yield from (f"{path}/{each}" for each in names)
         for folder, inner in self.folders.items():
@@ -126,7 +126,7 @@ class Inventory:
         return len(self.files) + sum(inner.size for inner in self.folders.values())
 
     def _recent_files(self, path: str, since: int) -> dict[str, Stamp]:
-        """Return the current stamps of the files that were written at or after `since`.
+        """Returns the current stamps of the files that were written at or after `since`.
 
         Git compares whole seconds, so it would miss an edit made in the same second.
         """
@@ -137,9 +137,9 @@ class Inventory:
 
 
 def wait_for_tick(folder: Path) -> int:
-    """Wait until the file system's clock advances, so that any later change gets a new ctime.
+    """Waits until the file system's clock advances, so that any later change gets a new ctime.
 
-    Return the ctime at which the current second began.
+    Returns the ctime at which the current second began.
     """
     with tempfile.TemporaryFile(dir=folder) as file:
         start = os.stat(file.fileno()).st_ctime_ns
@@ -152,7 +152,7 @@ def wait_for_tick(folder: Path) -> int:
 def _list_folder(
     path: str, stamp_of: Callable[[os.stat_result], Stamp] = stamp
 ) -> tuple[dict[str, Stamp], list[str]]:
-    """Return the stamps of a folder's files by name, and the names of its subfolders."""
+    """Returns the stamps of a folder's files by name, and the names of its subfolders."""
     files, folders = {}, []
     # With a descriptor, the kernel need not resolve the whole path for each file.
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)

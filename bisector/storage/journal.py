@@ -56,7 +56,7 @@ class Journal:
 
     @classmethod
     def open(cls, keys: Sequence[str], command: str, title: str, *, fresh: bool) -> Self:
-        """Resume the latest search that has one of these keys, or start one under the first key.
+        """Resumes the latest search that has one of these keys, or starts one under the first key.
 
         A search is resumed only if it is not running, and the user has not yet received its answer.
         With `fresh`, none is resumed.
@@ -79,7 +79,7 @@ class Journal:
         return cls(JournalView(folder, header), lock)
 
     def keep_copy(self, copy: Path, keys: Sequence[str]) -> None:
-        """Keep a copy of this journal at `copy`, from which another machine can resume.
+        """Keeps a copy of this journal at `copy`, from which another machine can resume.
 
         If the file already holds a search with one of these keys, its probes are taken over first.
         """
@@ -91,7 +91,7 @@ class Journal:
         self._copy = copy
 
     def adopt(self, other: JournalView, applies: Callable[[Point], bool]) -> None:
-        """Take over another search's marks, and its probes and logs at the points that apply."""
+        """Takes over another search's marks, and its probes and logs at the points that apply."""
         for probe in other.probes:
             if not applies(probe.point):
                 continue
@@ -102,7 +102,7 @@ class Journal:
             self.append(replace(mark, voids=()))  # those positions refer to the other journal
 
     def append(self, entry: JournalEntry) -> None:
-        """Write an entry to the file and to its copy, and add it to the view."""
+        """Writes an entry to the file and to its copy, and adds it to the view."""
         if self._file:
             with self._file.open("a+b") as file:
                 self._lock_and_read_new(file)
@@ -113,13 +113,13 @@ class Journal:
         self.view.add(entry)
 
     def catch_up(self) -> None:
-        """Add to the view whatever other processes have appended to the file."""
+        """Adds to the view whatever other processes have appended to the file."""
         if self._file and self._file.stat().st_size > self._bytes_read:
             with self._file.open("rb") as file:
                 self._lock_and_read_new(file)
 
     def mark_delivered(self) -> None:
-        """Record that the user has received the answer, so that the search is not resumed."""
+        """Records that the user has received the answer, so that the search is not resumed."""
         if self.view.undelivered:
             self.append(Delivery())
 
@@ -127,7 +127,7 @@ class Journal:
         self._locks.close()
 
     def _lock_and_read_new(self, file: BinaryIO) -> None:
-        """Lock the file until it is closed, and add any entries that are new to the view."""
+        """Locks the file until it is closed, and adds any entries that are new to the view."""
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(self._bytes_read)
         added = file.read()
@@ -137,7 +137,7 @@ class Journal:
 
 
 def add_mark(search: JournalView, mark: Mark) -> None:
-    """Append a mark to a journal from outside its search, whether that is running or not."""
+    """Appends a mark to a journal from outside its search, whether that is running or not."""
     with ExitStack() as stack:
         if idle := locks.try_lock(search.folder / "lock"):
             stack.enter_context(idle)
@@ -148,9 +148,9 @@ def add_mark(search: JournalView, mark: Mark) -> None:
 
 
 def find(search_id: str | None, fits: Callable[[JournalView], bool] = bool) -> JournalView:
-    """Return the search whose ID starts with `search_id`.
+    """Returns the search whose ID starts with `search_id`.
 
-    Without an ID, return the latest search that `fits`, or the latest of all if no recent one does.
+    Without an ID, returns the latest search that `fits`, or the very latest if no recent one does.
     """
     folders = [folder for folder in _folders("*") if folder.name.startswith(search_id or "")]
     if not folders:
@@ -168,7 +168,7 @@ def find(search_id: str | None, fits: Callable[[JournalView], bool] = bool) -> J
 
 
 def recent(most: int, *, unfinished: bool = False) -> Iterator[JournalView]:
-    """Yield the latest `most` searches and any older ones that are running, newest first.
+    """Yields the latest `most` searches and any older ones that are running, newest first.
 
     Unreadable journals are skipped. With `unfinished`, so are those whose answer was delivered.
     """
@@ -180,12 +180,12 @@ def recent(most: int, *, unfinished: bool = False) -> Iterator[JournalView]:
 
 
 def search_folders() -> list[Path]:
-    """Return the folder of every search, most recently written first."""
+    """Returns the folder of every search, most recently written first."""
     return _folders("*")
 
 
 def is_journal(file: Path) -> bool:
-    """Return whether the file starts with a journal's header, and so was written by bisector."""
+    """Returns whether the file starts with a journal's header, and so was written by bisector."""
     return bool(_HEADER.match(home.start_of(file)))
 
 
@@ -200,7 +200,7 @@ def read(path: Path) -> JournalView:
 
 
 def _write(file: BinaryIO, entry: JournalEntry) -> int:
-    """Write an entry through to the disk, and return its size in bytes."""
+    """Writes an entry through to the disk, and returns its size in bytes."""
     size = file.write(encode(entry))
     file.flush()
     os.fsync(file.fileno())  # a driver switch may reboot the machine next
@@ -208,7 +208,7 @@ def _write(file: BinaryIO, entry: JournalEntry) -> int:
 
 
 def _rewrite(view: JournalView) -> None:
-    """Rewrite a journal in the current format, with the view's header.
+    """Rewrites a journal in the current format, with the view's header.
 
     This also drops a last line that a kill has cut off.
     """
@@ -218,7 +218,7 @@ def _rewrite(view: JournalView) -> None:
 
 
 def _was_delivered(path: Path) -> bool:
-    """Return whether the journal ends with a `Delivery`, without reading all of it."""
+    """Returns whether the journal ends with a `Delivery`, without reading all of it."""
     last = encode(Delivery())
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - len(last)))
@@ -226,7 +226,7 @@ def _was_delivered(path: Path) -> bool:
 
 
 def _latest_with_key(keys: Sequence[str]) -> Path | None:
-    """Return the folder of the latest search whose header has one of these keys.
+    """Returns the folder of the latest search whose header has one of these keys.
 
     A folder's name ends in the key that its search was started under. That may be an older key than
     the one now in its header.
@@ -236,7 +236,7 @@ def _latest_with_key(keys: Sequence[str]) -> Path | None:
 
 
 def _folders(*patterns: str) -> list[Path]:
-    """Return the folders of searches whose names match a pattern, most recently written first."""
+    """Returns the folders of searches whose names match a pattern, most recently written first."""
     files = (file for each in patterns for file in home.searches_dir().glob(f"{each}/{_FILE}"))
     ours = sorted(filter(is_journal, files), key=lambda file: -file.stat().st_mtime_ns)
     return [file.parent for file in ours]

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 
 def digest(*parts: object) -> str:
-    """Return a digest of the parts, encoded as canonical JSON.
+    """Returns a digest of the parts, encoded as canonical JSON.
 
     Paths count as text, bytes as hexadecimal, and dataclasses as objects.
     """
@@ -18,7 +18,7 @@ def digest(*parts: object) -> str:
 
 
 def repr_digest(*parts: object) -> str:
-    """Return a digest of the `repr` of the parts.
+    """Returns a digest of the `repr` of the parts.
 
     Use this only to reproduce digests that users have already stored.
     """

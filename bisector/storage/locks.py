@@ -25,7 +25,7 @@ _WAITS = {
 
 
 def try_lock(path: Path, *, shared: bool = False) -> Lock | None:
-    """Take the lock and return it, or return None if someone else holds it."""
+    """Takes the lock and returns it, or returns None if someone else holds it."""
     home.make_private(path.parent)
     file = path.open("ab")
     try:
@@ -37,14 +37,14 @@ def try_lock(path: Path, *, shared: bool = False) -> Lock | None:
 
 
 def lock(path: Path, cancel: Event | None = None, *, shared: bool = False, what: str = "") -> Lock:
-    """Wait for the lock and return it. `what` tells the user what the wait is for."""
+    """Waits for the lock and returns it. `what` tells the user what the wait is for."""
     return lock_any([path], cancel, shared=shared, what=what)[1]
 
 
 def lock_any(
     paths: Sequence[Path], cancel: Event | None = None, *, shared: bool = False, what: str = ""
 ) -> tuple[int, Lock]:
-    """Wait for any one of several locks, and return its position in `paths` and the lock.
+    """Waits for any one of several locks, and returns its position in `paths` and the lock.
 
     flock keeps no queue, so a busy holder could release its lock and take it back for ever. Each
     lock therefore has a second one, its turnstile. Whoever has to wait holds the turnstile, and
@@ -86,12 +86,12 @@ def is_locked(path: Path) -> bool:
 
 
 def machine_lock(name: str) -> Path:
-    """Return the path of a lock that all of this user's searches share, whatever their home."""
+    """Returns the path of a lock that all of this user's searches share, whatever their home."""
     return Path(tempfile.gettempdir(), f"bisector-{os.getuid()}", f"{name}.lock")
 
 
 def work_lock(cancel: Event, *, alone: bool = False) -> Lock:
-    """Take the lock that every build and test on this machine shares while it runs.
+    """Takes the lock that every build and test on this machine shares while it runs.
 
     A measurement takes it `alone`, to have the machine to itself. Never take it twice in one
     thread: if a measurement asked for it in between, both would wait for ever.

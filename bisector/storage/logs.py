@@ -14,7 +14,7 @@ _BYTEWISE = "latin-1"  # one character for each byte, so that offsets in text an
 
 
 def scrub(logs: Path) -> None:
-    """Overwrite each secret in the logs with as many stars.
+    """Overwrites each secret in the logs with as many stars.
 
     The files are changed in place, because a log may fill most of the disk.
     """

@@ -24,7 +24,7 @@ _Release1OverlayFile = namedtuple("OverlayFile", "path data executable")  # type
 
 
 def is_unmarked_folder(folder: Path) -> bool:
-    """Return whether release 1 or 2 made this folder.
+    """Returns whether release 1 or 2 made this folder.
 
     They wrote no ownership marker, so their folders are recognised by the files in and beside them.
     """
@@ -43,7 +43,7 @@ def is_unmarked_folder(folder: Path) -> bool:
 
 
 def journal_entries(line: bytes, version: int, current: int) -> list[dict[str, Any]]:
-    """Convert one line of an older journal to the fields of entries in the `current` version."""
+    """Converts one line of an older journal to the fields of entries in the `current` version."""
     fields = json.loads(line, object_hook=_upgrade_version_1_object if version == 1 else None)
     if fields["kind"] == "header":
         fields["version"] = current
@@ -59,7 +59,7 @@ def journal_entries(line: bytes, version: int, current: int) -> list[dict[str, A
 
 
 def _upgrade_version_1_object(fields: dict[str, Any]) -> dict[str, Any]:
-    """Convert one JSON object of version 1, which stored a point as a list and a note as text."""
+    """Converts one JSON object of version 1, which stored a point as a list and a note as text."""
     if {"point", "machine"} <= fields.keys() or {"point", "label"} <= fields.keys():
         names = "commit", "driver", "tree", "patches", "holds"
         fields["point"] = dict(zip(names, fields["point"], strict=True))
@@ -75,7 +75,7 @@ def method_key(
     additions: Sequence[Any],
     flags: tuple[Any, ...],
 ) -> str:
-    """Return release 1's key for how points are built and judged, from the current key's parts."""
+    """Returns release 1's key for how points are built and judged, from the current key's parts."""
     overlays, *others = additions
     *switches, holds = flags
     return repr_digest(
@@ -88,18 +88,18 @@ def method_key(
 
 
 def search_key(command: str, scope: tuple[Any, ...], *rest: object) -> str:
-    """Return release 1's key for a search."""
+    """Returns release 1's key for a search."""
     scope = tuple(_Release1Revision(*part) if hasattr(part, "tree") else part for part in scope)
     return repr_digest(command, scope, *rest)
 
 
 def selection_key(selectors: list[str]) -> str:
-    """Return release 1's key for the tests of a scheduled run."""
+    """Returns release 1's key for the tests of a scheduled run."""
     return repr_digest(selectors)[:8]
 
 
 def are_only_inherited_variables(differing: Sequence[str], parts: Mapping[str, str]) -> bool:
-    """Return whether the `differing` parts of two keys are all variables that `parts` lacks.
+    """Returns whether the `differing` parts of two keys are all variables that `parts` lacks.
 
     Release 2's keys also held the variables that a command seemed to read. Current keys do not.
     """

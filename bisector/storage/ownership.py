@@ -13,7 +13,7 @@ _MARKER = b"bisector made the folder of this name, and may delete it.\n"
 
 
 def make(folder: Path) -> None:
-    """Create a folder and its marker, marker first, so that a kill leaves no unmarked folder."""
+    """Creates a folder and its marker, marker first, so that a kill leaves no unmarked folder."""
     if folder.exists():
         raise FileExistsError(f"{folder} is in the way, and bisector did not make it")
     home.make_private(folder.parent)
@@ -22,12 +22,12 @@ def make(folder: Path) -> None:
 
 
 def folders_in(parent: Path) -> list[Path]:
-    """Return the folders in `parent` that bisector made."""
+    """Returns the folders in `parent` that bisector made."""
     return [folder for folder in parent.glob("*/") if _is_ours(folder)]
 
 
 def remove(folder: Path) -> None:
-    """Delete a folder and its marker. Do nothing if bisector did not make the folder."""
+    """Deletes a folder and its marker. Does nothing if bisector did not make the folder."""
     if _is_ours(folder):
         home.remove_tree(folder)
         if not folder.exists():

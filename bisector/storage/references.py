@@ -9,10 +9,10 @@ FOLDER = "reference"
 
 
 def of_search(search_id: str) -> Path:
-    """Return the folder that holds the reference outputs of a search."""
+    """Returns the folder that holds the reference outputs of a search."""
     return home.searches_dir() / search_id / FOLDER
 
 
 def of_test(references: Path, test: str) -> Path:
-    """Return the folder below `references` that holds the outputs of one test."""
+    """Returns the folder below `references` that holds the outputs of one test."""
     return references / keys.digest(test)[:12]

@@ -32,7 +32,7 @@ class RunningSteps:
         self._lock = Lock()
 
     def post(self, logs: str, point: str, step: str) -> None:
-        """Record the step that a probe has started. An empty step means the probe has ended."""
+        """Records the step that a probe has started. An empty step means the probe has ended."""
         with self._lock, suppress(OSError):  # if the disk is full, the probe will report it
             self._steps[logs] = RunningStep(point, step, time.time(), logs)
             self._steps = {name: each for name, each in self._steps.items() if each.step}
@@ -42,7 +42,7 @@ class RunningSteps:
 
 
 def steps_of(search_folder: Path) -> list[RunningStep]:
-    """Return the steps that the search in this folder last published."""
+    """Returns the steps that the search in this folder last published."""
     with suppress(FileNotFoundError):
         return [RunningStep(*fields) for fields in json.loads((search_folder / _FILE).read_bytes())]
     return []

@@ -89,22 +89,22 @@ class JournalView:
         return in_force
 
     def probes_at(self, point: Point) -> Sequence[Probe]:
-        """Return the probes at this point, or at any point with the same content."""
+        """Returns the probes at this point, or at any point with the same content."""
         return self._by_content.get(point.content, ())
 
     def runs_at(self, point: Point, test: str) -> Sequence[tuple[Probe, Observation]]:
-        """Return each run of a test at a point with this content, together with its probe."""
+        """Returns each run of a test at a point with this content, together with its probe."""
         return self._by_test.get((point.content, test), ())
 
     def symptom_number(self, seen: Observation) -> int:
-        """Return the number of a run's symptom, or 0 if it has none.
+        """Returns the number of a run's symptom, or 0 if it has none.
 
         Each test's symptoms are numbered from 1, in the order in which they first appeared.
         """
         return self._symptoms.get(seen.test, {}).get(seen.symptom, 0)
 
     def obstacle(self, point: Point, test: str) -> Obstacle | None:
-        """Return what kept the test from giving a usable result at a point, if anything did.
+        """Returns what kept the test from giving a usable result at a point, if anything did.
 
         Runs on clean builds are preferred, because a reused build may be stale.
         """
@@ -124,7 +124,7 @@ class JournalView:
         return None
 
     def add(self, entry: JournalEntry) -> None:
-        """Update the view with the next entry. Only the journal's own module should call this."""
+        """Updates the view with the next entry. Only the journal's own module should call this."""
         match entry:
             case Probe():
                 self._add_probe(entry)
@@ -179,7 +179,7 @@ class JournalView:
             self._by_test.setdefault((content, seen.test), []).append((probe, seen))
 
     def _discard(self, positions: Sequence[int]) -> None:
-        """Discard the probes at these positions, and rebuild the indexes without them."""
+        """Discards the probes at these positions, and rebuilds the indexes without them."""
         if positions:
             self._discarded.update(positions)
             self._probes = []

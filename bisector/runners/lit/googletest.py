@@ -15,7 +15,7 @@ _MAX_NAME_PARTS = 5  # the longest form of a case's name is Prefix/Fixture/0.Nam
 
 
 def program_of(shard: str) -> str | None:
-    """Return the ID of a shard's program, or None if the name is not that of a shard."""
+    """Returns the ID of a shard's program, or None if the name is not that of a shard."""
     return found[1] if (found := _SHARD.fullmatch(shard)) else None
 
 
@@ -28,7 +28,7 @@ def is_case(test: str) -> bool:
 
 
 def shards_pattern(test: str) -> str:
-    """Return a pattern for lit's --filter that matches the shards of the test's program.
+    """Returns a pattern for lit's --filter that matches the shards of the test's program.
 
     An ID does not show where the program's name ends, so the pattern allows it to end at any slash.
     """
@@ -37,7 +37,7 @@ def shards_pattern(test: str) -> str:
 
 
 def gtest_filter(case: str) -> str:
-    """Return a GTEST_FILTER that selects one case.
+    """Returns a GTEST_FILTER that selects one case.
 
     The ID shows neither where the case's name starts, nor which of its slashes was a dot. So the
     filter tries each length, with ? for every separator.

@@ -76,7 +76,7 @@ class Lit(Runner):
         return f"export GTEST_FILTER={shlex.quote(googletest.gtest_filter(test))}\n{command}"
 
     def batches(self, tests: Sequence[str]) -> list[list[str]]:
-        """Give each GoogleTest ID its own call, as a shard that crashes does not name the case."""
+        """Gives each GoogleTest ID its own call, as a shard that crashes does not name the case."""
         apart = [[test] for test in tests if _is_googletest(test)]
         return [[test for test in tests if not _is_googletest(test)], *apart]
 
@@ -104,7 +104,7 @@ class Lit(Runner):
         return observations
 
     def _from_shards(self, test: str, rows: Sequence[Mapping[str, Any]]) -> list[Observation]:
-        """Combine the report's rows for a GoogleTest case or program into one observation.
+        """Combines the report's rows for a GoogleTest case or program into one observation.
 
         A shard has a row of its own only if it failed outside its cases, for example by crashing.
         """
@@ -128,7 +128,7 @@ class Lit(Runner):
         return case.observed(case.name, case.kind, self.settings.match)
 
     def _case(self, row: Mapping[str, Any]) -> Case:
-        """Convert a row of lit's report."""
+        """Converts a row of lit's report."""
         test, code, output = row["name"], row["code"], row["output"]
         signature = _signature(output)
         # If the user named a test that is expected to fail, it counts as an ordinary test.
@@ -152,7 +152,7 @@ class Lit(Runner):
         )
 
     def _suites(self, workdir: Path) -> list[str]:
-        """Return the suites to add to the user's command, if it names none itself.
+        """Returns the suites to add to the user's command, if it names none itself.
 
         They are the outermost folders with a lit.site.cfg, which a build writes, or failing that
         with a lit.cfg.
@@ -197,7 +197,7 @@ class Lit(Runner):
         return dict.fromkeys((path, PurePosixPath(path).name), test)
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        """Expand a GoogleTest case, or a path from above the suite, such as test/Lower/dot.mlir.
+        """Expands a GoogleTest case, or a path from above the suite, such as test/Lower/dot.mlir.
 
         If the path ends with the paths of several tests or folders, the longest one counts.
         """
@@ -216,7 +216,7 @@ class Lit(Runner):
 
     @staticmethod
     def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
-        """Yield the failed tests. A shard is left out if its program's failed cases are named."""
+        """Yields the failed tests. A shard is left out if its program's failed cases are named."""
         entries = list(_failures(lines))
         cases = [entry.test for entry in entries if not googletest.program_of(entry.test)]
         for entry in entries:
@@ -226,7 +226,7 @@ class Lit(Runner):
 
     @staticmethod
     def read_case(case: Case) -> NamedTest:
-        """Rebuild an ID from a classname, which is SUITE.folder, or SUITE.SUITE at the top."""
+        """Rebuilds an ID from a classname, which is SUITE.folder, or SUITE.SUITE at the top."""
         suite, _, folder = case.classname.partition(".")
         folder = re.sub(r"(?<![^/])_/", "./", folder)  # lit writes each dot as an underscore
         path = case.name if folder == suite else f"{folder}/{case.name}"
@@ -238,7 +238,7 @@ class Lit(Runner):
 
 
 def _failures(lines: Sequence[str]) -> Iterator[NamedTest]:
-    """Yield every test that a result line, a banner or the closing summary shows to have failed."""
+    """Yields every test that a result line, a banner or the closing summary shows as failed."""
     under_heading = False
     for number, line in enumerate(lines, 1):
         if under_heading and " :: " in line:
@@ -266,7 +266,7 @@ def _ends_with_path(selector: str, path: str) -> bool:
 
 
 def _signature(output: str) -> str:
-    """Return the signal that killed a test, going by the exit code in its output, or "failed"."""
+    """Returns the signal that killed a test, going by the exit code in its output, or "failed"."""
     code = re.search(r"^(?:Exit Code|exit): (-?\d+)", output, re.M)
     status = int(code[1]) if code else 1
     # lit reports signal N as -N, where a shell reports 128 + N.

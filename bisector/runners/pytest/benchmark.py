@@ -50,7 +50,7 @@ class PytestBenchmark(Pytest):
         ]
 
     def list_call(self, selectors: Sequence[str], workdir: Path, report: str) -> RunnerCall | None:
-        """List tests with --setup-plan, which names each test's fixtures and runs nothing."""
+        """Lists tests with --setup-plan, which names each test's fixtures and runs nothing."""
         targets = self._targets(selectors, workdir)
         return None if targets is None else self._call(-1, "--setup-plan", *targets)
 

@@ -32,12 +32,12 @@ class _Pairing(NamedTuple):
 
 
 def without_group(test: str) -> str:
-    """Remove the @group that xdist's `--dist loadgroup` adds to an ID."""
+    """Removes the @group that xdist's `--dist loadgroup` adds to an ID."""
     return re.sub(r"@[^\]:/]*$", "", test)
 
 
 def match_cases(names: Iterable[str], cases: Sequence[Case]) -> dict[_Address, str]:
-    """Map the cases of a report to the tests or modules, among `names`, that they stand for.
+    """Maps the cases of a report to the tests or modules, among `names`, that they stand for.
 
     All cases share one rootdir, so the right offset is the one that fits the most cases. Of two
     offsets that fit equally many, the shorter wins.
@@ -57,7 +57,7 @@ def match_cases(names: Iterable[str], cases: Sequence[Case]) -> dict[_Address, s
 
 
 def _candidates(names: Iterable[str], cases: Sequence[Case]) -> Iterator[_Pairing]:
-    """Pair each case with every name that differs from it only in its path."""
+    """Pairs each case with every name that differs from it only in its path."""
     by_last_part: dict[str, list[tuple[list[str], str]]] = defaultdict(list)
     for name in names:
         *name_path, last = _report_parts(name)
@@ -75,7 +75,7 @@ def _candidates(names: Iterable[str], cases: Sequence[Case]) -> Iterator[_Pairin
 
 
 def relative_to_workdir(workdir: Path, targets: Sequence[str], listed: Sequence[str]) -> list[str]:
-    """Convert listed IDs from relative to the rootdir to relative to `workdir`.
+    """Converts listed IDs from relative to the rootdir to relative to `workdir`.
 
     The rootdir contains all the targets. Of the folders at or above them and `workdir`, it is taken
     to be the one from which the most listed files exist.
@@ -101,7 +101,7 @@ def may_be_anywhere(target: str, workdir: Path) -> bool:
 
 
 def _report_parts(test: str) -> list[str]:
-    """Split an ID into folders, module, classes and function, as pytest's report does."""
+    """Splits an ID into folders, module, classes and function, as pytest's report does."""
     function, bracket, parameters = test.partition("[")
     path, *scopes = function.split("::")
     parts = [*re.split("[./]", path.removesuffix(".py")), *scopes]
@@ -109,7 +109,7 @@ def _report_parts(test: str) -> list[str]:
 
 
 def _offset(ours: Sequence[str], theirs: Sequence[str]) -> _Offset:
-    """Return what is left of two paths once their common ending is removed."""
+    """Returns what is left of two paths once their common ending is removed."""
     while ours and theirs and ours[-1] == theirs[-1]:
         ours, theirs = ours[:-1], theirs[:-1]
     return tuple(ours), tuple(theirs)

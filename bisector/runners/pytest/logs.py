@@ -70,7 +70,7 @@ _TEST_FRAME = re.compile(r'File "([^"]*/?test[^"/]*\.py|[^"]*_test\.py)", line \
 
 
 def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
-    """Yield the tests that failed or never ended."""
+    """Yields the tests that failed or never ended."""
     reader = _FailureReader(is_unittest=any("unittest/main.py" in line for line in lines))
     for number, line in enumerate(map(str.strip, lines), 1):
         yield from reader.read_line(line, number)
@@ -92,7 +92,7 @@ class _FailureReader:
         self._maybe_started: NamedTest | None = None
 
     def read_line(self, line: str, number: int) -> Iterator[NamedTest]:
-        """Yield the tests that this line shows to have failed."""
+        """Yields the tests that this line shows to have failed."""
         if self._maybe_started and (re.match(_LIVE_LOG, line) or _CRASH_OR_TIMEOUT.search(line)):
             self.running = {self._maybe_started.test: self._maybe_started}
             self._maybe_started = None
@@ -153,7 +153,7 @@ class _FailureReader:
 
 
 def read_order(lines: Sequence[str]) -> Iterator[list[str]]:
-    """Yield the order of the tests in each session of a verbose log, or in each xdist worker."""
+    """Yields the order of the tests in each session of a verbose log, or in each xdist worker."""
     by_worker: dict[str, dict[str, None]] = defaultdict(dict)
     in_progress = True
     # The added line flushes the last session.
@@ -173,7 +173,7 @@ def read_order(lines: Sequence[str]) -> Iterator[list[str]]:
 
 
 def passed(lines: Iterable[str]) -> set[str]:
-    """Return the tests that passed according to a verbose log.
+    """Returns the tests that passed according to a verbose log.
 
     The report cannot tell: it calls a test skipped if even one of its subtests was. A test that
     skipped some subtests and passed none does not count as passed.
@@ -194,7 +194,7 @@ def passed(lines: Iterable[str]) -> set[str]:
 
 
 def _split_summary(summary: str) -> tuple[str, str]:
-    """Split "ID - message" in two. The ID's parameters and the message may contain " - " too."""
+    """Splits "ID - message" in two. The ID's parameters and the message may contain " - " too."""
     head, _, message = summary.partition(" - ")
     if "[" not in head:
         return head, message

@@ -88,7 +88,7 @@ class Pytest(PythonRunner):
         return self.with_arguments(*options, *args)
 
     def batches(self, tests: Sequence[str]) -> list[list[str]]:
-        """Keep the tests that the user named apart from the rest, as only they get --runxfail."""
+        """Keeps the tests that the user named apart from the rest, as only they get --runxfail."""
         named = list(filter(self.is_named, tests))
         return [named, [test for test in tests if not self.is_named(test)]]
 
@@ -146,7 +146,7 @@ class Pytest(PythonRunner):
         return (low_coverage and process.exit.status == 1) or super().excuses_exit(process)
 
     def _conftest_failure(self, process: FinishedProcess) -> list[Observation]:
-        """Fail every test if a conftest file could not be imported, which leaves no report.
+        """Fails every test if a conftest file could not be imported, which leaves no report.
 
         This applies only to the tests of one file, since other files may not need that conftest.
         """
@@ -169,7 +169,7 @@ class Pytest(PythonRunner):
         return None if targets is None else self._call(-1, "--collect-only", *targets)
 
     def _targets(self, selectors: Sequence[str], workdir: Path) -> list[str] | None:
-        """Return the arguments that make pytest collect at least the tests of `selectors`.
+        """Returns the arguments that make pytest collect at least the tests of `selectors`.
 
         An empty list collects pytest's default paths. None means that none of the paths exists.
         """
@@ -182,7 +182,7 @@ class Pytest(PythonRunner):
         return existing or None
 
     def listed(self, listing: FinishedListing) -> list[str]:
-        """Return the collected IDs. A module that cannot be imported stands in for its tests."""
+        """Returns the collected IDs. A module that cannot be imported stands in for its tests."""
         found = []
         for chunk in text.chunks(listing.log):
             lines = _LISTED_TEST.findall(chunk.partition(" warnings summary =")[0])
@@ -192,7 +192,7 @@ class Pytest(PythonRunner):
         return ids.relative_to_workdir(listing.workdir, list(map(file_of, targets)), found)
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        """Expand a pattern for parameters, or an ID without its class, as a traceback gives it."""
+        """Expands a pattern for parameters, or an ID without its class, as a traceback gives it."""
         pattern = _PARAMETER_PATTERN.fullmatch(selector)
         if not pattern:
             path, _, function = selector.partition("::")
@@ -217,7 +217,7 @@ class Pytest(PythonRunner):
 
 
 def _count_retries(process: FinishedProcess) -> Counter[str]:
-    """Count each test's failed tries in the output, since the report leaves them out.
+    """Counts each test's failed tries in the output, since the report leaves them out.
 
     A name that could mean more than one test is ignored.
     """
@@ -236,12 +236,12 @@ def _count_retries(process: FinishedProcess) -> Counter[str]:
 
 
 def _without_folders(test: str) -> str:
-    """Replace an ID's folders, which depend on the rootdir, with "::"."""
+    """Replaces an ID's folders, which depend on the rootdir, with "::"."""
     return f"::{PurePosixPath(file_of(test)).name}{test[len(file_of(test)) :]}"
 
 
 def _import_signature(traceback: str) -> str:
-    """Return the signature for a module that failed to import, from the last exception raised."""
+    """Returns the signature for a module that failed to import, from the last exception raised."""
     raised = _RAISED.findall(traceback)
     kind = failure_kind(raised[-1] if raised else "Error") or "Error"
     return IMPORT_PREFIX + kind.removeprefix(IMPORT_PREFIX)

@@ -56,7 +56,7 @@ _FRAME = re.compile(r'File "(.+\.py)", line \d+,? in (test\w*)')
 
 
 def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
-    """Yield the tests that failed or never ended.
+    """Yields the tests that failed or never ended.
 
     Headings say the most, but a run that dies or is cut off has only its progress lines.
     """
@@ -73,7 +73,7 @@ def read_log(lines: Sequence[str]) -> Iterator[NamedTest]:
 
 
 def failures_without_ids(lines: Sequence[str]) -> Iterator[str]:
-    """Yield the failures that cannot be given an ID.
+    """Yields the failures that cannot be given an ID.
 
     An example is a doctest, whose heading does not say which file loads it.
     """
@@ -84,7 +84,7 @@ def failures_without_ids(lines: Sequence[str]) -> Iterator[str]:
 
 
 def unittest_line_flags(lines: Sequence[str]) -> list[bool]:
-    """Return, for each line, whether it belongs to a run of unittest or absltest.
+    """Returns, for each line, whether it belongs to a run of unittest or absltest.
 
     absltest's status lines look like GoogleTest's, so only their context tells them apart.
     """
@@ -108,7 +108,7 @@ def unittest_line_flags(lines: Sequence[str]) -> list[bool]:
 
 
 def _from_headings(lines: Sequence[str]) -> Iterator[NamedTest]:
-    """Yield the test of each FAIL or ERROR heading, with a signature from the traceback below."""
+    """Yields the test of each FAIL or ERROR heading, with a signature from the traceback below."""
     headings = {n: found for n, line in enumerate(lines) if (found := _HEADING.match(line))}
     seen = set()
     for start, end in zip(headings, [*list(headings)[1:], len(lines)], strict=False):
@@ -124,7 +124,7 @@ def _from_headings(lines: Sequence[str]) -> Iterator[NamedTest]:
 
 
 def _from_progress(lines: Sequence[str]) -> Iterator[NamedTest]:
-    """Yield the tests that failed or never ended, going by unittest's verbose progress lines."""
+    """Yields the tests that failed or never ended, going by unittest's verbose progress lines."""
     running = None
     for number, line in enumerate(lines, 1):
         # If a test has a docstring, that is printed on a second line, and the dots follow it.
@@ -142,7 +142,7 @@ def _from_progress(lines: Sequence[str]) -> Iterator[NamedTest]:
 
 
 def _from_absl_statuses(lines: Sequence[str]) -> Iterator[NamedTest]:
-    """Yield the tests that failed or never ended, going by absltest's status lines."""
+    """Yields the tests that failed or never ended, going by absltest's status lines."""
     # A test gets no closing line if one of its subtests failed or skipped. So a test counts as
     # unended only if it is the last of a run that never reached its summary.
     running = None
@@ -163,7 +163,7 @@ def _from_absl_statuses(lines: Sequence[str]) -> Iterator[NamedTest]:
 
 
 def _from_fatal_error(lines: Sequence[str]) -> list[NamedTest]:
-    """Return the test in a crash's stack dump. Without -v, nothing else says which test died."""
+    """Returns the test in a crash's stack dump. Without -v, nothing else says which test died."""
     if not any("unittest/main.py" in line for line in lines):
         return []
     deaths = (number for number, line in enumerate(lines) if "Fatal Python error: " in line)
@@ -173,7 +173,7 @@ def _from_fatal_error(lines: Sequence[str]) -> list[NamedTest]:
 
 
 def _test_id(name: str, place: str) -> str:
-    """Return the ID for what unittest prints as "name (place)".
+    """Returns the ID for what unittest prints as "name (place)".
 
     A fixture gets the ID of its class or module. The ID is empty for the module fixtures of a
     script, since no line names that file.
@@ -188,16 +188,16 @@ def _test_id(name: str, place: str) -> str:
 
 
 def _class_id(dotted: str, *method: str) -> str:
-    """Turn `tests.test_a.KernelTest`, and any method, into an ID. `__main__` gives no file."""
+    """Turns `tests.test_a.KernelTest`, and any method, into an ID. `__main__` gives no file."""
     *module, name = dotted.removeprefix("__main__.").split(".")
     file = ["/".join(module) + ".py"] if module else []
     return "::".join([*file, name, *method])
 
 
 def _file_prefix(traceback: Sequence[str], name: str) -> str:
-    """Return "FILE::" for a test of `__main__`, from the test's own frame in a traceback.
+    """Returns "FILE::" for a test of `__main__`, from the test's own frame in a traceback.
 
-    Return "" if no frame shows the file. The class is then looked for in the checkout.
+    Returns "" if no frame shows the file. The class is then looked for in the checkout.
     """
     for frame in filter(None, map(_FRAME.search, traceback)):
         file, function = frame.groups()
@@ -207,7 +207,7 @@ def _file_prefix(traceback: Sequence[str], name: str) -> str:
 
 
 def _signature(body: Sequence[str]) -> str | None:
-    """Return the signature for the last traceback in a failure's text.
+    """Returns the signature for the last traceback in a failure's text.
 
     The exception is on the first line that is indented no further than "Traceback".
     """

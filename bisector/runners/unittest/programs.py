@@ -39,7 +39,7 @@ class Program:
 
     @classmethod
     def of(cls, script: str, is_default: bool) -> "Program":
-        """Parse a test command."""
+        """Parses a test command."""
         script = without_trailing_comments(script)
         if arguments := _ARGUMENTS.search(script):
             head, tail = script[: arguments.start()], script[arguments.end() :]
@@ -58,12 +58,12 @@ class Program:
         return cls(interpreter.rstrip(), target, options.strip(), tail, is_module, is_default)
 
     def script(self, *first: str, last: str = "") -> str:
-        """Put the command together again, with `first` before its options and `last` after them."""
+        """Reassembles the command, with `first` before its options and `last` after them."""
         words = [self.interpreter, *first, self.options, last]
         return " ".join(filter(None, words)) + self.rest
 
     def words(self, file: str, workdir: Path) -> list[str]:
-        """Return the interpreter's arguments for running `file`, unless the command has a target.
+        """Returns the interpreter's arguments for running `file`, unless the command has a target.
 
         A file with a main block usually runs as a program, and any other by unittest's discovery.
         """
@@ -84,7 +84,7 @@ class Program:
         return ["-m", "unittest", "discover", *choice]
 
     def manual_command(self, test: str, workdir: Path) -> str:
-        """Return the command that a person would type to run one test, without the recorder."""
+        """Returns the command that a person would type to run one test, without the recorder."""
         file, *scopes = test.split("::", 2)
         words = self.words(file, workdir)
         name = ".".join(scopes)
@@ -105,7 +105,7 @@ class Program:
 
 
 def files_for(selectors: Sequence[str], workdir: Path) -> list[str]:
-    """Return the files that may hold the tests of `selectors`.
+    """Returns the files that may hold the tests of `selectors`.
 
     Listing a file takes a process, which may spend seconds importing a framework, so the list is
     kept short.
@@ -125,7 +125,7 @@ def files_for(selectors: Sequence[str], workdir: Path) -> list[str]:
 
 
 def _files_defining(names: Sequence[str], workdir: Path) -> Iterator[str]:
-    """Yield, for each name, the files whose class or function matches the longest start of it.
+    """Yields, for each name, the files whose class or function matches the longest start of it.
 
     A start is enough because generated classes and cases add a suffix to the name in the source, as
     in TestOpsCUDA and test_add0.
@@ -142,7 +142,7 @@ def _files_defining(names: Sequence[str], workdir: Path) -> Iterator[str]:
 
 
 def _unittest_sources(workdir: Path, folder: str) -> Iterator[tuple[str, str]]:
-    """Yield the path and text of each Python file below `folder` that seems to use unittest."""
+    """Yields the path and text of each Python file below `folder` that seems to use unittest."""
     for parent, folders, names in os.walk(workdir / folder):
         folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "site-packages")
         for file in (Path(parent, name) for name in sorted(names) if name.endswith(".py")):

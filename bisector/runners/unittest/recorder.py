@@ -47,7 +47,7 @@ EVENTS = {
 
 
 def record(event: str, test: str, cause: Any = None) -> None:
-    """Append an event to the report.
+    """Appends an event to the report.
 
     `test` may also be a file or a class. `cause` is an exception's info, or the reason for a skip.
     """
@@ -58,7 +58,7 @@ def record(event: str, test: str, cause: Any = None) -> None:
 
 
 def format_traceback(error: Any, file: str) -> str:
-    """Format a traceback from the test's own file on, without the frames of assertion methods."""
+    """Formats a traceback from the test's own file on, without the frames of assertion methods."""
     kind, value, start = error
     own = start
     while own and not own.tb_frame.f_code.co_filename.endswith(file):
@@ -70,7 +70,7 @@ def format_traceback(error: Any, file: str) -> str:
 
 
 def module_file(name: str) -> str:
-    """Return the path of a module or package from WORKDIR, even if it could not be imported."""
+    """Returns the path of a module or package from WORKDIR, even if it could not be imported."""
     path = getattr(sys.modules.get(name), "__file__", None)
     stems = (os.path.join(folder, *name.split(".")) for folder in sys.path)
     found = (each for stem in stems for each in (stem + ".py", stem) if os.path.exists(each))
@@ -78,7 +78,7 @@ def module_file(name: str) -> str:
 
 
 def id_of(test: Any) -> str:
-    """Return bisector's ID for a test case."""
+    """Returns bisector's ID for a test case."""
     module = type(test).__module__
     # The loader makes a stand-in test for a module that failed to import or skipped itself.
     if module == "unittest.loader":
@@ -89,7 +89,7 @@ def id_of(test: Any) -> str:
 
 
 def cases(suite: Any) -> Iterator[Any]:
-    """Yield the test cases of a suite and of all the suites inside it."""
+    """Yields the test cases of a suite and of all the suites inside it."""
     for each in suite:
         if isinstance(each, unittest.BaseTestSuite):
             yield from cases(each)
@@ -98,7 +98,7 @@ def cases(suite: Any) -> Iterator[Any]:
 
 
 def prune(suite: Any, kept: dict[int, str]) -> None:
-    """Remove from a suite, at every depth, each test whose `id()` is not in `kept`."""
+    """Removes from a suite, at every depth, each test whose `id()` is not in `kept`."""
     for each in suite:
         if isinstance(each, unittest.BaseTestSuite):
             prune(each, kept)
@@ -106,7 +106,7 @@ def prune(suite: Any, kept: dict[int, str]) -> None:
 
 
 def record_results(result: Any, tests: list[Any], names: dict[int, str]) -> None:
-    """Wrap the methods of unittest's result object so that each call is recorded.
+    """Wraps the methods of unittest's result object so that each call is recorded.
 
     `names` maps the `id()` of each of the `tests` to its test ID.
     """
@@ -142,12 +142,12 @@ def record_results(result: Any, tests: list[Any], names: dict[int, str]) -> None
 
 
 def fixture_owners(kind: type) -> tuple[str, str]:
-    """Return the names under which the fixtures of a test class and of its module are reported."""
+    """Returns the names under which the fixtures of a test class and of its module are reported."""
     return f"{kind.__module__}.{kind.__qualname__}", kind.__module__
 
 
 def run_outermost_suite(suite: Any, result: Any, debug: bool = False) -> Any:
-    """Stand in for the first call of `TestSuite.run`, to run and record only the wanted tests."""
+    """Stands in for the first call of `TestSuite.run`, to run and record only the wanted tests."""
     unittest.TestSuite.run = RUN_SUITE  # type: ignore[method-assign]
     found = [(test, id_of(test)) for test in cases(suite)]
     if not WANTED:

@@ -77,7 +77,7 @@ class Unittest(PythonRunner):
         return self._program.script('"$BISECTOR_RECORDER"', self._program.target, '"$@"')
 
     def _variables(self, tests: Sequence[str], report: str) -> dict[str, str]:
-        """Return the variables that carry the recorder and tell it what to do."""
+        """Returns the variables that carry the recorder and tell it what to do."""
         plan = {"tests": list(tests), "report": report, "imports_workdir": self._program.is_default}
         return {
             "BISECTOR_PLAN": json.dumps(plan),
@@ -122,7 +122,7 @@ class Unittest(PythonRunner):
         return observations + absent(test for test in process.tests if test not in done)
 
     def _observed(self, test: str, events: Sequence[_Event]) -> Observation:
-        """Combine the events of one test into an observation."""
+        """Combines the events of one test into an observation."""
         counts = Counter(event.event for event in events)
         # If the user named a test that is expected to fail, it counts as an ordinary test.
         is_named = bool(counts["xfail"] or counts["xpass"]) and self.is_named(test)
@@ -150,7 +150,7 @@ class Unittest(PythonRunner):
     def _with_teardown(
         self, seen: Observation, events: Sequence[_Event], process: FinishedProcess
     ) -> Observation:
-        """Turn a pass into a failure at exit if the teardown of its class or module failed.
+        """Turns a pass into a failure at exit if the teardown of its class or module failed.
 
         Any test in the process may have caused that. If there were several, the failure is marked
         `after_failure`, so that the test is run again alone.
@@ -182,19 +182,19 @@ class Unittest(PythonRunner):
         return RunnerCall(script, arguments, self._variables((), report))
 
     def listed(self, listing: FinishedListing) -> list[str]:
-        """Return the recorded IDs. A file that cannot be imported stands in for its tests."""
+        """Returns the recorded IDs. A file that cannot be imported stands in for its tests."""
         events = _events(listing.report)
         return [event.test for event in events if event.event in ("listed", "fail", "skip")]
 
     def expand(self, selector: str, groups: Mapping[str, Sequence[str]]) -> Sequence[str] | None:
-        """Expand a bare class name, or a parameterized method whose cases absl has numbered."""
+        """Expands a bare class name, or a parameterized method whose cases absl has numbered."""
         path, _, name = selector.rpartition(".py::")
         cases = re.compile(rf".*::{re.escape(name)}(\d*|::.*)")
         tests = groups.get(f"{path}.py" if path else ".", ())
         return list(filter(cases.fullmatch, tests)) or None
 
     def as_node_id(self, selector: str, known: set[str]) -> str:
-        """Convert one of unittest's own spellings to path::Class::method.
+        """Converts one of unittest's own spellings to path::Class::method.
 
         These are `tests.test_a.Class.method`, `tests/test_a.py Class.method` and `Class.method`.
         """
@@ -223,7 +223,7 @@ def _recorder_source() -> str:
 
 
 def _events(report: Path) -> Iterator[_Event]:
-    """Yield the events in a report, up to the half line that a killed process may leave."""
+    """Yields the events in a report, up to the half line that a killed process may leave."""
     with suppress(FileNotFoundError, ValueError), report.open() as lines:
         yield from (_Event(**json.loads(line)) for line in lines)
 
@@ -234,7 +234,7 @@ def _contains(path: str, test: str) -> bool:
 
 
 def _import_signature(failure: _Event) -> str:
-    """Return the signature for a module that failed to import.
+    """Returns the signature for a module that failed to import.
 
     Discovery wraps the module's exception in an ImportError, whose text quotes the original.
     """
