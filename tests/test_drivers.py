@@ -185,6 +185,16 @@ def test_host_drivers_are_switched_one_point_at_a_time_and_restored(repo, bisect
     assert lines(marks / "active") == ["restored"]
 
 
+def test_a_driver_that_the_hook_cannot_activate_is_untestable(repo, bisector, marks):
+    repo.commit()
+    activate = f"case $BISECTOR_DRIVER in 4|5) exit 125;; esac; {ACTIVATE}"
+    repo.recipe(**HOST_DRIVER, hooks={"activate_driver": activate, "restore": RESTORE})
+    done = bisector("drivers", "1", "8")
+    assert (done.only["verdict"], done.only["candidates"]) == ("range", ["4", "5", "6"])
+    assert "4: the activate_driver hook failed (exit 125)" in done.notes
+    assert lines(marks / "active") == ["restored"]
+
+
 def test_a_search_resumes_across_reboots(repo, bisector, marks):
     reboot = f'grep -qx $BISECTOR_DRIVER "$MARKS/active" || {{ {ACTIVATE}; kill -9 $PPID; }}'
     repo.commit()

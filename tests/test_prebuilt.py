@@ -56,6 +56,12 @@ def test_an_artifact_that_cannot_be_fetched_is_built_in_a_new_checkout(
     assert "its artifact cannot be fetched" in done.notes
 
 
+def test_a_shell_builds_a_point_whose_artifact_cannot_be_fetched(bisector, nightlies, marks):
+    commits = nightlies(1, 1, every=1, prebuilt={"list": 'ls "$MARKS/store"', "fetch": "false"})
+    done = bisector.text("run", "--shell", "--commit", commits[0], input="cat program")
+    assert (done.status, done.out.strip(), lines(marks / "built")) == (0, PASS, [commits[0]])
+
+
 @pytest.mark.parametrize(("stale", "state"), [(16, FAIL), (24, PASS)])
 def test_a_wrong_artifact_is_reported_and_blames_nobody(bisector, nightlies, marks, stale, state):
     commits = nightlies(32, 20)

@@ -73,7 +73,7 @@ class Positions:
             second_build=common.second_build or (common.second_install and axis.moves_installs),
             incremental=common.incremental and (axis.moves_only_files or axis.only_relinks),
             needs_ends=axis.needs_its_ends,
-            first=self._positions(
+            probe_first=self._positions(
                 index for name in axis.probe_first for index in axis.indices([name])
             ),
             older_end_can_wait=axis.older_end_can_wait,

@@ -23,7 +23,7 @@ class HookRunner:
 
     def __init__(self, environment: Environment) -> None:
         self.active_driver: str | None = None
-        self.activations = 0  # how often the driver has been switched
+        self.driver_switches = 0  # how often the driver has been switched
         self._environment = environment
         self._scripts = environment.setup.recipe.hooks
         self.can_reset = bool(self._scripts.reset)
@@ -44,7 +44,7 @@ class HookRunner:
         if not self._driver_lock:
             self._driver_lock = locks.lock(locks.machine_lock("driver"), context.cancel)
         self.active_driver = None
-        self.activations += 1
+        self.driver_switches += 1
         status, complaint = self._run(
             "activate_driver", self._last_variables, context.logs, context.cancel
         )

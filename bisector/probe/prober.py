@@ -13,9 +13,21 @@ A point that does not build is an ordinary result: a `Probe` that has a `problem
 may have caused the failure, as when a download fails, the point is first tried again. Trouble that
 says nothing about the point, such as a full disk, is raised as a `Fault`.
 
-Probes run in parallel threads. On the host, one point's build can overwrite what another's has
-installed. A probe is called *straight* if that cannot have happened between its build and its
-tests. A job can ask for a straight probe, and no other probe then runs on the host.
+A job names its tests in two lists. Those of `batch` may share a process, and those of `alone` each
+get their own. A job that has `selectors` runs nothing, and only lists the tests that they match.
+
+Without a container, one point's build can overwrite what another's has installed on the host. A
+probe is called *straight* if its tests come straight after its own build, with no other between.
+
+Probes run in parallel threads. Each takes these locks, always in this order:
+
+- The probing lock is held for a whole attempt. It is shared, unless the probe must be straight or
+  is a retry, and so needs the host to itself.
+- A slot's lock is held while testing, so that no two tests use one device at once.
+- The work lock is held while building, and again while testing. Every search on the machine shares
+  it, except that a measurement that needs a quiet machine holds it exclusively.
+- The lock of `Daemons` is held while testing. If one point's server may have answered another's
+  tests, it makes the points take turns from then on.
 """
 
 import errno
@@ -50,7 +62,7 @@ from bisector.storage import cache, keys, locks
 # How often to try to prepare a point before calling it untestable.
 _TRIES_IF_KILLED = 3  # a signal or a lack of memory ended a step
 _TRIES_IF_TROUBLED = 2  # a step's output points to the machine or the network
-# A build that ends so says "skip this point" (125), or its command could not be run (126, 127).
+# These say nothing about the build: 125 is "skip this point", and the others "could not be run".
 _NO_VERDICT_ON_BUILD = ("exit 125", "exit 126", "exit 127")
 # No point has this build key. So the pool keeps the workspace, but only to build on top of it.
 _UNFINISHED_BUILD = "unfinished"
@@ -70,14 +82,14 @@ class Prober:
         self._noise = Noise(self._recipe.test.metric)  # does a measurement need a quiet machine?
         self._repeats = repeats.Repeats()  # does one run of a test spoil the next?
         self._moves = move_history.MoveHistory()  # does building on top of a build ever work?
-        # Every probe holds this lock: shared as a rule, and exclusively if it must run alone.
         self._probing_lock = work_folder.path / "probing.lock"
 
     @property
     def kept(self) -> list[KeptBuild]:
         """The builds that can run tests with no rebuild and no switch of the host's driver."""
         idle = [each.build for each in list(self._pool.idle) if self._can_test_at_once(each)]
-        # A point that has no build step and has lent its files to another is quick to get back.
+        # Without a build step, a new point may take over an idle point's checkout, to save writing
+        # every file. The point that has *lent* it still counts as kept: it is as cheap to get back.
         lent = self._pool.spares.lent.copy().values()
         return [*lent, *idle]
 
@@ -94,68 +106,87 @@ class Prober:
     def shell(self, job: Job, context: Context) -> int:
         """Builds the point, opens a shell where its tests would run, and returns the status."""
         self._begin(job, context)
-        with self._workspace(job, context) as (workspace, _):
-            tests = TestRun(workspace, self._hooks, {}, job, context)
-            context.announce("")
-            folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
-            return workspace.test_runtime.shell(folder, tests.env)
+        self._hooks.activate(job.point, context)
+        while True:
+            try:
+                return self._open_shell(job, context)
+            except TryAgain:
+                continue
+            except NotFetched:
+                job = replace(job, prebuilt=False)
 
     def close(self) -> str:
         """Cleans up, and returns any warnings about the state that the machine is left in."""
         with ExitStack() as stack:
             stack.callback(self._trim_caches)
             stack.callback(self._environment.close)
-            warnings = self._environment.user.warnings()
-            with ThreadPoolExecutor() as threads:
-                list(threads.map(Workspace.close, self._pool.idle))
-            if complaint := self._hooks.restore():
+            try:
+                warnings = self._environment.user.warnings()
+                with ThreadPoolExecutor() as threads:
+                    list(threads.map(Workspace.close, self._pool.idle))
+            finally:  # the host must get its own driver back, whatever else goes wrong
+                complaint = self._hooks.restore()
+            if complaint:
                 warnings.append(complaint)
             return "\n".join(warnings)
+
+    def _open_shell(self, job: Job, context: Context) -> int:
+        with self._workspace(job, context) as (workspace, _):
+            no_slot: dict[str, str] = {}
+            tests = TestRun(workspace, self._hooks, no_slot, job, context)
+            context.announce("")  # no step is under way any more
+            folder = tests.workdir if tests.workdir.is_dir() else workspace.checkout
+            return workspace.test_runtime.shell(folder, tests.env)
 
     # One probe, and what happens if its point cannot be prepared.
 
     def _begin(self, job: Job, context: Context) -> None:
-        """Drops the cache entries that the job distrusts, and activates the point's driver."""
+        """Makes the folder for the logs, and drops the cache entries that the job distrusts."""
         context.logs.mkdir(parents=True, exist_ok=True)
-        for sample in job.distrusted:
-            build, _, install = sample.partition("+")
+        for ids in job.distrusted:
+            build, _, install = ids.partition("+")  # the IDs of a build and of a driver's install
             if build:
                 cache.discard("builds", build)
             if install:
                 cache.discard("drivers", install)
-        self._hooks.activate(job.point, context)
 
     def _probe_with_retries(self, job: Job, context: Context) -> Probe:
         """Attempts the probe until it succeeds, or until the point itself must be to blame."""
         troubles: list[str] = []  # a note for each attempt that the machine may have spoilt
         fetch_notes: list[str] = []
         while True:
+            # A retry has the host to itself, so that no other build of ours takes its memory.
+            exclusive = bool(troubles) or (job.straight and not self._recipe.container)
             started = time.monotonic()
-            # A retry runs alone, so that no other build of ours takes the memory that it needs.
-            alone = bool(troubles) or (job.straight and not self._recipe.container)
             try:
-                with locks.lock(
-                    self._probing_lock, context.cancel, shared=not alone, what="other probes to end"
-                ):
+                self._hooks.activate(job.point, context)  # with this hook, probes never overlap
+                with self._probing(exclusive, context.cancel):
                     probe = self._attempt(job, context)
-            except TryAgain:  # a step wrote into Python packages that points shared until now
+            except TryAgain:
+                # A step has written into Python packages that points shared. From now on each point
+                # gets its own copy, so it cannot happen again.
                 continue
             except NotFetched as error:  # the artifact is missing, so build the point instead
                 job = replace(job, prebuilt=False)
                 fetch_notes = [f"{job.point.label} was built, since {text.headline(str(error))}."]
             except Untestable as error:
-                is_control = bool(job.point.without)  # it lacks something on purpose
+                # A control leaves out the changed files, the driver or the packages, to check that
+                # the test depends on them. It is expected to fail, so it is not tried again.
+                is_control = bool(job.point.without)
                 sign = "" if is_control else steps.sign_of_trouble(error, context.logs)
                 troubles.append(f"{job.point.label}: {sign}, and was tried again.")
                 tries = _TRIES_IF_KILLED if isinstance(error, Killed) else _TRIES_IF_TROUBLED
                 if not sign or len(troubles) >= tries:
                     probe = self._failed_probe(job, error, context, started)
-                    return replace(probe, troubled=bool(sign))
+                    return _with_notes(replace(probe, troubled=bool(sign)), fetch_notes)
                 job = replace(job, clean=True)
                 faults.pause(len(troubles), context.cancel)
             else:
-                notes = [*probe.notes, *fetch_notes, *troubles[:1]]
-                return replace(probe, notes=tuple(map(redaction.redact, notes)))
+                return _with_notes(probe, [*fetch_notes, *troubles[:1]])
+
+    def _probing(self, exclusive: bool, cancel: Event) -> locks.Lock:
+        shared = not exclusive
+        return locks.lock(self._probing_lock, cancel, shared=shared, what="other probes to end")
 
     def _attempt(self, job: Job, context: Context) -> Probe:
         """Gets a built workspace, records how it was built, and runs the tests in it."""
@@ -178,19 +209,21 @@ class Prober:
                 notes=tuple(self._environment.warnings(workspace.image)),
                 build_seconds=time.monotonic() - started,
             )
-            with suppress(Disturbed):
+            try:
                 return self._test(probe, job, workspace, context)
-            # Another point's server may have answered those tests, so discard their results.
-            # Points take turns to test from now on, so it cannot happen a second time.
-            workspace.reset(job, context)
-            workspace.first_results = {}
-            return self._test(probe, job, workspace, context)
+            except Disturbed:
+                # Another point's server may have answered those tests, so discard their results.
+                # Points take turns to test from now on, so it cannot happen a second time.
+                workspace.reset(job, context)
+                workspace.first_results = {}  # what `Repeats` compares later runs with
+                return self._test(probe, job, workspace, context)
 
     def _failed_probe(self, job: Job, error: Untestable, context: Context, started: float) -> Probe:
         """Returns the probe of a point that could not be checked out, installed or built."""
-        probe = Probe(job.point, this_machine(), job.logs, batch=job.batch, build=job.logs)
+        build_id = job.logs  # the folder's name is unique, so each failed build counts once
+        probe = Probe(job.point, this_machine(), job.logs, batch=job.batch, build=build_id)
         probe = replace(probe, build_seconds=time.monotonic() - started)
-        if job.may_fail_incrementally:
+        if job.may_fail_incrementally:  # `_reuse` has not had a clean build confirm the failure
             probe = replace(probe, origin="incremental", clean=False)
         if job.prebuilt:
             probe = replace(probe, origin="prebuilt", prebuilt=True)
@@ -228,11 +261,11 @@ class Prober:
                         self._pool.retire([unsuitable], context)
                     workspace = Workspace(self._environment, job)
                     origin = self._build_from_nothing(workspace, job, context)
-            workspace.activations = self._hooks.activations
+            workspace.driver_switches = self._hooks.driver_switches
             yield workspace, origin
         except Fault:
             if workspace:
-                self._pool.faulted.add(workspace)
+                self._pool.faulted.add(workspace)  # the pool checks its runtime before reusing it
             raise
         finally:
             self._give_back(workspace, job, context)
@@ -241,7 +274,7 @@ class Prober:
         """Brings a workspace from the pool to the job's point. Returns None if it will not do."""
         if not _is_suitable(workspace, job):
             return None
-        if workspace.activations != self._hooks.activations:
+        if workspace.driver_switches != self._hooks.driver_switches:
             # The host's driver has changed, and a container mounts its libraries only as it starts.
             workspace.runtime.restart()
         if workspace.ready and workspace.point.has_build_of(job.point) and not job.reinstall:
@@ -253,6 +286,7 @@ class Prober:
             origin = workspace.move(job, context)
         except BuildFailed:
             if job.expects_build_failures and self._moves.have_worked:
+                # Most inputs that `shrink` tries do not build, so a clean build would be wasted.
                 workspace.build_key = _UNFINISHED_BUILD
                 raise
             # What the earlier build left may be to blame, so let a clean build decide.
@@ -267,7 +301,7 @@ class Prober:
         with self._pool.room_for_a_build(self._environment.folder, context):
             origin = workspace.prepare(job, context, self._pool.spare_for(workspace))
         self._moves.built_clean(job.point)
-        # A point that only lent its files was reported as kept, so this is no new build of it.
+        # `kept` has listed a point that only lent its checkout, so this is no new build of it.
         had_lent_its_files = self._pool.spares.lent.pop(job.build_key, None) is not None
         if had_lent_its_files and not job.rebuild:
             return "kept"
@@ -280,7 +314,8 @@ class Prober:
         # The build is worth keeping even if the probe failed, as when a driver did not install.
         to_keep = workspace if workspace and workspace.build_key else None
         self._pool.release(job, to_keep, context)
-        if workspace and not to_keep:  # once it is released, another thread may change it
+        # Do not read `build_key` again: another thread may have claimed the workspace by now.
+        if workspace and not to_keep:
             self._pool.faulted.discard(workspace)
             self._pool.retire([workspace], context)
 
@@ -336,7 +371,8 @@ class Prober:
         tests = TestRun(workspace, self._hooks, slot, job, context)
         workspace.before_tests()
         results: list[Observation] = []
-        if job.point.after is not None:  # `order`: each test runs after the point's other tests
+        if job.point.after is not None:
+            # In `bisector order`, a point is a list of tests to run before the one under study.
             for victim in (*job.batch, *job.alone):
                 with workspace.removing_new_files():
                     results += tests.run_after(job.point.after, victim)
@@ -392,12 +428,18 @@ class Prober:
                 remove_evicted_images(self._environment.folder.engine)
 
 
+def _with_notes(probe: Probe, notes: list[str]) -> Probe:
+    return replace(probe, notes=tuple(map(redaction.redact, [*probe.notes, *notes])))
+
+
 def _is_suitable(workspace: Workspace, job: Job) -> bool:
     """Whether the job may use the workspace's build, either as it is or to build on top of."""
     if not workspace.has_intact_python:
         return False
-    if workspace.can_start_from(job.start):  # the job asks for this very build
+    # The proof names a build to move by one commit, so that nothing else differs between the two.
+    if workspace.can_start_from(job.start):
         return True
     if job.rebuild or (job.clean and not workspace.clean):
         return False
+    # Installing the point again makes its workspace straight again.
     return not job.straight or workspace.straight or job.reinstall

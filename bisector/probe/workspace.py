@@ -50,7 +50,7 @@ class Workspace:
         self.build_id = ""  # tells this build apart from other builds of the same point
         self.prebuilt = job.prebuilt  # the build is a fetched artifact
         self.ready = False  # tests can run; even if not, there may be a build to share
-        self.activations = 0  # how often the host's driver had been switched when last used
+        self.driver_switches = 0  # how often the host's driver had been switched at its last use
         self.first_results: dict[str, set[Outcome]] = {}  # of the first run after the build
         self.layout = Layout()
         self.laid_out_at = 0.0  # by the monotonic clock

@@ -18,12 +18,12 @@ from bisector.search.terms import Request
 def request_best_probe(state: SearchState, posterior: Posterior) -> Request:
     """Asks for the build or the repeat that tells most for the time that it takes."""
     situation, untried = state.situation, state.untried
-    built = set(state.repeatable)
+    built = set(state.repeatable_without_build)
     low, high = posterior.likeliest.before, posterior.likeliest.after
     spans = [(gap.before, gap.after, chance) for gap, chance in posterior.focused if chance]
 
     middle = untried.splitting(low, high, spans, pending=(), count=1)
-    options = {*middle, *built.intersection(state.probed), low, high}
+    options = {*middle, *built.intersection(state.with_results), low, high}
     if state.older_end_waits:
         options.discard(0)
     gains = {at: posterior.gain(at) for at in state.runnable(sorted(options))}
@@ -50,10 +50,10 @@ def best_repeat(state: SearchState, posterior: Posterior, low: int, high: int) -
     """Returns the best point to repeat: a side of the gap from `low` to `high`, or a built one."""
 
     def worth(at: int) -> float:
-        build_cost = 0 if at in state.repeatable else state.situation.build_cost
+        build_cost = 0 if at in state.repeatable_without_build else state.situation.build_cost
         return _bits_per_run(posterior.gain(at), build_cost)
 
-    built = (at for at in state.probed if at in state.repeatable)
+    built = (at for at in state.with_results if at in state.repeatable_without_build)
     return max(state.runnable((low, high, *built)), key=worth)
 
 

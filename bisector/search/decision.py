@@ -11,12 +11,12 @@ runs so far, after each probe. It replies from the first of these phases that ha
 3. `_locate` probes between ends that differ, until one gap is likely enough and has nothing left
    to try inside it. `build_or_repeat` picks each probe, by the information that it buys per second.
 4. `_confirm` repeats the two sides of that gap, to show that they differ under equal conditions.
-5. `_with_experiments` attaches the experiments of the proof to the answer. The engine tells the
-   user the likely culprit, makes those experiments, and asks again.
+5. `_with_experiments` attaches the *proof*: further runs that could still overturn the answer. The
+   engine tells the user the likely culprit, makes those runs, and asks again.
 
 There is one shortcut. If the newer end fails, a pass anywhere before it says as much as a pass at
-the older end. So along commits the older end *waits*, unbuilt, while all looks like one steady
-regression. For example, take points 0 to 8, where point 6 broke the test:
+the older end. So in a search of commits the older end *waits*, unbuilt, while all looks like one
+steady regression. For example, take points 0 to 8, where point 6 broke the test:
 
     8 fails                 phase 1; the older end waits
     4 passes                there is a change, so phase 2 is not needed
@@ -28,8 +28,19 @@ A point that gives no result, say because it does not build, is *untestable*. Th
 neighbours instead, and answers with a range if such points hide the culprit. The *prior* favours
 suspicious commits. It steers the probes, but the confidence must also be reached without it.
 
-The base class, `SearchState`, holds what is known and builds the replies. A reply is a `Request`
-for more runs, each described by a `Check`, or an `Answer`.
+Three circumstances change what a run is worth:
+
+- `per_build`: two builds of one point can behave differently, say because of a race in the build.
+  Each build then counts as one sample, however often it is run, and a repeat needs a new build.
+- `presumed_steady`: the build itself is the test. One result at a point is taken as final, and the
+  answer has no confidence figure.
+- `question.judged`: a person has *marked* points as good or bad. A mark normally replaces the runs
+  at its point, so only the other points are `runnable`.
+
+The base class, `SearchState`, holds what is known and builds the replies. A reply is an `Answer`,
+or a `Request` for more runs, each described by a `Check`. A request's `worth` is its priority among
+the requests of all tests. `ruling_out` says that its runs may be chasing a change that is not
+there, so the engine limits the time that they get.
 """
 
 from collections.abc import Iterator
@@ -54,9 +65,9 @@ class Decision(SearchState):
 
     def decide(self) -> Reply:
         """Returns the runs that are needed next, or the answer if there are none."""
-        unprobed_ends = [end for end in (self.last, 0) if not self.evidence.is_tried(end)]
-        if unprobed_ends and not self.older_end_waits:
-            return self._probe_ends(unprobed_ends)
+        untried_ends = [end for end in (self.last, 0) if not self.evidence.is_tried(end)]
+        if untried_ends and not self.older_end_waits:
+            return self._probe_ends(untried_ends)
         if self.question.needs_ends and self.evidence.untestable & {0, self.last}:
             return self._answer_untestable()
         return self._decide_after_ends()
@@ -64,8 +75,9 @@ class Decision(SearchState):
     def _decide_after_ends(self) -> Reply:
         """Chooses among phases 2 to 5."""
         check = self._check_kept_builds()
-        if not check and self.older_end_waits and self.evidence.tallies[self.probed[0]].fails:
-            return self._look_for_a_pass(self.probed[0])
+        if not check and self.older_end_waits and self.evidence.tallies[self.with_results[0]].fails:
+            return self._look_for_a_pass(self.with_results[0])
+        # Replies are built from this, so it is set even if `check` is all that is asked for.
         self.change_seen = self.posterior is not None and self._ends_differ(self.posterior)
         if check:
             return self.request_check(check)
@@ -79,31 +91,32 @@ class Decision(SearchState):
 
     # Phase 1: get the first results.
 
-    def _probe_ends(self, unprobed_ends: list[int]) -> Request:
+    def _probe_ends(self, untried_ends: list[int]) -> Request:
         # An incremental build may overwrite a kept one, so finish with the kept builds first.
         check = self._check_kept_builds() if self.question.incremental else None
         if check:
             request = self.request_check(check)
         else:
-            request = self.request(self._opening_points(unprobed_ends), worth=tuned.URGENT)
+            request = self.request(self._opening_points(untried_ends), worth=tuned.URGENT)
         tallies = self.evidence.tallies
         has_only_failed = self.last in tallies and not Tally.sum(tallies.values()).passes
-        high = self.probed[0] if has_only_failed else self.last
+        high = self.with_results[0] if has_only_failed else self.last
         return replace(request, so_far=self.answer("undecided", 0, high))
 
-    def _opening_points(self, unprobed_ends: list[int]) -> list[int]:
+    def _opening_points(self, untried_ends: list[int]) -> list[int]:
         """Returns the ends that are not under way, followed by inner points for spare workers."""
         pending = self.situation.pending
-        ends = [end for end in unprobed_ends if end not in pending]
+        ends = [end for end in untried_ends if end not in pending]
         if not ends:
             return []
         spare_slots = max(0, self.situation.free_slots - len(ends))
-        inner = (*self.question.first, *self._split(0, self.last, spare_slots))
+        inner = (*self.question.probe_first, *self._split(0, self.last, spare_slots))
         return ends + [at for at in inner if not self.evidence.is_tried(at)]
 
     def _look_for_a_pass(self, oldest_failure: int) -> Request:
         """Probes further back, while the older end waits and every run so far has failed."""
-        # Point 1 is left out: it may be the merge base, which can wait as the older end does.
+        # If the older end is on another branch, point 1 is the merge base and is in `probe_first`.
+        # It gets no priority here, because any pass after it makes its probe needless too.
         points = self._priority_point(1, oldest_failure)
         if not points:
             points = self._split(0, oldest_failure, self.situation.free_slots)
@@ -132,14 +145,14 @@ class Decision(SearchState):
             return new.rate > old.rate
         return new.rate < old.rate
 
-    def _is_too_rare_to_locate(self, culprit: int) -> bool:
-        """Returns whether the runs before and from `culprit` differ only by rare exceptions.
+    def _is_too_rare_to_locate(self, suspect: int) -> bool:
+        """Returns whether the runs before and from `suspect` differ only by rare exceptions.
 
         Without this limit, one failure that never comes back would keep the search going for ever.
         """
         tallies, question = self.evidence.tallies, self.question
-        before = Tally.sum(tallies[at] for at in self.probed if at < culprit)
-        after = Tally.sum(tallies[at] for at in self.probed if at >= culprit)
+        before = Tally.sum(tallies[at] for at in self.with_results if at < suspect)
+        after = Tally.sum(tallies[at] for at in self.with_results if at >= suspect)
         if self.per_build:
             rarest = question.min_build_rate
         else:
@@ -148,7 +161,7 @@ class Decision(SearchState):
 
     def _rule_out_change(self) -> Reply:
         """Asks for runs until the ends differ, or until they can be called alike."""
-        old, new = self.probed[0], self.probed[-1]
+        old, new = self.with_results[0], self.with_results[-1]
         # If an end is untestable, a change may lie between it and the nearest result.
         for low, high in ((-1, old), (new, self.question.size)):
             if request := self._look_between(low, high):
@@ -168,7 +181,10 @@ class Decision(SearchState):
         return replace(self._repeat_ends(old, new), ruling_out=True)
 
     def _lone_result_tells_nothing(self, at: int) -> bool:
-        """Returns whether the only testable point leaves no room for a regression elsewhere."""
+        """Returns whether the only result is a failing older end or a passing newer end.
+
+        Neither can be one side of a regression, so it does not even give a range.
+        """
         tally = self.evidence.tallies[at]
         older_end_fails = at == 0 and tally.fails > 0
         newer_end_passes = at == self.last and tally.passes > 0
@@ -184,10 +200,14 @@ class Decision(SearchState):
         return oldest_result > 0 and always_fails
 
     def _likeness_of_ends(self) -> tuple[Behaviour | None, str] | None:
-        """Returns how both ends behave and what is ruled out, or None if they may still differ."""
+        """Returns how both ends behave and what is ruled out, or None if they may still differ.
+
+        What is ruled out is a phrase such as "a failure rate of 5% or more". It is empty if the
+        ends were not repeated. The subclass for metrics gives None as the behaviour.
+        """
         question = self.question
         old, new = self._end_tallies()
-        runnable = self.runnable((self.probed[0], self.probed[-1]))
+        runnable = self.runnable((self.with_results[0], self.with_results[-1]))
         if self.evidence.presumed_steady or not runnable:
             return ("fail" if new.fails else "pass"), ""
         if len(runnable) == 1 and old.rate == new.rate:
@@ -202,19 +222,22 @@ class Decision(SearchState):
         return behaviour, f"{ruled_out}, among builds"
 
     def _repeat_ends(self, old: int, new: int) -> Request:
-        """Asks for another run at the end whose turn it is."""
+        """Asks for one more run at each end that lacks runs, first at the one whose turn it is."""
         ends = sorted(self.runnable((new, old)), key=self._place_in_queue)
         short_of_runs = [end for end in ends if not self._has_enough_runs(end)]
         # Two stale builds would look alike however often they were run.
         return self.request(short_of_runs or ends, worth=0.0, clean=self.question.confirm_clean)
 
     def _place_in_queue(self, end: int) -> int:
-        """Ranks an end by its runs, fewest first. One that needs a new build has to wait longer."""
+        """Ranks an end by its runs, fewest first. One that needs a new build has to wait longer.
+
+        With a growth of 3, an end that has 2 runs and no kept build ranks as if it had 8.
+        """
         runs = self.evidence.tallies[end].runs
-        return runs if end in self.repeatable else tuned.TURN_GROWTH * (runs + 1) - 1
+        return runs if end in self.repeatable_without_build else tuned.TURN_GROWTH * (runs + 1) - 1
 
     def _has_enough_runs(self, end: int) -> bool:
-        """Returns whether all runs at both ends agree, and this end's rule out `min_rate`."""
+        """Returns whether the ends always agree, and `end` has the runs to rule out `min_rate`."""
         needed = no_change.runs_to_rule_out(self.question.min_rate, self.question.confidence)
         all_agree = Tally.sum(self._end_tallies()).unanimous
         return all_agree and self.evidence.tallies[end].runs >= needed
@@ -222,7 +245,7 @@ class Decision(SearchState):
     def _answer_alike(self, behaviour: Behaviour | None, ruled_out: str) -> Answer:
         """Gives the answer for ends that behave alike, which is usually "no change"."""
         question = self.question
-        old, new = self.probed[0], self.probed[-1]
+        old, new = self.with_results[0], self.with_results[-1]
         # An untestable end may hide the regression that the user saw.
         if behaviour == "fail" and old > 0:
             return self.answer("range", 0, old, change="broke", behaviour=behaviour)
@@ -245,7 +268,8 @@ class Decision(SearchState):
         """Asks for probes until the likeliest gap is likely enough, and cannot be narrowed."""
         gap = posterior.likeliest
         low, high = gap.before, gap.after
-        if self.older_end_waits and low == 0:  # the oldest passes may have been luck
+        if self.older_end_waits and low == 0:
+            # The oldest pass may have been luck. Repeat it before paying to build the older end.
             return self.request([high])
         if priority := self._priority_point(low, high):
             return self.request(priority, worth=tuned.URGENT)
@@ -283,13 +307,15 @@ class Decision(SearchState):
             good, bad = gap.before, gap.after
         else:
             good, bad = gap.after, gap.before
-        if check := self._check_equal_conditions(good, bad) or confirm.check_alone(evidence, bad):
+        check = self._check_equal_conditions(good, bad) or confirm.check_alone(evidence, bad)
+        if check:
             return self.request_check(check)
         if self._may_fail_more_rarely_than_seen(bad) and not confirm.is_surely_good(evidence, good):
             is_taking_long = evidence.tallies[good].runs > tuned.MANY_REPEATS
             return replace(self.request([good]), ruling_out=is_taking_long)
         if sides := self.runnable(confirm.sides_to_repeat(evidence, good, bad)):
-            best_side = max(sides, key=lambda at: (at in self.repeatable, posterior.gain(at)))
+            cheap = self.repeatable_without_build
+            best_side = max(sides, key=lambda at: (at in cheap, posterior.gain(at)))
             return self.request([best_side])
         return self._answer_at(gap)
 
@@ -303,12 +329,13 @@ class Decision(SearchState):
     def _may_fail_more_rarely_than_seen(self, bad: int) -> bool:
         """Returns whether the bad side's tally may overstate how often the test fails there.
 
-        A mark gives no rate, and runs outside this search may have shown a low one. A few passes
-        at the good side then prove little.
+        If it fails only rarely, a few passes at the good side prove little.
         """
         question = self.question
         if question.judged and not question.runs_where_judged:
-            return not question.may_run(bad)
+            # Marks replace runs, and no run has been flaky. Only a marked side has no known rate.
+            return bad in question.judged
+        # Runs outside this tally, such as those of earlier nights, have shown a rate that is lower.
         return question.min_rate_if_bad > 0
 
     def _answer_at(self, gap: Gap) -> Answer:
@@ -324,6 +351,8 @@ class Decision(SearchState):
     def _with_experiments(self, answer: Answer) -> Answer:
         """Attaches the experiments that could still overturn the answer."""
         experiments = list(proof.retry_untestable(self.evidence, self.situation, answer))
+        # A culprit on a merged branch may be work in progress, which a later commit of the branch
+        # has fixed. So the change must also show at its checkpoints: the branch's tip and merge.
         checkpoint = proof.checkpoint_to_run(self.evidence, answer)
         if checkpoint is not None:
             check = self.made_to_count(Check(checkpoint, rebuild=self.per_build))
@@ -346,8 +375,8 @@ class Decision(SearchState):
         return confirm.check_kept_builds(self.evidence, self.situation)
 
     def _priority_point(self, low: int, high: int) -> list[int]:
-        """Returns the next untried point of `question.first` between two points, if any."""
-        inside = (at for at in self.question.first if low < at < high)
+        """Returns the next untried point of `question.probe_first` between two points, if any."""
+        inside = (at for at in self.question.probe_first if low < at < high)
         return [at for at in inside if not self.evidence.is_tried(at)][:1]
 
     def _split(self, low: int, high: int, count: int) -> list[int]:
@@ -355,14 +384,17 @@ class Decision(SearchState):
         return self.untried.splitting(low, high, [(low, high, 1.0)], self.situation.pending, count)
 
     def _look_between(self, low: int, high: int) -> Request | None:
-        """Asks for a probe between two points that have no result between them, if any may help."""
+        """Asks for a probe between two points that have no result between them, if any may help.
+
+        The bounds are exclusive, so -1 and the number of points take in the ends as well.
+        """
         if check := self._recheck_untestable(low, high):
             return self.request_check(check)
         at = self.untried.best_between(low, high)
         return None if at is None else self.request([at])
 
     def _recheck_untestable(self, low: int, high: int) -> Check | None:
-        """Returns a run that makes sure that the untestable points between two really are so."""
+        """Returns a run that rechecks an untestable point between two points, if one is due."""
         evidence = self.evidence
         if check := confirm.check_other_failures(evidence, low, high, self.situation.built):
             return check
@@ -370,7 +402,8 @@ class Decision(SearchState):
 
     def _end_tallies(self) -> tuple[Tally, Tally]:
         """Returns the tallies of the oldest and the newest point that gave a result."""
-        return self.evidence.tallies[self.probed[0]], self.evidence.tallies[self.probed[-1]]
+        tallies = self.evidence.tallies
+        return tallies[self.with_results[0]], tallies[self.with_results[-1]]
 
     def _answer_untestable(self) -> Answer:
         return self.answer("untestable", 0, self.last)

@@ -134,7 +134,7 @@ class MetricDecision(Decision):
         if priority := super()._priority_point(low, high):
             return priority
         built = (at for at in sorted(self._latest) if at in self.situation.built)
-        uncompared = [at for at in built if low < at < high and at not in self.probed]
+        uncompared = [at for at in built if low < at < high and at not in self.with_results]
         return [uncompared[len(uncompared) // 2]] if uncompared else []
 
     def _locate(self, posterior: Posterior) -> Reply:
@@ -396,5 +396,5 @@ def _as_pass_or_fail(question: Question) -> Question:
         builds_vary=False,  # `Comparisons` deals with that
         older_end_can_wait=False,  # it is the reference
         checkpoints={},
-        first=(*question.first, *checkpoints),
+        probe_first=(*question.probe_first, *checkpoints),
     )

@@ -25,10 +25,10 @@ class SearchState:
         self.situation = situation
         self.last = self.question.size - 1  # the index of the newer end
         self.per_build = evidence.per_build  # each build counts once, however often it was run
-        self.probed = sorted(evidence.tallies)  # the points that have a result
+        self.with_results = sorted(evidence.tallies)  # the points that gave a result, in order
         self.untried = Untried(evidence, situation)
         self.older_end_waits = self.untried.older_end_waits
-        self.posterior = self.posterior_with(self.question.prior) if self.probed else None
+        self.posterior = self.posterior_with(self.question.prior) if self.with_results else None
         self.change_seen = False  # `Decision` sets this once it finds that the ends differ
 
     def posterior_with(self, prior: Prior) -> Posterior:
@@ -40,7 +40,7 @@ class SearchState:
         return Posterior(tallies, prior, steady=steady)
 
     @property
-    def repeatable(self) -> Collection[int]:
+    def repeatable_without_build(self) -> Collection[int]:
         """The points at which one more observation needs no new build."""
         return () if self.per_build or self.question.build_only else self.situation.built
 
@@ -63,7 +63,8 @@ class SearchState:
         if SetAside.BATCHED in evidence.set_aside:
             check = check._replace(batch=ALONE, apart=False)
         kept = self.situation.built.get(check.at)
-        if kept and (check.at, kept.id) in evidence.usability.useless and check.at in self.probed:
+        kept_is_useless = kept and (check.at, kept.id) in evidence.usability.useless
+        if kept_is_useless and check.at in self.with_results:
             check = check._replace(rebuild=True)  # another build of this point did give results
         machine = evidence.machine or check.machine
         return check._replace(machine=machine, clean=check.clean or evidence.only_clean)
@@ -97,7 +98,7 @@ class SearchState:
             so_far = self.answer("undecided", gap.before, gap.after, change=gap.change)
             relevant = _relevant_range(self.posterior, checks)
         else:
-            bounds = self.probed if len(self.probed) > 1 else [0, self.last]
+            bounds = self.with_results if len(self.with_results) > 1 else [0, self.last]
             so_far = self.answer("undecided", bounds[0], bounds[-1])
             relevant = range(self.question.size)
         not_under_way = (check for check in checks if check.at not in self.situation.pending)

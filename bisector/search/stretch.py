@@ -87,8 +87,8 @@ class _StretchSearch:
 
     def _connect_to_failing_end(self, first: Answer, today: Failure) -> Reply:
         """Checks that the change that the first search found leads to today's failure."""
-        probed = self._first_search.probed
-        failing_end = probed[-1] if first.change == "broke" else probed[0]
+        with_results = self._first_search.with_results
+        failing_end = with_results[-1] if first.change == "broke" else with_results[0]
         first_failure = failures.usual_at(self._runs, first.bad)
         if not first_failure or self._fails_like_end(first.bad, failing_end):
             return first
@@ -108,7 +108,7 @@ class _StretchSearch:
 
     def _search_between_failing_ends(self, today: Failure) -> Reply:
         """Finds where today's failure began, given that the older end fails in another way."""
-        old, new = self._first_search.probed[0], self._first_search.probed[-1]
+        old, new = self._first_search.with_results[0], self._first_search.with_results[-1]
         tallies = self._evidence.tallies
         if repeat := self._repeat_unconfirmed_symptom(new, today):
             return repeat
@@ -149,11 +149,11 @@ class _StretchSearch:
         return reply if isinstance(reply, Request) or reply.change == "broke" else None
 
     def _ends_fail_differently(self, today: Failure) -> bool:
-        evidence, probed = self._evidence, self._first_search.probed
+        evidence, with_results = self._evidence, self._first_search.with_results
         both_tried = evidence.is_tried(0) and evidence.is_tried(self._question.size - 1)
-        if len(probed) < 2 or not both_tried:
+        if len(with_results) < 2 or not both_tried:
             return False
-        old, new = probed[0], probed[-1]
+        old, new = with_results[0], with_results[-1]
         if not failures.usual_at(self._runs, old) or not evidence.tallies[old].fails:
             return False
         return failures.count_at(self._runs, new, today) > 0 and not self._fails_like_end(old, new)
@@ -224,10 +224,10 @@ def _part_of(
 
 def _end_fails_but_not_as_asked(evidence: Evidence) -> bool:
     """Returns whether the failing end never shows the failure that the user's log names."""
-    asked, probed = evidence.question.failure, sorted(evidence.tallies)
-    if not asked or not probed:
+    asked, with_results = evidence.question.failure, sorted(evidence.tallies)
+    if not asked or not with_results:
         return False
-    old, new = probed[0], probed[-1]
+    old, new = with_results[0], with_results[-1]
     if evidence.tallies[new].fails:
         is_marked = new in evidence.question.judged
         return not is_marked and not failures.count_at(evidence.runs, new, asked)

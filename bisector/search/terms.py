@@ -133,7 +133,7 @@ class Question:
     metric: MetricRules | None = None  # if set, the search is for a shift in a number
 
     # Where to probe.
-    first: tuple[int, ...] = ()  # inner points to probe before any others, in this order
+    probe_first: tuple[int, ...] = ()  # inner points to probe before any others, in this order
     prior: Prior = EVEN  # how suspicious each point is
     # For a point on a branch: the later points that must show its change too, if it is to be the
     # culprit. They are the branch's tip and its merge.
