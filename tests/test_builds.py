@@ -16,7 +16,7 @@ def test_commits_that_agree_on_the_inputs_share_a_build(repo, bisector, marks):
     done = bisector("commits", span(commits))
     assert done.culprit == commits[7]
     assert done.builds == len(lines(marks / "builds")) == 2
-    assert "were shared; the sides were not rebuilt clean" in done.notes
+    assert "were shared, and the two sides were not checked on clean builds" in done.notes
 
 
 def test_a_misspelt_input_is_refused(repo, bisector):
@@ -67,7 +67,7 @@ def test_incremental_builds_redo_only_what_changed(repo, bisector, marks, confir
     done = bisector("commits", span(commits))
     assert done.culprit == commits[21]
     assert lines(marks / "made").count("slow.o") == clean_builds
-    assert ("were not rebuilt clean" in done.notes) != confirm
+    assert ("were not checked on clean builds" in done.notes) != confirm
 
 
 @pytest.mark.parametrize(

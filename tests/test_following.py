@@ -131,7 +131,7 @@ def test_a_wrong_probe_of_a_finished_search_is_struck_out(repo, bisector, commit
     done = bisector("commits", span(commits))
     assert (done.report["id"], done.culprit) == (first.report["id"], commits[11])
     assert not {"16", "4", "6"} & set(lines(marks / "builds"))
-    assert f"{commits[8][:12]} struck out" in bisector.text("report").out
+    assert f"{commits[8][:12]} discarded" in bisector.text("report").out
 
 
 def test_a_verdict_overrules_the_runs_and_can_be_taken_back(bisector, commits):
@@ -326,7 +326,7 @@ def test_the_report_gives_enough_to_start(repo, bisector):
         for part in (
             "pull/345",
             "notes/2",
-            "not in the repository",
+            "you also need",
             "pytest test_new.py::test_x",
         ):
             assert part in shown

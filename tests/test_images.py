@@ -63,7 +63,8 @@ def test_an_entrypoint_that_is_a_program(bisector, with_dockerfile, setting, sta
     done = bisector.text("run")
     assert done.status == status
     assert ("ENTRYPOINT, echo usage:, was skipped" in done.err) == (setting is None)
-    assert ("did not run the command" in done.err and "usage:" in done.err) == bool(setting)
+    assert ("did not run the command" in done.err and "skipped" not in done.err) == bool(setting)
+    assert ("usage:" in done.err) == (setting is not False)
 
 
 @needs("docker")

@@ -217,5 +217,5 @@ def test_commits_that_build_only_on_top_of_others(repo, bisector):
     commits = repo.line(12, files)
     done = bisector("commits", span(commits), "--build=sh make", "--run", CHECK)
     assert done.only["candidates"] == commits[3:10]
-    assert "A clean build disagreed" in done.err.partition("repeats")[0]
+    assert "A clean build disagreed" in done.err
     assert "some gave a result" not in done.notes

@@ -248,6 +248,7 @@ def test_the_output_of_env_is_literal(read):
         ("A=~/a:~/b\nexport B=~; export C='~'", ["A=/me/a:/me/b", "B=/me", "C=~"]),
         ('HOME=/me\nA="x"', ["HOME=/me", "A=x"]),
         ("declare -x A=$'é\\nb'", ["A=é\nb"]),
+        ("export A=$'\\u20ac \\342\\202\\254 \\\\u20ac'", ["A=€ € \\u20ac"]),
     ],
 )
 def test_other_lists_of_variables_are_read_as_a_shell_would(read, monkeypatch, content, expected):

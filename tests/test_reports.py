@@ -54,6 +54,7 @@ def test_the_answer_comes_last(repo, bisector):
 
 
 def test_many_answers_end_in_a_summary_that_fits_a_screen(repo, bisector):
+    repo.commit()
     tests = [f"case{number}" for number in range(1, 10)]
     run = '[ "$BISECTOR_DRIVER" -lt "${BISECTOR_TEST#case}" ]'
     report = bisector.text("drivers", "0", "9", "--run", run, *tests).out

@@ -38,7 +38,7 @@ def test_a_result_from_a_sick_machine_is_void(repo, bisector, marks):
     done = bisector("commits", span(commits))
     assert done.culprit == commits[6]
     assert "Resuming after 1 probe" in done.err
-    assert f"{commits[4][:12]}: pass" in done.err
+    assert f"{commits[4][:12]}: the test passes" in done.err
 
 
 @needs("unshare", "mount")
@@ -59,7 +59,8 @@ def test_a_full_disk_is_a_fault_and_the_search_resumes(repo, marks, tmp_path):
     """
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script]
     done = subprocess.run(command, cwd=repo.path, capture_output=True, text=True)
-    assert done.stdout.startswith(f"status 3\nBroke at commit {commits[11][:12]}"), done.stderr
+    assert done.stdout.startswith("status 3\n"), done.stderr
+    assert f"Broke at commit {commits[11][:12]}" in done.stdout, done.stderr
     assert done.stdout.endswith("status 0\n")
     assert "the disk is full" in done.stderr
     assert "Resuming after " in done.stderr

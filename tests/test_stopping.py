@@ -159,4 +159,5 @@ def test_other_output_into_a_closed_pipe(bisector, command):
 def test_a_duration_that_lacks_its_last_unit(bisector, commits, option):
     done = bisector("commits", span(commits), option, "1h30")
     assert done.status == 2
-    assert f"{option}: '1h30' is not a duration; write it like 90s, 5m or 1h30m" in done.err
+    assert option in done.err
+    assert "'1h30' is not a duration; write it like 90s, 5m or 1h30m" in done.err

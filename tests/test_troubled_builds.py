@@ -33,7 +33,7 @@ def test_a_build_that_never_has_the_memory_is_another_failure(repo, bisector):
     build = "ulimit -v 150000; gcc -c a.c"
     done = bisector("commits", span(commits), "--build-only", "--build", build)
     assert done.culprit == commits[7]
-    assert f"{commits[4][:12]}: fail" in done.err
+    assert f"{commits[4][:12]}: the test fails" in done.err
 
 
 def test_a_container_out_of_memory_is_noticed_though_the_build_hides_it(repo, bisector, busybox):
@@ -44,7 +44,7 @@ def test_a_container_out_of_memory_is_noticed_though_the_build_hides_it(repo, bi
     )
     done = bisector("commits", span(commits), "--build-only")
     assert done.culprit == commits[7]
-    assert f"{commits[4][:12]}: untestable: the build ran out of memory" in done.err
+    assert f"{commits[4][:12]}: cannot be tested: the build ran out of memory" in done.err
 
 
 def test_a_compiler_that_always_crashes_on_a_commit_fails_the_build(repo, bisector):
@@ -80,7 +80,7 @@ def test_what_successful_builds_print_too_is_no_fault_even_on_resuming(repo, bis
     bisector(*command, "--max-runs", "1")
     done = bisector(*command)
     assert done.culprit == commits[6]
-    assert f"{commits[4][:12]}: untestable: the build failed" in done.err
+    assert f"{commits[4][:12]}: cannot be tested: the build failed" in done.err
 
 
 @needs("gcc")

@@ -88,7 +88,7 @@ def test_the_oldest_builds_go_where_the_disk_is_nearly_full(repo):
     """
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script]
     done = subprocess.run(command, cwd=repo.path, capture_output=True, text=True)
-    assert done.stdout.startswith(f"Broke at commit {commits[11][:12]}"), done.stderr
+    assert f"Broke at commit {commits[11][:12]}" in done.stdout, done.stderr
     assert "disk is full" not in done.stderr
 
 

@@ -172,7 +172,7 @@ def test_five_hundred_failures_cost_one_search(repo, bisector, night):
     done = night()
     assert [result["culprit"] for result in done.results] == [culprit] * 500
     assert done.builds <= 4
-    assert bisector.text("report").out.count("Broke at") == 1
+    assert bisector.text("report").out.partition("In short")[0].count("Broke at") == 1
 
 
 def test_the_whole_suite_with_tests_that_come_and_go(repo, night):

@@ -152,11 +152,13 @@ def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Checked:
         return _waiting_for(result, outcome), None
     end = _newer_end_label(trial)
     if outcome == "passes":
-        note = Note(NoteKind.REMEDY, f"With it reverted by force, {end} passes.")
+        effect = "loses the shift" if is_measured else "passes"
+        note = Note(NoteKind.REMEDY, f"With it reverted by force, {end} {effect}.")
         return replace(result, is_the_cause=True).with_notes(note), None
     if outcome == "other" or not cure.axis_with_revert:
         return result, None
-    warning = f"With it reverted by force, {end} still fails. There may be a second cause."
+    effect = "keeps the shift" if is_measured else "still fails"
+    warning = f"With it reverted by force, {end} {effect}. There may be a second cause."
     why = f"but undoing it does not cure {end}, so the search went on with it undone"
     return result.with_notes(Note(NoteKind.WARNING, warning)), Onward(cure.axis_with_revert(), why)
 

@@ -112,7 +112,9 @@ class _Wording:
 
     def _subjects(self, subject_of: Callable[[str], str]) -> dict[str, str]:
         """Returns the subject of each probed commit, if this is a search of commits."""
-        on_axis = filter(None, map(self._axis.describe, self._answer.seen))
+        # A dependency's axis cannot describe its first point, a commit of the outer repository.
+        later_points = (index for index in self._answer.seen if index > 0)
+        on_axis = filter(None, map(self._axis.describe, later_points))
         subjects = {commit.hash: commit.subject for commit in on_axis}
         if subjects:  # the axis may be a merged branch or a submodule, which other probes led to
             for probe in self._journal.probes:

@@ -26,6 +26,8 @@ _VALUE_PART = re.compile(
     |(?P<bare>(?:\\.|\$(?!')|[^\s'"\\$])+)""",
     re.VERBOSE,
 )
+# One escape inside $'...': \u20ac, \xe2, \342 or \n.
+_ESCAPE = re.compile(rb"\\(?:(?P<unicode>u\w{4}|U\w{8})|x\w{2}|[0-7]{1,3}|.)")
 # One word of a shell, with its quotes: CFLAGS="-O2 -g"
 _WORD = re.compile(r"""(?:\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|[^"\\])*"|\\.|\S)+""")
 # What a shell replaces outside single quotes: \x, $NAME, ${NAME}, or else $(, ${ or a backtick,
@@ -117,8 +119,17 @@ def _evaluate_part(part: re.Match[str], known: Mapping[str, str]) -> str:
         return known.get(name or braced_name, "")
 
     if part["escaped"] is not None:
-        # unicode_escape reads its input as Latin-1, so convert back to keep UTF-8 text intact.
-        return part["escaped"].encode().decode("unicode_escape").encode("latin-1").decode()
+        return _unescaped(part["escaped"])
     if part["literal"] is not None:
         return part["literal"]
     return _SPECIAL.sub(replaced, part["quoted"] or _expand_tildes(part["bare"] or ""))
+
+
+def _unescaped(quoted: str) -> str:
+    r"""Returns the text that $'...' stands for. `\u20ac` is a character, but `\342` is one byte."""
+
+    def as_bytes(escape: re.Match[bytes]) -> bytes:
+        character = escape[0].decode("unicode_escape")
+        return character.encode() if escape["unicode"] else character.encode("latin-1")
+
+    return _ESCAPE.sub(as_bytes, quoted.encode()).decode()
