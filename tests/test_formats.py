@@ -69,6 +69,16 @@ def test_journal_2_gives_all_that_its_report_had(bisector):
     assert [mark["verdict"] for mark in report["marks"]] == ["good", "forget"]
 
 
+def test_journal_3_gives_all_that_its_report_had(bisector):
+    shutil.copytree(FORMATS / "3/search", Path(os.environ["BISECTOR_HOME"], "searches/stored"))
+    report = bisector("report").report
+    stored = (FORMATS / "3/report.json").read_text()
+    then = json.loads(stored.replace("$BISECTOR_HOME", os.environ["BISECTOR_HOME"]))
+    for row, old_row in zip(report.pop("results"), then.pop("results"), strict=True):
+        assert row.items() >= old_row.items()
+    assert report.items() >= then.items()
+
+
 def measured_project(repo):
     test = {"run": '. "./$1"', "ids": ["old", "new"], "metric": {"pattern": r"took (\d+)"}}
     repo.recipe(driver={"versions": ["914.20"]}, test=test)

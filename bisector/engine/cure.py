@@ -345,8 +345,10 @@ def _why_unknown(trial: Trial, cure: Cure, outcome: TrialOutcome) -> str:
 def _conflict_message(cure: Cure, end: str) -> str:
     message = f"A revert conflicts with {end} in {_conflicting_files(cure)}, so there is no patch."
     if len(cure.possible_fixes) > _MOST_FIXES_TESTED:
-        later = text.count(len(cure.possible_fixes), "later commit")
-        message += f" Only {_MOST_FIXES_TESTED} points among the {later} on those lines were tried."
+        message += (
+            f" {len(cure.possible_fixes)} later commits change the same lines. The test was tried"
+            f" at only {_MOST_FIXES_TESTED} of them, to see if it was fixed and broken again."
+        )
     return message
 
 

@@ -61,8 +61,9 @@ def _variables(config: Config, point: Point, command: str) -> Iterator[str]:
     if config.recipe_dir.is_relative_to(worktree):
         inside = os.path.relpath(config.recipe_dir, worktree)
         folder = '"$PWD"' if inside == "." else f'"$PWD"/{shlex.quote(inside)}'
-    driver = point.driver and shlex.quote(point.driver)
-    ours = {"RECIPE_DIR": folder, "DRIVER": driver, "COMMIT": point.commit}
+    if point.driver:  # even if the command does not name it, since a script that it runs may
+        yield f"export BISECTOR_DRIVER={shlex.quote(point.driver)}"
+    ours = {"RECIPE_DIR": folder, "COMMIT": point.commit}
     uses = " ".join([command, *(value for _, value in chosen)])
     for name, word in ours.items():
         if word and re.search(rf"\bBISECTOR_{name}\b", uses):
