@@ -175,9 +175,11 @@ def order_label(earlier: Sequence[str]) -> str:
 
 
 def several(names: Sequence[str], plural: str) -> str:
-    """Gives "a and b", or for more than two names "5 tests (a, ..., e)"."""
+    """Gives "a, b and c", or for more than three names "5 tests (a, ..., e)"."""
     if len(names) <= 2:
         return " and ".join(names)
+    if len(names) == 3:
+        return f"{names[0]}, {names[1]} and {names[2]}"
     return f"{len(names)} {plural} ({names[0]}, ..., {names[-1]})"
 
 

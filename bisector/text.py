@@ -75,9 +75,13 @@ def excerpt(output: str, most: int = _EXCERPT_LINES) -> str:
     return "\n".join([*head, last[-_EXCERPT_CHARS:].strip("\n")])
 
 
-def explanation(log: Path) -> str:
-    """Returns an excerpt of a log. It looks far back, as a build can go on after an error."""
-    return excerpt(tail(log, _CHUNK))
+def explanation(log: Path, start: int = 0) -> str:
+    """Returns an excerpt of a log from the byte `start` on.
+
+    It looks far back, as a build can go on after an error.
+    """
+    size = min(_CHUNK, log.stat().st_size - start) if start else _CHUNK
+    return excerpt(tail(log, size))
 
 
 def headline(message: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import CHECK, FAIL, PASS, PATIENCE, PYTEST, QUICKLY, snapshot, span
+from support import CHECK, FAIL, PASS, PATIENCE, PYTEST, QUICKLY, Repo, snapshot, span
 
 TOKEN = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
 
@@ -257,3 +257,14 @@ def test_a_shrunk_input_takes_the_place_of_the_whole_one(repo, bisector, write, 
     assert (shown.status, shown.outcomes) == (0, BOTH)
     assert "| bug" in shown.out
     assert "filler" not in shown.out
+
+
+def test_a_repository_of_tests_beside_the_project_is_still_found(
+    repo, bisector, write, show, tmp_path
+):
+    Repo(tmp_path / "suite").commit({"check": '. "../src/state"'})
+    commits = repo.states((2, PASS), (2, FAIL))
+    repo.recipe(test={"repo": "../suite", "run": ". ./check"})
+    assert bisector("commits", span(commits)).culprit == commits[2]
+    write()
+    assert show().outcomes == BOTH

@@ -213,4 +213,4 @@ def test_restore_runs_after_a_fault(repo, bisector, marks):
     )
     done = bisector("drivers", "1", "8")
     assert (done.status, lines(marks / "active")) == (3, ["restored"])
-    assert "module is busy" in done.err
+    assert done.err.count("module is busy") == done.err.count("hook failed") > 1

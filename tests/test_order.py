@@ -54,12 +54,13 @@ def test_one_spoiler_among_a_thousand(bisector, suite, marks):
     assert bisector.as_printed(done.only["reproduce"]).by_test[VICTIM]["outcome"] == "fail"
 
 
-def test_two_spoilers_and_resuming(bisector, suite):
+def test_two_spoilers_and_resuming(repo, bisector, suite):
     suite(spoilt="{3, 11} <= state")
     first = bisector("order", VICTIM, "--max-runs=4")
     done = bisector("order", VICTIM)
     assert (done.culprit, done.only["needs"]) == (early(11), [early(3)])
     assert (first.only["verdict"], first.report["id"]) == ("undecided", done.report["id"])
+    assert "1 failed, 2 passed" in repo.sh(done.only["test_command"]).stdout
 
 
 def test_a_file_that_is_left_and_a_test_that_crashes(bisector, suite):

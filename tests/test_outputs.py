@@ -65,6 +65,9 @@ def compare(tmp_path):
         ("version 1.2.3", "version 1.2.4", 100, True),
         ("v1.10", "v1.1", 0, True),
         ("0x1f", "0x2f", 100, True),
+        (f"{2**53}", f"{2**53 + 1}", 0.5, True),
+        (f"{2**53}", f"{2**53 + 1}", 1, False),
+        ("9" * 400, "8" * 400, 1, True),
         ("1 2", "1 2 3", 100, True),
         ("a\n", "a\nb\n", 0, True),
         ("a\n", "a", 0, True),
@@ -133,6 +136,14 @@ def test_arrays(compare, old, new, first):
     found = compare(old, new, "x.npy")
     assert first in found.first
     assert bool(found.first) == bool(first)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error"), [(2**62 + 1, 2**62 + 2, 1), (2**63 - 1, -(2**63), 2.0**64), (-3, 4, 7)]
+)
+def test_a_tolerance_sees_every_bit_of_an_integer(compare, old, new, error):
+    found = compare(np.array([old]), np.array([new]), "x.npy", atol=0.5)
+    assert (bool(found.first), found.absolute) == (True, error)
 
 
 def test_archives_with_a_tolerance(compare):

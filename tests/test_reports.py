@@ -9,7 +9,7 @@ from html import unescape
 
 import pytest
 from markdown_it import MarkdownIt
-from support import CHECK, FAIL, PASS, needs, span
+from support import CHECK, FAIL, PASS, Repo, needs, span
 
 from bisector import text
 
@@ -197,3 +197,30 @@ def test_the_page_for_a_metric_and_a_grid(repo, bisector, browse):
     repo.recipe(driver={"versions": list("1234")}, test={"run": "[ $BISECTOR_DRIVER != 3 ]"})
     bisector("drivers", "1", "4", "--all")
     assert browse('page.querySelector(".grid tbody").innerText').split()[-4:] == list("✓✓✗✓")
+
+
+def test_a_failure_on_a_repeat_is_told_at_once(repo, bisector, marks):
+    repo.commit()
+    fails_third_time = 'echo >> "$MARKS/runs"; [ $(wc -l < "$MARKS/runs") != 3 ]'
+    done = bisector.text("run", "--run", fails_third_time, "--repeat=5")
+    told = [line.partition(": ")[2] for line in done.err.splitlines()]
+    assert told == ["the test passes", "on a repeat, the test fails (exit 1)"]
+
+
+def test_the_default_search_is_the_latest_of_this_project(repo, bisector, tmp_path):
+    other = Repo(tmp_path / "other")
+    here, there = repo.states((2, PASS), (2, FAIL)), other.states((3, PASS), (2, FAIL))
+    bisector("commits", span(here), "--run", CHECK)
+    bisector("commits", span(there), "--run", CHECK, cwd=other.path)
+    (repo.path / "sub").mkdir()
+    assert bisector("report", cwd=repo.path / "sub").culprit == here[2]
+    assert bisector("report", cwd=tmp_path).culprit == there[3]
+    assert here[2][:12] in bisector.text("verify").out
+
+
+def test_a_measurement_gets_no_tick_in_the_table_of_probes(repo, bisector):
+    commits = repo.line(4, lambda n: {"speed": f"took {20 if n >= 2 else 10}"})
+    bisector("commits", span(commits), "--run=cat speed", r"--metric=took (\d+)")
+    table = bisector.text("report", "--format=html").out.partition('<table class="probed">')[2]
+    assert "median 20 in" in table
+    assert "✓" not in table.partition("</table>")[0]

@@ -247,7 +247,7 @@ def test_one_stray_failure_is_followed_only_within_the_cap():
     trial = simulate(Question(65), lambda _: PASSED if next(runs) else FAILED, 20, ruling_out=100)
     assert trial.answer.verdict == "undecided"
     assert trial.runs <= 100
-    assert any("One run went another way" in note for note in trial.notes)
+    assert any("Only one run has failed" in note for note in trial.notes)
 
 
 def test_sides_seen_on_different_machines_are_confirmed_on_one():

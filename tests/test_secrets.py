@@ -256,3 +256,30 @@ def test_a_secret_in_another_spelling_or_inside_a_value(tmp_path, monkeypatch, n
     (log := tmp_path / "test.log").write_text(printed := f"{value}\n{value!r}")
     scrub(tmp_path)
     assert "hunter2" not in redaction.redact(printed) + log.read_text()
+
+
+def files_with(secret):
+    files = (path for path in Path(os.environ["BISECTOR_HOME"]).rglob("*") if path.is_file())
+    return [path for path in files if secret.encode() in path.read_bytes()]
+
+
+def test_a_secret_in_a_commits_subject_is_hidden(repo, bisector, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
+    good = repo.commit({"state": PASS})
+    repo.commit({"state": FAIL}, "Log in with hunter2hunter2")
+    done = bisector("commits", f"{good}..", "--run", CHECK)
+    assert done.only["subject"] == "Log in with ***"
+    assert not files_with("hunter2hunter2")
+
+
+@pytest.mark.parametrize("section", ["hooks.health", "hooks.restore", "driver.list"])
+def test_a_secret_that_any_command_of_the_recipe_assigns_is_hidden(repo, bisector, section):
+    repo.commit()
+    sections = {"driver": {"list": "seq 2"}, "hooks": {}, "test": {"run": "true"}}
+    name, key = section.split(".")
+    sections[name][key] = "MY_SECRET=hunter2hunter2; echo using $MY_SECRET >&2; false"
+    repo.recipe(**sections)
+    done = bisector.text("drivers", "1", "2", "--min-rate=1")
+    assert "using ***" in done.err
+    assert "hunter2hunter2" not in done.out + done.err
+    assert not files_with("hunter2hunter2")

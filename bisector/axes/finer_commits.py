@@ -138,8 +138,8 @@ class _WayBackAxis(CommitAxis):
 
     def attribution(self, answer: Answer, outer: Change | None) -> Attribution:
         why = (
-            f"Where the two ends part, at {self.label(0)}, the test behaves as at the newer end. "
-            f"So the change lies on the way from there to {self.label(-1)}."
+            f"The ends are on different branches. At their merge base, {self.label(0)}, the test "
+            f"behaves as at the newer end. So the change is on the branch of {self.label(-1)}."
         )
         return Attribution(True, route_note(why))
 
@@ -148,7 +148,7 @@ class _CopiedCommitsAxis(CommitAxis):
     """The day's commits that one commit of a nightly branch copies."""
 
     def attribution(self, answer: Answer, outer: Change | None) -> Attribution:
-        commits = f"the commits that {self.via[-1][:12]} copies"
+        commits = f"the commits that the nightly {self.via[-1][:12]} copies"
         if super().attribution(answer, outer).replaces_outer and not answer.behaviour:
             return Attribution(True, route_note(f"Among {commits}."))
         return Attribution(False, route_note(f"The change does not show among {commits}."))
@@ -214,7 +214,8 @@ class _DependencyAxis(CommitAxis):
     def attribution(self, answer: Answer, outer: Change | None) -> Attribution:
         path = self.history.prefix.removesuffix("/")
         if answer.verdict == "undecided" or (answer.before > 0 and answer.change == outer):
-            return Attribution(True, route_note(f"Inside {path}, which {self.via[-1][:12]} moves."))
+            where = f"In the dependency at {path}. The commit {self.via[-1][:12]} brought it in."
+            return Attribution(True, route_note(where))
         why = "cannot be tested without that move"
         if answer.verdict == "found":
             why = "that alone does not carry the change"

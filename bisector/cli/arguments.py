@@ -12,7 +12,7 @@ TestsArgument = Annotated[
     ),
 ]
 SearchIdArgument = Annotated[
-    str | None, Argument(metavar="ID", help="A search's ID. Default: the latest search.")
+    str | None, Argument(metavar="ID", help="A search's ID. Default: the latest one here.")
 ]
 OldDriverArgument = Annotated[str, Argument(metavar="OLD", help="The older driver version.")]
 NewDriverArgument = Annotated[str, Argument(metavar="NEW", help="The newer driver version.")]

@@ -36,8 +36,8 @@ _VERBS = {  # for one test, and for several
 class Lines(Progress):
     """Progress for a CI log: a line for each build, and one for its result.
 
-    Repeats of a test are summed up in a line now and then. Any other step, and any wait, gets a
-    line once it has taken long, and reminders after that.
+    Repeats of a test are summed up in a line now and then, but a new outcome is told at once. Any
+    other step, and any wait, gets a line once it has taken long, and reminders after that.
     """
 
     _steps_are_shown = False
@@ -47,7 +47,8 @@ class Lines(Progress):
         self._outlook = ""
         self._last_line = time.monotonic()
         self._repeats: dict[Point, list[Observation]] = {}
-        self._seen: set[Point] = set()
+        self._outcomes: dict[Point, set[tuple[str, Outcome]]] = {}  # of each test, so far
+        self._being_built: set[Point] = set()
         self._has_shown_a_failure = False
         self._steps: dict[Point, tuple[str, float]] = {}
         self._next_reminder: dict[str, float] = {}
@@ -63,21 +64,33 @@ class Lines(Progress):
             self._steps.pop(point, None)
             if step:
                 self._steps[point] = activity, time.monotonic()
+            if step in _LONG_STEPS:
+                self._being_built.add(point)
             if step in _LONG_STEPS and not self._steps_are_shown:
                 self._next_reminder[activity] = time.monotonic() + _REMINDERS[0]
                 self.note(activity + self._outlook)
 
     def probed(self, probe: Probe) -> None:
+        point, runs = probe.point, probe.observations
         if probe.problem:
-            self.note(f"{probe.point.label}: cannot be tested: {text.headline(probe.problem)}")
-        elif probe.observations and (probe.origin != "kept" or probe.point not in self._seen):
-            self._seen.add(probe.point)
-            self.note(f"{probe.point.label}: {_results_in_words(probe.observations)}")
-            self._show_first_failure(probe.observations)
-        elif probe.observations:
-            self._repeats.setdefault(probe.point, []).extend(probe.observations)
+            self.note(f"{point.label}: cannot be tested: {text.headline(probe.problem)}")
+        if probe.problem or not runs:
+            return
+        earlier = self._outcomes.setdefault(point, set())
+        run_before = {test for test, _ in earlier}
+        surprises = [r for r in runs if r.test in run_before and (r.test, r.outcome) not in earlier]
+        if not earlier or point in self._being_built:
+            self.note(f"{point.label}: {_results_in_words(runs)}")
+        elif surprises:
+            self.note(f"{point.label}: on a repeat, {_results_in_words(surprises)}")
+        else:
+            self._repeats.setdefault(point, []).extend(runs)
             if time.monotonic() - self._last_line > _REPEAT_INTERVAL:
                 self._tell_repeats()
+        if not point.without:  # a control is meant to fail
+            self._show_first_failure(runs)
+        earlier.update((run.test, run.outcome) for run in runs)
+        self._being_built.discard(point)
 
     def outlook(self, candidates: int, seconds: float | None) -> None:
         wait = f", about {text.format_duration(seconds)}" if seconds and seconds > 1 else ""

@@ -35,11 +35,13 @@ def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
     if dry_run:
         return
 
+    containers = _remove_orphaned_containers()  # first, as clearing a folder would not count them
     leftovers = text.count(clear_abandoned_folders(), "abandoned work folder")
     freed = sum(entry.size for entry in cache.trim(0))
     yield f"Freed {_size(freed)} of caches and {leftovers}."
     with suppress(Fault):  # without a container engine, there is nothing to remove from it
-        yield _clean_container_engine()
+        images = text.count(_remove_images(), "image")
+        yield f"Removed {text.count(containers, 'container')} and {images}."
     idle = [folder for folder in folders if not locks.is_locked(folder / "lock")]
     if searches:
         for folder in idle:
@@ -51,17 +53,22 @@ def clean(*, searches: bool, dry_run: bool) -> Iterator[str]:
         yield "Journals and logs stay; --searches removes them too."
 
 
-def _clean_container_engine() -> str:
-    """Removes bisector's leftover containers and images, and returns a line that says so."""
-    # Imported here because the engine's SDK is slow to load.
+def _remove_orphaned_containers() -> int:
+    from bisector.runtimes.engine import Engine  # imported late, as its SDK is slow to load
+
+    try:
+        return Engine().remove_orphans()
+    except Fault:  # there is no container engine
+        return 0
+
+
+def _remove_images() -> int:
     from bisector.probe.build_cache import remove_evicted_images
     from bisector.runtimes.engine import Engine
     from bisector.runtimes.images import ENVIRONMENTS
 
     engine = Engine()
-    containers = engine.remove_orphans()
-    images = remove_evicted_images(engine) + engine.remove_images(ENVIRONMENTS)
-    return f"Removed {text.count(containers, 'container')} and {text.count(images, 'image')}."
+    return remove_evicted_images(engine) + engine.remove_images(ENVIRONMENTS)
 
 
 def _size(size: int) -> str:

@@ -82,7 +82,9 @@ def bisect_commits(
 
     def axis_from(start: str, end: str = bad, config: Config = config) -> Axis:
         axis = history_at(config, pinned, scope).axis(start, end)
-        axis.advice_if_ends_fail = "" if looks_back else advice.further_back(config, start, driver)
+        can_look_back = not looks_back and config.sources.history.parents(start)
+        further_back = advice.further_back(config, start, driver)
+        axis.advice_if_ends_fail = further_back if can_look_back else ""
         return axis
 
     if config.options.dry_run:

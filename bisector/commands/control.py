@@ -28,7 +28,7 @@ from bisector.storage.view import JournalView
 _HIDDEN_STATUS = "a pipe, or `&&` before another line, hides its exit status"
 _REASONS_FOR_FILES = (
     "it runs a copy of the project from elsewhere, such as an installed one or your checkout's",
-    "it stops before it gets to the project's code",
+    "it stops before it gets to the project's code, as when it needs a --build",
     "none of these commits concerns it",
 )
 _REASONS_FOR_DRIVER = (
@@ -123,7 +123,8 @@ def _run_control(
     newest = replace(control, without="")
     if not journal.probes_at(control):
         session.tell_once(
-            f"No change shows. Running once without {what}, to see if that is noticed."
+            "Both ends behave alike. To check that the test depends on what differs between them, "
+            f"it now runs in bisector's own copy without {what}."
         )
         test, result = next(iter(results.items()))
         job = Trial(session, test, result.answer, newest).job(control, removed=removed)
@@ -135,7 +136,9 @@ def _run_control(
         return results
     if _may_hide_its_status(config.runner.script):
         reasons = [_HIDDEN_STATUS, *reasons]
-    note = Note(NoteKind.WARNING, f"Most likely {'; or '.join(reasons)}.")
+    likeliest, *others = reasons
+    sentences = [f"Most likely {likeliest}.", *(f"Or {reason}." for reason in others)]
+    note = Note(NoteKind.WARNING, " ".join(sentences))
     return {
         test: replace(result, unnoticed_removal=what, notes=(note, *result.notes))
         for test, result in results.items()

@@ -164,7 +164,7 @@ def _caveats(mix: Mix) -> Iterator[str]:
     local = [redaction.redact(line.text) for line in lines if line.kind == "local"]
     if local and not mix.handed_over:
         names = ", ".join(text.abridged(local, 5))
-        yield f"These are local, and are not taken from any index: {names}."
+        yield f"These packages come from local files, and not from an index: {names}."
     if mix.is_partial and mix.has_packages:
         yield "The lists do not pin all that their packages need. The rest is chosen as pip would."
     if mix.unswappable:

@@ -50,9 +50,12 @@ def verify(invocation: Invocation, search_id: str | None) -> JournalView:
     search = earlier.find_search(search_id)
     cases = _cases(search)
     if not cases:
-        why = "names no commit that broke a test" if search.is_finished else "is not finished"
+        why = "names no commit of your project that broke a test, so there is nothing to revert"
+        if not search.is_finished:
+            why = "is not finished"
         raise UsageError(f"search {search.header.id} {why}")
     call = earlier.repeatable_call(search, "verify")
+    invocation.progress.note(f"Verifying search {search.header.id}, which ran in {call.folder}.")
     _, newest = call.span
     if not newest:
         raise UsageError(earlier.NOT_RECORDED)
@@ -189,7 +192,7 @@ def _with_remedy(comparison: Finding, original: Finding, case: _RevertToVerify) 
     remedy: Remedy = "unknown"
     if verdict == "found" and comparison.change == "fixed":
         remedy = "cures"
-        effect = "takes back its shift" if comparison.ratio else "cures it"
+        effect = "undoes its shift" if comparison.ratio else "cures it"
         summary = f"{reverting} {effect} at {end}"
     elif comparison.behaviour == "pass" or (verdict == "found" and not comparison.ratio):
         summary = f"cannot tell: the failure does not show at {end} now"

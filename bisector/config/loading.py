@@ -145,12 +145,12 @@ def _selectors(
 
 def _learn_secrets(recipe: Recipe, recipe_dir: Path) -> None:
     """Tells `redaction` about the secrets in the recipe and in the files that its commands name."""
-    for variables in (recipe.env, *recipe.driver.versions.values()):
+    build_arguments = recipe.container.args if recipe.container else {}
+    for variables in (recipe.env, build_arguments, *recipe.slots, *recipe.driver.versions.values()):
         redaction.learn_variables(variables.items())
-    redaction.learn(recipe.commands)
-    for text_of_file in scripts.named_file_contents(
-        recipe.commands, [Path.cwd(), recipe_dir]
-    ).values():
+    commands = f"{recipe.commands}\n{recipe.other_commands}"
+    redaction.learn(commands)
+    for text_of_file in scripts.named_file_contents(commands, [Path.cwd(), recipe_dir]).values():
         redaction.learn(text_of_file)
 
 

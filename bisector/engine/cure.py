@@ -153,12 +153,12 @@ def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Checked:
     end = _newer_end_label(trial)
     if outcome == "passes":
         effect = "loses the shift" if is_measured else "passes"
-        note = Note(NoteKind.REMEDY, f"With it reverted by force, {end} {effect}.")
+        note = Note(NoteKind.REMEDY, f"With it reverted over later changes, {end} {effect}.")
         return replace(result, is_the_cause=True).with_notes(note), None
     if outcome == "other" or not cure.axis_with_revert:
         return result, None
     effect = "keeps the shift" if is_measured else "still fails"
-    warning = f"With it reverted by force, {end} {effect}. There may be a second cause."
+    warning = f"With it reverted over later changes, {end} {effect}. There may be a second cause."
     why = f"but undoing it does not cure {end}, so the search went on with it undone"
     return result.with_notes(Note(NoteKind.WARNING, warning)), Onward(cure.axis_with_revert(), why)
 
@@ -318,10 +318,14 @@ def _as_cured(trial: Trial, result: Result, cure: Cure) -> Result:
     patch = f"revert-{'-'.join(commits)}.patch"
     (trial.journal.logs / patch).write_bytes(cure.revert.diff)
     others = f" together with {' and '.join(commits[1:])}" if commits[1:] else ""
-    effect = "takes back its shift" if trial.session.question.metric else "cures the test"
+    effect = "cures the test"
+    if trial.session.question.metric:
+        effect = "undoes its shift"
+    elif trial.session.question.build_only:
+        effect = "fixes the build"
     note = f"Reverting it{others} {effect} at {_newer_end_label(trial)}."
     if not trial.clean_probes_at(cure.point):
-        note += " That was in a kept build; `bisector verify` tries a clean one."
+        note += " That build was incremental. To check on a clean one, run `bisector verify`."
     return replace(_with_remedy(result, "cures", note), patch=patch, is_the_cause=True)
 
 
@@ -339,7 +343,7 @@ def _why_unknown(trial: Trial, cure: Cure, outcome: TrialOutcome) -> str:
         return f"still fails, but the revert had to leave out {_conflicting_files(cure)}"
     obstacle = trial.journal.obstacle(cure.point, trial.test)
     reason = f": {obstacle.brief}" if obstacle else ""
-    return f"can neither show a cure nor rule one out{reason}"
+    return f"does not show whether that helps{reason}"
 
 
 def _conflict_message(cure: Cure, end: str) -> str:

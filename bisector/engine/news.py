@@ -80,9 +80,8 @@ def ruling_out(axis: Axis, tests: Sequence[str], so_far: Answer, question: Quest
         fails = sum(seen.fails for seen in so_far.seen.values())
         passes = sum(seen.passes for seen in so_far.seen.values())
         if min(fails, passes) == 1:
-            return (
-                f"One run went another way than the rest. Repeating {subject}, to see if it recurs."
-            )
+            odd = "failed" if fails == 1 else "passed"
+            return f"Only one run has {odd} so far. Repeating {subject}, to see if that recurs."
         return f"Repeating {subject} on the side that passes, since the failure may be rare."
     old, new = (so_far.seen.get(end, Seen()) for end in (so_far.before, so_far.after))
     if old.fails + new.fails and old.passes + new.passes:

@@ -27,6 +27,8 @@ def reproduce(
 ) -> str:
     """Returns the `bisector run` that prepares and tests a point as the search did."""
     pairs: list[tuple[str, object]] = [*point_options(point), ("env", mix)]
+    if config.options.ask and not config.recipe.test.run:  # there is only the build to look at
+        pairs.append(("shell", True))
     if repeat > 1:
         pairs.append(("repeat", repeat))
     if reference:
@@ -56,11 +58,16 @@ def test_command(config: Config, test: str, point: Point | None = None) -> str |
         return None
     workdir = config.recipe.test.workdir
     command = config.runner.manual_command(test, config.sources.worktree / workdir)
+    earlier = (point and point.after) or ()
+    together = None
+    if 0 < len(earlier) <= _MOST_EARLIER_TESTS:
+        together = config.runner.manual_command_in_order(list(dict.fromkeys([*earlier, test])))
+    command = together or command
     if workdir != ".":
         command = f"cd {shlex.quote(workdir)} && {command}"
-    if point and point.after:
-        earlier = text.one_line(", ".join(text.abridged(point.after, _MOST_EARLIER_TESTS)))
-        command = f"# Run these first, in the same process: {earlier}\n{command}"
+    if earlier and not together:
+        names = text.one_line(", ".join(text.abridged(earlier, _MOST_EARLIER_TESTS)))
+        command = f"# Run these first, in the same process: {names}\n{command}"
     return by_hand.with_setup(config, point, command)
 
 

@@ -25,10 +25,17 @@ def headline(journal: JournalView, test: str, result: Result, signature: str | N
             return _of_range(journal, test, result, verb)
         case "no_change":
             return f"no change: {behaviour}"
+        case "untestable" if _is_absent_everywhere(journal, test):
+            return "untestable: the test does not exist at any point that was tried"
         case "untestable":
             return f"untestable: too few {axis.noun}s gave a result"
         case "undecided":
             return f"undecided: {_why_undecided(result, verb)}"
+
+
+def _is_absent_everywhere(journal: JournalView, test: str) -> bool:
+    runs = (run for probe in journal.probes for run in probe.observations if run.test == test)
+    return {run.outcome for run in runs} == {Outcome.ABSENT}
 
 
 def _verb(result: Result, signature: str | None) -> str:
@@ -78,12 +85,14 @@ def _why_it_stops_running(journal: JournalView, test: str, result: Result) -> st
 
 def _why_undecided(result: Result, verb: str) -> str:
     axis, answer = result.axis, result.answer
+    if answer.change and axis.count_candidates(answer.before, answer.after) == 1:
+        return f"it most likely {verb.removeprefix('output ')} {axis.place(answer.after)}"
     if answer.change:
         span = axis.span(answer.before, answer.after)
         return f"it most likely {verb.removeprefix('output ')} {span}"
     at_both = _at_both_sides(result)
     if not all(answer.seen.get(side, Seen()).runs for side in (answer.before, answer.after)):
-        return f"the test has not yet been run {at_both}"
+        return f"there is no result yet {at_both}"
     if what_ends_do(answer):
         return f"so far, the test behaves the same {at_both}"
     return f"the runs do not yet show whether the test behaves the same {at_both}"

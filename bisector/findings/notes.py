@@ -104,7 +104,7 @@ class Notes:
             yield f"{', '.join(text.abridged(labels, 3))}: {reason}."
         inside = range(answer.before + 1, answer.after + 1)
         if skipped := sum(index in inside for index in axis.skipped - axis.unbuildable):
-            yield f"You had {skipped} of the candidates skipped."
+            yield f"Your --skip or your marks exclude {skipped} of the candidates."
         if any(answer.before <= index <= answer.after for index in axis.unbuildable):
             yield "No other artifact can narrow it down. To search between them, add build.run."
         if answer.other_failures:

@@ -144,7 +144,11 @@ def _are_close(old: Block, new: Block, comparison: OutputComparison) -> NDArray[
     with np.errstate(all="ignore"):
         wide = np.promote_types(old.dtype, np.float64)
         size = np.abs(old.astype(wide))
-        error = np.abs(new.astype(wide) - old.astype(wide))
+        if old.dtype.kind in "iu":  # subtract first, since a float cannot hold every 64-bit integer
+            larger, smaller = np.maximum(old, new), np.minimum(old, new)
+            error = (larger.astype(np.uint64) - smaller.astype(np.uint64)).astype(wide)
+        else:
+            error = np.abs(new.astype(wide) - old.astype(wide))
         comparison.add_error(_largest_finite(error), _largest_finite(error / size))
         is_near = np.isfinite(error) & (error <= comparison.atol + comparison.rtol * size)
     return equal if comparison.is_exact else equal | is_near

@@ -20,6 +20,8 @@ _NUMBER = re.compile(
 )
 # A number with leading zeros, such as 0010. Its width may matter, as in a row of bits.
 _PADDED = re.compile(rb"[-+]?0\d+")
+# An integer that a float may be unable to tell from its neighbours.
+_LONG_INTEGER = re.compile(rb"[-+]?\d{16,}")
 
 
 def words_of(line: bytes) -> list[bytes]:
@@ -42,11 +44,13 @@ def _is_close(old_text: bytes, new_text: bytes, comparison: OutputComparison) ->
     """Whether two printed numbers are within the tolerance. Their error goes into `comparison`."""
     if len(old_text) != len(new_text) and any(map(_PADDED.fullmatch, (old_text, new_text))):
         return False
+    if _LONG_INTEGER.fullmatch(old_text) and _LONG_INTEGER.fullmatch(new_text):
+        return _are_close_integers(old_text, new_text, comparison)
     old_text, new_text = (each.lower().replace(b"d", b"e") for each in (old_text, new_text))
     old, new = float(old_text), float(new_text)
     if math.isnan(old) or math.isnan(new):
         return math.isnan(old) and math.isnan(new)
-    # Different long integers can round to the same float, and 0.0 equals -0.0 as a float.
+    # Different numbers with many digits can round to the same float, and 0.0 equals -0.0.
     if old == new and comparison.is_exact:
         before, after = Decimal(old_text.decode()), Decimal(new_text.decode())
         return before == after and before.is_signed() == after.is_signed()
@@ -55,3 +59,11 @@ def _is_close(old_text: bytes, new_text: bytes, comparison: OutputComparison) ->
     relative = error / abs(old) if old else 0.0
     comparison.add_error(error, relative if math.isfinite(relative) else 0.0)
     return error <= comparison.atol + comparison.rtol * abs(old)
+
+
+def _are_close_integers(old_text: bytes, new_text: bytes, comparison: OutputComparison) -> bool:
+    old, new = Decimal(old_text.decode()), Decimal(new_text.decode())
+    error = abs(new - old)
+    if math.isfinite(float(error)):
+        comparison.add_error(float(error), float(error / abs(old)) if old else 0.0)
+    return error <= Decimal(comparison.atol) + Decimal(comparison.rtol) * abs(old)

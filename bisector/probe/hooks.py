@@ -83,9 +83,10 @@ class HookRunner:
         if not script:
             return 0, ""
         command = Command(script, self._environment.setup.recipe_dir, env, logs / f"{name}.log")
+        earlier_size = command.log.stat().st_size if command.log.exists() else 0
         with waiting(f"the {name} hook"):
             exit = self._host.run(command, deadline_in(_TIMEOUT), cancel)
         if exit.status == 0:
             return 0, ""
-        output = text.explanation(command.log)
+        output = text.explanation(command.log, start=earlier_size)  # the log has every attempt
         return exit.status, f"the {name} hook failed ({exit.signature})\n{output}".strip()

@@ -192,7 +192,7 @@ class Driver(Section):
         self._at_most_one("versions", "list", "tags")
         self._at_most_one("package", "install")
         if self.source and not (self.source.install or self.package):
-            raise ValueError("source needs its own install, unless the driver is a package")
+            raise ValueError("a driver's source needs driver.source.install, or else --package")
         return self
 
 
@@ -476,6 +476,13 @@ class Recipe(Section):
         from_source = driver.source.install if driver.source else None
         steps = driver.install, from_source, driver.verify, self.build.scripts, self.test.run
         return "\n".join(filter(None, steps))
+
+    @property
+    def other_commands(self) -> str:
+        """The text of the commands that `commands` leaves out: the hooks, and those that list."""
+        prebuilt = self.build.prebuilt
+        listings = self.driver.list, prebuilt.list if prebuilt else None
+        return "\n".join(filter(None, [*self.hooks.model_dump().values(), *listings]))
 
     @property
     def needs_device(self) -> bool:

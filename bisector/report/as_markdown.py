@@ -98,9 +98,8 @@ def _group(view: View, group: Group) -> Iterator[str]:
         yield _fence(lead.excerpt)
     if group.reproduce:
         yield f"To reproduce:\n\n{_fence(group.reproduce)}"
-    if lead.change and lead.test_command:
-        steps = "\n".join(filter(None, (lead.build_command, lead.test_command)))
-        yield f"Or by hand, in a checkout:\n\n{_fence(steps)}"
+    if group.by_hand:
+        yield f"Or by hand, in a checkout:\n\n{_fence(group.by_hand)}"
 
 
 def _grid(view: View) -> Iterator[str]:

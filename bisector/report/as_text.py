@@ -22,7 +22,10 @@ _MOST_ROWS = 10
 _EXCERPT_LINES = 8
 _INDENT = 13  # of a field's values
 _SCREEN_COLUMNS, _SCREEN_ROWS = 80, 22  # two more rows are left for the shell's prompt
-_PROSE_FIELDS = ("subject", "evidence", "note", "files", "so far", "unproved", "time left")
+_PROSE_FIELDS = (
+    *("subject", "evidence", "note", "files", "failure", "compared"),
+    *("so far", "unproved", "time left"),
+)
 
 _Paragraph = list[str]  # its lines
 
@@ -133,8 +136,8 @@ class _TextReport:
         yield from self._field("compared", list(_outputs(view.drift(lead))))
         yield from self._field("logs", [str(view.logs(lead))])
         yield from self._field("revert", [view.patch(lead)])
-        if lead.change and lead.test_command and lead.test_command != lead.test:
-            yield from self._field("by hand", lead.test_command.splitlines())
+        if lead.test_command != lead.test:
+            yield from self._field("by hand", group.by_hand.splitlines())
         yield from self._field("reproduce", [_on_one_line(group.reproduce)])
 
     def _scripts(self) -> Iterator[str]:

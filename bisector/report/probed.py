@@ -21,7 +21,18 @@ class ProbedRow:
     is_culprit: bool
 
     @property
+    def outcome(self) -> str:
+        """The outcome, or "" for a measurement, which is not better or worse by itself."""
+        return "" if self._is_measurement else self.tested.outcome
+
+    @property
+    def _is_measurement(self) -> bool:
+        return self.tested.median is not None and not self.tested.fails
+
+    @property
     def result(self) -> str:
+        if self._is_measurement:
+            return f"median {self.tested.measurement} in {text.count(self.tested.passes, 'run')}"
         if self.tested.fails or self.tested.passes:
             return self.tested.tally
         return self.problem or self.tested.runs[0].outcome

@@ -83,6 +83,8 @@ class SoFar:
             return "not known until a build has been timed"
         if not self.seconds_left:
             return "not known: the search is taking longer than was expected"
+        if self.seconds_left < 1:
+            return "under a second, if the failure is steady"
         return f"about {text.format_duration(self.seconds_left)}, if the failure is steady"
 
     def _log_of(self, step: RunningStep) -> Path:

@@ -67,6 +67,21 @@ class Group:
             return command
         return " ".join([command, *map(shlex.quote, self.tests[1:_TESTS_IN_COMMAND])])
 
+    @property
+    def by_hand(self) -> str:
+        """The commands that build the failing point and run the first test, without bisector.
+
+        It is empty for a point that only a search can make, such as a build by two compilers.
+        """
+        lead = self.lead
+        failing = lead.before if lead.change == "fixed" else lead.after
+        if not (lead.change and lead.test_command and lead.reproduce and failing):
+            return ""
+        lines = [lead.build_command, lead.test_command]
+        if lead.axis in ("commits", "drivers"):
+            lines.insert(0, f"# At {text.one_line(failing.point.label)}:")
+        return "\n".join(filter(None, lines))
+
 
 @dataclass(frozen=True)
 class Tested:
@@ -322,11 +337,9 @@ def metric_ratio(finding: Finding) -> float | None:
 
 def _side(side: Side) -> str:
     fails, runs = side.uncounted
-    if not runs:
+    if not runs or (side.judged and not fails):
         return _counted(side)
-    return (
-        f"{_counted(side)}, besides {text.count(runs, 'run')} left aside, of which {fails} failed"
-    )
+    return f"{_counted(side)}, not counting {text.count(runs, 'run')}, of which {fails} failed"
 
 
 def _counted(side: Side) -> str:

@@ -190,7 +190,14 @@ class Runner(ABC):
 
     def manual_command(self, test: str, workdir: Path) -> str:
         """Returns the command that a person would type to run one test."""
-        call = self.with_arguments(*self.selection([test]))
+        return self._typed_command([test])
+
+    def manual_command_in_order(self, tests: Sequence[str]) -> str | None:
+        """Returns a command that runs these tests in this order, if the runner obeys the order."""
+        return None
+
+    def _typed_command(self, tests: Sequence[str]) -> str:
+        call = self.with_arguments(*self.selection(tests))
         return ALL_ARGUMENTS.sub(lambda _: shlex.join(call.args), call.script)
 
     def selection(self, tests: Sequence[str]) -> Sequence[str]:

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 from git import Git
 
-from bisector import text
+from bisector import redaction, text
 from bisector.conclusions import Commit
 from bisector.errors import Fault, UsageError
 from bisector.sources.build_names import commit_named
@@ -422,7 +422,7 @@ class Repository:
             link = f"{project}/{commit_page}/{commit}"
             if numbers := _PULL_REQUEST.findall(subject):
                 request = f"{project}/{request_page}/{''.join(numbers[-1])}"
-        return Commit(commit, author, subject, link, request)
+        return Commit(commit, author, redaction.redact(subject), link, request)
 
     def changed_files(self, commit: str) -> list[str]:
         """Returns the paths that the commit changes against its first parent."""

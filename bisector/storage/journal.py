@@ -151,6 +151,7 @@ def find(search_id: str | None, fits: Callable[[JournalView], bool] = bool) -> J
     """Returns the search whose ID starts with `search_id`.
 
     Without an ID, returns the latest search that `fits`, or the very latest if no recent one does.
+    A search that was run in the current folder or checkout comes before those of other projects.
     """
     folders = [folder for folder in _folders("*") if folder.name.startswith(search_id or "")]
     if not folders:
@@ -162,9 +163,18 @@ def find(search_id: str | None, fits: Callable[[JournalView], bool] = bool) -> J
         matching = ", ".join(folder.name for folder in folders[:5])
         raise UsageError(f"{search_id!r} is ambiguous: {matching}")
     latest = read(folders[0] / _FILE)
-    if search_id or fits(latest):
+    if search_id or (fits(latest) and _was_run_here(latest)):
         return latest
-    return next(filter(fits, recent(_SEARCHES_TO_TRY)), latest)
+    fitting = list(filter(fits, recent(_SEARCHES_TO_TRY)))
+    return next(filter(_was_run_here, fitting), fitting[0] if fitting else latest)
+
+
+def _was_run_here(search: JournalView) -> bool:
+    if not (call := search.invocation):
+        return False
+    if call.git_dir and Path.cwd().is_relative_to(call.git_dir.removesuffix("/.git")):
+        return True
+    return Path(call.folder) == Path.cwd()
 
 
 def recent(most: int, *, unfinished: bool = False) -> Iterator[JournalView]:

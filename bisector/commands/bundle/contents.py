@@ -12,7 +12,7 @@ import yaml
 
 from bisector.config.config import Config
 from bisector.recipe import scripts
-from bisector.recipe.schema import Recipe
+from bisector.recipe.schema import Pin, Recipe, Source
 from bisector.recipe.variables import expand
 from bisector.sources.overlays import OverlayFile
 from bisector.storage import home
@@ -73,6 +73,7 @@ class BundleContents:
         self.is_exact = not (compare and (compare.rtol or compare.atol))
         recipe = config.recipe.changed(repo=None, folder=None, overlay=[])
         recipe_folder = self._add_named_files(config, recipe.model_dump_json())
+        recipe = _with_full_repository_paths(recipe, config.recipe_dir)
         self._add_overlays(config, shrunk)
 
         if not self.needs_clone:
@@ -123,6 +124,24 @@ class BundleContents:
         for file in nearby:
             self.copy(f"recipe/{file.relative_to(root)}", file)
         return "recipe" / config.recipe_dir.relative_to(root)
+
+
+def _with_full_repository_paths(recipe: Recipe, recipe_dir: Path) -> Recipe:
+    """Spells out the paths of other repositories, which stay where they are as the recipe moves."""
+
+    def with_full_path(section: Pin | Source) -> dict[str, Any]:
+        return section.model_dump(exclude_unset=True) | {"repo": full_path(section.repo)}
+
+    def full_path(repo: str) -> str:
+        folder = recipe_dir / repo
+        return os.path.normpath(folder) if folder.is_dir() else repo
+
+    recipe = recipe.changed(pins=list(map(with_full_path, recipe.pins)))
+    if recipe.driver.source:
+        recipe = recipe.changed(driver={"source": with_full_path(recipe.driver.source)})
+    if recipe.test.repo:
+        recipe = recipe.changed(test={"repo": full_path(recipe.test.repo)})
+    return recipe
 
 
 def _as_yaml(recipe: Recipe) -> str:

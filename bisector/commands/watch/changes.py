@@ -183,7 +183,7 @@ def _undone(finding: Finding) -> Finding:
     if finding.change is None:
         return finding
     change: Change = "fixed" if finding.change == "broke" else "broke"
-    summary = f"{change} by a rewrite of the branch, which undid this: {finding.summary}"
+    summary = f"{change} by a rewrite of the branch, which dropped this change: {finding.summary}"
     return replace(finding, change=change, summary=summary)
 
 

@@ -87,6 +87,9 @@ class Pytest(PythonRunner):
             options.append("--rootdir=.")
         return self.with_arguments(*options, *args)
 
+    def manual_command_in_order(self, tests: Sequence[str]) -> str:
+        return self._typed_command(tests)
+
     def batches(self, tests: Sequence[str]) -> list[list[str]]:
         """Keeps the tests that the user named apart from the rest, as only they get --runxfail."""
         named = list(filter(self.is_named, tests))
