@@ -14,7 +14,8 @@ may have caused the failure, as when a download fails, the point is first tried 
 says nothing about the point, such as a full disk, is raised as a `Fault`.
 
 A job names its tests in two lists. Those of `batch` may share a process, and those of `alone` each
-get their own. A job that has `selectors` runs nothing, and only lists the tests that they match.
+get their own. With `apart`, these have failed in a batch, and to save time they are checked in a
+few groups first. A job that has `selectors` runs nothing, and only lists the tests that they match.
 
 Without a container, one point's build can overwrite what another's has installed on the host. A
 probe is called *straight* if its tests come straight after its own build, with no other between.
@@ -152,14 +153,15 @@ class Prober:
 
     def _probe_with_retries(self, job: Job, context: Context) -> Probe:
         """Attempts the probe until it succeeds, or until the point itself must be to blame."""
-        troubles: list[str] = []  # a note for each attempt that the machine may have spoilt
+        troubles: list[str] = []  # the attempts that failed; shown if a later one succeeds
         fetch_notes: list[str] = []
         while True:
             # A retry has the host to itself, so that no other build of ours takes its memory.
             exclusive = bool(troubles) or (job.straight and not self._recipe.container)
             started = time.monotonic()
             try:
-                self._hooks.activate(job.point, context)  # with this hook, probes never overlap
+                # This needs no lock: with that hook, the executor runs one probe at a time.
+                self._hooks.activate(job.point, context)
                 with self._probing(exclusive, context.cancel):
                     probe = self._attempt(job, context)
             except TryAgain:
@@ -223,7 +225,9 @@ class Prober:
         build_id = job.logs  # the folder's name is unique, so each failed build counts once
         probe = Probe(job.point, this_machine(), job.logs, batch=job.batch, build=build_id)
         probe = replace(probe, build_seconds=time.monotonic() - started)
-        if job.may_fail_incrementally:  # `_reuse` has not had a clean build confirm the failure
+        # For such a job, `_reuse` may have left out the clean build that confirms a failure. That
+        # cannot be seen from here, so the failure is recorded as that of an incremental build.
+        if job.may_fail_incrementally:
             probe = replace(probe, origin="incremental", clean=False)
         if job.prebuilt:
             probe = replace(probe, origin="prebuilt", prebuilt=True)
@@ -286,7 +290,7 @@ class Prober:
             origin = workspace.move(job, context)
         except BuildFailed:
             if job.expects_build_failures and self._moves.have_worked:
-                # Most inputs that `shrink` tries do not build, so a clean build would be wasted.
+                # Most inputs that `bisector shrink` tries do not build, so skip the clean build.
                 workspace.build_key = _UNFINISHED_BUILD
                 raise
             # What the earlier build left may be to blame, so let a clean build decide.
@@ -436,7 +440,8 @@ def _is_suitable(workspace: Workspace, job: Job) -> bool:
     """Whether the job may use the workspace's build, either as it is or to build on top of."""
     if not workspace.has_intact_python:
         return False
-    # The proof names a build to move by one commit, so that nothing else differs between the two.
+    # To confirm a culprit, `job.start` names its neighbour's build to build on top of, so that only
+    # that one commit differs. This overrides `rebuild` and `clean`.
     if workspace.can_start_from(job.start):
         return True
     if job.rebuild or (job.clean and not workspace.clean):

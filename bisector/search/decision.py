@@ -1,5 +1,8 @@
 """Chooses the next probe of one search, or gives its likely answer.
 
+A *point* is a commit or a version. Points are numbered from 0, the older end, to `last`. A *kept*
+build is one that is still on disk, so that the test can run there again without a rebuild.
+
 This is binary search for tests that may be flaky, where one pass proves little. In place of a range
 that only shrinks, the search keeps a *posterior*: the probability of "no change", and of the change
 lying in each *gap* between two neighbouring probed points. A `Decision` is made afresh from all the
@@ -68,6 +71,7 @@ class Decision(SearchState):
         untried_ends = [end for end in (self.last, 0) if not self.evidence.is_tried(end)]
         if untried_ends and not self.older_end_waits:
             return self._probe_ends(untried_ends)
+        # On some axes, such as a revert's two points, no other point can stand in for an end.
         if self.question.needs_ends and self.evidence.untestable & {0, self.last}:
             return self._answer_untestable()
         return self._decide_after_ends()
@@ -75,6 +79,7 @@ class Decision(SearchState):
     def _decide_after_ends(self) -> Reply:
         """Chooses among phases 2 to 5."""
         check = self._check_kept_builds()
+        # While the older end waits, a failure at the oldest result means that nothing has passed.
         if not check and self.older_end_waits and self.evidence.tallies[self.with_results[0]].fails:
             return self._look_for_a_pass(self.with_results[0])
         # Replies are built from this, so it is set even if `check` is all that is asked for.
@@ -269,7 +274,8 @@ class Decision(SearchState):
         gap = posterior.likeliest
         low, high = gap.before, gap.after
         if self.older_end_waits and low == 0:
-            # The oldest pass may have been luck. Repeat it before paying to build the older end.
+            # `high` has passed, yet the likeliest gap lies before it, so that may have been luck.
+            # Repeat it before paying to build the older end.
             return self.request([high])
         if priority := self._priority_point(low, high):
             return self.request(priority, worth=tuned.URGENT)
@@ -333,9 +339,10 @@ class Decision(SearchState):
         """
         question = self.question
         if question.judged and not question.runs_where_judged:
-            # Marks replace runs, and no run has been flaky. Only a marked side has no known rate.
+            # `runs_where_judged` turns on once any point has been flaky. Until then, a side that
+            # was run is taken as steady, but the failure rate of a marked side is unknown.
             return bad in question.judged
-        # Runs outside this tally, such as those of earlier nights, have shown a rate that is lower.
+        # This is 0 unless other runs, such as earlier nights', suggest a failure that is rare.
         return question.min_rate_if_bad > 0
 
     def _answer_at(self, gap: Gap) -> Answer:
