@@ -262,9 +262,9 @@ def test_a_shrunk_input_takes_the_place_of_the_whole_one(repo, bisector, write, 
 def test_a_repository_of_tests_beside_the_project_is_still_found(
     repo, bisector, write, show, tmp_path
 ):
-    Repo(tmp_path / "suite").commit({"check": '. "../src/state"'})
+    Repo(tmp_path / "suite").commit({"check": ". ./state"})
     commits = repo.states((2, PASS), (2, FAIL))
-    repo.recipe(test={"repo": "../suite", "run": ". ./check"})
+    repo.recipe(test={"repo": "../suite", "run": '. "$BISECTOR_TESTS_DIR/check"'})
     assert bisector("commits", span(commits)).culprit == commits[2]
     write()
     assert show().outcomes == BOTH

@@ -191,7 +191,7 @@ def test_a_driver_that_the_hook_cannot_activate_is_untestable(repo, bisector, ma
     repo.recipe(**HOST_DRIVER, hooks={"activate_driver": activate, "restore": RESTORE})
     done = bisector("drivers", "1", "8")
     assert (done.only["verdict"], done.only["candidates"]) == ("range", ["4", "5", "6"])
-    assert "4: the activate_driver hook failed (exit 125)" in done.notes
+    assert "4, 5: the activate_driver hook failed (exit 125)" in done.notes
     assert lines(marks / "active") == ["restored"]
 
 

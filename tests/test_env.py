@@ -109,7 +109,7 @@ def test_a_removed_package_that_the_user_has(env, publish):
         ["other==1", "yaml==1", "-e ."], ["other==2", "-e ."], "--run=python -c 'import yaml'"
     )
     assert done.culprit == "without yaml==1"
-    assert "not taken from any index: -e ." in done.notes
+    assert "not from an index: -e ." in done.notes
 
 
 def test_a_mix_that_does_not_import_is_not_guilty(env, publish):

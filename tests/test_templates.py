@@ -129,7 +129,7 @@ def test_intel_gpu(repo, bisector, start, proxy, engine, debian, tmp_path, stack
     start("intel-gpu", fit)
     done = bisector("drivers", "803.29", "950.13")
     assert (done.culprit, done.only["change"]) == ("914.33", "fixed")
-    assert "950.13, was stepped round: the image does not build" in done.notes
+    assert "950.13, cannot be tested: the image does not build" in done.notes
     assert [device["PathOnHost"] for device in proxy.requested[-1]["Devices"]] == ["/dev/dri"]
     assert proxy.requested[-1]["GroupAdd"] == [str(os.getgid())]
     assert "add it under `driver`" in bisector("drivers", "821.35", "914.27").err

@@ -96,9 +96,11 @@ def test_the_root_of_a_merged_history_can_be_the_culprit(repo, bisector, others)
 
 def test_ends_that_both_fail_are_explained_at_once(repo, bisector):
     commits = repo.states((5, FAIL))
-    done = bisector("commits", span(commits), "--run", CHECK, "--max-runs=5")
+    done = bisector("commits", span(commits[1:]), "--run", CHECK, "--max-runs=5")
     assert "Up to 178 more runs" in done.err
     assert "look further back: bisector commits .." in done.err
+    from_the_root = bisector("commits", span(commits), "--run", CHECK, "--max-runs=5")
+    assert "further back" not in from_the_root.err
 
 
 def test_a_confidence_is_never_rounded_up_to_certainty(repo, bisector):

@@ -282,7 +282,7 @@ def test_a_force_push_that_drops_a_fix_breaks_the_test(repo, night, release, goe
         work(repo)
     done = night()
     assert (done.status, news(done)) == (1, {("conv", "broke", fix)})
-    assert "undid this: fixed at commit" in done.only["summary"]
+    assert "dropped this change: fixed at commit" in done.only["summary"]
 
 
 def test_a_tick_that_cannot_finish_blocks_no_later_one(repo, night, release, state):

@@ -56,21 +56,15 @@ class Axis:
     noun = "point"  # what one of its points is called
     via: tuple[str, ...] = ()  # the outer commits or versions that led the search into this axis
     no_change_notes: Sequence[Note] = ()  # added to a "no change" verdict
-    advice_if_ends_fail = (
-        "If it ever passed, give an older end to look further back."  # if both ends fail
-    )
+    advice_if_ends_fail = "If it ever passed, give an older end to look further back."
     most_candidates: int | None = None  # with more candidates, a report gives only their bounds
 
     # How the axis is best searched.
-    probe_first: Sequence[
-        str
-    ] = ()  # the names of points to probe before any other between the ends
+    probe_first: Sequence[str] = ()  # the names of the inner points to probe before any other
     needs_its_ends = False  # give up if an end gives no result, and do not try its neighbours
     older_end_can_wait = False  # a pass at a later point says as much as one at the older end
     weights_are_binding = False  # the user has said where to look, even if that costs more builds
-    is_chronological = (
-        True  # the points follow one another in time, so a failure can change its form
-    )
+    is_chronological = True  # the points are ordered in time, so a failure can change its form
 
     # How the points are built.
     prebuilt: frozenset[int] = frozenset()  # the points that have an artifact

@@ -55,9 +55,7 @@ class Budget(NamedTuple):
 
     runs: int | None = None  # in the whole journal, including earlier invocations
     seconds: float | None = None  # for this invocation
-    ruling_out_seconds: float = float(
-        "inf"
-    )  # the seconds of test time for showing that nothing changed
+    ruling_out_seconds: float = float("inf")  # of test time, for showing that nothing changed
 
 
 class Task(NamedTuple):

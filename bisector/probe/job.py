@@ -28,13 +28,9 @@ class Setup:
     recipe: Recipe
     recipe_dir: Path
     project: str  # a digest that names the project, so that each has its own $BISECTOR_CACHE
-    caller_variables: Mapping[
-        str, str
-    ]  # the user's environment variables that the recipe refers to
+    caller_variables: Mapping[str, str]  # the user's variables that the recipe refers to
     script_digests: Mapping[str, str]  # the digests of the files that the recipe names, by path
-    additions_digest: (
-        str  # a digest of the overlays, patches and other additions to the commits' files
-    )
+    additions_digest: str  # a digest of the overlays, patches and other additions to the commits
     build_only: bool = False  # the build is the only test
     has_history: bool = True  # False if `checkout` is a plain folder and no git repository
     checkout: Path | None = None  # the user's own; no step may take the project's code from there

@@ -14,9 +14,7 @@ class Noise:
 
     def __init__(self, metric: Metric | None) -> None:
         self.needs_quiet = metric is not None and metric.pattern in ("duration", "benchmark")
-        self._first: dict[
-            tuple[Point, str], float
-        ] = {}  # the first value of each test at each point
+        self._first: dict[tuple[Point, str], float] = {}  # each test's first value at each point
 
     def add(self, point: Point, runs: Iterable[Observation]) -> None:
         for run in runs:

@@ -71,7 +71,7 @@ class Decision(SearchState):
         untried_ends = [end for end in (self.last, 0) if not self.evidence.is_tried(end)]
         if untried_ends and not self.older_end_waits:
             return self._probe_ends(untried_ends)
-        # On some axes, such as a revert's two points, no other point can stand in for an end.
+        # In a driver's source, the ends are releases, and no other commit can stand in for them.
         if self.question.needs_ends and self.evidence.untestable & {0, self.last}:
             return self._answer_untestable()
         return self._decide_after_ends()
