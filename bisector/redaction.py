@@ -46,12 +46,14 @@ _SHORTEST_PIECE = 3  # a start or an end of this length is hidden beside "..."
 # A value in single quotes, in double quotes or bare, but not $VARIABLE, call() or <placeholder>.
 # In every pattern that uses this, the value is the last group that matched.
 _VALUE = r"""(?:'([^'\n$*][^'\n]*)'|"([^"\n$*][^"\n]*)"|([^\s'"$=(){}<>;&|,*\\]++)(?!\())"""
+# A name does not start after a hyphen, unless that is the minus of a line in a diff.
+_NAME_START = r"(?:(?<![\w-])|(?<=\n-))"
 # "NAME=", CMake's "-DNAME:STRING=", or a URL's "?name=".
-_VARIABLE = r"(?:(?<![\w-])(?:-D)?(?=[A-Z])|(?<=[?&]))(\w+)(?::STRING)?="
+_VARIABLE = rf"(?:{_NAME_START}(?:-D)?(?=[A-Z])|(?<=[?&]))(\w+)(?::STRING)?="
 _OPTION = r"(?<![\w-])--([\w-]+)(?:=| (?!-))"  # "--name=" or "--name "
 _SETTING = re.compile(rf"(?:{_VARIABLE}|{_OPTION}){_VALUE}")
 # A field in code or data, such as `api_key = 'abc'` or `"password": "abc"`.
-_FIELD = re.compile(rf"""(?<![\w-])([A-Za-z_][\w-]*+)["']? *[=:] *b?{_VALUE}""")
+_FIELD = re.compile(rf"""{_NAME_START}([A-Za-z_][\w-]*+)["']? *[=:] *b?{_VALUE}""")
 # Secrets that are recognised by their shape or context. The detect-secrets package would not do:
 # it lacks most of these, and it finds whole lines, whereas we must hide only the values.
 _SHAPES = [
@@ -141,7 +143,7 @@ def secret_values(more: Iterable[str] = ()) -> list[str]:
 
 
 def without_secrets(value: str) -> str:
-    """Returns a variable's value without the parts that may rotate: secrets, and logins in URLs."""
+    """Hides the known secrets and the logins in URLs. Unlike `redact`, it looks for no others."""
     for secret in secret_values():
         value = value.replace(secret, HIDDEN)
     return _URL_LOGIN.sub(f"{HIDDEN}@", value)

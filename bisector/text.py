@@ -9,7 +9,7 @@ from pathlib import Path
 
 import durationpy
 
-from bisector.redaction import redact, secrets_in
+from bisector.redaction import redact, secrets_in, without_secrets
 
 _CHUNK = 1 << 20
 _EXCERPT_LINES = 20
@@ -82,6 +82,11 @@ def explanation(log: Path, start: int = 0) -> str:
     """
     size = min(_CHUNK, log.stat().st_size - start) if start else _CHUNK
     return excerpt(tail(log, size))
+
+
+def for_readers(report: str) -> str:
+    """Makes a report safe to show. A secret can be in any name, such as a test's or a file's."""
+    return inert(without_secrets(report))
 
 
 def headline(message: str) -> str:

@@ -114,7 +114,7 @@ def test_narrowing_the_versions_keeps_probes_only_with_the_same_variables(repo, 
 
 @pytest.mark.parametrize(("at", "say"), [(12, "skip"), (11, "bad"), (12, "bad")])
 def test_a_running_search_takes_a_mark_up_at_once(bisector, commits, running, at, say):
-    assert "takes that up now" in bisector.text("mark", commits[at][:8], say).out
+    assert "uses the mark at once" in bisector.text("mark", commits[at][:8], say).out
     done = bisector.finish(running)
     assert done.culprit == commits[11]
     assert done.report["marks"] == [{"point": commits[at], "verdict": say}]
@@ -125,7 +125,7 @@ def test_a_wrong_probe_of_a_finished_search_is_struck_out(repo, bisector, commit
     repo.recipe(build={"run": f"{BUILD}; {corrupt}", "confirm": False}, test={"run": CHECK})
     first = bisector("commits", span(commits))
     assert first.culprit == commits[8]
-    assert "It is open again" in bisector.text("mark", "HEAD~8", "forget").out
+    assert "is open again" in bisector.text("mark", "HEAD~8", "forget").out
     assert not bisector("report").report["finished"]
     (marks / "builds").unlink()
     done = bisector("commits", span(commits))

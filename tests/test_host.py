@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support import needs, snapshot, span, wait_for
+from support import FAIL, PASS, needs, snapshot, span, wait_for
 
 from bisector.storage import inventory
 
@@ -419,3 +419,12 @@ def test_what_the_user_installs_meanwhile_stays(repo, bisector, venv, marks, kil
     process.communicate()
     assert bisector("run", "--run=python -c 'import mine'", "--build=true").status == 0
     assert snapshot(venv.path) == after
+
+
+def test_a_full_path_after_dash_o_leaves_the_users_file_alone(repo, bisector):
+    commits = repo.states((2, PASS), (2, FAIL))
+    repo.write({"program": "my own build"})
+    program = repo.path / "program"
+    build, run = f"sort state -o {program}", f". {program}"
+    assert bisector("commits", span(commits), "--build", build, "--run", run).culprit == commits[2]
+    assert program.read_text() == "my own build"

@@ -217,6 +217,12 @@ def test_the_default_search_is_the_latest_of_this_project(repo, bisector, tmp_pa
     assert bisector("report", cwd=tmp_path).culprit == there[3]
     assert here[2][:12] in bisector.text("verify").out
 
+    third = Repo(tmp_path / "third")
+    third.commit()
+    refused = bisector.text("mark", "HEAD", "good", cwd=third.path)
+    assert (refused.status, f"the one in {other.path}" in refused.err) == (2, True)
+    assert bisector("report", cwd=other.path).report["finished"]
+
 
 def test_a_measurement_gets_no_tick_in_the_table_of_probes(repo, bisector):
     commits = repo.line(4, lambda n: {"speed": f"took {20 if n >= 2 else 10}"})
@@ -224,3 +230,18 @@ def test_a_measurement_gets_no_tick_in_the_table_of_probes(repo, bisector):
     table = bisector.text("report", "--format=html").out.partition('<table class="probed">')[2]
     assert "median 20 in" in table
     assert "✓" not in table.partition("</table>")[0]
+
+
+def test_the_commands_by_hand_work_when_pasted(repo, bisector, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hunter2hunter2")
+    commits = repo.states((2, PASS), (2, FAIL))
+    repo.recipe(
+        env={"HF_TOKEN": "${HF_TOKEN}", "OUT": "${BISECTOR_SCRATCH}/out"},
+        build={"run": "mkdir -p build; cd build; cp ../state ."},
+        test={"run": 'echo "$HF_TOKEN" > "$OUT" && cat "$OUT" && . build/state'},
+    )
+    bisector("commits", span(commits))
+    markdown = bisector.text("report", "--format=markdown").out
+    *_, by_hand = (t.content for t in MarkdownIt().parse(markdown) if t.type == "fence")
+    assert by_hand.startswith(f"# At {commits[2][:12]}:")
+    assert repo.sh(by_hand).stdout.splitlines() == ["hunter2hunter2", "wrong result"]

@@ -283,3 +283,20 @@ def test_a_secret_that_any_command_of_the_recipe_assigns_is_hidden(repo, bisecto
     assert "using ***" in done.err
     assert "hunter2hunter2" not in done.out + done.err
     assert not files_with("hunter2hunter2")
+
+
+def test_a_secret_in_a_name_reaches_no_report_for_readers(repo, bisector, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
+    good = repo.commit({"state": PASS})
+    repo.commit({"state": FAIL, "hunter2hunter2.txt": ""})
+    test = "login[postgres://app:pgPassw0rd@db/hunter2hunter2]"
+    bisector("commits", f"{good}..", "--run", f': "$1"; {CHECK}', test)
+    for style in ("text", "markdown", "html"):
+        shown = bisector.text("report", f"--format={style}").out
+        assert "login" in shown
+        assert "hunter2hunter2" not in shown
+        assert "pgPassw0rd" not in shown
+
+
+def test_a_secret_on_a_removed_line_of_a_diff_is_recognised():
+    assert redaction.secrets_in('@@ -1 +0 @@\n-API_TOKEN = "diffSecret123"') == ["diffSecret123"]

@@ -82,7 +82,8 @@ class Lines(Progress):
         if not earlier or point in self._being_built:
             self.note(f"{point.label}: {_results_in_words(runs)}")
         elif surprises:
-            self.note(f"{point.label}: on a repeat, {_results_in_words(surprises)}")
+            subject = surprises[0].test if len(run_before) > 1 else "the test"
+            self.note(f"{point.label}: on a repeat, {_results_in_words(surprises, subject)}")
         else:
             self._repeats.setdefault(point, []).extend(runs)
             if time.monotonic() - self._last_line > _REPEAT_INTERVAL:
@@ -187,14 +188,14 @@ def showing_progress(*, live: bool = True) -> Iterator[Progress]:
         progress.finish()
 
 
-def _results_in_words(runs: Sequence[Observation]) -> str:
+def _results_in_words(runs: Sequence[Observation], subject: str = "the test") -> str:
     if len(runs) > 1:
         each_ran_once = len({run.test for run in runs}) == len(runs)
         return _counted(runs, "test" if each_ran_once else "run")
     (run,) = runs
     if run.value is not None:
-        return f"the test measures {text.quantity(run.value, run.unit)}"
-    words = f"the test {_VERBS[run.outcome][0]}"
+        return f"{subject} measures {text.quantity(run.value, run.unit)}"
+    words = f"{subject} {_VERBS[run.outcome][0]}"
     return f"{words} ({run.signature})" if run.signature else words
 
 

@@ -64,7 +64,7 @@ def load_config(
         _require_commands(options, recipe, has_recipe)
 
     folder_files = None
-    if not (needs_history or commit or recipe.repo or recipe.folder or _is_in_a_repository()):
+    if not (needs_history or commit or recipe.repo or recipe.folder or is_in_a_repository()):
         folder_files = typed_paths.files_to_copy(recipe, tests, outputs, progress)
         recipe = recipe.changed(folder=str(Path.cwd()))
     variables = {**os.environ, "BISECTOR_RECIPE_DIR": str(recipe_dir)}
@@ -165,7 +165,7 @@ def _with_benchmark_runner(recipe: Recipe) -> Recipe:
     return recipe.changed(test={"runner": "pytest"}) if calls_pytest else recipe
 
 
-def _is_in_a_repository() -> bool:
+def is_in_a_repository() -> bool:
     """Returns whether the current folder is in a git repository.
 
     This does not ask git. A repository that git refuses to open must still count, so that the user

@@ -119,5 +119,5 @@ def likely(result: Result, tests: Sequence[str]) -> str:
 def _named(tests: Sequence[str]) -> str:
     """Names the tests in the singular, so that one verb suits any number of them."""
     if len(tests) == 1:
-        return f"the test {tests[0]}"
+        return "the test" if tests[0] == "test" else f"the test {tests[0]}"
     return f"each of {len(tests)} tests ({tests[0]} and others)"

@@ -91,7 +91,7 @@ def _command(
 ) -> str:
     options = config.options
     pairs = [(name, getattr(options, name)) for name in _PASSED_ON]
-    pairs += [("overlay", spec) for spec in options.overlay]
+    pairs += [("overlay", _pinned(config, spec)) for spec in options.overlay]
     pairs += [("compare", output) for output in options.compare]
     words = ["bisector", *start]
     for name, value in [*pairs, *own]:
@@ -103,3 +103,11 @@ def _command(
     if tests != [config.runner.unnamed_test] and not options.build_only:
         words += ["--", *tests] if any(test.startswith("-") for test in tests) else tests
     return redaction.redact(shlex.join(words))
+
+
+def _pinned(config: Config, overlay: str) -> str:
+    """Replaces HEAD in an overlay's REV:PATH with its commit, as the reader's HEAD will differ."""
+    rev, colon, path = overlay.partition(":")
+    repository = config.sources.repository
+    commit = repository.find(rev) if repository and colon and rev.startswith("HEAD") else None
+    return f"{commit[:12]}:{path}" if commit else overlay

@@ -63,7 +63,7 @@ def _variables(config: Config, point: Point, command: str) -> Iterator[str]:
         folder = '"$PWD"' if inside == "." else f'"$PWD"/{shlex.quote(inside)}'
     if point.driver:  # even if the command does not name it, since a script that it runs may
         yield f"export BISECTOR_DRIVER={shlex.quote(point.driver)}"
-    ours = {"RECIPE_DIR": folder, "COMMIT": point.commit}
+    ours = {"RECIPE_DIR": folder, "COMMIT": point.commit, "SCRATCH": '"$(mktemp -d)"'}
     uses = " ".join([command, *(value for _, value in chosen)])
     for name, word in ours.items():
         if word and re.search(rf"\bBISECTOR_{name}\b", uses):
@@ -82,7 +82,10 @@ def _variables(config: Config, point: Point, command: str) -> Iterator[str]:
 
 def _export(name: str, value: str, word: str) -> str:
     is_secret = redaction.is_secret(name, value) and not _REFERENCE.fullmatch(value)
-    return f"export {shlex.quote(name)}={redaction.HIDDEN if is_secret else word}"
+    line = f"export {shlex.quote(name)}={word}"
+    if is_secret or redaction.redact(line) != line:  # stars would replace the reader's own value
+        return f"# Set {text.one_line(name)} yourself, as its value holds a secret."
+    return line
 
 
 def _shell_word(value: str) -> str:

@@ -92,7 +92,7 @@ def _why_undecided(result: Result, verb: str) -> str:
         return f"it most likely {verb.removeprefix('output ')} {span}"
     at_both = _at_both_sides(result)
     if not all(answer.seen.get(side, Seen()).runs for side in (answer.before, answer.after)):
-        return f"there is no result yet {at_both}"
+        return f"the test does not yet have a result {at_both}"
     if what_ends_do(answer):
         return f"so far, the test behaves the same {at_both}"
     return f"the runs do not yet show whether the test behaves the same {at_both}"

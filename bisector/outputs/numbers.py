@@ -8,20 +8,21 @@ from bisector.outputs.comparison import OutputComparison
 
 # A number, with the spaces around it. The first alternative has a decimal point; the second is an
 # integer, nan or inf. There is a number in 3ms, x1.5, 1+2j, Fortran's 1.0D+00 and after a colour
-# code. The digits in 1.2.3, v1.2, sm_90 and 0x1f are text.
+# code. The digits in 1.2.3, v1.2, sm_90 and 0x1f are text, as is the exponent of 0x1.8p-100.
 _NUMBER = re.compile(
     rb"""[ \t]* (
         (?: (?<![\dv.]) [-+]? | [-+] (?=[\d.]+ (?:e[-+]?\d+)? [ij]\b) )
         (?: \d+\.\d* | \.\d+ ) (?:[ed][-+]?\d{1,4})? (?![\d.]*\d)
-      | (?: (?: (?<![\w.]) | (?<=\dm) ) [-+]? | [-+] (?=\d+ (?:e[-+]?\d+)? [ij]\b) )
+      | (?: (?: (?<![\w.]) (?<!p[-+]) | (?<=\dm) ) [-+]?
+          | [-+] (?=\d+ (?:e[-+]?\d+)? [ij]\b) )
         (?: \d++ (?:e[-+]?\d{1,4})? (?=[a-z]*+\b) | (?:nan|inf(?:inity)?) (?=j?\b) ) (?!\.\d)
     ) [ \t]*""",
     re.IGNORECASE | re.VERBOSE,
 )
 # A number with leading zeros, such as 0010. Its width may matter, as in a row of bits.
 _PADDED = re.compile(rb"[-+]?0\d+")
-# An integer that a float may be unable to tell from its neighbours.
-_LONG_INTEGER = re.compile(rb"[-+]?\d{16,}")
+# A number that a float may be unable to hold: a long integer, or one with a huge exponent.
+_BEYOND_FLOAT = re.compile(rb"[-+]?\d{16,}|.*e[-+]?0*[1-9]\d{2,}")
 
 
 def words_of(line: bytes) -> list[bytes]:
@@ -44,12 +45,12 @@ def _is_close(old_text: bytes, new_text: bytes, comparison: OutputComparison) ->
     """Whether two printed numbers are within the tolerance. Their error goes into `comparison`."""
     if len(old_text) != len(new_text) and any(map(_PADDED.fullmatch, (old_text, new_text))):
         return False
-    if _LONG_INTEGER.fullmatch(old_text) and _LONG_INTEGER.fullmatch(new_text):
-        return _are_close_integers(old_text, new_text, comparison)
     old_text, new_text = (each.lower().replace(b"d", b"e") for each in (old_text, new_text))
     old, new = float(old_text), float(new_text)
     if math.isnan(old) or math.isnan(new):
         return math.isnan(old) and math.isnan(new)
+    if _BEYOND_FLOAT.fullmatch(old_text) or _BEYOND_FLOAT.fullmatch(new_text):
+        return _is_close_as_decimal(old_text, new_text, comparison)
     # Different numbers with many digits can round to the same float, and 0.0 equals -0.0.
     if old == new and comparison.is_exact:
         before, after = Decimal(old_text.decode()), Decimal(new_text.decode())
@@ -61,9 +62,12 @@ def _is_close(old_text: bytes, new_text: bytes, comparison: OutputComparison) ->
     return error <= comparison.atol + comparison.rtol * abs(old)
 
 
-def _are_close_integers(old_text: bytes, new_text: bytes, comparison: OutputComparison) -> bool:
+def _is_close_as_decimal(old_text: bytes, new_text: bytes, comparison: OutputComparison) -> bool:
     old, new = Decimal(old_text.decode()), Decimal(new_text.decode())
     error = abs(new - old)
-    if math.isfinite(float(error)):
-        comparison.add_error(float(error), float(error / abs(old)) if old else 0.0)
+    if not error.is_finite():  # the other number is infinity
+        return False
+    absolute, relative = float(error), float(error / abs(old)) if old else 0.0
+    if math.isfinite(absolute) and math.isfinite(relative):
+        comparison.add_error(absolute, relative)
     return error <= Decimal(comparison.atol) + Decimal(comparison.rtol) * abs(old)

@@ -36,7 +36,8 @@ _READING = re.compile(
 )
 # These commands make or change the paths that they name, so even untracked ones are redirected.
 _WRITING = re.compile(
-    rf"{_COMMAND}(?:rm|mkdir|mv|touch|cd|pushd|make|ninja|cmake)\s([^;&|\n]*)|>>?\s*([^\s;&|)]+)"
+    rf"{_COMMAND}(?:rm|mkdir|mv|touch|cd|pushd|make|ninja|cmake)\s([^;&|\n]*)"
+    r"|(?:>>?\s*|\s-o\s+|\s--output[= ])([^\s;&|)]+)"
 )
 # A shell variable that is set to a full path.
 _ASSIGNMENT = re.compile(r"""(\w+)=["']?([/~][^\s;"']*|\$\{?HOME[^\s;"']*)""")

@@ -170,7 +170,7 @@ class TestRun:
         if process.exit.status in self._settings.fault_codes:
             self._reset_device()
             output = text.explanation(process.log)
-            raise Fault(f"the test command ended with {process.exit.signature}:\n{output}".strip())
+            raise Fault(f"the test command ended with {process.exit.signature}\n{output}".strip())
         results, again = self._reported_or_inferred(process, late)
         self._look_after_machine(process, results)
 

@@ -146,4 +146,4 @@ def render(view: View) -> str:
     environment.globals.update(quantity=text.quantity, Chart=Chart)
     environment.globals.update(DriftChart=DriftChart, NightChart=NightChart)
     environment.globals.update(probed_rows=probed_rows, kind_of_line=_kind_of_line)
-    return text.inert(environment.get_template("page.html").render(view=view))
+    return text.for_readers(environment.get_template("page.html").render(view=view))

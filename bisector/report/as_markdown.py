@@ -20,7 +20,7 @@ def render(view: View, limit: int = ISSUE_LIMIT) -> str:
     footer = f"{view.cost}. Fingerprint: `bisector-{view.fingerprint}`"
     blocks: list[str] = []
     room = limit - len(footer) - len(_CUT) - 8
-    for block in map(text.inert, _blocks(view)):
+    for block in map(text.for_readers, _blocks(view)):
         room -= len(block.encode()) + 2
         if room < 0:
             blocks.append(_CUT)

@@ -37,7 +37,7 @@ def render(view: View, width: int | None = None) -> str:
     blocks = [*report.details(), *answers]
     if _rows_on_screen(answers) > _SCREEN_ROWS:
         blocks.append(report.summary())
-    return text.inert("\n\n".join("\n".join(block) for block in blocks))
+    return text.for_readers("\n\n".join("\n".join(block) for block in blocks))
 
 
 def render_preview(preview: Preview) -> str:

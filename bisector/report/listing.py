@@ -18,8 +18,7 @@ def render(journals: Iterable[JournalView], style: Format) -> str:
     if style is Format.JSON:
         return as_json.dump({"searches": list(map(_as_json, views))})
     rows = [
-        [text.one_line(cell) for cell in (v.header.id, v.state, v.header.title, _summary(v))]
-        for v in views
+        [_cell(each) for each in (v.header.id, v.state, v.header.title, _summary(v))] for v in views
     ]
     if not rows:
         return "No searches yet."
@@ -54,3 +53,7 @@ def _as_json(view: View) -> dict[str, object]:
         "summary": _summary(view),
         "progress": view.so_far and view.so_far.as_json,
     }
+
+
+def _cell(words: str) -> str:
+    return text.for_readers(text.one_line(words))

@@ -1,5 +1,6 @@
 """What every format shows, worked out once from a journal."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -77,7 +78,10 @@ class Group:
         failing = lead.before if lead.change == "fixed" else lead.after
         if not (lead.change and lead.test_command and lead.reproduce and failing):
             return ""
-        lines = [lead.build_command, lead.test_command]
+        build = lead.build_command
+        if build and re.search(r"\b(cd|pushd) ", build):  # the test starts in the root again
+            build = f"(\n{build}\n)"
+        lines = [build, lead.test_command]
         if lead.axis in ("commits", "drivers"):
             lines.insert(0, f"# At {text.one_line(failing.point.label)}:")
         return "\n".join(filter(None, lines))

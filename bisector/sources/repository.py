@@ -422,7 +422,7 @@ class Repository:
             link = f"{project}/{commit_page}/{commit}"
             if numbers := _PULL_REQUEST.findall(subject):
                 request = f"{project}/{request_page}/{''.join(numbers[-1])}"
-        return Commit(commit, author, redaction.redact(subject), link, request)
+        return Commit(commit, redaction.redact(author), redaction.redact(subject), link, request)
 
     def changed_files(self, commit: str) -> list[str]:
         """Returns the paths that the commit changes against its first parent."""

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -151,7 +152,7 @@ def find(search_id: str | None, fits: Callable[[JournalView], bool] = bool) -> J
     """Returns the search whose ID starts with `search_id`.
 
     Without an ID, returns the latest search that `fits`, or the very latest if no recent one does.
-    A search that was run in the current folder or checkout comes before those of other projects.
+    The searches of the current folder come first, then those of its checkout, and then all others.
     """
     folders = [folder for folder in _folders("*") if folder.name.startswith(search_id or "")]
     if not folders:
@@ -163,18 +164,22 @@ def find(search_id: str | None, fits: Callable[[JournalView], bool] = bool) -> J
         matching = ", ".join(folder.name for folder in folders[:5])
         raise UsageError(f"{search_id!r} is ambiguous: {matching}")
     latest = read(folders[0] / _FILE)
-    if search_id or (fits(latest) and _was_run_here(latest)):
+    if search_id or (fits(latest) and _was_run_in_this_folder(latest)):
         return latest
     fitting = list(filter(fits, recent(_SEARCHES_TO_TRY)))
-    return next(filter(_was_run_here, fitting), fitting[0] if fitting else latest)
+    in_folder = filter(_was_run_in_this_folder, fitting)
+    return next(chain(in_folder, filter(is_of_this_project, fitting), fitting), latest)
 
 
-def _was_run_here(search: JournalView) -> bool:
-    if not (call := search.invocation):
-        return False
-    if call.git_dir and Path.cwd().is_relative_to(call.git_dir.removesuffix("/.git")):
-        return True
-    return Path(call.folder) == Path.cwd()
+def is_of_this_project(search: JournalView) -> bool:
+    """Whether the search was run in the current folder, or is of the checkout that we are in."""
+    git_dir = search.invocation and search.invocation.git_dir
+    is_in_its_checkout = git_dir and Path.cwd().is_relative_to(git_dir.removesuffix("/.git"))
+    return bool(is_in_its_checkout) or _was_run_in_this_folder(search)
+
+
+def _was_run_in_this_folder(search: JournalView) -> bool:
+    return bool(search.invocation and Path(search.invocation.folder) == Path.cwd())
 
 
 def recent(most: int, *, unfinished: bool = False) -> Iterator[JournalView]:
