@@ -54,13 +54,15 @@ _OPTION = r"(?<![\w-])--([\w-]+)(?:=| (?!-))"  # "--name=" or "--name "
 _SETTING = re.compile(rf"(?:{_VARIABLE}|{_OPTION}){_VALUE}")
 # A field in code or data, such as `api_key = 'abc'` or `"password": "abc"`.
 _FIELD = re.compile(rf"""{_NAME_START}([A-Za-z_][\w-]*+)["']? *[=:] *b?{_VALUE}""")
+# Two logins in a URL that are no secret: "git@", and a password that a variable gives.
+_NOT_HARMLESS = r"(?!git@|[^/\s@:]*:\$\{?[A-Z_]+\}?@)"
 # Secrets that are recognised by their shape or context. The detect-secrets package would not do:
 # it lacks most of these, and it finds whole lines, whereas we must hide only the values.
 _SHAPES = [
     re.compile(pattern)
     for pattern in (
         # https://user:SECRET@host, or https://SECRET@host
-        r"://([^/\s@:]*:[^/\s@]+|[^/\s@]{16,})@",
+        rf"://{_NOT_HARMLESS}([^/\s@:]*:[^/\s@]+|[^/\s@]{{16,}})@",
         # curl -u user:SECRET
         r"\b(?:curl|wget)\b.{0,300}? (?:-[a-zA-Z]*u ?|--(?:proxy-)?user[ =])"
         r"""["']?[^\s:]*:([^\s"'$]+)""",
@@ -84,6 +86,7 @@ _SHAPES = [
     )
 ]
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")  # "user:password@" in a URL
+_SECRET_LOGIN = re.compile(rf"(?<=://){_NOT_HARMLESS}[^/\s@]+@")
 
 _learned: set[str] = set()  # the known secrets, besides those in the environment
 _listed_variables: set[tuple[str, str]] = set()  # treated like those of the environment
@@ -143,10 +146,22 @@ def secret_values(more: Iterable[str] = ()) -> list[str]:
 
 
 def without_secrets(value: str) -> str:
-    """Hides the known secrets and the logins in URLs. Unlike `redact`, it looks for no others."""
+    """Returns a variable's value without the parts that may rotate: secrets, and logins in URLs."""
     for secret in secret_values():
         value = value.replace(secret, HIDDEN)
     return _URL_LOGIN.sub(f"{HIDDEN}@", value)
+
+
+def redact_report(report: str) -> str:
+    """Hides the known secrets and the logins in URLs throughout a finished report.
+
+    A password that is a plain word is left alone here, since stars would damage the report's own
+    words and the names in it. `redact` has already hidden it in commands and in their output.
+    """
+    for secret in secret_values():
+        if not (secret.isalpha() and secret.islower()):
+            report = report.replace(secret, HIDDEN)
+    return _SECRET_LOGIN.sub(f"{HIDDEN}@", report)
 
 
 def secrets_in(text: str) -> list[str]:
@@ -165,7 +180,7 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
         if value in text and _is_possible_secret(name, value):
             whole_word = rf"(?<!\w){re.escape(value)}(?!\w)"
             spans += (found.span() for found in re.finditer(whole_word, text))
-    return _URL_LOGIN.sub(f"{HIDDEN}@", _hide_spans(text, spans))
+    return _SECRET_LOGIN.sub(f"{HIDDEN}@", _hide_spans(text, spans))
 
 
 def _hide_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:

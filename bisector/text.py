@@ -9,7 +9,7 @@ from pathlib import Path
 
 import durationpy
 
-from bisector.redaction import redact, secrets_in, without_secrets
+from bisector.redaction import redact, redact_report, secrets_in
 
 _CHUNK = 1 << 20
 _EXCERPT_LINES = 20
@@ -86,7 +86,7 @@ def explanation(log: Path, start: int = 0) -> str:
 
 def for_readers(report: str) -> str:
     """Makes a report safe to show. A secret can be in any name, such as a test's or a file's."""
-    return inert(without_secrets(report))
+    return inert(redact_report(report))
 
 
 def headline(message: str) -> str:

@@ -219,8 +219,9 @@ def test_the_default_search_is_the_latest_of_this_project(repo, bisector, tmp_pa
 
     third = Repo(tmp_path / "third")
     third.commit()
-    refused = bisector.text("mark", "HEAD", "good", cwd=third.path)
-    assert (refused.status, f"the one in {other.path}" in refused.err) == (2, True)
+    for command in (("mark", "HEAD", "good"), ("verify",), ("report", "--bundle=b")):
+        refused = bisector.text(*command, cwd=third.path)
+        assert (refused.status, f"the one in {other.path}" in refused.err) == (2, True)
     assert bisector("report", cwd=other.path).report["finished"]
 
 
@@ -235,13 +236,20 @@ def test_a_measurement_gets_no_tick_in_the_table_of_probes(repo, bisector):
 def test_the_commands_by_hand_work_when_pasted(repo, bisector, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hunter2hunter2")
     commits = repo.states((2, PASS), (2, FAIL))
+    run = 'echo "$HF_TOKEN" > "$OUT"; cat "$OUT"; [ -f state ] && . "$BISECTOR_SCRATCH/state"'
     repo.recipe(
         env={"HF_TOKEN": "${HF_TOKEN}", "OUT": "${BISECTOR_SCRATCH}/out"},
-        build={"run": "mkdir -p build; cd build; cp ../state ."},
-        test={"run": 'echo "$HF_TOKEN" > "$OUT" && cat "$OUT" && . build/state'},
+        build={"run": 'mkdir -p build; cd build; cp ../state "$BISECTOR_SCRATCH"'},
+        test={"run": run},
     )
     bisector("commits", span(commits))
     markdown = bisector.text("report", "--format=markdown").out
     *_, by_hand = (t.content for t in MarkdownIt().parse(markdown) if t.type == "fence")
     assert by_hand.startswith(f"# At {commits[2][:12]}:")
     assert repo.sh(by_hand).stdout.splitlines() == ["hunter2hunter2", "wrong result"]
+
+
+def test_the_report_names_the_subfolder_that_the_search_ran_in(repo, bisector):
+    commits = [repo.commit({"sub/state": state}) for state in (PASS, FAIL)]
+    done = bisector.text("commits", span(commits), "--run", CHECK, cwd=repo.path / "sub")
+    assert "\n  in folder  sub\n" in done.out

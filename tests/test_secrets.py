@@ -300,3 +300,13 @@ def test_a_secret_in_a_name_reaches_no_report_for_readers(repo, bisector, monkey
 
 def test_a_secret_on_a_removed_line_of_a_diff_is_recognised():
     assert redaction.secrets_in('@@ -1 +0 @@\n-API_TOKEN = "diffSecret123"') == ["diffSecret123"]
+
+
+@pytest.mark.parametrize("url", ["ssh://git@example.com/x", "https://me:${HF_TOKEN}@example.com"])
+def test_a_login_without_a_secret_is_shown(url):
+    assert redaction.redact(url) == url
+
+
+def test_a_password_that_is_a_plain_word_spoils_no_report(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "commit")
+    assert redaction.redact_report("Broke at commit 1") == "Broke at commit 1"

@@ -39,9 +39,12 @@ def report(
     if json or style is not Format.TEXT:
         raise UsageError("a bundle has the report in every format: drop --format and --json")
     from bisector.commands.bundle import write_bundle
+    from bisector.commands.earlier import require_this_project
 
     # The user may well have tried the finding with `run` or `verify` since.
     found = journal.find(search, lambda each: each.header.command not in ("run", "verify"))
+    if not search:
+        require_this_project(found)
     reports = {
         f"report.{_SUFFIXES.get(each, each)}": render(view_of(found), each) for each in Format
     }

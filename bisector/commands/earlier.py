@@ -3,16 +3,18 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from bisector.commands.invocation import Invocation
 from bisector.conclusions import Finding
 from bisector.config.config import Config
 from bisector.config.identity import FAILURES, TESTS, differences, key_parts
+from bisector.config.loading import is_in_a_repository
 from bisector.config.options import VERIFY_OPTIONS
 from bisector.config.record import options_of
 from bisector.errors import UsageError
 from bisector.model import BUILD_TEST
-from bisector.storage import journal
+from bisector.storage import home, journal
 from bisector.storage.entries import SavedInvocation
 from bisector.storage.view import JournalView
 
@@ -26,7 +28,27 @@ _FLAKY_RATE = 0.05  # for a flaky failure, they rule out at least this rate
 
 def find_search(search_id: str | None) -> JournalView:
     """Returns the search with this ID, or by default the latest that looked for a culprit."""
-    return journal.find(search_id, lambda each: each.header.command not in NON_SEARCH_COMMANDS)
+    search = journal.find(search_id, lambda each: each.header.command not in NON_SEARCH_COMMANDS)
+    if not search_id:
+        require_this_project(search)
+    return search
+
+
+def is_of_another_project(search: JournalView) -> bool:
+    """Whether we are in some other repository than the one that was searched."""
+    if not search.invocation or journal.is_of_this_project(search):
+        return False
+    is_in_a_workspace = Path.cwd().is_relative_to(home.work_dir().resolve())  # as in `run --shell`
+    return is_in_a_repository() and not is_in_a_workspace
+
+
+def require_this_project(search: JournalView) -> None:
+    """Refuses to act on another project's search, which the user has not asked for by its ID."""
+    if search.invocation and is_of_another_project(search):
+        raise UsageError(
+            f"this checkout has no recent search. To use the one in {search.invocation.folder}, "
+            f"give its ID: {search.header.id}"
+        )
 
 
 def repeatable_call(search: JournalView, verb: str) -> SavedInvocation:
@@ -44,7 +66,7 @@ def repeatable_call(search: JournalView, verb: str) -> SavedInvocation:
     if call.redacted:
         raise UsageError(
             f"--{call.redacted[0]} held a secret, which was not stored. Export the secret, and "
-            "search again with the variable's name in single quotes in place of its value."
+            "search again with its name in single quotes, as in --run './test.sh \"$TOKEN\"'."
         )
     return call
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bisector import text
 from bisector.catalogues.numbers import is_number
-from bisector.config.loading import is_in_a_repository
+from bisector.commands import earlier
 from bisector.errors import UsageError
 from bisector.model import MarkKind, Point
 from bisector.sources.repository import Repository
@@ -48,26 +48,16 @@ def mark(typed: str, say: MarkKind, search_id: str | None) -> str:
 def _choose_search(search_id: str | None) -> JournalView:
     """Returns the search with this ID. The default is the running one, or else the latest."""
     markable = [] if search_id else filter(_can_be_marked, journal.recent(0))
-    running = [each for each in markable if not _is_of_another_project(each)]
+    running = [each for each in markable if not earlier.is_of_another_project(each)]
     if len(running) > 1:
         names = ", ".join(each.header.id for each in running)
         raise UsageError(f"several searches are running; give --search with one of: {names}")
     search = running[0] if running else journal.find(search_id, _can_be_marked)
     if not _can_be_marked(search):
         raise UsageError(f"{search.header.id} is a `{search.header.command}`, which takes no marks")
-    if not search_id and search.invocation and _is_of_another_project(search):
-        raise UsageError(
-            f"this project has no recent search. To mark the one in {search.invocation.folder}, "
-            f"give --search {search.header.id}"
-        )
+    if not search_id:
+        earlier.require_this_project(search)
     return search
-
-
-def _is_of_another_project(search: JournalView) -> bool:
-    """Whether we are in some other repository, where a name such as HEAD means another commit."""
-    if not search.invocation or journal.is_of_this_project(search):
-        return False
-    return is_in_a_repository()
 
 
 def _can_be_marked(search: JournalView) -> bool:

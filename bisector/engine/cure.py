@@ -153,7 +153,9 @@ def _try_by_force(trial: Trial, result: Result, cure: Cure) -> Checked:
     end = _newer_end_label(trial)
     if outcome == "passes":
         effect = "loses the shift" if is_measured else "passes"
-        note = Note(NoteKind.REMEDY, f"With it reverted over later changes, {end} {effect}.")
+        note = Note(
+            NoteKind.REMEDY, f"{end} {effect} if the revert also discards the later changes."
+        )
         return replace(result, is_the_cause=True).with_notes(note), None
     if outcome == "other" or not cure.axis_with_revert:
         return result, None

@@ -15,6 +15,7 @@ from bisector.recipe.variables import expand
 # ${NAME} or ${NAME:-default}, perhaps escaped by a second dollar sign.
 _REFERENCE = re.compile(r"(\$?\$\{\w+(?::-[^}]*)?\})")
 _MOST_FILES = 10
+_SCRATCH = '"${BISECTOR_SCRATCH:-$(mktemp -d)}"'  # the test must find the build's folder
 
 
 def with_setup(config: Config, point: Point | None, command: str) -> str:
@@ -63,7 +64,7 @@ def _variables(config: Config, point: Point, command: str) -> Iterator[str]:
         folder = '"$PWD"' if inside == "." else f'"$PWD"/{shlex.quote(inside)}'
     if point.driver:  # even if the command does not name it, since a script that it runs may
         yield f"export BISECTOR_DRIVER={shlex.quote(point.driver)}"
-    ours = {"RECIPE_DIR": folder, "COMMIT": point.commit, "SCRATCH": '"$(mktemp -d)"'}
+    ours = {"RECIPE_DIR": folder, "COMMIT": point.commit, "SCRATCH": _SCRATCH}
     uses = " ".join([command, *(value for _, value in chosen)])
     for name, word in ours.items():
         if word and re.search(rf"\bBISECTOR_{name}\b", uses):

@@ -97,7 +97,8 @@ def _group(view: View, group: Group) -> Iterator[str]:
     if lead.excerpt:
         yield _fence(lead.excerpt)
     if group.reproduce:
-        yield f"To reproduce:\n\n{_fence(group.reproduce)}"
+        where = f", in the folder {code(view.subfolder)}" if view.subfolder else ""
+        yield f"To reproduce{where}:\n\n{_fence(group.reproduce)}"
     if group.by_hand:
         yield f"Or by hand, in a checkout:\n\n{_fence(group.by_hand)}"
 

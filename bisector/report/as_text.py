@@ -139,6 +139,8 @@ class _TextReport:
         if lead.test_command != lead.test:
             yield from self._field("by hand", group.by_hand.splitlines())
         yield from self._field("reproduce", [_on_one_line(group.reproduce)])
+        if group.reproduce:
+            yield from self._field("in folder", [view.subfolder])
 
     def _scripts(self) -> Iterator[str]:
         if scripts := self._view.scripts:

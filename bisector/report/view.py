@@ -80,7 +80,7 @@ class Group:
             return ""
         build = lead.build_command
         if build and re.search(r"\b(cd|pushd) ", build):  # the test starts in the root again
-            build = f"(\n{build}\n)"
+            build = f'checkout=$PWD\n{build}\ncd "$checkout"'
         lines = [build, lead.test_command]
         if lead.axis in ("commits", "drivers"):
             lines.insert(0, f"# At {text.one_line(failing.point.label)}:")
@@ -177,6 +177,15 @@ class View:
         return said + [
             f"{text.short(each.name)} discarded, to be tested again" for each in forgotten
         ]
+
+    @property
+    def subfolder(self) -> str:
+        """Where in the checkout the search was run, if not in its root. Its paths start there."""
+        call = self.journal.invocation
+        if not (call and call.git_dir):
+            return ""
+        root = call.git_dir.removesuffix(".git")
+        return call.folder.removeprefix(root) if call.folder.startswith(root) else ""
 
     @property
     def scripts(self) -> Sequence[str]:
