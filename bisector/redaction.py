@@ -54,15 +54,15 @@ _OPTION = r"(?<![\w-])--([\w-]+)(?:=| (?!-))"  # "--name=" or "--name "
 _SETTING = re.compile(rf"(?:{_VARIABLE}|{_OPTION}){_VALUE}")
 # A field in code or data, such as `api_key = 'abc'` or `"password": "abc"`.
 _FIELD = re.compile(rf"""{_NAME_START}([A-Za-z_][\w-]*+)["']? *[=:] *b?{_VALUE}""")
-# Two logins in a URL that are no secret: "git@", and a password that a variable gives.
-_NOT_HARMLESS = r"(?!git@|[^/\s@:]*:\$\{?[A-Z_]+\}?@)"
+# A lookahead that rejects the logins in a URL that are no secret: "git@" and "me:$TOKEN@".
+_UNLESS_HARMLESS_LOGIN = r"(?!git@|[^/\s@:]*:\$\{?[A-Z_]+\}?@)"
 # Secrets that are recognised by their shape or context. The detect-secrets package would not do:
 # it lacks most of these, and it finds whole lines, whereas we must hide only the values.
 _SHAPES = [
     re.compile(pattern)
     for pattern in (
         # https://user:SECRET@host, or https://SECRET@host
-        rf"://{_NOT_HARMLESS}([^/\s@:]*:[^/\s@]+|[^/\s@]{{16,}})@",
+        rf"://{_UNLESS_HARMLESS_LOGIN}([^/\s@:]*:[^/\s@]+|[^/\s@]{{16,}})@",
         # curl -u user:SECRET
         r"\b(?:curl|wget)\b.{0,300}? (?:-[a-zA-Z]*u ?|--(?:proxy-)?user[ =])"
         r"""["']?[^\s:]*:([^\s"'$]+)""",
@@ -86,7 +86,7 @@ _SHAPES = [
     )
 ]
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")  # "user:password@" in a URL
-_SECRET_LOGIN = re.compile(rf"(?<=://){_NOT_HARMLESS}[^/\s@]+@")
+_SECRET_LOGIN = re.compile(rf"(?<=://){_UNLESS_HARMLESS_LOGIN}[^/\s@]+@")
 
 _learned: set[str] = set()  # the known secrets, besides those in the environment
 _listed_variables: set[tuple[str, str]] = set()  # treated like those of the environment

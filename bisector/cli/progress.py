@@ -64,9 +64,10 @@ class Lines(Progress):
             self._steps.pop(point, None)
             if step:
                 self._steps[point] = activity, time.monotonic()
-            if step in _LONG_STEPS:
-                self._being_built.add(point)
-            if step in _LONG_STEPS and not self._steps_are_shown:
+            if step not in _LONG_STEPS:
+                return
+            self._being_built.add(point)
+            if not self._steps_are_shown:
                 self._next_reminder[activity] = time.monotonic() + _REMINDERS[0]
                 self.note(activity + self._outlook)
 

@@ -82,9 +82,10 @@ def bisect_commits(
 
     def axis_from(start: str, end: str = bad, config: Config = config) -> Axis:
         axis = history_at(config, pinned, scope).axis(start, end)
-        can_look_back = not looks_back and config.sources.history.parents(start)
-        further_back = advice.further_back(config, start, driver)
-        axis.advice_if_ends_fail = further_back if can_look_back else ""
+        if looks_back or not config.sources.history.parents(start):
+            axis.advice_if_ends_fail = ""
+        else:
+            axis.advice_if_ends_fail = advice.further_back(config, start, driver)
         return axis
 
     if config.options.dry_run:

@@ -393,6 +393,11 @@ class Hooks(Section):
     )
     restore: Script | None = _key(None, "Runs when the search ends, however it ends.")
 
+    @property
+    def scripts(self) -> str:
+        """The text of all hooks."""
+        return "\n".join(filter(None, self.model_dump().values()))
+
 
 class Passes(Section):
     """How to make a compiler list its optimisation passes, and how to turn them off."""
@@ -482,7 +487,7 @@ class Recipe(Section):
         """The text of the commands that `commands` leaves out: the hooks, and those that list."""
         prebuilt = self.build.prebuilt
         listings = self.driver.list, prebuilt.list if prebuilt else None
-        return "\n".join(filter(None, [*self.hooks.model_dump().values(), *listings]))
+        return "\n".join(filter(None, [self.hooks.scripts, *listings]))
 
     @property
     def needs_device(self) -> bool:

@@ -51,7 +51,7 @@ def cd_targets(script: str) -> Iterator[str]:
 def recipe_files(recipe: Recipe, recipe_dir: Path) -> Iterator[Path]:
     """Yields the files that the recipe uses from the host, and not from a point's checkout."""
     # Hooks run in the recipe's folder, so their relative paths start there.
-    hooks = "\n".join(filter(None, recipe.hooks.model_dump().values()))
+    hooks = recipe.hooks.scripts
     for path in relative_files(hooks, recipe_dir):
         if _is_program(recipe_dir / path):
             yield recipe_dir / path

@@ -182,9 +182,9 @@ class View:
     def subfolder(self) -> str:
         """Where in the checkout the search was run, if not in its root. Its paths start there."""
         call = self.journal.invocation
-        if not (call and call.git_dir):
+        if not (call and call.checkout):
             return ""
-        root = call.git_dir.removesuffix(".git")
+        root = f"{call.checkout}/"
         return call.folder.removeprefix(root) if call.folder.startswith(root) else ""
 
     @property

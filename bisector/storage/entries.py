@@ -55,6 +55,11 @@ class SavedInvocation:
     numbers: tuple[int, int] | None = None  # the first and last of a range, instead of `versions`
     arguments: tuple[str, ...] = ()  # the subcommand's arguments, if its points depend on them
 
+    @property
+    def checkout(self) -> str | None:
+        """The root of the user's checkout, if the search was of a repository."""
+        return self.git_dir and self.git_dir.removesuffix("/.git")
+
 
 class Suspect(NamedTuple):
     """A point that may be the culprit, and the chance that it is."""

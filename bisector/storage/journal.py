@@ -173,9 +173,10 @@ def find(search_id: str | None, fits: Callable[[JournalView], bool] = bool) -> J
 
 def is_of_this_project(search: JournalView) -> bool:
     """Whether the search was run in the current folder, or is of the checkout that we are in."""
-    git_dir = search.invocation and search.invocation.git_dir
-    is_in_its_checkout = git_dir and Path.cwd().is_relative_to(git_dir.removesuffix("/.git"))
-    return bool(is_in_its_checkout) or _was_run_in_this_folder(search)
+    call = search.invocation
+    if call and call.checkout and Path.cwd().is_relative_to(call.checkout):
+        return True
+    return _was_run_in_this_folder(search)
 
 
 def _was_run_in_this_folder(search: JournalView) -> bool:
